@@ -1,0 +1,1 @@
+"""Back ends execute concrete operations."""

@@ -1,0 +1,123 @@
+"""The Arrow blocks that travel between reading, decoding and the rank.
+
+An encoded block has `image` (the file's bytes), `index`, `KEY`, `FAILURE` and any other fields.
+In a decoded block, `image` and other arrays are structs of bytes, shape and dtype, so that rows
+may differ in size. A failed row keeps its place, with a `FAILURE` and no pixels.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from actors.buffers import BufferPool
+from actors.failures import RowFailure
+
+KEY = "__key"
+FAILURE = "__failure"
+SECONDS = "__seconds"
+BOOKKEEPING = frozenset({KEY, FAILURE, SECONDS})
+
+_FAILURE_TYPE = pa.struct([("kind", pa.string()), ("reason", pa.string())])
+_ARRAY_FIELDS = [
+    pa.field("data", pa.large_binary()),
+    pa.field("shape", pa.list_(pa.int32())),
+    pa.field("dtype", pa.string()),
+]
+_FIRST_GUESS_LIMIT = 1 << 28
+_buffers = BufferPool(spares=4)
+
+Failure = dict[str, str]
+
+
+def describe(failure: RowFailure) -> Failure:
+    return {"kind": failure.kind, "reason": str(failure).encode(errors="replace").decode()}
+
+
+def failure_column(failures: Sequence[Failure | None]) -> pa.Array:
+    return pa.array(failures, _FAILURE_TYPE)
+
+
+def holds_arrays(column: pa.Array) -> bool:
+    return bool(column.type == pa.struct(_ARRAY_FIELDS))
+
+
+def whole(column: pa.ChunkedArray) -> pa.Array:
+    """The column as one array; `combine_chunks` would copy even a single chunk."""
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+class BytesWriter:
+    """Builds a binary column in place, in recycled memory."""
+
+    def __init__(self, rows: int, *, bytes_per_row: int = 0) -> None:
+        self._rows = rows
+        self._bytes_per_row = bytes_per_row
+        self._memory = np.empty(0, np.uint8)
+        self._offsets = [0]
+
+    def reserve(self, size: int) -> np.ndarray:
+        """Room for the next row, which `commit` then ends."""
+        used = self._offsets[-1]
+        if used + size > self._memory.size:
+            rows_after = self._rows - len(self._offsets)
+            guess = min(rows_after * max(size, self._bytes_per_row), max(_FIRST_GUESS_LIMIT, used))
+            larger = _buffers.empty((used + size + guess,), np.uint8)
+            larger[:used] = self._memory[:used]
+            self._memory = larger
+        return self._memory[used : used + size]
+
+    def commit(self, size: int) -> None:
+        self._offsets.append(self._offsets[-1] + size)
+
+    def finish(self) -> pa.Array:
+        offsets = pa.py_buffer(np.array(self._offsets, np.int64))
+        data = pa.py_buffer(self._memory[: self._offsets[-1]])
+        return pa.Array.from_buffers(
+            pa.large_binary(), len(self._offsets) - 1, [None, offsets, data]
+        )
+
+
+class BytesReader:
+    """The rows of a large binary column, without a copy."""
+
+    def __init__(self, column: pa.Array) -> None:
+        _, offsets, data = column.buffers()
+        self._offsets = np.frombuffer(offsets, np.int64)[column.offset :][: len(column) + 1]
+        self._data = np.frombuffer(data or b"", np.uint8)
+
+    def span(self, start: int, stop: int) -> np.ndarray:
+        return self._data[self._offsets[start] : self._offsets[stop]]
+
+
+class ArrayWriter:
+    def __init__(self, rows: int) -> None:
+        self._bytes = BytesWriter(rows)
+        self._shapes: list[tuple[int, ...] | None] = []
+        self._dtypes: list[str | None] = []
+
+    def append(self, array: np.ndarray | None) -> None:
+        if array is not None:
+            self._bytes.reserve(array.nbytes).view(array.dtype).reshape(array.shape)[...] = array
+        self._bytes.commit(0 if array is None else array.nbytes)
+        self._shapes.append(None if array is None else array.shape)
+        self._dtypes.append(None if array is None else array.dtype.str)
+
+    def finish(self) -> pa.Array:
+        _, shape, dtype = _ARRAY_FIELDS
+        shapes, dtypes = pa.array(self._shapes, shape.type), pa.array(self._dtypes, dtype.type)
+        return pa.StructArray.from_arrays(
+            [self._bytes.finish(), shapes, dtypes], fields=_ARRAY_FIELDS
+        )
+
+
+class ArrayReader:
+    def __init__(self, column: pa.Array) -> None:
+        self._bytes = BytesReader(column.field("data"))
+        shapes, dtypes = column.field("shape").to_pylist(), column.field("dtype").to_pylist()
+        self.layouts: list[tuple[list[int], str]] = list(zip(shapes, dtypes, strict=True))
+
+    def stack(self, start: int, stop: int) -> np.ndarray:
+        """A read-only view of consecutive rows that share one layout."""
+        shape, dtype = self.layouts[start]
+        return self._bytes.span(start, stop).view(dtype).reshape(stop - start, *shape)

@@ -1,0 +1,38 @@
+"""Large arrays whose memory is used again, since fresh pages cost more than filling them."""
+
+import math
+import weakref
+from collections import deque
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+_SMALLEST_WORTH_KEEPING = 1 << 18
+
+
+class BufferPool:
+    """Lends memory, and takes it back only when no array or tensor refers to it any more."""
+
+    def __init__(self, spares: int) -> None:
+        self._spares: deque[np.ndarray] = deque(maxlen=spares)
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        if size < _SMALLEST_WORTH_KEEPING:
+            return np.empty(shape, dtype)
+        memory = self._take(size)
+        # Made from a memoryview, `loan` is the base of every view taken from it, so it dies last.
+        loan = np.frombuffer(memory.data[:size], dtype)
+        weakref.finalize(loan, self._spares.append, memory).atexit = False
+        return loan.reshape(shape)
+
+    def _take(self, size: int) -> np.ndarray:
+        for _ in range(len(self._spares)):
+            try:
+                memory = self._spares.popleft()
+            except IndexError:  # another thread took the last
+                break
+            if size <= memory.size <= 4 * size:
+                return memory
+            self._spares.append(memory)
+        return np.empty(size, np.uint8)

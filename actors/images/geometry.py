@@ -1,0 +1,49 @@
+"""What a header says about an image's shape: its size limit and its EXIF orientation."""
+
+from collections.abc import Callable
+
+import numpy as np
+from PIL import Image
+
+from actors.failures import BadSample
+
+MAX_PIXELS = 200_000_000
+_ORIENTATION_TAG = 0x0112
+
+
+def check_size(height: int, width: int) -> None:
+    if height * width > MAX_PIXELS:
+        raise BadSample(
+            f"{width}×{height} pixels is over the limit of {MAX_PIXELS // 10**6} megapixels"
+        )
+    if not height or not width:
+        raise BadSample(f"its header gives the size {width}×{height}")
+
+
+def read_orientation(read_exif: Callable[[], Image.Exif]) -> int:
+    """1 to 8. Damaged metadata counts as upright, as it does in image viewers."""
+    try:
+        orientation = read_exif().get(_ORIENTATION_TAG)
+    except Exception:
+        return 1
+    return orientation if isinstance(orientation, int) and 1 <= orientation <= 8 else 1
+
+
+def swaps_axes(orientation: int) -> bool:
+    return orientation >= 5
+
+
+def inverse(orientation: int) -> int:
+    return {6: 8, 8: 6}.get(orientation, orientation)
+
+
+def turn_upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    if orientation == 1:
+        return pixels
+    if swaps_axes(orientation):
+        pixels = pixels.swapaxes(0, 1)
+    if orientation in (2, 3, 6, 7):
+        pixels = pixels[:, ::-1]
+    if orientation in (3, 4, 7, 8):
+        pixels = pixels[::-1]
+    return np.ascontiguousarray(pixels)

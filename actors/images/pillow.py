@@ -1,0 +1,77 @@
+"""Every format but the common JPEG, through Pillow."""
+
+import io
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from PIL import Image, ImageFile, UnidentifiedImageError
+
+from actors.failures import BadSample
+from actors.images.geometry import MAX_PIXELS, check_size, inverse, read_orientation, turn_upright
+
+# A fixed list: some of Pillow's other plug-ins hand the file to an outside program.
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "JPEG2000", "AVIF")
+_settings_lock = threading.Lock()
+
+
+class Bitmap:
+    """An image that is already decoded."""
+
+    def __init__(self, pixels: np.ndarray) -> None:
+        self._pixels = pixels
+        self.height, self.width = pixels.shape[:2]
+
+    def decode(self, rows: int) -> np.ndarray:
+        return self._pixels
+
+
+def decode_with_pillow(data: bytearray, *, exif: bool) -> np.ndarray:
+    try:
+        with _strict_pillow(), Image.open(io.BytesIO(data), formats=_FORMATS) as image:
+            check_size(image.height, image.width)
+            if image.format == "PNG" and data.rfind(b"IEND") < 0:
+                raise BadSample("the PNG is cut short: it has no end chunk")
+            orientation = read_orientation(image.getexif) if image.format != "PNG" else 0
+            pixels = _rgb(image)
+            # A PNG may hold its EXIF after the pixels, and asking first would hide their errors.
+            orientation = orientation or read_orientation(image.getexif)
+            if image.format == "TIFF":  # Pillow has turned it already
+                return pixels if exif else turn_upright(pixels, inverse(orientation))
+            return turn_upright(pixels, orientation) if exif else pixels
+    except (BadSample, MemoryError):
+        raise
+    except Image.DecompressionBombError:
+        raise BadSample(f"it is over the limit of {MAX_PIXELS // 10**6} megapixels") from None
+    except UnidentifiedImageError:
+        raise BadSample(
+            f"it is not an image that can be decoded (it starts with {bytes(data[:16])!r})"
+        ) from None
+    except Exception as error:  # Pillow's parsers raise many types on damaged files
+        raise BadSample(f"decoding failed: {error}") from None
+
+
+@contextmanager
+def _strict_pillow() -> Iterator[None]:
+    """Pillow's limits are globals, which other code in this process may have changed."""
+    with _settings_lock, warnings.catch_warnings(action="ignore"):
+        before = Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES
+        Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = MAX_PIXELS, False
+        try:
+            yield
+        finally:
+            Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = before
+
+
+def _rgb(image: Image.Image) -> np.ndarray:
+    if image.mode == "F":
+        raise BadSample("its pixels are floating-point numbers, whose range is unknown")
+    if not image.mode.startswith("I"):
+        return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+    # Pillow's own conversion clips 16-bit grey at 255.
+    grey = np.asarray(image).astype(np.int32)
+    if grey.min() < 0 or grey.max() > 0xFFFF:
+        raise BadSample("its pixel values do not fit 16 unsigned bits")
+    return np.repeat(((grey + 128) // 257).astype(np.uint8)[..., None], 3, axis=2)

@@ -1,0 +1,28 @@
+"""A fast, exact input pipeline for distributed vision training."""
+
+from ingest import _shadowing  # noqa: F401  (first: it explains why the next imports would fail)
+
+# isort: split
+from ingest import recipes, transforms
+from ingest.datasets import apply
+from ingest.errors import ClusterError, ConfigError, IngestError, SampleError, SourceError
+from ingest.loader import Loader
+from ingest.pool import Pool
+from ingest.recipes import Recipe
+from ingest.sources import Source, open
+
+__all__ = [
+    "ClusterError",
+    "ConfigError",
+    "IngestError",
+    "Loader",
+    "Pool",
+    "Recipe",
+    "SampleError",
+    "Source",
+    "SourceError",
+    "apply",
+    "open",
+    "recipes",
+    "transforms",
+]

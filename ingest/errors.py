@@ -1,0 +1,30 @@
+"""The errors that users catch."""
+
+
+class IngestError(Exception):
+    """The base of every error that ingest raises."""
+
+
+class SourceError(IngestError):
+    """The data cannot be listed or read."""
+
+
+class SampleError(IngestError):
+    """One sample is bad. `name` says which, and `reason` why."""
+
+    def __init__(self, name: str, reason: str, remedy: str = "") -> None:
+        super().__init__(name, reason, remedy)
+        self.name = name
+        self.reason = reason
+        self._remedy = remedy
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.reason}" + (f". {self._remedy}" if self._remedy else "")
+
+
+class ConfigError(IngestError):
+    """The arguments do not fit each other, the data or a saved state."""
+
+
+class ClusterError(IngestError):
+    """Ray cannot run the work."""

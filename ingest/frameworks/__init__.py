@@ -1,0 +1,1 @@
+"""A loader's faces: normalisation, layout and the array type of each framework."""

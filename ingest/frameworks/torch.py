@@ -1,0 +1,114 @@
+"""Batches as torch tensors."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from ingest.batches import RawBatch
+from ingest.errors import ConfigError
+from ingest.frameworks.numpy import NumpyFinisher
+from ingest.recipes import Recipe
+from ingest.runtime import ranks
+
+if TYPE_CHECKING:
+    from ingest.loader import Loader
+
+
+class TorchView:
+    """A loader's batches as tensors. It shares the loader's position, and is already sharded."""
+
+    def __init__(
+        self,
+        loader: "Loader",
+        device: torch.device | str | int | None,
+        map: Callable[[dict[str, Any]], Any] | None,
+    ) -> None:
+        self._loader = loader
+        self._device = None if device is None else _checked(device)
+        self._map = map
+        self._finish = NumpyFinisher(loader.recipe)
+        self.dataset = loader.source
+        self.batch_size = loader.batch_size
+        self.sampler = _Sampler(loader)
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._loader._iterate(self._convert)
+
+    def set_epoch(self, epoch: int, *, step: int | None = None) -> None:
+        self._loader.set_epoch(epoch, step=step)
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._loader.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._loader.load_state_dict(state)
+
+    def _convert(self, raw: RawBatch) -> Any:
+        if self._device is None:  # not before now: a launcher assigns the GPU after set-up
+            self._device = rank_device()
+        if self._device.type == "cpu":
+            fields = self._finish(raw)
+        else:
+            fields = {"image": finish_on(self._device, raw, self._loader.recipe), **raw.fields}
+        batch = {
+            name: _send(value, self._device) if isinstance(value, np.ndarray) else value
+            for name, value in fields.items()
+        }
+        return batch if self._map is None else self._map(batch)
+
+
+class _Sampler:
+    """For training loops that call `loader.sampler.set_epoch(epoch)`."""
+
+    def __init__(self, loader: "Loader") -> None:
+        self.set_epoch = loader.set_epoch
+
+
+def rank_device() -> torch.device:
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    if ranks.in_ray_train():
+        import ray.train.torch
+
+        return ray.train.torch.get_device()
+    if local_rank := os.environ.get("LOCAL_RANK"):
+        # Some launchers show each process only its own GPU.
+        return torch.device("cuda", int(local_rank) % torch.cuda.device_count())
+    return torch.device("cuda", torch.cuda.current_device())
+
+
+def finish_on(device: torch.device, raw: RawBatch, recipe: Recipe) -> torch.Tensor:
+    """Sends uint8, and normalises there. The memory stays channels-last, as cuDNN prefers."""
+    image = _send(raw.image, device)
+    if recipe._normalize:
+        coefficients = np.stack(recipe._normalize._coefficients(image.shape[3]))
+        offset, scale = _send(coefficients, device)
+        image = image.float().sub_(offset).mul_(scale)
+        image[raw.blank_from :] = 0
+    return image.permute(0, 3, 1, 2) if recipe.layout == "channels_first" else image
+
+
+def _send(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    if device.type != "cuda":
+        return torch.from_numpy(array if array.flags.writeable else array.copy()).to(device)
+    # torch recycles pinned memory, but not before the copy out of it has finished.
+    dtype = torch.from_numpy(np.empty(0, array.dtype)).dtype
+    pinned = torch.empty(array.shape, dtype=dtype, pin_memory=True)
+    pinned.numpy()[...] = array
+    return pinned.to(device, non_blocking=True)
+
+
+def _checked(device: torch.device | str | int) -> torch.device:
+    try:
+        device = torch.device(device)
+    except (RuntimeError, TypeError) as error:
+        raise ConfigError(f"{device!r} is no torch device: {error}") from None
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise ConfigError(f"there is no {device}: torch sees {torch.cuda.device_count()} GPUs")
+    return device

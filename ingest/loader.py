@@ -1,0 +1,248 @@
+"""One rank's iterator."""
+
+import time
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
+
+from ingest import arguments
+from ingest.batches import RawBatch, assemble, blank
+from ingest.errors import ConfigError, SampleError
+from ingest.frameworks.numpy import NumpyFinisher
+from ingest.order import state as saved_state
+from ingest.order.cursor import Cursor
+from ingest.order.schedule import Passes, Pieces, Place, Schedule
+from ingest.order.stream import Stream
+from ingest.pool import Pool
+from ingest.recipes import Recipe
+from ingest.runtime import ranks
+from ingest.skipping import ErrorBudget
+from ingest.sources import Source
+from ingest.tickets import TicketWriter
+
+if TYPE_CHECKING:
+    import ray.data
+
+    from ingest.frameworks.torch import TorchView
+    from ingest.runtime.feed import Feed
+
+T = TypeVar("T")
+
+
+class Loader:
+    """This rank's batches. Every rank builds the same loader, and none talks to another.
+
+    `batch_size` is per rank. `last` says what becomes of a final step that is not full: "drop",
+    "short" or "pad". It and `shuffle` default from the recipe. Up to `max_errors` bad samples
+    are skipped. `rank` and `world_size` default to the launcher's.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        recipe: Recipe,
+        *,
+        batch_size: int,
+        seed: int = 0,
+        shuffle: bool | None = None,
+        last: Literal["drop", "short", "pad"] | None = None,
+        steps_per_epoch: int | None = None,
+        max_errors: int = 0,
+        pool: Pool | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> None:
+        self.source = arguments.instance("source", source, Source, "ingest.open")
+        self.recipe = arguments.instance("recipe", recipe, Recipe, "ingest.recipes or Recipe")
+        self.batch_size = arguments.integer("batch_size", batch_size, least=1)
+        if not len(source):
+            raise ConfigError("the source has no samples")
+        arguments.choice("shuffle", shuffle, (None, True, False))
+        shuffle = recipe.train if shuffle is None else bool(shuffle)
+        self._stream = Stream(len(source), arguments.integer("seed", seed), shuffle)
+        arguments.choice("last", last, (None, "drop", "short", "pad"))
+        self._last = last or ("drop" if recipe.train else "short")
+        self._steps_per_epoch = None
+        if steps_per_epoch is not None:
+            self._steps_per_epoch = arguments.integer("steps_per_epoch", steps_per_epoch, least=1)
+        self._budget = ErrorBudget(
+            arguments.integer("max_errors", max_errors, least=0), source.name
+        )
+        self._pool = arguments.instance("pool", Pool() if pool is None else pool, Pool, "Pool")
+        self._given_rank = ranks.given(rank, world_size)
+        self._found_rank = self._given_rank
+        self._known_cursor: Cursor | None = None
+        self._feed: Feed | None = None
+        self._finish = NumpyFinisher(recipe)
+        self._batches = self._samples = 0
+        self._wait_seconds = 0.0
+        if self._given_rank:
+            self._cursor()
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        """One epoch, as dicts of NumPy arrays."""
+        return self._iterate(self._finish)
+
+    def torch(
+        self, device: Any = None, *, map: Callable[[dict[str, Any]], Any] | None = None
+    ) -> "TorchView":
+        """A re-iterable view with tensors, on this rank's GPU if it has one.
+
+        `map` reshapes each batch, for example into a tuple.
+        """
+        if find_spec("torch") is None:
+            raise ConfigError("torch is not installed: pip install 'ray-ingest[torch]'")
+        from ingest.frameworks.torch import TorchView
+
+        return TorchView(self, device, map)
+
+    def to_ray_dataset(self, epochs: int = 1) -> "ray.data.Dataset":
+        """All ranks' samples in order, from where the next iteration would start."""
+        from ingest.runtime.datasets import stream_dataset
+
+        cursor = self._cursor()
+        place, spans = cursor.upcoming(), []
+        for _ in range(arguments.integer("epochs", epochs, least=1)):
+            spans.append(cursor.schedule.rest_of_epoch(place))
+            place = cursor.schedule.next_epoch(place)
+        tickets = TicketWriter(self.source, self._stream)
+        return stream_dataset(tickets, spans, self.recipe, self._pool, self._budget.limit)
+
+    def __len__(self) -> int:
+        """The steps of a whole epoch, also after a resume."""
+        return self._cursor().schedule.steps
+
+    @property
+    def epoch(self) -> int:
+        return self._cursor().place.epoch
+
+    @property
+    def step(self) -> int:
+        """How many of this epoch's steps have been handed out."""
+        return self._cursor().place.step
+
+    @property
+    def errors(self) -> list[SampleError]:
+        """The samples that this rank has skipped."""
+        return list(self._budget.skipped.values())
+
+    def set_epoch(self, epoch: int, *, step: int | None = None) -> None:
+        """Start the next iteration here. The current epoch without a step moves nothing."""
+        cursor = self._cursor()
+        epoch = arguments.integer("epoch", epoch, least=0)
+        if step is None and epoch == cursor.place.epoch:
+            return
+        step = arguments.integer("step", 0 if step is None else step, least=0)
+        if step > len(self):
+            raise ConfigError(f"step {step} lies beyond an epoch of {len(self)} steps")
+        if step == len(self):
+            epoch, step = epoch + 1, 0
+        cursor.move_to(cursor.schedule.seek(cursor.place, epoch, step))
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the last batch handed out: plain JSON data, equal on all ranks."""
+        return saved_state.save(self._identity(), self._cursor().place, self._steps_per_epoch)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Resume at a saved position, on any number of ranks and with any batch size."""
+        place, steps = saved_state.load(state, self._identity(), self._steps_per_epoch)
+        cursor = self._cursor()
+        cursor.move_to(cursor.schedule.adopt(place, steps or len(self)))
+
+    def stats(self) -> dict[str, Any]:
+        """The batches and real samples handed out, and the seconds spent waiting for them."""
+        return {
+            "batches": self._batches,
+            "samples": self._samples,
+            "wait_seconds": self._wait_seconds,
+        }
+
+    def close(self) -> None:
+        """Free the workers and prefetched blocks. The position stays, and iterating reopens."""
+        if self._feed is not None:
+            self._feed = None
+            self._close_feed()
+            del self._close_feed
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has the position but no workers, and finds its own rank."""
+        fields = {**vars(self), "_feed": None, "_found_rank": self._given_rank}
+        fields.pop("_close_feed", None)
+        return fields
+
+    def _identity(self) -> saved_state.Identity:
+        stream = self._stream
+        return saved_state.Identity(
+            stream.samples, self.source._fingerprint, stream.seed, stream.shuffle
+        )
+
+    def _cursor(self) -> Cursor:
+        # Looked for until found: `len(loader)` is often asked before the process group exists.
+        self._found_rank = self._found_rank or ranks.find()
+        global_batch = self.batch_size * (self._found_rank or ranks.ALONE).world_size
+        before = self._known_cursor
+        if before is not None and before.schedule.global_batch == global_batch:
+            return before
+        self.close()
+        cursor = Cursor(self._schedule(global_batch))
+        if before is not None:
+            cursor.adopt(before)
+        self._known_cursor = cursor
+        return cursor
+
+    def _schedule(self, global_batch: int) -> Schedule:
+        if self._steps_per_epoch is not None:
+            return Pieces(global_batch, self._steps_per_epoch)
+        schedule = Passes.over(len(self.source), global_batch, drop_last=self._last == "drop")
+        if not schedule.steps:
+            raise ConfigError(
+                f"{len(self.source)} samples do not fill one step of {global_batch} "
+                f"(batch_size {self.batch_size} × {global_batch // self.batch_size} ranks). "
+                "Lower batch_size, or pass last='short' or steps_per_epoch"
+            )
+        return schedule
+
+    def _iterate(self, finish: Callable[[RawBatch], T]) -> Iterator[T]:
+        def produce(place: Place) -> T:
+            started = time.perf_counter()
+            raw = self._assemble(place)
+            samples = int(raw.fields["mask"].sum())
+            batch = finish(raw)
+            self._batches += 1
+            self._samples += samples
+            self._wait_seconds += time.perf_counter() - started
+            return batch
+
+        yield from self._cursor().iterate(produce)
+
+    def _assemble(self, place: Place) -> RawBatch:
+        feed = self._open_feed()
+        try:
+            rows = feed.rows(place)
+            self._budget.charge(rows)
+            size = self.batch_size if self._last == "pad" else max(1, len(rows.span))
+            if rows.good():
+                return assemble(rows, size, self.source.name)
+            return blank(feed.example, size)
+        except Exception:
+            self.close()  # so that another attempt reads again, and nothing runs on meanwhile
+            raise
+
+    def _open_feed(self) -> "Feed":
+        if self._feed is None or not self._feed.is_connected:
+            from ingest.runtime.feed import Feed
+
+            self.close()
+            schedule = self._cursor().schedule
+            tickets = TicketWriter(self.source, self._stream)
+            rank = self._found_rank or ranks.ALONE
+            self._feed = Feed(tickets, self.recipe, self._pool, schedule, rank)
+            self._close_feed = weakref.finalize(self, self._feed.close)
+        return self._feed

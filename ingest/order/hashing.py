@@ -1,0 +1,39 @@
+"""SplitMix64, the one source of chance.
+
+It is written out because NumPy does not promise the same streams from version to version.
+Saved states rely on these values, so they never change.
+"""
+
+import numpy as np
+
+MASK = (1 << 64) - 1
+GAMMA = 0x9E3779B97F4A7C15
+_FIRST, _SECOND = 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
+
+ORDER, AUGMENTATION = 1, 2
+"""What a key is for, so that the two never correlate."""
+
+
+def scramble(x: int) -> int:
+    x = (x ^ x >> 30) * _FIRST & MASK
+    x = (x ^ x >> 27) * _SECOND & MASK
+    return x ^ x >> 31
+
+
+def key(*parts: int) -> int:
+    result = 0
+    for part in parts:
+        result = scramble((result + (part + 1) * GAMMA) & MASK)
+    return result
+
+
+def keys(parent: int | np.ndarray, parts: np.ndarray) -> np.ndarray:
+    """`keys(key(*a), parts)[i] == key(*a, parts[i])`, as uint64."""
+    x = (parts.astype(np.uint64) + np.uint64(1)) * np.uint64(GAMMA) + np.asarray(parent, np.uint64)
+    x = (x ^ x >> np.uint64(30)) * np.uint64(_FIRST)
+    x = (x ^ x >> np.uint64(27)) * np.uint64(_SECOND)
+    return x ^ x >> np.uint64(31)
+
+
+def augmentation_keys(seed: int, epoch: int, ids: np.ndarray) -> np.ndarray:
+    return keys(key(AUGMENTATION, seed, epoch), ids)

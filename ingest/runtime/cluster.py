@@ -1,0 +1,83 @@
+"""Connects to Ray, or starts a private one."""
+
+import logging
+import math
+import os
+import sys
+import threading
+from typing import Any
+from unittest import mock
+
+import ray
+from ray._private import ray_constants
+from ray._private.node import Node
+from ray._private.utils import get_num_cpus
+
+from ingest.errors import ClusterError
+from ingest.runtime import ranks
+
+_lock = threading.Lock()
+_private_session: object = None
+
+
+def session() -> object:
+    """Differs after every `ray.init`, and is None while Ray is down."""
+    if not ray.is_initialized():
+        return None
+    worker = ray._private.worker.global_worker
+    return worker.worker_id
+
+
+def is_private() -> bool:
+    """Whether this process started the cluster for itself."""
+    return _private_session is not None and session() == _private_session
+
+
+def connect(**options: Any) -> None:
+    """`options` go to `ray.init`, if that is needed."""
+    global _private_session
+    with _lock:
+        address = os.environ.get("RAY_ADDRESS") or "local"
+        connected = ray.is_initialized()
+        if ray.util.client.ray.is_connected() or (not connected and address.startswith("ray://")):
+            raise ClusterError(
+                "a loader must run inside the cluster, not through Ray Client (ray://); "
+                "start the program with `ray job submit`"
+            )
+        if connected:
+            return
+        options = {"logging_level": logging.ERROR, **options}
+        if address == "local":
+            _start_private(options)
+            _private_session = session()
+            return
+        try:
+            ray.init(address, **options)
+        except (ConnectionError, ValueError) as error:
+            raise ClusterError(
+                f"cannot connect to RAY_ADDRESS={address}: {error}. "
+                "Unset it to decode on this machine alone"
+            ) from None
+
+
+def _start_private(options: dict[str, Any]) -> None:
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else math.inf
+    cores = int(min(get_num_cpus(override_docker_cpu_warning=True), allowed))
+    environment = {
+        "RAY_USAGE_STATS_ENABLED": "0",
+        ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",  # loopback only
+        # Workers can then import whatever this process can, such as the module of a Map.
+        "PYTHONPATH": os.pathsep.join(os.path.abspath(path) for path in sys.path),
+    }
+    with (
+        mock.patch.dict(os.environ, environment),
+        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        # Even with no dashboard, this process would start, and probe cloud metadata addresses.
+        mock.patch.object(Node, "start_api_server", _no_api_server),
+    ):
+        share = max(1, cores // ranks.local_processes())
+        ray.init("local", num_cpus=share, include_dashboard=False, **options)
+
+
+def _no_api_server(node: Node, **options: Any) -> None:
+    node._webui_url = ""

@@ -1,0 +1,146 @@
+"""The loader's two halves as ordinary Ray datasets."""
+
+import hashlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import ray
+from ray.data import Dataset, TaskPoolStrategy
+
+from actors import blocks
+from ingest.batches import Block, Rows, assemble
+from ingest.errors import ConfigError
+from ingest.frameworks.numpy import NumpyFinisher
+from ingest.order import hashing
+from ingest.pool import Pool
+from ingest.recipes import Recipe
+from ingest.runtime import cluster
+from ingest.runtime.plan import Decode
+from ingest.skipping import ErrorBudget
+from ingest.tickets import TicketWriter
+
+_BLOCK_ROWS = 64
+# Ray Data plans every task before it runs the first, at about 2 ms each.
+_MOST_TASKS = 4096
+
+
+def stream_dataset(
+    tickets: TicketWriter, spans: Sequence[range], recipe: Recipe, pool: Pool, max_errors: int
+) -> Dataset:
+    cluster.connect()
+    bounds = [(at, min(at + _BLOCK_ROWS, s.stop)) for s in spans for at in s[::_BLOCK_ROWS]]
+    table = pa.table(
+        {"start": [start for start, _ in bounds], "stop": [stop for _, stop in bounds]}
+    )
+    rows = max(1, math.ceil(len(table) / _MOST_TASKS))
+    parts = [
+        table.take(np.arange(at, min(at + rows, len(table)))) for at in range(0, len(table), rows)
+    ]
+    dataset = ray.data.from_arrow(parts or [table])
+    dataset.context.execution_options.preserve_order = True
+    return _map(dataset, _ReadStream(tickets, recipe, max_errors), pool, batch_size=1)
+
+
+def decode_dataset(dataset: Dataset, recipe: Recipe, pool: Pool, **options: Any) -> Dataset:
+    if not isinstance(dataset, Dataset):
+        raise ConfigError(f"apply takes a ray.data.Dataset, not {dataset!r:.80}")
+    return _map(dataset, _ApplyRecipe(recipe, **options), pool, batch_size=_BLOCK_ROWS)
+
+
+def _map(dataset: Dataset, function: Callable[..., Any], pool: Pool, batch_size: int) -> Dataset:
+    limits = pool._worker_range()
+    mapped = dataset.map_batches(
+        function,
+        batch_size=batch_size,
+        batch_format="pyarrow",
+        zero_copy_batch=True,
+        compute=TaskPoolStrategy(limits[1] if limits else None),
+    )
+    mapped.context.raise_original_map_exception = True
+    return mapped
+
+
+@dataclass(frozen=True)
+class _ReadStream:
+    tickets: TicketWriter
+    recipe: Recipe
+    max_errors: int
+
+    def __call__(self, bounds: pa.Table) -> Iterator[dict[str, Any]]:
+        source = self.tickets.source
+        ticket = self.tickets(np.arange(bounds["start"][0].as_py(), bounds["stop"][0].as_py()))
+        decoded = Decode(self.recipe)(source._reader()(ticket))
+        yield from _finish(Block(decoded), self.recipe, source.name, self.max_errors)
+
+
+@dataclass(frozen=True)
+class _ApplyRecipe:
+    recipe: Recipe
+    id_column: str
+    image_column: str | None
+    seed: int
+    epoch: int
+
+    def __call__(self, table: pa.Table) -> Iterator[dict[str, Any]]:
+        names = table.column_names
+        image_column = self.image_column or ("image" if "image" in names else "bytes")
+        for name in (self.id_column, image_column):
+            if name not in names:
+                raise ConfigError(
+                    f"the dataset has no column {name!r}, only {names}; "
+                    "choose with id_column= and image_column="
+                )
+        ids = table[self.id_column].to_pylist()
+        keys = hashing.augmentation_keys(self.seed, self.epoch, self._numbers(ids))
+        # The user may have columns of the names that batches reserve.
+        set_aside = {name: table[name].to_numpy() for name in ("index", "mask") if name in names}
+        others = table.drop_columns([image_column, *set_aside])
+        encoded = {
+            **dict(zip(others.column_names, others.columns, strict=True)),
+            "image": _files(table, image_column),
+            "index": np.arange(len(table)),
+            blocks.KEY: keys,
+            blocks.FAILURE: blocks.failure_column([None] * len(table)),
+        }
+        block = Block(Decode(self.recipe)(pa.table(encoded)))
+        for batch in _finish(block, self.recipe, lambda row: f"{self.id_column}={ids[row]}", 0):
+            rows = batch.pop("index")
+            del batch["mask"]
+            yield {**batch, **{name: values[rows] for name, values in set_aside.items()}}
+
+    def _numbers(self, ids: list[Any]) -> np.ndarray:
+        def number(value: Any) -> int:
+            if isinstance(value, str):
+                value = value.encode()
+            if isinstance(value, bytes):
+                return int.from_bytes(hashlib.blake2b(value, digest_size=8).digest())
+            if not isinstance(value, int):
+                raise ConfigError(f"{self.id_column!r} must hold integers or text, not {value!r}")
+            return value & hashing.MASK
+
+        return np.array([number(value) for value in ids], np.uint64)
+
+
+def _files(table: pa.Table, name: str) -> pa.Array:
+    column = blocks.whole(table[name])
+    if pa.types.is_struct(column.type) and "bytes" in column.type.names:  # Hugging Face's form
+        column = column.field("bytes")
+    if not (pa.types.is_binary(column.type) or pa.types.is_large_binary(column.type)):
+        raise ConfigError(
+            f"{name!r} must hold encoded files, as read_binary_files gives them, not {column.type}"
+        )
+    return column.cast(pa.large_binary())
+
+
+def _finish(
+    block: Block, recipe: Recipe, name_of: Callable[[int], str], max_errors: int
+) -> Iterator[dict[str, Any]]:
+    """Runs of good rows with equal shapes, since a dataset's rows need not stack."""
+    ErrorBudget(max_errors, name_of).charge(Rows(block, range(len(block.ids))))
+    finish = NumpyFinisher(recipe)
+    for span in block.uniform_runs():
+        yield finish(assemble(Rows(block, span), len(span), name_of))

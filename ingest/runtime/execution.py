@@ -1,0 +1,199 @@
+"""One endless Ray Data execution that takes tickets while it runs.
+
+A Dataset must know all its inputs before it starts, so this builds the operators directly. It
+is the only file that knows Ray Data's internals.
+"""
+
+import atexit
+import logging
+import threading
+import uuid
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import ray
+from ray.data import DataContext, TaskPoolStrategy
+from ray.data._internal.execution.execution_callback import ExecutionCallback
+from ray.data._internal.execution.interfaces import BlockEntry, RefBundle
+from ray.data._internal.execution.metadata_fetcher import InlineMetadataFetcher
+from ray.data._internal.execution.operators.input_data_buffer import InputDataBuffer
+from ray.data._internal.execution.operators.map_operator import MapOperator
+from ray.data._internal.execution.operators.map_transformer import (
+    BlockMapTransformFn,
+    MapTransformer,
+)
+from ray.data._internal.execution.streaming_executor import StreamingExecutor
+from ray.data.block import BlockMetadata
+
+from ingest.runtime import cluster
+
+_NAME = "ingest-loader"
+# A sample that crashes its decoder would otherwise be retried for ever.
+_RETRIES = 5
+_IDLE_TURN_SECONDS = 2.0
+
+_running: "weakref.WeakSet[Execution]" = weakref.WeakSet()
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    function: Callable[[pa.Table], pa.Table]
+    cpus: float
+    concurrency: int
+
+
+class Execution(ExecutionCallback):
+    """Blocks come back in the order of their tickets, one for one.
+
+    Ray's own backpressure and CPU budgets are off: the caller limits the open tickets.
+    """
+
+    def __init__(self, stages: Sequence[Stage]) -> None:
+        self._session = cluster.session()
+        self._open: deque[Future[ray.ObjectRef]] = deque()
+        self._wake = threading.Event()
+        self._closed = False
+        context = _context()
+        self._tickets = last = _Tickets(context)
+        self._operators: list[MapOperator] = []
+        for stage in stages:
+            last = _operator(stage, last, context)
+            self._operators.append(last)
+        _silence_console()
+        self._executor = StreamingExecutor(context, f"{_NAME}-{uuid.uuid4().hex[:8]}")
+        # The threaded fetcher delivers each block a turn of the scheduling loop later.
+        self._executor._metadata_fetcher = InlineMetadataFetcher()
+        # Kept because dropping the iterator shuts the executor down.
+        self._output = self._executor.execute(last, callbacks=[self])
+        _running.add(self)
+        # Registered anew so that it runs before Ray's own exit handler.
+        atexit.unregister(_close_all)
+        atexit.register(_close_all)
+
+    @property
+    def is_connected(self) -> bool:
+        return cluster.session() == self._session
+
+    def submit(self, ticket: pa.Table) -> Future[ray.ObjectRef]:
+        future: Future[ray.ObjectRef] = Future()
+        entry = BlockEntry(ray.put(ticket), BlockMetadata(len(ticket), ticket.nbytes, None, None))
+        self._open.append(future)
+        self._tickets.queue.append(RefBundle([entry], schema=None, owns_blocks=True))
+        self._wake.set()
+        return future
+
+    def failure(self) -> BaseException | None:
+        """Why no more blocks will come, if that is so."""
+        if self._executor.is_alive():
+            return None
+        return self._executor._output_node[1]._exception or RuntimeError("Ray Data has stopped")
+
+    def lend_cpu(self, seconds: float) -> None:
+        """Wait through Ray, which frees the CPU of a task whose main thread does so."""
+        tasks = [task for op in self._operators for task in list(op._data_tasks.values())]
+        if tasks:
+            ray.wait([tasks[0].get_waitable().completed()], timeout=seconds, fetch_local=False)
+
+    def close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        self._wake.set()
+        if threading.current_thread() is self._executor:  # the garbage collector runs anywhere
+            threading.Thread(target=self._shut_down, daemon=True).start()
+        else:
+            self._shut_down()
+
+    def _shut_down(self) -> None:
+        if self.is_connected:
+            self._executor.shutdown(force=False)
+        else:
+            self._executor._shutdown = True  # any call into Ray would now start a new cluster
+        self._executor._callbacks = []
+        self._tickets.queue.clear()
+        self._open.clear()
+
+    def on_execution_step(self, executor: StreamingExecutor) -> None:
+        """Runs on the executor's thread, after each turn of its loop."""
+        _, output = executor._output_node
+        while output.output_queue.has_next(None):
+            (block,) = output.get_output_blocking(None).block_refs
+            ray.wait([block], timeout=0, fetch_local=True)  # starts the transfer from another node
+            self._open.popleft().set_result(block)
+        for operator in self._operators:
+            operator._output_blocks_stats.clear()  # Ray adds a record per block, without end
+        if not self._open:
+            # With no task to wait for, the loop would spin.
+            self._wake.wait(_IDLE_TURN_SECONDS)
+            self._wake.clear()
+        if self._closed or not self.is_connected:
+            raise InterruptedError("the execution was closed")
+
+
+class _Tickets(InputDataBuffer):
+    def __init__(self, context: DataContext) -> None:
+        super().__init__(context, [])
+        self.queue: deque[RefBundle] = deque()
+        self._estimated_num_output_bundles = None
+
+    def has_next(self) -> bool:
+        return bool(self.queue)
+
+    def _get_next_inner(self) -> RefBundle:
+        return self.queue.popleft()
+
+    def has_execution_finished(self) -> bool:
+        return False
+
+
+def _context() -> DataContext:
+    context = DataContext()
+    context.execution_options.preserve_order = True
+    context.op_resource_reservation_enabled = False
+    context.set_config("backpressure_policies.enabled", [])
+    context.execution_no_progress_timeout_s = -1
+    context.enable_progress_bars = False
+    context.print_on_execution_start = False
+    context.memory_usage_poll_interval_s = None
+    context.enable_stats_summary_collection = False
+    return context
+
+
+def _operator(stage: Stage, upstream: Any, context: DataContext) -> MapOperator:
+    function = stage.function
+
+    def run(blocks: Iterable[pa.Table], task: Any) -> Iterator[pa.Table]:
+        return map(function, blocks)
+
+    return MapOperator.create(
+        MapTransformer([BlockMapTransformFn(run, disable_block_shaping=True)]),
+        upstream,
+        context,
+        name=stage.name,
+        compute_strategy=TaskPoolStrategy(stage.concurrency),
+        ray_remote_args={"num_cpus": stage.cpus, "max_retries": _RETRIES},
+    )
+
+
+def _is_not_ours(record: logging.LogRecord) -> bool:
+    message = record.getMessage()
+    ours = _NAME in message or _NAME in (record.threadName or "")
+    return not (ours or message.startswith("Progress bars disabled"))
+
+
+def _silence_console() -> None:
+    """Ray's log files keep everything, and the user's own datasets log as before."""
+    for handler in logging.getLogger("ray.data").handlers:
+        if handler.name == "console":
+            handler.addFilter(_is_not_ours)
+
+
+def _close_all() -> None:
+    for execution in list(_running):
+        execution.close()

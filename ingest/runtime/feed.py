@@ -1,0 +1,127 @@
+"""Flow control: keeps a few tickets open ahead of the step that the rank asks for."""
+
+from collections import deque
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from actors import blocks
+from ingest.batches import Block, RawBatch, Rows, assemble, error_for
+from ingest.order.schedule import Place, Schedule
+from ingest.pool import Pool
+from ingest.recipes import Recipe
+from ingest.runtime import cluster
+from ingest.runtime.pipeline import Order, Pipeline
+from ingest.runtime.plan import make_plan
+from ingest.runtime.ranks import Rank
+from ingest.tickets import TicketWriter
+
+# Large blocks spread Ray's cost per task; small ones come sooner after a seek.
+_BLOCK_BYTES = 40 << 20
+_BLOCK_SECONDS = 0.5
+_BLOCK_ROWS = 2048
+_FIRST_BLOCK_ROWS = 32
+
+
+@dataclass
+class _Ticket:
+    steps: dict[Place, range]
+    """The block's rows for each step."""
+    order: Order
+    block: Block | None = None
+
+
+class Feed:
+    """Tickets run on across epoch boundaries. A seek abandons the open ones."""
+
+    def __init__(
+        self, write_ticket: TicketWriter, recipe: Recipe, pool: Pool, schedule: Schedule, rank: Rank
+    ) -> None:
+        cluster.connect()
+        # Under a launcher, each process with a private Ray has its share of the cores already.
+        sharing = 1 if cluster.is_private() else rank.world_size
+        reader = write_ticket.source._reader()
+        self._pipeline = Pipeline(lambda found: make_plan(reader, recipe, pool, found, sharing))
+        self._schedule = schedule
+        self._rank = rank
+        self._write_ticket = write_ticket
+        self._tickets: deque[_Ticket] = deque()
+        self._next = Place(0, 0, 0)
+        self._rows_since_seek = 0
+        self._row_bytes = self._row_seconds = 0.0
+
+    def rows(self, place: Place) -> Rows:
+        while self._tickets and place not in self._tickets[0].steps:
+            self._tickets.popleft()
+        if not self._tickets and place != self._next:
+            self._next, self._rows_since_seek = place, 0
+        self._top_up()
+        ticket = self._tickets[0]
+        if ticket.block is None:
+            table = self._pipeline.collect(ticket.order)
+            ticket.block = Block(table)
+            if len(table):
+                self._row_bytes = table.nbytes / len(table)
+                self._row_seconds = table[blocks.SECONDS][0].as_py()
+            self._top_up()
+        return Rows(ticket.block, ticket.steps[place])
+
+    @cached_property
+    def example(self) -> RawBatch:
+        """The stream's first good sample, which gives its shapes to a batch that has none."""
+        source = self._write_ticket.source
+        start = 0
+        while start < len(source):
+            positions = np.arange(
+                start, min(start + min(start + 1, _FIRST_BLOCK_ROWS), len(source))
+            )
+            order = self._pipeline.submit(self._write_ticket(positions))
+            block = Block(self._pipeline.collect(order))
+            if run := next(block.uniform_runs(), None):
+                batch = assemble(Rows(block, run[:1]), 1, source.name)
+                return replace(batch, image=batch.image.copy())
+            start += len(positions)
+        name = source.name(int(block.ids[0]))
+        raise error_for(block.failures[0], name, "No other sample of the source is good either")
+
+    @property
+    def is_connected(self) -> bool:
+        return self._pipeline.is_connected
+
+    def close(self) -> None:
+        self._tickets.clear()
+        self._pipeline.close()
+
+    def _top_up(self) -> None:
+        plan = self._pipeline.plan
+        # Until a block has shown how large rows are, only the cores are kept busy.
+        most = plan.open_tickets if self._row_bytes else max(2, plan.open_tickets // 2 - 1)
+        while len(self._tickets) < most:
+            open_rows = sum(len(ticket.order.ticket) for ticket in self._tickets)
+            if len(self._tickets) >= 2 and open_rows * self._row_bytes >= plan.open_bytes:
+                break
+            self._tickets.append(self._issue())
+
+    def _issue(self) -> _Ticket:
+        batch = self._schedule.global_batch // self._rank.world_size
+        count = min(max(1, self._block_rows() // batch), self._schedule.steps)
+        steps: dict[Place, range] = {}
+        positions: list[int] = []
+        for _ in range(count):
+            mine = self._schedule.span(self._next)[self._rank.number :: self._rank.world_size]
+            steps[self._next] = range(len(positions), len(positions) + len(mine))
+            positions.extend(mine)
+            self._next = self._schedule.after(self._next)
+        self._rows_since_seek += len(positions)
+        ticket = self._write_ticket(np.array(positions, np.int64))
+        return _Ticket(steps, self._pipeline.submit(ticket))
+
+    def _block_rows(self) -> int:
+        if not self._row_bytes:
+            return _FIRST_BLOCK_ROWS
+        plan = self._pipeline.plan
+        by_bytes = min(_BLOCK_BYTES, plan.open_bytes / plan.open_tickets) / self._row_bytes
+        by_time = _BLOCK_SECONDS / max(self._row_seconds, 1e-6)
+        ramp = max(_FIRST_BLOCK_ROWS, 4 * self._rows_since_seek // plan.open_tickets)
+        return int(min(by_bytes, by_time, ramp, _BLOCK_ROWS))

@@ -1,0 +1,132 @@
+"""Crops, resizes and flips."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, cast, get_args
+
+from actors import operations as op
+from actors.operations import Canvas, Operation
+from ingest import arguments
+from ingest.errors import ConfigError
+from ingest.transforms.base import SampleTransform
+from ingest.transforms.chance import Chance
+
+_PILLOW_KERNELS = {0: "nearest", 2: "bilinear", 3: "bicubic"}
+
+
+def _kernel(interpolation: Any) -> op.Kernel:
+    """From a name, torchvision's `InterpolationMode` or Pillow's constant."""
+    value = getattr(interpolation, "value", interpolation)
+    name = _PILLOW_KERNELS.get(value, value) if isinstance(value, int) else value
+    return cast(op.Kernel, arguments.choice("interpolation", name, get_args(op.Kernel)))
+
+
+class Resize(SampleTransform):
+    """To (height, width), or with one number, the short side to that length."""
+
+    def __init__(
+        self,
+        size: int | Sequence[int] | None,
+        interpolation: Any = "bilinear",
+        max_size: int | None = None,
+        antialias: bool | None = True,
+    ) -> None:
+        self.size: int | tuple[int, int] | None = None
+        if size is not None:
+            sides = arguments.size("size", size)
+            self.size = sides if isinstance(size, Sequence) and len(size) == 2 else sides[0]
+        self.interpolation = _kernel(interpolation)
+        self.max_size = None
+        self.antialias = bool(antialias)
+        if isinstance(self.size, tuple):
+            if max_size is not None:
+                raise ConfigError("max_size goes with one number as size, not with (height, width)")
+        elif max_size is not None or self.size is None:
+            self.max_size = arguments.integer("max_size", max_size, least=(self.size or 0) + 1)
+
+    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+        yield op.Resize(*self._target(canvas), self.interpolation, self.antialias)
+
+    def _target(self, canvas: Canvas) -> tuple[int, int]:
+        if isinstance(self.size, tuple):
+            return self.size
+        short, long = sorted((canvas.height, canvas.width))
+        if self.size is not None:
+            short, long = self.size, int(self.size * long / short)
+        if self.max_size is not None and (self.size is None or long > self.max_size):
+            short, long = max(1, int(self.max_size * short / long)), self.max_size
+        return (long, short) if canvas.width <= canvas.height else (short, long)
+
+
+class CenterCrop(SampleTransform):
+    """An image smaller than `size` is padded with black."""
+
+    def __init__(self, size: int | Sequence[int]) -> None:
+        self.size = arguments.size("size", size)
+
+    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+        height, width = self.size
+        rows, columns = max(height - canvas.height, 0), max(width - canvas.width, 0)
+        if rows or columns:
+            yield op.Pad(rows // 2, (rows + 1) // 2, columns // 2, (columns + 1) // 2)
+        top, left = round((canvas.height - height) / 2), round((canvas.width - width) / 2)
+        yield op.Crop(top, left, height, width)
+
+
+class RandomResizedCrop(SampleTransform):
+    """A crop of random area (`scale`) and width-to-height `ratio`, resized to `size`."""
+
+    def __init__(
+        self,
+        size: int | Sequence[int],
+        scale: tuple[float, float] = (0.08, 1.0),
+        ratio: tuple[float, float] = (3 / 4, 4 / 3),
+        interpolation: Any = "bilinear",
+        antialias: bool | None = True,
+    ) -> None:
+        self.size = arguments.size("size", size)
+        self.scale = arguments.interval("scale", scale, 0)
+        self.ratio = arguments.interval("ratio", ratio, 1e-6)
+        self.interpolation = _kernel(interpolation)
+        self.antialias = bool(antialias)
+
+    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+        yield self._crop(canvas.height, canvas.width, chance)
+        yield op.Resize(*self.size, self.interpolation, self.antialias)
+
+    def _crop(self, rows: int, columns: int, chance: Chance) -> op.Crop:
+        narrowest, widest = self.ratio
+        for _ in range(10):
+            area = rows * columns * chance.uniform(*self.scale)
+            ratio = math.exp(chance.uniform(math.log(narrowest), math.log(widest)))
+            width = round(math.sqrt(area * ratio))
+            height = round(width / ratio)
+            if 0 < width <= columns and 0 < height <= rows:
+                top, left = chance.integer(0, rows - height), chance.integer(0, columns - width)
+                return op.Crop(top, left, height, width)
+        height = max(1, min(rows, round(columns / narrowest)))
+        width = max(1, min(columns, round(rows * widest)))
+        return op.Crop((rows - height) // 2, (columns - width) // 2, height, width)
+
+
+class _RandomFlip(SampleTransform):
+    _horizontal: bool
+
+    def __init__(self, p: float = 0.5) -> None:
+        self.p = arguments.number("p", p, 0, 1)
+
+    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+        if chance.happens(self.p):
+            yield op.Flip(self._horizontal)
+
+
+class RandomHorizontalFlip(_RandomFlip):
+    """Swaps left and right with probability `p`."""
+
+    _horizontal = True
+
+
+class RandomVerticalFlip(_RandomFlip):
+    """Swaps top and bottom with probability `p`."""
+
+    _horizontal = False

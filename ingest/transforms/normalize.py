@@ -1,0 +1,30 @@
+"""From uint8 pixels to the model's float32."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ingest import arguments
+from ingest.errors import ConfigError
+from ingest.transforms.base import Transform
+
+
+class Normalize(Transform):
+    """(x - 255 * mean) / (255 * std) as float32, with `mean` and `std` given for 0..1 images.
+
+    It runs on the trainer's device, so it is a recipe's last step. `inplace` changes nothing.
+    """
+
+    def __init__(self, mean: Sequence[float], std: Sequence[float], inplace: bool = False) -> None:
+        self.mean = tuple(arguments.number("mean", value) for value in np.ravel(mean).tolist())
+        self.std = tuple(arguments.number("std", value) for value in np.ravel(std).tolist())
+        if not self.std or not all(self.std):
+            raise ConfigError(f"std must be one number for each channel, none zero, not {std!r}")
+
+    def _coefficients(self, channels: int) -> tuple[np.ndarray, np.ndarray]:
+        """float32 `offset` and `scale` per channel, for (x - offset) * scale."""
+        if not {len(self.mean), len(self.std)} <= {1, channels}:
+            raise ConfigError(f"{self} does not fit images of {channels} channels")
+        offset = np.broadcast_to(255 * np.array(self.mean), channels)
+        scale = np.broadcast_to(1 / (255 * np.array(self.std)), channels)
+        return offset.astype(np.float32), scale.astype(np.float32)

@@ -1,0 +1,1 @@
+"""The `ingest` command: one module per subcommand. Only its flags are public."""

@@ -1,0 +1,70 @@
+"""Measure how fast a recipe loads a dataset, with no model attached."""
+
+import argparse
+import os
+import statistics
+import time
+from typing import Any
+
+from tqdm import tqdm
+
+import ingest
+from ingest.sources.splits import match_split
+from jobs.options import RECIPES, add_loader_arguments, at_least, connect
+
+EXAMPLE = "ingest bench data/imagenet --recipe imagenet --json"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_loader_arguments(parser, batch_size=64)
+    parser.add_argument("--split", help="default: train, or else the folder itself")
+    parser.add_argument("--rounds", type=at_least(1), default=5, help="default: 5")
+    parser.add_argument("--steps", type=at_least(1), default=40, help="per round; default: 40")
+
+
+def run(options: argparse.Namespace) -> dict[str, Any]:
+    split = options.split
+    if split is None and os.path.isdir(options.data):
+        split = "train" if match_split("train", os.listdir(options.data)) else None
+    source = ingest.open(options.data, split=split)
+    loader = ingest.Loader(
+        source,
+        RECIPES[options.recipe](size=options.size),
+        batch_size=options.batch_size,
+        seed=options.seed,
+        steps_per_epoch=options.steps,
+        max_errors=options.max_errors,
+        rank=0,
+        world_size=1,
+    )
+    connect()
+    rates = []
+    total = (options.rounds + 1) * options.steps
+    with loader, tqdm(total=total, unit="batch", leave=False, disable=None) as bar:
+        started = time.perf_counter()
+        next(iter(loader))
+        first_batch = time.perf_counter() - started
+        for _ in range(options.rounds + 1):  # the first round warms up
+            started, samples = time.perf_counter(), 0
+            for batch in loader:
+                samples += int(batch["mask"].sum())
+                bar.update()
+            rates.append(samples / (time.perf_counter() - started))
+    return {
+        "images_per_second": statistics.median(rates[1:]),
+        "rounds": rates[1:],
+        "first_batch_seconds": first_batch,
+        "samples": len(source),
+        "recipe": options.recipe,
+        "size": options.size,
+        "batch_size": options.batch_size,
+    }
+
+
+def describe(result: dict[str, Any]) -> str:
+    rounds = result["rounds"]
+    return (
+        f"{result['images_per_second']:,.0f} images/s (median of {len(rounds)} rounds, "
+        f"{min(rounds):,.0f} to {max(rounds):,.0f}); "
+        f"first batch after {result['first_batch_seconds']:.1f} s"
+    )

@@ -1,0 +1,39 @@
+"""Flags and set-up that several commands share."""
+
+import argparse
+import contextlib
+from collections.abc import Callable
+from pathlib import Path
+
+import ingest
+
+RECIPES = {"imagenet": ingest.recipes.imagenet}
+
+
+def at_least(least: int) -> Callable[[str], int]:
+    def integer(text: str) -> int:
+        if int(text) < least:
+            raise argparse.ArgumentTypeError(f"must be at least {least}, not {text}")
+        return int(text)
+
+    return integer
+
+
+def add_loader_arguments(parser: argparse.ArgumentParser, *, batch_size: int) -> None:
+    parser.add_argument("--recipe", choices=RECIPES, default="imagenet", help="default: imagenet")
+    parser.add_argument("--size", type=at_least(1), default=224, help="image side; default: 224")
+    parser.add_argument(
+        "--batch-size", type=at_least(1), default=batch_size, help="per rank; default: %(default)s"
+    )
+    parser.add_argument("--seed", type=int, default=0, help="default: 0")
+    parser.add_argument(
+        "--max-errors", type=at_least(0), default=0, help="bad samples that each rank may skip"
+    )
+
+
+def connect() -> None:
+    from ingest.runtime import cluster
+
+    # Ray's workers import from the driver's folder first, where a `jobs.py` would hide ours.
+    with contextlib.chdir(Path(__file__).parent.parent):
+        cluster.connect(log_to_driver=False)

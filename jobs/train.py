@@ -1,0 +1,81 @@
+"""Train a classifier with Ray Train and DDP, and validate it exactly after each epoch."""
+
+import argparse
+import logging
+import os
+from importlib.util import find_spec
+from typing import Any
+
+import ingest
+from ingest.sources.splits import match_split
+from jobs.options import add_loader_arguments, at_least
+from jobs.training.job import Job
+
+EXAMPLE = "ingest train data/cifar10 --size 32 --workers 2 --epochs 8 --output runs/cifar"
+_log = logging.getLogger("ingest")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_loader_arguments(parser, batch_size=32)
+    parser.add_argument("--workers", type=at_least(1), default=1, help="trainers; default: 1")
+    parser.add_argument("--epochs", type=at_least(1), default=10, help="in all; default: 10")
+    parser.add_argument(
+        "--model", default="small", help="a torchvision name; default: small, which suits a CPU"
+    )
+    parser.add_argument("--output", help="folder for checkpoints; a run found there is continued")
+    parser.add_argument(
+        "--checkpoint-every", type=at_least(1), metavar="STEPS", help="besides after each epoch"
+    )
+
+
+def run(options: argparse.Namespace) -> dict[str, Any]:
+    if options.checkpoint_every and not options.output:
+        raise ingest.ConfigError("--checkpoint-every needs --output, where checkpoints go")
+    if not (find_spec("torch") and find_spec("torchvision")):
+        raise ingest.ConfigError("training needs torch: pip install 'ray-ingest[torch]'")
+    train, validation = _open_splits(os.path.expanduser(options.data))
+    job = Job(
+        train=train,
+        validation=validation,
+        recipe=options.recipe,
+        size=options.size,
+        batch_size=options.batch_size,
+        seed=options.seed,
+        max_errors=options.max_errors,
+        model=options.model,
+        epochs=options.epochs,
+        checkpoint_every=options.checkpoint_every,
+        output=options.output,
+    )
+    from jobs.training.driver import launch
+
+    return launch(job, options.workers)
+
+
+def describe(result: dict[str, Any]) -> str:
+    accuracy = "no validation split"
+    if result["accuracy"] is not None:
+        accuracy = f"accuracy {result['accuracy']:.1%} on {result['val_samples']:,} images"
+    weights = f"; weights in {result['model']}" if result["model"] else ""
+    return (
+        f"{result['epochs']} epochs of {result['train_samples']:,} images at "
+        f"{result['images_per_second']:,.0f} images/s; {accuracy}{weights}"
+    )
+
+
+def _open_splits(location: str) -> tuple[ingest.Source, ingest.Source | None]:
+    names = os.listdir(location) if os.path.isdir(location) else []
+    has_splits = bool(match_split("train", names))
+    train = ingest.open(location, split="train" if has_splits else None)
+    if train.classes is None:
+        raise ingest.SourceError(
+            f"{location} has no labels to train on; lay it out as train/<class>/<image>"
+        )
+    for split in ("val", "test") if has_splits else ():
+        if match_split(split, names):
+            validation = ingest.open(location, split=split)
+            if validation.classes is not None:
+                return train, validation
+            _log.warning("the %s split has no class folders, so it cannot validate", split)
+    _log.warning("%s has no labelled val, validation or test split: not validating", location)
+    return train, None
