@@ -60,9 +60,13 @@ def connect(**options: Any) -> None:
             ) from None
 
 
-def _start_private(options: dict[str, Any]) -> None:
+def _cores() -> int:
+    """Ray counts a container's quota, but not the cores that a batch system has pinned us to."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else math.inf
-    cores = int(min(get_num_cpus(override_docker_cpu_warning=True), allowed))
+    return int(min(get_num_cpus(override_docker_cpu_warning=True), allowed))
+
+
+def _start_private(options: dict[str, Any]) -> None:
     environment = {
         "RAY_USAGE_STATS_ENABLED": "0",
         ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",  # loopback only
@@ -75,7 +79,7 @@ def _start_private(options: dict[str, Any]) -> None:
         # Even with no dashboard, this process would start, and probe cloud metadata addresses.
         mock.patch.object(Node, "start_api_server", _no_api_server),
     ):
-        share = max(1, cores // ranks.local_processes())
+        share = max(1, _cores() // ranks.local_processes())
         ray.init("local", num_cpus=share, include_dashboard=False, **options)
 
 

@@ -43,12 +43,14 @@ def _small(classes: int, size: int) -> nn.Module:
 
     # The first layer brings any size down to about 16×16, which keeps a CPU step short.
     stride = max(1, size // 16)
-    return nn.Sequential(
-        *block(3, 32, 2 * stride + 1, stride),
-        *block(32, 64, stride=2),
-        *block(64, 64),
-        *block(64, 128, stride=2),
-        nn.AdaptiveAvgPool2d(1),
+    network = nn.Sequential(
+        *block(3, 48, 2 * stride + 1, stride),
+        nn.MaxPool2d(2, ceil_mode=True),
+        *block(48, 96),
+        nn.MaxPool2d(2, ceil_mode=True),
+        *block(96, 128),
+        nn.AdaptiveAvgPool2d(2),
         nn.Flatten(),
-        nn.Linear(128, classes),
+        nn.Linear(128 * 2 * 2, classes),
     )
+    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

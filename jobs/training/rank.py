@@ -20,8 +20,7 @@ from ingest.order import hashing
 from jobs.training import checkpoints, models
 from jobs.training.job import Job
 
-_PEAK_LEARNING_RATE = {"small": 5e-3}
-_OTHER_PEAK_LEARNING_RATE = 1e-3
+_PEAK_LEARNING_RATE = 2e-3
 _WARM_UP_SHARE = 0.1
 _POST_SECONDS = 0.3
 
@@ -93,10 +92,9 @@ class Trainer:
         # Like the loader, a step depends on its position alone: dropout and learning rate too.
         torch.manual_seed(hashing.key(self._job.seed, epoch, step, self._rank))
         done = (epoch + (step + 0.5) / len(self._loader)) / self._job.epochs
-        peak = _PEAK_LEARNING_RATE.get(self._job.model, _OTHER_PEAK_LEARNING_RATE)
-        rate = peak * min(1, done / _WARM_UP_SHARE) * (1 + math.cos(math.pi * done)) / 2
+        share = min(1, done / _WARM_UP_SHARE) * (1 + math.cos(math.pi * done)) / 2
         for group in self._optimizer.param_groups:
-            group["lr"] = rate
+            group["lr"] = _PEAK_LEARNING_RATE * share
         output = self._parallel(batch["image"])
         logits = getattr(output, "logits", output)  # GoogLeNet and Inception return more
         losses = cross_entropy(logits, batch["label"], reduction="none") * batch["mask"]

@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# Where the wrapper exists, everything that starts Ray runs in it, on loopback alone.
+OFFLINE ?= $(wildcard ../shared/tools/offline)
+export INGEST_TEST_DATA ?= $(abspath $(wildcard ../shared/data))
+
+.PHONY: install demo lint test test-slow bench
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[torch,tensorflow,dali,dev]'
+	touch $@
+
+demo: install
+ifdef DATA
+	$(OFFLINE) $(BIN)/ingest train "$$DATA" --workers 2 --size 64 --batch-size 16 --epochs 5
+else
+	$(BIN)/python examples/write_digits.py build/digits
+	$(OFFLINE) $(BIN)/ingest train build/digits --workers 2 --size 32 --batch-size 16 --epochs 10
+endif
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(OFFLINE) $(BIN)/pytest
+
+test-slow: install
+	$(OFFLINE) $(BIN)/pytest -m slow
+
+bench: install
+	$(OFFLINE) $(BIN)/python -m benchmarks.compare "$${DATA:-$(INGEST_TEST_DATA)/imagenet}"

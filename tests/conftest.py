@@ -1,0 +1,63 @@
+import os
+import tarfile
+from pathlib import Path
+
+import pytest
+import ray
+from helpers import write_photos
+
+import ingest
+from ingest.runtime import cluster
+
+
+def pytest_collection_modifyitems(items):
+    # Tests that need Ray stopped come last, so that the shared one starts once.
+    items.sort(key=lambda item: "no_ray" in item.fixturenames)
+
+
+@pytest.fixture(scope="session")
+def data():
+    folder = os.environ.get("INGEST_TEST_DATA")
+    if not folder or not Path(folder, "imagenet").is_dir():
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up("INGEST_TEST_DATA does not name the folder of real test data")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def cifar(data, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cifar")
+    with tarfile.open(data / "cifar10.tar.gz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """100 small JPEGs of many sizes, in 4 class folders."""
+    return write_photos(tmp_path_factory.mktemp("photos"), 100)
+
+
+@pytest.fixture(scope="session")
+def source(photos):
+    return ingest.open(photos)
+
+
+@pytest.fixture
+def shared_ray():
+    """The address of a Ray with 2 CPUs, which stays up between tests."""
+    if not ray.is_initialized():
+        with pytest.MonkeyPatch.context() as patch:
+            patch.delenv("RAY_ADDRESS", raising=False)
+            patch.setattr(cluster, "_cores", lambda: 2)
+            cluster.connect(num_gpus=0)
+    return ray.get_runtime_context().gcs_address
+
+
+@pytest.fixture
+def no_ray(monkeypatch):
+    """For tests that start a cluster of their own."""
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    ray.shutdown()
+    yield
+    ray.shutdown()

@@ -1,0 +1,131 @@
+import csv
+import io
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from helpers import SMALL, decode_bytes, render
+from PIL import Image, ImageFile, ImageOps
+
+import ingest
+from actors.images import open_picture
+
+AS_IS = ingest.Recipe([], layout="channels_last")
+NOISE = np.random.default_rng(0).integers(0, 256, (96, 80, 3), np.uint8)
+
+
+def encode(pixels, format, **options):
+    Image.fromarray(pixels).save(file := io.BytesIO(), format, **options)
+    return file.getvalue()
+
+
+def pillow_reference(path):
+    with Image.open(path) as file:
+        image = ImageOps.exif_transpose(file)
+    if image.mode.startswith("I;16"):
+        return np.dstack([np.round(np.asarray(image) / 257)] * 3)
+    return np.asarray(image.convert("RGB"))
+
+
+@pytest.mark.filterwarnings("ignore:Palette images")
+def test_every_odd_file_equals_pillow_or_is_refused_by_name(data):
+    with open(data / "odd/INDEX.tsv") as index:
+        opens = {
+            str(data / "odd" / row[0]): row[-1] == "ok"
+            for row in list(csv.reader(index, "excel-tab"))[1:]
+        }
+    source = ingest.open(data / "odd")
+    assert {source.name(i) for i in range(len(source))} == set(opens)
+    for i, name in enumerate(map(source.name, range(len(source)))):
+        if opens[name]:
+            assert np.array_equal(render(source, AS_IS, [i])[0], pillow_reference(name)), name
+        else:
+            with pytest.raises(ingest.SampleError) as caught:
+                render(source, AS_IS, [i])
+            assert caught.value.name == name
+
+
+def test_stopping_early_changes_no_pixel(data):
+    files = [*(data / "odd/jpeg").glob("*.jpg"), *(data / "imagenet/val").glob("*/*")]
+    rng = np.random.default_rng(0)
+    for path in (path for path in files if "12" not in path.stem[-2:]):
+        reference = pillow_reference(path)
+        picture = open_picture(bytearray(path.read_bytes()), exif=True)
+        for rows in [1, 16, 17, *rng.integers(1, picture.height, 3).tolist()]:
+            assert np.array_equal(picture.decode(rows)[:rows], reference[:rows]), (path, rows)
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_orientation_is_applied_unless_switched_off(format, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    file = encode(NOISE, format, exif=exif)
+    assert np.array_equal(decode_bytes(file), pillow_reference(io.BytesIO(file)))
+    stored = pillow_reference(io.BytesIO(encode(NOISE, format)))
+    assert np.array_equal(decode_bytes(file, ingest.Recipe([], exif=False)), stored)
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF"])
+def test_a_cut_file_is_refused_whichever_crop_is_drawn(format, monkeypatch):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)  # as some libraries set it
+    file = encode(NOISE, format)
+    for key in range(40):
+        with pytest.raises(ingest.SampleError):
+            decode_bytes(file[: len(file) * (key + 1) // 44], SMALL, key)
+
+
+def test_a_thumbnails_end_marker_does_not_hide_a_cut():
+    file = encode(NOISE, "JPEG", comment=encode(NOISE[:8, :8], "JPEG"))
+    with pytest.raises(ingest.SampleError, match="no end marker"):
+        decode_bytes(file[:-200], SMALL)
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_missing_data_is_not_filled_in(progressive):
+    file = encode(NOISE, "JPEG", progressive=progressive)
+    with pytest.raises(ingest.SampleError, match="premature end"):
+        decode_bytes(file[: len(file) // 2] + b"\xff\xd9")
+
+
+def test_harmless_extra_bytes_load():
+    file = encode(NOISE, "JPEG")
+    scan = file.index(b"\xff\xda")
+    for odd in (
+        file + b"trailer",
+        file[:scan] + b"\0\0\xff" + file[scan:],
+        file[:-2] + bytes(40) + file[-2:],
+    ):
+        for key in range(5):
+            assert np.array_equal(decode_bytes(odd, SMALL, key), decode_bytes(file, SMALL, key))
+
+
+@pytest.mark.parametrize("side", [14_200, 60_000])
+def test_over_200_megapixels_is_refused_from_the_header(side):
+    jpeg = bytearray(encode(NOISE, "JPEG"))
+    struct.pack_into(">HH", jpeg, jpeg.index(b"\xff\xc0") + 5, side, side)
+    png = bytearray(encode(NOISE, "PNG"))
+    struct.pack_into(">II", png, 16, side, side)
+    struct.pack_into(">I", png, 29, zlib.crc32(png[12:29]))
+    for file in (jpeg, png):
+        with pytest.raises(ingest.SampleError, match="200 megapixels"):
+            decode_bytes(bytes(file))
+
+
+def test_float_pixels_are_refused():
+    with pytest.raises(ingest.SampleError, match="floating-point"):
+        decode_bytes(encode(np.ones((4, 4), np.float32), "TIFF"))
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "GIF", "TIFF"])
+def test_damaged_files_give_pixels_or_a_sample_error(format):
+    file = encode(NOISE[:24, :24], format)
+    rng = np.random.default_rng(1)
+    for key in range(300):
+        damaged = np.frombuffer(file, np.uint8).copy()
+        damaged[rng.integers(0, len(file), 2)] = rng.integers(0, 256, 2)
+        try:
+            assert decode_bytes(damaged.tobytes(), SMALL, key).shape == (16, 16, 3)
+        except ingest.SampleError as error:
+            assert error.reason
