@@ -64,7 +64,7 @@ def test_a_peek_at_the_only_batch_ends_the_epoch(source):
 
 
 def test_steps_per_epoch_lays_permutations_end_to_end(source):
-    few = source.select(range(5))
+    few = source.select(range(25, 30))
     with ranks(2, few, SMALL, batch_size=4, steps_per_epoch=3) as loaders:
         samples = epoch_of(loaders) + epoch_of(loaders)
         assert len(loaders[0]) == 3

@@ -54,7 +54,7 @@ def _resize(resize: op.Resize, image: np.ndarray) -> np.ndarray:
     size = (resize.width, resize.height)
     # Enlarging with the bilinear kernel is the same with and without antialiasing.
     shrinks = resize.height < height or resize.width < width
-    if not (resize.antialias and (shrinks or resize.kernel == "bicubic")):
+    if not (resize.antialias and resize.kernel in (_PILLOW_KERNELS if shrinks else ["bicubic"])):
         return cv2.resize(image, size, interpolation=_OPENCV_KERNELS[resize.kernel])
     kernel = _PILLOW_KERNELS[resize.kernel]
     if _is_rgb(image):

@@ -50,6 +50,7 @@ class Cursor:
                         "this iteration cannot go on: the loader was iterated again, or moved "
                         "by set_epoch or load_state_dict; use one loader for each open iteration"
                     )
+                self._before_peek = None  # asking for a second batch makes it no peek
                 # Held in a list that is emptied on the way out, so that the batch's memory
                 # is free as soon as the user lets go of it.
                 batch = [produce(place)]

@@ -4,6 +4,7 @@ Ray's `available_resources` cannot tell that, because it also subtracts passing 
 """
 
 import json
+import re
 from collections import Counter
 from dataclasses import dataclass
 
@@ -56,9 +57,9 @@ def survey() -> Capacity:
 
 
 def _autoscales() -> bool:
-    # The first autoscaler publishes a report. The second marks the nodes it manages.
-    status = _internal_kv_get(ray_constants.DEBUG_AUTOSCALING_STATUS)
-    if status and "autoscaler_report" in json.loads(status):
-        return True
+    """Only an autoscaler gives nodes a type; without one, Ray's report makes up `node_<id>`."""
     nodes = ray._private.worker.global_worker.gcs_client.get_all_node_info()
-    return any(node.node_type_name for node in nodes.values())
+    status = json.loads(_internal_kv_get(ray_constants.DEBUG_AUTOSCALING_STATUS) or "{}")
+    types = [node.node_type_name for node in nodes.values()]
+    types += status.get("autoscaler_report", {}).get("active_nodes", {})
+    return any(name and not re.fullmatch("node_[0-9a-f]{56}", name) for name in types)

@@ -8,6 +8,7 @@ import atexit
 import logging
 import threading
 import uuid
+import warnings
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -153,7 +154,8 @@ class _Tickets(InputDataBuffer):
 
 
 def _context() -> DataContext:
-    context = DataContext()
+    with warnings.catch_warnings(action="ignore"):  # it warns about its own defaults
+        context = DataContext()
     context.execution_options.preserve_order = True
     context.op_resource_reservation_enabled = False
     context.set_config("backpressure_policies.enabled", [])

@@ -61,9 +61,8 @@ class Feed:
         if ticket.block is None:
             table = self._pipeline.collect(ticket.order)
             ticket.block = Block(table)
-            if len(table):
-                self._row_bytes = table.nbytes / len(table)
-                self._row_seconds = table[blocks.SECONDS][0].as_py()
+            self._row_bytes = table.nbytes / len(table)
+            self._row_seconds = table[blocks.SECONDS][0].as_py()
             self._top_up()
         return Rows(ticket.block, ticket.steps[place])
 
@@ -114,7 +113,8 @@ class Feed:
             positions.extend(mine)
             self._next = self._schedule.after(self._next)
         self._rows_since_seek += len(positions)
-        ticket = self._write_ticket(np.array(positions, np.int64))
+        # Ray Data holds an empty block back, so a rank with no sample asks for an unused one.
+        ticket = self._write_ticket(np.array(positions or [0], np.int64))
         return _Ticket(steps, self._pipeline.submit(ticket))
 
     def _block_rows(self) -> int:

@@ -1,0 +1,62 @@
+"""Importing, starting a private Ray, and leaving nothing behind."""
+
+import os
+import signal
+import sys
+
+import psutil
+import pytest
+import ray
+from helpers import SMALL_EVAL, ids_of, run, started, wait_until
+
+import ingest
+
+LOOP = """
+import sys, ingest
+loader = ingest.Loader(ingest.open(sys.argv[1]), ingest.recipes.imagenet(), batch_size=8)
+for epoch in range(int(sys.argv[2])):
+    for batch in loader:
+        pass
+    print("epoch", flush=True)
+"""
+
+
+def test_importing_loads_no_framework():
+    modules = run(sys.executable, "-c", "import ingest, sys; print(*sys.modules)").stdout.split()
+    assert not {"ray", "torch", "tensorflow", "nvidia"} & set(modules)
+
+
+def test_a_users_own_actors_module_is_named(tmp_path):
+    (tmp_path / "actors.py").touch()
+    stderr = run(sys.executable, "-c", "import ingest", cwd=tmp_path, status=1).stderr
+    assert f"{tmp_path}/actors.py shadows" in stderr
+
+
+@pytest.mark.parametrize("ending", ["exit", "ctrl-c"])
+def test_a_private_ray_is_quiet_and_leaves_no_process(photos, no_ray, ending):
+    with started(sys.executable, "-c", LOOP, photos, 10 if ending == "exit" else 10**6) as process:
+        assert process.stdout.readline() == "epoch\n"
+        family = psutil.Process(process.pid).children(recursive=True)
+        assert not any("dashboard.py" in part for p in family for part in p.cmdline())
+        if ending == "ctrl-c":
+            os.killpg(process.pid, signal.SIGINT)
+        stdout, stderr = process.communicate(timeout=60)
+    assert set(stdout.split()) <= {"epoch"}
+    if ending == "exit":
+        assert process.returncode == 0
+        assert not [line for line in stderr.splitlines() if "authentication token" not in line]
+    else:
+        assert stderr.rstrip().endswith("KeyboardInterrupt")
+    wait_until(lambda: not any(p.is_running() and p.status() != "zombie" for p in family), 30)
+
+
+# Ray ends the thread that is waiting in it with SystemExit, which only pytest remarks on.
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+def test_a_loader_outlives_ray_shutdown(source, no_ray):
+    with ingest.Loader(source, SMALL_EVAL, batch_size=10) as loader:
+        batches = iter(loader)
+        first = next(batches)
+        ray.shutdown()  # with blocks in flight
+        wait_until(lambda: loader._feed._pipeline._execution.failure())
+        assert not ray.is_initialized()
+        assert ids_of([first, *batches]) == list(range(100))

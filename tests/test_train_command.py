@@ -1,0 +1,129 @@
+import json
+import shutil
+import signal
+
+import psutil
+import pytest
+import torch
+from helpers import BIN, run, started, wait_until, write_photos
+
+INGEST = BIN / "ingest"
+
+
+@pytest.fixture(scope="module")
+def splits(tmp_path_factory):
+    root = tmp_path_factory.mktemp("splits")
+    write_photos(root / "Train", 96)
+    write_photos(root / "validation", 11)
+    return root
+
+
+def train(*arguments, status=0, **environment):
+    done = run(INGEST, "train", *arguments, "--json", status=status, **environment)
+    assert "Traceback" not in done.stderr
+    return json.loads(done.stdout), done.stderr
+
+
+def test_cifar_passes_40_percent_on_two_workers(cifar, shared_ray):
+    flags = ["--recipe", "imagenet", "--size", 32, "--workers", 2, "--epochs", 8]
+    result, _ = train(cifar, *flags, RAY_ADDRESS=shared_ray)
+    assert (result["train_samples"], result["val_samples"]) == (4000 // 64 * 64, 1000)
+    assert 0.4 < result["accuracy"] <= 1 and result["images_per_second"] > 0
+
+
+def checkpoints(folder):
+    return sorted(folder.glob("checkpoints/checkpoint_*/run.json"))
+
+
+def weights(folder):
+    return torch.load(folder / "model.pt", weights_only=True)
+
+
+def kill_one(title):
+    """Among the processes of the shared Ray, which this process started."""
+    for process in psutil.Process().children(recursive=True):
+        try:
+            if process.cmdline()[:1] and process.cmdline()[0].startswith(title):
+                process.kill()
+                return True
+        except psutil.NoSuchProcess:
+            continue
+    return False
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_kills_in_mid_epoch_leave_the_weights_bit_for_bit(cifar, shared_ray, tmp_path):
+    # SqueezeNet has dropout, and three workers make the order of summing gradients matter.
+    flags = ["--size", 32, "--workers", 3, "--epochs", 1, "--model", "squeezenet1_1"]
+    flags += ["--checkpoint-every", 7]
+    calm, _ = train(cifar, *flags, "--output", tmp_path / "calm", RAY_ADDRESS=shared_ray)
+    for victim in ("ray::ReadAndDecode", "ray::RayTrainWorker"):
+        output = tmp_path / victim[5:]
+        command = [INGEST, "train", cifar, *flags, "--output", output, "--json"]
+        with started(*command, RAY_ADDRESS=shared_ray) as process:
+            wait_until(lambda output=output: checkpoints(output))
+            wait_until(lambda victim=victim: kill_one(victim))
+            stdout, stderr = process.communicate(timeout=280)
+        assert process.returncode == 0, stderr
+        assert ("continuing after 0 epochs" in stderr) == (victim == "ray::RayTrainWorker")
+        assert json.loads(stdout)["train_samples"] == calm["train_samples"]
+        expected, found = weights(tmp_path / "calm"), weights(output)
+        assert all(torch.equal(found[name], expected[name]) for name in expected)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_a_second_run_continues_on_other_workers(cifar, no_ray, tmp_path):
+    flags = [cifar, "--size", 32, "--output", tmp_path, "--checkpoint-every", 10]
+    with started(INGEST, "train", *flags, "--workers", 2, "--epochs", 1) as process:
+        wait_until(lambda: len(checkpoints(tmp_path)) == 2)
+        _, message = train(*flags, status=2)
+        assert "another run" in message or process.poll() is not None
+    shutil.rmtree(tmp_path / "checkpoints")
+    with started(INGEST, "train", *flags, "--workers", 2, "--epochs", 2) as process:
+        wait_until(lambda: len(checkpoints(tmp_path)) == 2)
+        family = psutil.Process(process.pid).children(recursive=True)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(120) == 130
+        wait_until(lambda: not any(p.is_running() and p.status() != "zombie" for p in family), 30)
+    result, log = train(*flags, "--workers", 1, "--batch-size", 16, "--epochs", 1)
+    assert "continuing after 0 epochs" in log
+    assert (result["train_samples"], result["val_samples"]) == (4000, 1000)
+    assert train(*flags, "--epochs", 1)[0]["accuracy"] == result["accuracy"]
+    assert "model 'small', not 'resnet18'" in train(*flags, "--model", "resnet18", status=2)[1]
+
+
+@pytest.mark.slow
+def test_a_bad_sample_ends_the_run_with_its_name_unless_allowed(splits, shared_ray, tmp_path):
+    root = shutil.copytree(splits, tmp_path / "data")
+    (root / "Train/class1/001.jpg").write_text("<html>")
+    flags = [root, "--size", 16, "--batch-size", 4, "--workers", 2, "--epochs", 1]
+    result, message = train(*flags, status=1, RAY_ADDRESS=shared_ray)
+    assert "class1/001.jpg" in result["error"] and "class1/001.jpg" in message
+    result, message = train(*flags, "--max-errors", 1, RAY_ADDRESS=shared_ray)
+    assert (result["train_samples"], result["val_samples"]) == (95, 11) and "skipped" in message
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["missing"], 1, "missing"),
+        (["Train/class0"], 1, "no labels"),
+        ([".", "--checkpoint-every", 5], 2, "needs --output"),
+        ([".", "--workers", 4], 2, "96 samples do not fill one step of 128"),
+        ([".", "--model", "resnet19"], 2, "did you mean resnet18"),
+    ],
+)
+def test_mistakes_get_a_message_and_a_status(splits, arguments, status, message):
+    assert message in train(splits / arguments[0], *arguments[1:], status=status)[1]
+
+
+def test_wrong_usage():
+    assert "at least 1" in run(INGEST, "train", ".", "--epochs", 0, status=2).stderr
+
+
+def test_bench(splits, shared_ray):
+    flags = ["--size", 16, "--rounds", 3, "--steps", 4, "--json"]
+    result = json.loads(run(INGEST, "bench", splits, *flags, RAY_ADDRESS=shared_ray).stdout)
+    assert result["samples"] == 96 and result["images_per_second"] == sorted(result["rounds"])[1]
