@@ -4,7 +4,7 @@ BIN := .venv/bin
 OFFLINE ?= $(wildcard ../shared/tools/offline)
 export INGEST_TEST_DATA ?= $(abspath $(wildcard ../shared/data))
 
-.PHONY: install demo lint test test-slow bench
+.PHONY: install demo lint test test-slow bench gpu
 
 install: .venv/installed
 
@@ -35,3 +35,8 @@ test-slow: install
 
 bench: install
 	$(OFFLINE) $(BIN)/python -m benchmarks.compare "$${DATA:-$(INGEST_TEST_DATA)/imagenet}"
+
+# With $(PYTHON) itself, which needs neither Ray nor this package installed.
+gpu:
+	$(PYTHON) -m pytest tests/test_backends.py -k cuda
+	$(PYTHON) -m benchmarks.gpu "$${DATA:-$(INGEST_TEST_DATA)/imagenet}"

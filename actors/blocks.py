@@ -28,6 +28,8 @@ _FIRST_GUESS_LIMIT = 1 << 28
 _buffers = BufferPool(spares=4)
 
 Failure = dict[str, str]
+Layout = tuple[list[int], str]
+"""A shape and a dtype."""
 
 
 def describe(failure: RowFailure) -> Failure:
@@ -115,9 +117,14 @@ class ArrayReader:
     def __init__(self, column: pa.Array) -> None:
         self._bytes = BytesReader(column.field("data"))
         shapes, dtypes = column.field("shape").to_pylist(), column.field("dtype").to_pylist()
-        self.layouts: list[tuple[list[int], str]] = list(zip(shapes, dtypes, strict=True))
+        self.layouts: list[Layout] = list(zip(shapes, dtypes, strict=True))
 
-    def stack(self, start: int, stop: int) -> np.ndarray:
-        """A read-only view of consecutive rows that share one layout."""
+    def take(self, rows: Sequence[int]) -> np.ndarray:
+        """Rows that share one layout. A range gives a read-only view."""
+        if isinstance(rows, range):
+            return self._stack(rows.start, rows.stop)
+        return np.concatenate([self._stack(row, row + 1) for row in rows])
+
+    def _stack(self, start: int, stop: int) -> np.ndarray:
         shape, dtype = self.layouts[start]
         return self._bytes.span(start, stop).view(dtype).reshape(stop - start, *shape)

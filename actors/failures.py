@@ -19,3 +19,7 @@ class Unreadable(RowFailure):
 
 class BadRecipe(RowFailure):
     kind = "recipe"
+
+
+class BackendBroken(Exception):
+    """No row can be made: the device or its library fails on a known good image."""

@@ -1,69 +1,154 @@
-"""Turns an encoded Arrow block into a decoded one."""
+"""Turns an encoded Arrow block into a decoded one, on any back end."""
 
+import logging
+import threading
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from actors import blocks, user_functions
+from actors import blocks
 from actors.backends import cpu
-from actors.failures import RowFailure
+from actors.backends.batching import Batcher
+from actors.backends.program import Program, compile_program
+from actors.failures import BackendBroken, RowFailure
 from actors.fields import Fields
-from actors.images import open_picture
-from actors.operations import Canvas, Draw, Operation, UserFunction
+from actors.images import Jpeg, open_picture
+from actors.operations import Draw, Operation
+from actors.samples import Sample
+
+_log = logging.getLogger("ingest")
+_per_thread = threading.local()
+
+DeviceRows = list[tuple[list[int], Any]]
+"""Rows of a block, and the batch on the device that holds their images."""
 
 
 @dataclass(frozen=True)
 class Worker:
+    """Several threads may call one worker: each gets a back end of its own."""
+
     draw: Draw
     exif: bool
+    backend: str = "cpu"
+    device: str = "cpu"
+    optional: bool = False
+    """Whether `cpu` stands in for a back end that cannot start, because nobody asked for it."""
 
     def __call__(self, encoded: pa.Table) -> pa.Table:
-        started = time.perf_counter()
-        files = blocks.BytesReader(blocks.whole(encoded["image"]))
-        failures = encoded[blocks.FAILURE].to_pylist()
-        fields = Fields(encoded)
+        return self._decode(encoded, keep_on_device=False)[0]
+
+    def decode_on_device(self, encoded: pa.Table) -> tuple[pa.Table, DeviceRows]:
+        """Images that the device has finished stay there, and are missing from the block."""
+        return self._decode(encoded, keep_on_device=True)
+
+    def _decode(self, encoded: pa.Table, keep_on_device: bool) -> tuple[pa.Table, DeviceRows]:
+        batcher = self._batcher()
+        work = _BlockWork(encoded)
+        keys = encoded[blocks.KEY].to_pylist()
+
+        def open_sample(row: int) -> Sample:
+            return Sample(open_picture(work.file(row), exif=self.exif), self.draw, keys[row])
+
         images = blocks.ArrayWriter(len(encoded))
-        for row, key in enumerate(encoded[blocks.KEY].to_pylist()):
-            image = None
-            if failures[row] is None:
-                try:
-                    image = self._render(bytearray(files.span(row, row + 1).data), key, fields, row)
-                except RowFailure as failure:
-                    failures[row] = blocks.describe(failure)
-            images.append(image)
-        seconds = np.full(len(encoded), (time.perf_counter() - started) / max(len(encoded), 1))
-        if blocks.SECONDS in encoded.column_names:
-            seconds += encoded[blocks.SECONDS].to_numpy()
-        columns = {"image": images.finish(), **fields.columns(failures)}
-        return pa.table(
-            {**columns, blocks.FAILURE: blocks.failure_column(failures), blocks.SECONDS: seconds}
-        )
+        kept: DeviceRows = []
+        if batcher is None:  # row by row, so that only one full-size image exists at a time
+            for row in range(len(encoded)):
+                sample = work.attempt(row, open_sample, row)
+                images.append(work.attempt(row, work.render, sample, row))
+        else:
+            on_host, kept = _decode_in_batches(work, open_sample, batcher, keep_on_device)
+            for row in range(len(encoded)):
+                images.append(on_host.get(row))
+        return work.block(images), kept
 
-    def _render(self, data: bytearray, key: int, fields: Fields, row: int) -> np.ndarray:
-        picture = open_picture(data, exif=self.exif)
-        canvas = Canvas(picture.height, picture.width)
-        drawn = self.draw(key, canvas)
-        operations, function = _up_to_user_function(drawn, canvas)
-        image = cpu.render(picture, operations)
-        while function is not None:
-            image = user_functions.call(function, image, fields.of(row))
-            canvas.height, canvas.width = image.shape[:2]
-            operations, function = _up_to_user_function(drawn, canvas)
-            for operation in operations:
-                image = cpu.execute(operation, image)
-        return image
+    def _batcher(self) -> Batcher | None:
+        if self.backend == "cpu":
+            return None
+        batchers: dict[object, Batcher | None] = vars(_per_thread).setdefault("batchers", {})
+        key = self.backend, self.device, self.optional
+        if key not in batchers:
+            try:
+                batchers[key] = Batcher(self.backend, self.device)
+            except BackendBroken as error:
+                if not self.optional:
+                    raise
+                _log.warning("decoding on the CPU instead, which is slow here: %s", error)
+                batchers[key] = None
+        return batchers[key]
 
 
-def _up_to_user_function(
-    drawn: Iterator[Operation], canvas: Canvas
-) -> tuple[list[Operation], UserFunction | None]:
-    operations: list[Operation] = []
-    for operation in drawn:
-        if isinstance(operation, UserFunction):
-            return operations, operation
-        operation.reshape(canvas)
-        operations.append(operation)
-    return operations, None
+@dataclass
+class _BlockWork:
+    encoded: pa.Table
+    started: float = field(default_factory=time.perf_counter)
+
+    def __post_init__(self) -> None:
+        self._files = blocks.BytesReader(blocks.whole(self.encoded["image"]))
+        self._failures = self.encoded[blocks.FAILURE].to_pylist()
+        self._fields = Fields(self.encoded)
+
+    def file(self, row: int) -> bytearray:
+        return bytearray(self._files.span(row, row + 1).data)
+
+    def attempt(self, row: int, step: Callable[..., Any], *arguments: Any) -> Any:
+        """The step's result, or None if the row fails now or has failed before."""
+        if self._failures[row] is None:
+            try:
+                return step(*arguments)
+            except RowFailure as failure:
+                self._failures[row] = blocks.describe(failure)
+        return None
+
+    def render(self, sample: Sample, row: int) -> np.ndarray:
+        return self.finish(sample, row, cpu.render(sample.picture, sample.operations), ())
+
+    def finish(
+        self, sample: Sample, row: int, image: np.ndarray, pending: Sequence[Operation]
+    ) -> np.ndarray:
+        return sample.finish(image, pending, lambda: self._fields.of(row))
+
+    def block(self, images: blocks.ArrayWriter) -> pa.Table:
+        rows = len(self.encoded)
+        seconds = np.full(rows, (time.perf_counter() - self.started) / max(rows, 1))
+        if blocks.SECONDS in self.encoded.column_names:
+            seconds += self.encoded[blocks.SECONDS].to_numpy()
+        columns = {"image": images.finish(), **self._fields.columns(self._failures)}
+        failures = blocks.failure_column(self._failures)
+        return pa.table({**columns, blocks.FAILURE: failures, blocks.SECONDS: seconds})
+
+
+def _decode_in_batches(
+    work: _BlockWork, open_sample: Callable[[int], Sample], batcher: Batcher, keep_on_device: bool
+) -> tuple[dict[int, np.ndarray | None], DeviceRows]:
+    on_host: dict[int, np.ndarray | None] = {}
+    programs: dict[int, Program] = {}
+    waiting: dict[int, tuple[Sample, Sequence[Operation]]] = {}
+    antialiases = batcher.backend.antialiases
+    for row in range(len(work.encoded)):
+        if (sample := work.attempt(row, open_sample, row)) is None:
+            continue
+        jpeg, compiled = sample.picture, None
+        if isinstance(jpeg, Jpeg) and jpeg.is_plain:
+            compiled = compile_program(jpeg, sample.operations, antialiases=antialiases)
+        if compiled:
+            programs[row], waiting[row] = compiled[0], (sample, compiled[1])
+        else:  # a copy, or a crop would keep the full-size image alive
+            image = work.attempt(row, work.render, sample, row)
+            on_host[row] = None if image is None else image.copy()
+    kept: DeviceRows = []
+    for rows, batch in batcher.run(programs):
+        tails = [waiting.pop(row) for row in rows]
+        if keep_on_device and not any(sample.function or pending for sample, pending in tails):
+            kept.append((rows, batch))
+            continue
+        for row, (sample, pending), image in zip(
+            rows, tails, batcher.backend.to_host(batch), strict=True
+        ):
+            on_host[row] = work.attempt(row, work.finish, sample, row, image, pending)
+    for row, (sample, _) in waiting.items():  # refused; the host decodes it or says why not
+        on_host[row] = work.attempt(row, work.render, sample, row)
+    return on_host, kept

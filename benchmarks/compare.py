@@ -8,8 +8,10 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 
 from benchmarks.datasets import linked
+from benchmarks.peers import Epoch
 
 LOADERS = {
     "ours": "ingest",
@@ -28,9 +30,15 @@ def measure(name: str, folder: str, size: int, batch_size: int) -> float:
     for images, _ in epoch():
         assert images.shape == (batch_size, 3, size, size), images.shape
         assert str(images.dtype) == "torch.float32", images.dtype
+    return rate(epoch, _LEAST_SECONDS)
+
+
+def rate(epoch: Epoch, least_seconds: float, finish: Callable[[], None] | None = None) -> float:
     started, count = time.perf_counter(), 0
-    while time.perf_counter() - started < _LEAST_SECONDS:
+    while not count or time.perf_counter() - started < least_seconds:
         count += sum(len(images) for images, _ in epoch())
+    if finish:
+        finish()
     return count / (time.perf_counter() - started)
 
 

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,14 @@ from ingest.errors import ConfigError, IngestError, SampleError, SourceError
 FILLER_CLASS = -100
 
 
+class Arrays(Protocol):
+    """A column of arrays, on the host or on a device."""
+
+    layouts: list[blocks.Layout]
+
+    def take(self, rows: Sequence[int]) -> Any: ...
+
+
 class Block:
     """A decoded block, opened for reading."""
 
@@ -23,7 +31,9 @@ class Block:
         failed = np.flatnonzero(failures.is_valid()).tolist()
         self.failures: dict[int, blocks.Failure] = {row: failures[row].as_py() for row in failed}
         self.ids = table["index"].to_numpy()
-        self.columns = {
+        self.size: int = table.nbytes
+        self.seconds = float(table[blocks.SECONDS].to_numpy().sum())
+        self.columns: dict[str, Arrays | np.ndarray | list[Any]] = {
             name: _open_column(blocks.whole(table[name]))
             for name in table.column_names
             if name != "index" and name not in blocks.BOOKKEEPING
@@ -31,7 +41,7 @@ class Block:
 
     def uniform_runs(self) -> Iterator[range]:
         """The good rows, in stretches that can be stacked."""
-        arrays = [c for c in self.columns.values() if isinstance(c, blocks.ArrayReader)]
+        arrays = [c for c in self.columns.values() if not isinstance(c, np.ndarray | list)]
 
         def layout(row: int) -> object:
             return None if row in self.failures else [array.layouts[row] for array in arrays]
@@ -53,12 +63,15 @@ class Rows(NamedTuple):
 
 @dataclass
 class RawBatch:
-    """Before normalisation. `image` is B,H,W,C and may be a read-only view of its block."""
+    """Before normalisation. `image` is B,H,W,C: a view of its block, or a device tensor."""
 
-    image: np.ndarray
+    image: Any
     fields: dict[str, Any]
     blank_from: int
-    """Rows from here on are zeros, and must still be after normalisation."""
+    """Rows of `image` from here on must become zeros, after normalisation."""
+
+    def host_image(self) -> np.ndarray:
+        return self.image if isinstance(self.image, np.ndarray) else self.image.cpu().numpy()
 
 
 def error_for(failure: blocks.Failure, name: str, remedy: str = "") -> IngestError:
@@ -80,8 +93,10 @@ def assemble(rows: Rows, size: int, name_of: Callable[[int], str]) -> RawBatch:
     index[np.array(good, np.int64) - span.start] = block.ids[good]
     whole = len(good) == len(span)
     copies = span if whole else [good[0] if row in block.failures else row for row in span]
-    fields = {name: _pad(v, size, name) for name, v in _take(block, copies, name_of).items()}
-    image = fields.pop("image")
+    padded = copies if size == len(span) else [*copies, *[good[0]] * (size - len(span))]
+    image = _take(block, "image", padded, name_of)
+    others = (name for name in block.columns if name != "image")
+    fields = {name: _pad(_take(block, name, copies, name_of), size, name) for name in others}
     own = {name: v.copy() if isinstance(v, np.ndarray) else v for name, v in fields.items()}
     return RawBatch(image, {**own, "index": index, "mask": index >= 0}, len(span))
 
@@ -90,7 +105,7 @@ def blank(example: RawBatch, size: int) -> RawBatch:
     """Nothing but filler rows, in the example's shapes."""
     fields = {name: _pad(values[:0], size, name) for name, values in example.fields.items()}
     fields["index"][:] = -1
-    return RawBatch(_pad(example.image[:0], size, "image"), fields, 0)
+    return RawBatch(_pad(example.host_image()[:0], size, "image"), fields, 0)
 
 
 def _open_column(column: pa.Array) -> blocks.ArrayReader | np.ndarray | list[Any]:
@@ -101,24 +116,18 @@ def _open_column(column: pa.Array) -> blocks.ArrayReader | np.ndarray | list[Any
     return column.to_pylist()
 
 
-def _take(block: Block, rows: Sequence[int], name_of: Callable[[int], str]) -> dict[str, Any]:
-    fields: dict[str, Any] = {}
-    for name, column in block.columns.items():
-        if isinstance(column, np.ndarray):
-            fields[name] = column[rows]
-        elif isinstance(column, list):
-            fields[name] = [column[row] for row in rows]
-        else:
-            _check_layouts(name, column, rows, lambda row: name_of(int(block.ids[row])))
-            if isinstance(rows, range):
-                fields[name] = column.stack(rows.start, rows.stop)
-            else:
-                fields[name] = np.concatenate([column.stack(row, row + 1) for row in rows])
-    return fields
+def _take(block: Block, name: str, rows: Sequence[int], name_of: Callable[[int], str]) -> Any:
+    column = block.columns[name]
+    if isinstance(column, np.ndarray):
+        return column[rows]
+    if isinstance(column, list):
+        return [column[row] for row in rows]
+    _check_layouts(name, column, rows, lambda row: name_of(int(block.ids[row])))
+    return column.take(rows)
 
 
 def _check_layouts(
-    field: str, column: blocks.ArrayReader, rows: Sequence[int], name_of: Callable[[int], str]
+    field: str, column: Arrays, rows: Sequence[int], name_of: Callable[[int], str]
 ) -> None:
     def describe(row: int) -> str:
         shape, dtype = column.layouts[row]

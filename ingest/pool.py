@@ -1,14 +1,21 @@
 """Where, and with what, samples are decoded."""
 
 from dataclasses import KW_ONLY, dataclass
+from importlib.util import find_spec
 
+from actors.backends import BATCH_BACKENDS
 from ingest import arguments
 from ingest.errors import ConfigError
 
 
 @dataclass(frozen=True)
 class Pool:
-    """`workers` is per rank: a count or (min, max). The default shares what is free."""
+    """Every pool gives the same samples, crops and colours.
+
+    `backend` is "cpu", "dali" or "torch", and `device` is "cpu" or "cuda". `placement` is
+    "cluster" (Ray workers) or "trainer" (the rank's own process and GPU). `workers` is per rank:
+    a count or (min, max). `gpus_per_worker` may be a fraction.
+    """
 
     backend: str = "auto"
     _: KW_ONLY
@@ -18,12 +25,23 @@ class Pool:
     gpus_per_worker: float | None = None
 
     def __post_init__(self) -> None:
-        arguments.choice("backend", self.backend, ("auto", "cpu"))
-        arguments.choice("device", self.device, ("auto", "cpu"))
-        arguments.choice("placement", self.placement, ("auto", "cluster"))
-        if self.gpus_per_worker is not None:
-            raise ConfigError("the cpu back end holds no GPU; leave out gpus_per_worker")
+        arguments.choice("backend", self.backend, ("auto", "cpu", *BATCH_BACKENDS))
+        arguments.choice("device", self.device, ("auto", "cpu", "cuda"))
+        arguments.choice("placement", self.placement, ("auto", "cluster", "trainer"))
         self._worker_range()
+        if self.backend == "cpu" and (self.device == "cuda" or self.gpus_per_worker):
+            raise ConfigError("the cpu back end uses no GPU; choose the back end 'dali' or 'torch'")
+        if self.gpus_per_worker is not None:
+            gpus = arguments.number("gpus_per_worker", self.gpus_per_worker, 0, 1)
+            if gpus and self.placement == "trainer":
+                raise ConfigError("placement='trainer' uses the rank's GPU; drop gpus_per_worker")
+            if not gpus and self.device == "cuda" and self.placement != "trainer":
+                raise ConfigError("a worker with gpus_per_worker=0 cannot use device='cuda'")
+        if self.backend in BATCH_BACKENDS and self.backend not in installed_backends():
+            raise ConfigError(
+                f"the {self.backend} back end is not installed: "
+                f"pip install 'ray-ingest[{self.backend}]'"
+            )
 
     def _worker_range(self) -> tuple[int, int] | None:
         if self.workers is None:
@@ -32,3 +50,12 @@ class Pool:
         arguments.interval("workers", ends)
         least, most = (arguments.integer("workers", end, least=1) for end in ends)
         return least, most
+
+
+def installed_backends() -> list[str]:
+    """The GPU back ends, best first."""
+    return [
+        name
+        for name, (module, _) in BATCH_BACKENDS.items()
+        if find_spec(module.partition(".")[0]) and find_spec(module)
+    ]

@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 import ingest
 from ingest.sources.splits import match_split
-from jobs.options import RECIPES, add_loader_arguments, at_least, connect
+from jobs.options import RECIPES, add_loader_arguments, at_least, connect, pool_from
 
 EXAMPLE = "ingest bench data/imagenet --recipe imagenet --json"
 
@@ -34,6 +34,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         seed=options.seed,
         steps_per_epoch=options.steps,
         max_errors=options.max_errors,
+        pool=pool_from(options),
         rank=0,
         world_size=1,
     )

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import ingest
+from actors.backends import BATCH_BACKENDS
 
 RECIPES = {"imagenet": ingest.recipes.imagenet}
 
@@ -29,6 +30,15 @@ def add_loader_arguments(parser: argparse.ArgumentParser, *, batch_size: int) ->
     parser.add_argument(
         "--max-errors", type=at_least(0), default=0, help="bad samples that each rank may skip"
     )
+    parser.add_argument("--backend", choices=("auto", "cpu", *BATCH_BACKENDS), default="auto")
+    parser.add_argument(
+        "--device", choices=("auto", "cpu", "cuda"), default="auto", help="of decoding"
+    )
+    parser.add_argument("--placement", choices=("auto", "cluster", "trainer"), default="auto")
+
+
+def pool_from(options: argparse.Namespace) -> ingest.Pool:
+    return ingest.Pool(options.backend, device=options.device, placement=options.placement)
 
 
 def connect() -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import ingest
 from ingest.sources.splits import match_split
-from jobs.options import add_loader_arguments, at_least
+from jobs.options import add_loader_arguments, at_least, pool_from
 from jobs.training.job import Job
 
 EXAMPLE = "ingest train data/cifar10 --size 32 --workers 2 --epochs 8 --output runs/cifar"
@@ -42,6 +42,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         batch_size=options.batch_size,
         seed=options.seed,
         max_errors=options.max_errors,
+        pool=pool_from(options),
         model=options.model,
         epochs=options.epochs,
         checkpoint_every=options.checkpoint_every,

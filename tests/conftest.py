@@ -3,11 +3,9 @@ import tarfile
 from pathlib import Path
 
 import pytest
-import ray
 from helpers import write_photos
 
 import ingest
-from ingest.runtime import cluster
 
 
 def pytest_collection_modifyitems(items):
@@ -45,18 +43,24 @@ def source(photos):
 
 @pytest.fixture
 def shared_ray():
-    """The address of a Ray with 2 CPUs, which stays up between tests."""
+    """The address of a Ray with 2 CPUs and a logical GPU, which stays up between tests."""
+    import ray
+
+    from ingest.runtime import cluster
+
     if not ray.is_initialized():
         with pytest.MonkeyPatch.context() as patch:
             patch.delenv("RAY_ADDRESS", raising=False)
             patch.setattr(cluster, "_cores", lambda: 2)
-            cluster.connect(num_gpus=0)
+            cluster.connect(num_gpus=1)
     return ray.get_runtime_context().gcs_address
 
 
 @pytest.fixture
 def no_ray(monkeypatch):
     """For tests that start a cluster of their own."""
+    import ray
+
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
     ray.shutdown()
     yield

@@ -7,7 +7,8 @@ import sys
 import numpy as np
 import pytest
 import ray
-from helpers import BIN, REPOSITORY, SMALL, ids_of, run
+from helpers import SMALL, ids_of
+from processes import BIN, REPOSITORY, run
 
 import ingest
 from ingest.order.stream import Stream

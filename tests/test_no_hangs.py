@@ -9,7 +9,8 @@ from itertools import islice
 import psutil
 import pytest
 import ray
-from helpers import SMALL, SMALL_EVAL, epoch_of, ids_of, ranks, wait_until
+from helpers import SMALL, SMALL_EVAL, epoch_of, ids_of, ranks
+from processes import wait_until
 from ray._private import internal_api
 
 import ingest

@@ -2,7 +2,8 @@ import json
 import sys
 
 import pytest
-from helpers import REPOSITORY, run, write_photos
+from helpers import write_photos
+from processes import REPOSITORY, run
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 

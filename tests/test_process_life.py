@@ -7,7 +7,8 @@ import sys
 import psutil
 import pytest
 import ray
-from helpers import SMALL_EVAL, ids_of, run, started, wait_until
+from helpers import SMALL_EVAL, ids_of
+from processes import run, started, wait_until
 
 import ingest
 

@@ -5,7 +5,8 @@ import signal
 import psutil
 import pytest
 import torch
-from helpers import BIN, run, started, wait_until, write_photos
+from helpers import write_photos
+from processes import BIN, run, started, wait_until
 
 INGEST = BIN / "ingest"
 

@@ -30,5 +30,6 @@ def build(folder: str, size: int, batch_size: int, cores: int) -> Epoch:
         drop_last=True,
         num_workers=cores,
         persistent_workers=True,
+        pin_memory=torch.cuda.is_available(),
     )
     return lambda: loader

@@ -20,7 +20,7 @@ class NumpyFinisher:
         self._buffers = BufferPool(spares=3)
 
     def __call__(self, batch: RawBatch) -> dict[str, Any]:
-        image = self.convert(batch.image)
+        image = self.convert(batch.host_image())
         image[batch.blank_from :] = 0
         return {"image": image, **batch.fields}
 

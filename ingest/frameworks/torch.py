@@ -85,12 +85,13 @@ def rank_device() -> torch.device:
 
 def finish_on(device: torch.device, raw: RawBatch, recipe: Recipe) -> torch.Tensor:
     """Sends uint8, and normalises there. The memory stays channels-last, as cuDNN prefers."""
-    image = _send(raw.image, device)
+    is_tensor = isinstance(raw.image, torch.Tensor)
+    image = raw.image.to(device) if is_tensor else _send(raw.image, device)
     if recipe._normalize:
         coefficients = np.stack(recipe._normalize._coefficients(image.shape[3]))
         offset, scale = _send(coefficients, device)
         image = image.float().sub_(offset).mul_(scale)
-        image[raw.blank_from :] = 0
+    image[raw.blank_from :] = 0
     return image.permute(0, 3, 1, 2) if recipe.layout == "channels_first" else image
 
 

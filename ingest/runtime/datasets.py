@@ -1,9 +1,9 @@
 """The loader's two halves as ordinary Ray datasets."""
 
 import hashlib
-import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,8 @@ from ingest.frameworks.numpy import NumpyFinisher
 from ingest.order import hashing
 from ingest.pool import Pool
 from ingest.recipes import Recipe
-from ingest.runtime import cluster
-from ingest.runtime.plan import Decode
+from ingest.runtime import capacity, cluster
+from ingest.runtime.plan import InRayWorker, actor_stage, choose_for
 from ingest.skipping import ErrorBudget
 from ingest.tickets import TicketWriter
 
@@ -32,54 +32,76 @@ def stream_dataset(
     tickets: TicketWriter, spans: Sequence[range], recipe: Recipe, pool: Pool, max_errors: int
 ) -> Dataset:
     cluster.connect()
-    bounds = [(at, min(at + _BLOCK_ROWS, s.stop)) for s in spans for at in s[::_BLOCK_ROWS]]
-    table = pa.table(
-        {"start": [start for start, _ in bounds], "stop": [stop for _, stop in bounds]}
-    )
-    rows = max(1, math.ceil(len(table) / _MOST_TASKS))
-    parts = [
-        table.take(np.arange(at, min(at + rows, len(table)))) for at in range(0, len(table), rows)
-    ]
-    dataset = ray.data.from_arrow(parts or [table])
+    starts = [(at, span.stop) for span in spans for at in span[::_BLOCK_ROWS]]
+    bounds = np.array([(at, min(at + _BLOCK_ROWS, stop)) for at, stop in starts]).reshape(-1, 2)
+    parts = np.array_split(bounds, min(max(len(bounds), 1), _MOST_TASKS))
+    dataset = ray.data.from_arrow([pa.table({"start": p[:, 0], "stop": p[:, 1]}) for p in parts])
     dataset.context.execution_options.preserve_order = True
-    return _map(dataset, _ReadStream(tickets, recipe, max_errors), pool, batch_size=1)
+    function = partial(_ReadStream, tickets=tickets, max_errors=max_errors)
+    return _map(dataset, function, recipe, pool, batch_size=1)
 
 
 def decode_dataset(dataset: Dataset, recipe: Recipe, pool: Pool, **options: Any) -> Dataset:
     if not isinstance(dataset, Dataset):
         raise ConfigError(f"apply takes a ray.data.Dataset, not {dataset!r:.80}")
-    return _map(dataset, _ApplyRecipe(recipe, **options), pool, batch_size=_BLOCK_ROWS)
+    return _map(dataset, partial(_ApplyRecipe, **options), recipe, pool, batch_size=_BLOCK_ROWS)
 
 
-def _map(dataset: Dataset, function: Callable[..., Any], pool: Pool, batch_size: int) -> Dataset:
-    limits = pool._worker_range()
+def _map(
+    dataset: Dataset, make: Callable[..., Any], recipe: Recipe, pool: Pool, batch_size: int
+) -> Dataset:
+    if pool.placement == "trainer":
+        raise ConfigError(
+            "a Ray dataset runs in the cluster, so it cannot take placement='trainer'"
+        )
+    if pool.backend == pool.device == "auto":
+        # GPUs that are free now may be meant for trainers that start before the dataset does.
+        pool = replace(pool, device="cpu")
+    found = capacity.survey()
+    choice = choose_for(pool, found, in_trainer=False)
+    decode = InRayWorker(choice.worker(recipe))
+    function, limits = make(recipe=recipe, decode=decode), pool._worker_range()
+    options: dict[str, Any] = {"compute": TaskPoolStrategy(limits[1] if limits else None)}
+    if choice.backend != "cpu":
+        stage = actor_stage(decode, pool, choice, 1, found)
+        options = {"compute": stage.compute(), "fn_constructor_args": [function]}
+        options |= stage.remote_arguments()
+        function = _Actor
     mapped = dataset.map_batches(
-        function,
-        batch_size=batch_size,
-        batch_format="pyarrow",
-        zero_copy_batch=True,
-        compute=TaskPoolStrategy(limits[1] if limits else None),
+        function, batch_size=batch_size, batch_format="pyarrow", zero_copy_batch=True, **options
     )
     mapped.context.raise_original_map_exception = True
     return mapped
+
+
+class _Actor:
+    """Ray Data builds actor pools only from classes."""
+
+    def __init__(self, function: Callable[[pa.Table], Iterator[dict[str, Any]]]) -> None:
+        self._function = function
+
+    def __call__(self, table: pa.Table) -> Iterator[dict[str, Any]]:
+        yield from self._function(table)
 
 
 @dataclass(frozen=True)
 class _ReadStream:
     tickets: TicketWriter
     recipe: Recipe
+    decode: InRayWorker
     max_errors: int
 
     def __call__(self, bounds: pa.Table) -> Iterator[dict[str, Any]]:
         source = self.tickets.source
         ticket = self.tickets(np.arange(bounds["start"][0].as_py(), bounds["stop"][0].as_py()))
-        decoded = Decode(self.recipe)(source._reader()(ticket))
+        decoded = self.decode(source._reader()(ticket))
         yield from _finish(Block(decoded), self.recipe, source.name, self.max_errors)
 
 
 @dataclass(frozen=True)
 class _ApplyRecipe:
     recipe: Recipe
+    decode: InRayWorker
     id_column: str
     image_column: str | None
     seed: int
@@ -106,7 +128,7 @@ class _ApplyRecipe:
             blocks.KEY: keys,
             blocks.FAILURE: blocks.failure_column([None] * len(table)),
         }
-        block = Block(Decode(self.recipe)(pa.table(encoded)))
+        block = Block(self.decode(pa.table(encoded)))
         for batch in _finish(block, self.recipe, lambda row: f"{self.id_column}={ids[row]}", 0):
             rows = batch.pop("index")
             del batch["mask"]

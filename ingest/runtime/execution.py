@@ -18,7 +18,7 @@ from typing import Any
 
 import pyarrow as pa
 import ray
-from ray.data import DataContext, TaskPoolStrategy
+from ray.data import ActorPoolStrategy, DataContext, TaskPoolStrategy
 from ray.data._internal.execution.execution_callback import ExecutionCallback
 from ray.data._internal.execution.interfaces import BlockEntry, RefBundle
 from ray.data._internal.execution.metadata_fetcher import InlineMetadataFetcher
@@ -33,6 +33,9 @@ from ray.data.block import BlockMetadata
 
 from ingest.runtime import cluster
 
+CALLS_PER_ACTOR = 2
+"""While one thread reads headers and draws in Python, the other's batch keeps the GPU busy."""
+
 _NAME = "ingest-loader"
 # A sample that crashes its decoder would otherwise be retried for ever.
 _RETRIES = 5
@@ -46,7 +49,27 @@ class Stage:
     name: str
     function: Callable[[pa.Table], pa.Table]
     cpus: float
-    concurrency: int
+    tasks: int | None = None
+    """The most that may be submitted at once."""
+    avoid: tuple[str, ...] = ()
+    """Node ids."""
+    gpus: float = 0
+    actors: tuple[int, int] | None = None
+    """The least and most, if the stage is an actor pool."""
+
+    def compute(self) -> ActorPoolStrategy | TaskPoolStrategy:
+        if self.actors is None:
+            return TaskPoolStrategy(self.tasks)
+        least, most = self.actors
+        return ActorPoolStrategy(
+            min_size=least, max_size=most, max_concurrent_calls_per_actor=CALLS_PER_ACTOR
+        )
+
+    def remote_arguments(self) -> dict[str, Any]:
+        if self.actors:
+            return {"num_cpus": self.cpus, "num_gpus": self.gpus, "max_task_retries": _RETRIES}
+        nodes = {"ray.io/node-id": f"!in({','.join(self.avoid)})"} if self.avoid else None
+        return {"num_cpus": self.cpus, "max_retries": _RETRIES, "label_selector": nodes}
 
 
 class Execution(ExecutionCallback):
@@ -81,6 +104,17 @@ class Execution(ExecutionCallback):
     def is_connected(self) -> bool:
         return cluster.session() == self._session
 
+    @property
+    def operator_ids(self) -> list[str]:
+        return [operator.id for operator in self._operators]
+
+    @property
+    def lacks_actors(self) -> bool:
+        return any(not pool.num_running_actors() for pool in self._actor_pools())
+
+    def _actor_pools(self) -> list[Any]:
+        return [pool for op in self._operators for pool in op.get_autoscaling_actor_pools()]
+
     def submit(self, ticket: pa.Table) -> Future[ray.ObjectRef]:
         future: Future[ray.ObjectRef] = Future()
         entry = BlockEntry(ray.put(ticket), BlockMetadata(len(ticket), ticket.nbytes, None, None))
@@ -113,6 +147,10 @@ class Execution(ExecutionCallback):
 
     def _shut_down(self) -> None:
         if self.is_connected:
+            self._executor.join(_IDLE_TURN_SECONDS)
+            # Ray Data would let actors finish their queues, and hold their GPUs meanwhile.
+            for pool in self._actor_pools():
+                pool.shutdown(force=True)
             self._executor.shutdown(force=False)
         else:
             self._executor._shutdown = True  # any call into Ray would now start a new cluster
@@ -129,9 +167,9 @@ class Execution(ExecutionCallback):
             self._open.popleft().set_result(block)
         for operator in self._operators:
             operator._output_blocks_stats.clear()  # Ray adds a record per block, without end
-        if not self._open:
-            # With no task to wait for, the loop would spin.
-            self._wake.wait(_IDLE_TURN_SECONDS)
+        if not any(operator.num_active_tasks() for operator in self._operators):
+            # With no task to wait for, the loop would spin. Open tickets may await an actor.
+            self._wake.wait(0.02 if self._open else _IDLE_TURN_SECONDS)
             self._wake.clear()
         if self._closed or not self.is_connected:
             raise InterruptedError("the execution was closed")
@@ -178,8 +216,8 @@ def _operator(stage: Stage, upstream: Any, context: DataContext) -> MapOperator:
         upstream,
         context,
         name=stage.name,
-        compute_strategy=TaskPoolStrategy(stage.concurrency),
-        ray_remote_args={"num_cpus": stage.cpus, "max_retries": _RETRIES},
+        compute_strategy=stage.compute(),
+        ray_remote_args=stage.remote_arguments(),
     )
 
 

@@ -2,18 +2,17 @@
 
 from collections import deque
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from actors import blocks
 from ingest.batches import Block, RawBatch, Rows, assemble, error_for
 from ingest.order.schedule import Place, Schedule
 from ingest.pool import Pool
 from ingest.recipes import Recipe
-from ingest.runtime import cluster
+from ingest.runtime import capacity, cluster
 from ingest.runtime.pipeline import Order, Pipeline
-from ingest.runtime.plan import make_plan
+from ingest.runtime.plan import choose_for, make_plan
 from ingest.runtime.ranks import Rank
 from ingest.tickets import TicketWriter
 
@@ -39,10 +38,9 @@ class Feed:
         self, write_ticket: TicketWriter, recipe: Recipe, pool: Pool, schedule: Schedule, rank: Rank
     ) -> None:
         cluster.connect()
-        # Under a launcher, each process with a private Ray has its share of the cores already.
-        sharing = 1 if cluster.is_private() else rank.world_size
+        choice = choose_for(pool, capacity.survey(), in_trainer=True)
         reader = write_ticket.source._reader()
-        self._pipeline = Pipeline(lambda found: make_plan(reader, recipe, pool, found, sharing))
+        self._pipeline = Pipeline(partial(make_plan, reader, recipe, pool, choice, rank.world_size))
         self._schedule = schedule
         self._rank = rank
         self._write_ticket = write_ticket
@@ -59,10 +57,9 @@ class Feed:
         self._top_up()
         ticket = self._tickets[0]
         if ticket.block is None:
-            table = self._pipeline.collect(ticket.order)
-            ticket.block = Block(table)
-            self._row_bytes = table.nbytes / len(table)
-            self._row_seconds = table[blocks.SECONDS][0].as_py()
+            block = ticket.block = self._pipeline.collect(ticket.order)
+            self._row_bytes = block.size / len(block.ids)
+            self._row_seconds = block.seconds / len(block.ids)
             self._top_up()
         return Rows(ticket.block, ticket.steps[place])
 
@@ -76,10 +73,10 @@ class Feed:
                 start, min(start + min(start + 1, _FIRST_BLOCK_ROWS), len(source))
             )
             order = self._pipeline.submit(self._write_ticket(positions))
-            block = Block(self._pipeline.collect(order))
+            block = self._pipeline.collect(order)
             if run := next(block.uniform_runs(), None):
                 batch = assemble(Rows(block, run[:1]), 1, source.name)
-                return replace(batch, image=batch.image.copy())
+                return replace(batch, image=batch.host_image().copy())
             start += len(positions)
         name = source.name(int(block.ids[0]))
         raise error_for(block.failures[0], name, "No other sample of the source is good either")

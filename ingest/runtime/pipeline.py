@@ -1,51 +1,64 @@
 """Tickets in, blocks out, whatever happens to the cluster in between: never a silent wait."""
 
+import contextlib
 import logging
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import pyarrow as pa
 import ray
+import tenacity
 
+from actors.failures import BackendBroken
+from ingest.batches import Block
 from ingest.errors import ClusterError, ConfigError
 from ingest.runtime import capacity
 from ingest.runtime.capacity import Capacity
 from ingest.runtime.execution import Execution
 from ingest.runtime.plan import Plan
 
-AUTOSCALER_PATIENCE_SECONDS = 20 * 60
+PATIENCE_SECONDS = 20 * 60
+"""For an autoscaler to add a node, or for a pool's first actor to start."""
 _POLL_SECONDS = 0.25
 _SURVEY_SECONDS = 2.0
 _WARN_AFTER_SECONDS = 60.0
+_DEATHS = (
+    ray.exceptions.WorkerCrashedError,
+    ray.exceptions.OutOfMemoryError,
+    ray.exceptions.ActorUnavailableError,
+)
 _log = logging.getLogger("ingest")
 
 
 @dataclass(eq=False)
 class Order:
     ticket: pa.Table
-    block: Future[ray.ObjectRef]
+    block: Future[Any]
+    """An object reference, or the block itself where the trainer decodes."""
 
 
 class Pipeline:
     def __init__(self, plan_for: Callable[[Capacity], Plan]) -> None:
         self._plan_for = plan_for
         self._orders: WeakKeyDictionary[Order, None] = WeakKeyDictionary()
-        self._start(capacity.survey())
+        self._start()
+        self._threads = ThreadPoolExecutor(self.plan.trainer_threads, "ingest-decode")
 
     @property
     def is_connected(self) -> bool:
         return self._execution.is_connected
 
     def submit(self, ticket: pa.Table) -> Order:
-        order = Order(ticket, self._execution.submit(ticket))
+        order = Order(ticket, self._send(ticket))
         self._orders[order] = None
         return order
 
-    def collect(self, order: Order) -> pa.Table:
+    def collect(self, order: Order) -> Block:
         started = surveyed = time.monotonic()
         warned = False
         while (block := self._poll(order)) is None:
@@ -60,8 +73,17 @@ class Pipeline:
 
     def close(self) -> None:
         self._execution.close()
+        self._threads.shutdown(wait=False, cancel_futures=True)
 
-    def _start(self, found: Capacity) -> None:
+    # The actors of a loader that was just closed take a moment to die.
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception_type(ClusterError),
+        stop=tenacity.stop_after_delay(1),
+        wait=tenacity.wait_fixed(0.1),
+        reraise=True,
+    )
+    def _start(self) -> None:
+        found = capacity.survey()
         plan = self._plan_for(found)
         if not found.autoscales and (shortage := plan.shortage(found)):
             raise ClusterError(shortage)
@@ -75,7 +97,27 @@ class Pipeline:
         self.plan = plan
         self._execution = Execution(plan.stages)
 
-    def _poll(self, order: Order) -> pa.Table | None:
+    def _send(self, ticket: pa.Table) -> Future[Any]:
+        read = self._execution.submit(ticket)
+        decode, threads = self.plan.in_trainer, self._threads
+        if decode is None:
+            return read
+        decoded: Future[Block] = Future()
+
+        def finish(encoded: ray.ObjectRef) -> None:
+            try:
+                decoded.set_result(decode(ray.get(encoded)))
+            except Exception as error:
+                decoded.set_exception(error)
+
+        def start(done: Future[ray.ObjectRef]) -> None:
+            with contextlib.suppress(RuntimeError):  # the interpreter is exiting
+                threads.submit(finish, done.result())
+
+        read.add_done_callback(start)
+        return decoded
+
+    def _poll(self, order: Order) -> Block | None:
         if not order.block.done() and _in_task():
             self._execution.lend_cpu(_POLL_SECONDS)
         if not wait([order.block], _POLL_SECONDS).done:
@@ -83,28 +125,29 @@ class Pipeline:
                 raise _explain(failure)
             return None
         try:
-            return ray.get(order.block.result(), timeout=_POLL_SECONDS)
+            result = order.block.result()
+            if isinstance(result, Block):
+                return result
+            return Block(ray.get(result, timeout=_POLL_SECONDS))
         except ray.exceptions.GetTimeoutError:  # on its way, or being made again after a loss
             return None
-        except ray.exceptions.RayError as error:
+        except (ray.exceptions.RayError, BackendBroken) as error:
             raise _explain(error) from None
 
     def _check_room(self, waited: float) -> Capacity:
         """Trainers may have come, or nodes gone, since the plan was made."""
-        found = capacity.survey()
+        found = capacity.survey(without=self._execution.operator_ids)
         shortage = self.plan.shortage(found)
-        if shortage is None:
-            return found
-        if found.autoscales and self._plan_for(found).shortage(found):
-            if waited < AUTOSCALER_PATIENCE_SECONDS:
-                return found
+        if shortage and not (found.autoscales and self._plan_for(found).shortage(found)):
+            self._execution.close()
+            self._start()
+            for order in list(self._orders):
+                order.block = self._send(order.ticket)
+        elif waited > PATIENCE_SECONDS and (shortage or self._execution.lacks_actors):
             raise ClusterError(
-                f"the autoscaler added no room in {waited / 60:.0f} minutes: {shortage}"
+                f"no decode worker could start in {waited / 60:.0f} minutes: "
+                + (shortage or f"no one GPU has enough left; {found.arithmetic('GPU')}")
             )
-        self._execution.close()
-        self._start(found)
-        for order in list(self._orders):
-            order.block = self._execution.submit(order.ticket)
         return found
 
 
@@ -118,7 +161,7 @@ def _in_task() -> bool:
 
 
 def _explain(failure: BaseException) -> ClusterError:
-    if isinstance(failure, ray.exceptions.WorkerCrashedError | ray.exceptions.OutOfMemoryError):
+    if isinstance(failure, _DEATHS):
         return ClusterError(
             "decode workers died again and again on the same samples: they ran out of memory, "
             "or a decoder or a Map crashes on one. Ray's logs name the signal"
@@ -127,4 +170,6 @@ def _explain(failure: BaseException) -> ClusterError:
     message = f"decoding stopped: {lines[-1] if lines else repr(failure)}"
     if "ModuleNotFoundError" in message:
         message += ". Install it on every node, or ship it in the job's runtime_env"
+    if isinstance(failure, BackendBroken):
+        message += ". Pool('cpu') works on any machine"
     return ClusterError(message)

@@ -1,21 +1,32 @@
 """A rank's Ray Data stages, sized to what the cluster has free."""
 
+import logging
 import math
+import sys
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import cv2
 import pyarrow as pa
 
 from actors.worker import Worker
-from ingest.pool import Pool
+from ingest.batches import Block
+from ingest.choice import Choice, Situation, choose
+from ingest.pool import Pool, installed_backends
 from ingest.recipes import Recipe
-from ingest.runtime.capacity import Capacity
-from ingest.runtime.execution import Stage
+from ingest.runtime import cluster
+from ingest.runtime.capacity import DECODE_ACTOR, Capacity
+from ingest.runtime.execution import CALLS_PER_ACTOR, Stage
 from ingest.sources.base import Reader
 
 # Ray starts a process for every task that fits, so tiny requests would flood a node.
-SMALLEST_TASK_CPUS = 0.1
+_SMALLEST_TASK_CPUS = 0.1
+# A pool keeps what it holds, so on the CPU it must leave room for reading and for other pools.
+_CPU_ACTOR_CPUS = 0.25
+_POOLS_PER_RANK = 2  # training and validation
 _OBJECT_STORE_SHARE = 0.2
+_log = logging.getLogger("ingest")
 
 
 @dataclass(frozen=True)
@@ -23,50 +34,141 @@ class Plan:
     stages: tuple[Stage, ...]
     open_tickets: int
     open_bytes: float
+    in_trainer: Callable[[pa.Table], Block] | None = None
+    """Decodes the last stage's blocks, if no stage does."""
+    trainer_threads: int = CALLS_PER_ACTOR
 
     def shortage(self, capacity: Capacity) -> str | None:
-        """The arithmetic, if no node has room for the work."""
-        cpus = max(stage.cpus for stage in self.stages)
-        if max(capacity.free("CPU")) >= cpus:
-            return None
-        return (
-            f"decoding needs {cpus:g} free CPU on one node, but {capacity.arithmetic('CPU')}. "
-            "Reserve less for each trainer, as with resources_per_worker={'CPU': 0.5}, or add nodes"
-        )
+        """The arithmetic, if there is no room for the work."""
+        for stage in self.stages:
+            count = stage.actors[0] if stage.actors else 1
+            if stage.gpus and _slots(capacity, "GPU", stage.gpus) < count:
+                return (
+                    f"{count} decode workers need {stage.gpus:g} GPU each, but "
+                    f"{capacity.arithmetic('GPU')}. Lower workers or gpus_per_worker, or decode "
+                    "on the trainers' GPUs with placement='trainer'"
+                )
+        first, last = self.stages[0], self.stages[-1]
+        held = last.cpus * last.actors[0] if last.actors else 0
+        if (
+            not _usable(capacity, first.cpus, first.avoid)
+            or sum(capacity.free("CPU")) < first.cpus + held
+        ):
+            return (
+                f"decoding needs {first.cpus + held:g} free CPU, but {capacity.arithmetic('CPU')}. "
+                "Reserve less for each trainer, as with resources_per_worker={'CPU': 0.5}, "
+                "or add nodes"
+            )
+        return None
 
 
 @dataclass(frozen=True)
-class Decode:
-    recipe: Recipe
+class InRayWorker:
+    worker: Worker
     reader: Reader | None = None
     """Fused in front, if the input is a ticket and not yet an encoded block."""
 
     def __call__(self, table: pa.Table) -> pa.Table:
         cv2.setNumThreads(0)  # Ray already runs one of these on each core
-        worker = Worker(self.recipe._draw, self.recipe.exif)
-        return worker(self.reader(table) if self.reader else table)
+        return self.worker(self.reader(table) if self.reader else table)
 
 
-def make_plan(reader: Reader, recipe: Recipe, pool: Pool, capacity: Capacity, ranks: int) -> Plan:
-    """`ranks` is how many share this cluster."""
-    cpus = task_cpus(capacity)
-    slots = max(1, sum(int(free / cpus + 1e-6) for free in capacity.free("CPU")))
-    workers = math.ceil(slots / ranks)
+def choose_for(pool: Pool, capacity: Capacity, *, in_trainer: bool) -> Choice:
+    own_gpu = None
+    # `auto` does not import torch for a program that has no use for it.
+    wants_gpu = pool.device == "cuda" or pool.placement == "trainer"
+    installed = installed_backends()
+    if in_trainer and "torch" in installed and (wants_gpu or "torch" in sys.modules):
+        from ingest.frameworks.torch import rank_device
+
+        own_gpu = str(device) if (device := rank_device()).type == "cuda" else None
+    # A private Ray does not know that the launcher's processes train on the GPUs it sees.
+    spare = 0.0 if cluster.is_private() and own_gpu else capacity.spare_gpus(real_only=True)
+    possible = capacity.autoscales or capacity.sum("GPU") > 0
+    choice = choose(pool, Situation(installed, own_gpu, spare, possible))
+    _log.info("decoding with %s", choice)
+    return choice
+
+
+def make_plan(
+    reader: Reader, recipe: Recipe, pool: Pool, choice: Choice, ranks: int, capacity: Capacity
+) -> Plan:
+    # Under a launcher, each process with a private Ray has its share of the machine already.
+    sharing = 1 if cluster.is_private() else ranks
+    memory = capacity.sum("object_store_memory") * _OBJECT_STORE_SHARE / sharing
+    worker, limits = choice.worker(recipe), pool._worker_range()
+    actors = None
+    if choice.backend != "cpu" and choice.placement == "cluster":
+        actors = actor_stage(InRayWorker(worker), pool, choice, ranks, capacity)
+    held = actors.cpus * actors.actors[1] if actors and actors.actors else 0
+    cpus = _task_cpus(capacity, held)
+    slots = max(1, _slots(capacity, "CPU", cpus))
     # A second task waits behind each running one, or the core would idle between them.
-    concurrency = 2 * workers
-    if limits := pool._worker_range():
-        workers = limits[1]
-        concurrency = workers if workers < slots else max(workers, 2 * slots)
-    stage = Stage("ReadAndDecode", Decode(recipe, reader), cpus, concurrency)
-    memory = capacity.sum("object_store_memory") * _OBJECT_STORE_SHARE / ranks
-    return Plan((stage,), concurrency + 2, memory)
+    tasks = 2 * math.ceil(slots / sharing)
+    if choice.backend == "cpu" and choice.placement == "cluster":
+        if limits:
+            tasks = limits[1] if limits[1] < slots else 2 * slots
+        return Plan(
+            (Stage("ReadAndDecode", InRayWorker(worker, reader), cpus, tasks),), tasks + 2, memory
+        )
+
+    decoders = limits[1] if limits else CALLS_PER_ACTOR
+    if actors and actors.actors:
+        decoders = CALLS_PER_ACTOR * actors.actors[1]
+    # With one reading and one waiting for each block that is being decoded.
+    open_tickets = 3 * decoders + 1
+    read = Stage("Read", reader, cpus, min(tasks, open_tickets), avoid=_gpu_nodes(capacity, cpus))
+    if actors:
+        return Plan((read, actors), open_tickets, memory)
+    return Plan((read,), open_tickets, memory, partial(_decode_in_trainer, worker), decoders)
 
 
-def task_cpus(capacity: Capacity) -> float:
+def actor_stage(
+    function: Callable[[pa.Table], pa.Table],
+    pool: Pool,
+    choice: Choice,
+    ranks: int,
+    capacity: Capacity,
+) -> Stage:
+    spare = max(1, math.floor(capacity.spare_gpus(real_only=False)))
+    on_gpu = choice.device != "cpu"
+    least, most = pool._worker_range() or (1, max(1, spare // ranks) if on_gpu else 1)
+    gpus = pool.gpus_per_worker or 0.0
+    if on_gpu and not gpus:
+        # Small enough that all ranks' pools fit side by side at their largest.
+        gpus = math.floor(1e4 / max(2, math.ceil(_POOLS_PER_RANK * ranks * most / spare))) / 1e4
+    cpus = 0 if gpus else _CPU_ACTOR_CPUS
+    return Stage(DECODE_ACTOR, function, cpus, gpus=gpus, actors=(least, most))
+
+
+def _decode_in_trainer(worker: Worker, encoded: pa.Table) -> Block:
+    if worker.backend == "cpu" or "torch" not in installed_backends():
+        return Block(worker(encoded))
+    from ingest.frameworks.handover import decode_for_trainer
+
+    return decode_for_trainer(worker, encoded)
+
+
+def _slots(capacity: Capacity, resource: str, each: float) -> int:
+    return sum(int(free / each + 1e-6) for free in capacity.free(resource))
+
+
+def _task_cpus(capacity: Capacity, held: float) -> float:
     """One CPU, or less where trainers leave only parts: 1.5 free CPUs run two tasks of 0.75."""
-    largest = max(capacity.free("CPU"))
-    if largest >= 2 or (largest < SMALLEST_TASK_CPUS and capacity.autoscales):
+    largest = min(max(capacity.free("CPU")), sum(capacity.free("CPU")) - held)
+    if largest >= 2 or (largest < _SMALLEST_TASK_CPUS and capacity.autoscales):
         return 1
-    if largest < SMALLEST_TASK_CPUS:
-        return SMALLEST_TASK_CPUS
+    if largest < _SMALLEST_TASK_CPUS:
+        return _SMALLEST_TASK_CPUS
     return math.floor(100 * largest / math.ceil(largest) + 1e-6) / 100
+
+
+def _gpu_nodes(capacity: Capacity, cpus: float) -> tuple[str, ...]:
+    """Reading keeps off these, if another node has room for it."""
+    nodes = tuple(node for node, total in capacity.total.items() if total["GPU"])
+    return nodes if _usable(capacity, cpus, nodes) else ()
+
+
+def _usable(capacity: Capacity, cpus: float, avoid: tuple[str, ...]) -> bool:
+    nodes = zip(capacity.total, capacity.free("CPU"), strict=True)
+    return any(free >= cpus for node, free in nodes if node not in avoid)

@@ -96,7 +96,7 @@ def _output_folder(output: str | None) -> Iterator[str]:
 def _scaling(workers: int) -> ScalingConfig:
     """Trainers reserve at most half of the free CPUs, which leaves the rest to decoding."""
     found = capacity.survey()
-    gpus = sum(map(math.floor, found.free("GPU")))
+    gpus = sum(map(math.floor, found.free("GPU"))) if found.spare_gpus(real_only=True) else 0
     if 0 < gpus < workers and not found.autoscales:
         raise ClusterError(f"--workers {workers} needs a GPU each, but {found.arithmetic('GPU')}")
     cpus = math.floor(100 * min(1, sum(found.free("CPU")) / 2 / workers)) / 100

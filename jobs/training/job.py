@@ -15,6 +15,7 @@ class Job:
     batch_size: int
     seed: int
     max_errors: int
+    pool: ingest.Pool
     model: str
     epochs: int
     checkpoint_every: int | None
@@ -33,6 +34,7 @@ class Job:
             batch_size=self.batch_size,
             seed=self.seed,
             max_errors=self.max_errors,
+            pool=self.pool,
             rank=rank,
             world_size=world_size,
         )

@@ -53,4 +53,4 @@ def _small(classes: int, size: int) -> nn.Module:
         nn.Flatten(),
         nn.Linear(128 * 2 * 2, classes),
     )
-    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network.to(memory_format=torch.channels_last)
