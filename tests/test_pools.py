@@ -104,7 +104,8 @@ def test_auto_ignores_logical_gpus_and_logs_one_line(source, caplog):
         pytest.skip("this machine has a real GPU")
     with caplog.at_level(logging.INFO, "ingest"), ingest.Loader(source, SMALL, batch_size=50) as it:
         list(it), list(it)
-    assert caplog.messages == ["decoding with the cpu back end on cpu, in Ray workers"]
+    ours = [record.message for record in caplog.records if record.name == "ingest"]
+    assert ours == ["decoding with the cpu back end on cpu, in Ray workers"]
 
 
 def test_cuda_on_a_gpu_that_is_only_logical_is_explained(source):

@@ -2,6 +2,7 @@ import json
 import shutil
 import signal
 
+import filelock
 import psutil
 import pytest
 import torch
@@ -63,7 +64,7 @@ def test_kills_in_mid_epoch_leave_the_weights_bit_for_bit(cifar, shared_ray, tmp
         output = tmp_path / victim[5:]
         command = [INGEST, "train", cifar, *flags, "--output", output, "--json"]
         with started(*command, RAY_ADDRESS=shared_ray) as process:
-            wait_until(lambda output=output: checkpoints(output))
+            wait_until(lambda output=output: len(checkpoints(output)) >= 2)
             wait_until(lambda victim=victim: kill_one(victim))
             stdout, stderr = process.communicate(timeout=280)
         assert process.returncode == 0, stderr
@@ -77,11 +78,8 @@ def test_kills_in_mid_epoch_leave_the_weights_bit_for_bit(cifar, shared_ray, tmp
 @pytest.mark.timeout(900)
 def test_a_second_run_continues_on_other_workers(cifar, no_ray, tmp_path):
     flags = [cifar, "--size", 32, "--output", tmp_path, "--checkpoint-every", 10]
-    with started(INGEST, "train", *flags, "--workers", 2, "--epochs", 1) as process:
-        wait_until(lambda: len(checkpoints(tmp_path)) == 2)
-        _, message = train(*flags, status=2)
-        assert "another run" in message or process.poll() is not None
-    shutil.rmtree(tmp_path / "checkpoints")
+    with filelock.FileLock(tmp_path / ".lock"):
+        assert "another run" in train(*flags, status=2)[1]
     with started(INGEST, "train", *flags, "--workers", 2, "--epochs", 2) as process:
         wait_until(lambda: len(checkpoints(tmp_path)) == 2)
         family = psutil.Process(process.pid).children(recursive=True)

@@ -26,7 +26,7 @@ class Batcher:
         try:
             self.backend = backends.create(name, device)
         except Exception as error:
-            raise BackendBroken(f"{self._description}: {error!r:.300}") from error
+            raise BackendBroken(f"{self._description}: {error!r:.800}") from error
         self._check()
 
     def run(self, programs: Mapping[int, Program]) -> Iterator[tuple[list[int], Any]]:
@@ -76,6 +76,6 @@ class Batcher:
             (found,) = self.backend.to_host(self.backend.run([compiled[0]]))
             error = np.abs(found - cpu.render(jpeg, operations).astype(float)).mean()
         except Exception as failure:
-            raise BackendBroken(f"{self._description}: {failure!r:.300}") from failure
+            raise BackendBroken(f"{self._description}: {failure!r:.800}") from failure
         if error > _TOLERATED_ERROR:
             raise BackendBroken(f"{self._description}: its pixels are off by {error:.1f} of 255")

@@ -65,7 +65,7 @@ def _map(
     if choice.backend != "cpu":
         stage = actor_stage(decode, pool, choice, 1, found)
         options = {"compute": stage.compute(), "fn_constructor_args": [function]}
-        options |= stage.remote_arguments()
+        options |= {"num_cpus": stage.cpus, "num_gpus": stage.gpus}
         function = _Actor
     mapped = dataset.map_batches(
         function, batch_size=batch_size, batch_format="pyarrow", zero_copy_batch=True, **options

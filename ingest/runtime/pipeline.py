@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import re
 import threading
 import time
 from collections.abc import Callable
@@ -166,8 +167,9 @@ def _explain(failure: BaseException) -> ClusterError:
             "decode workers died again and again on the same samples: they ran out of memory, "
             "or a decoder or a Map crashes on one. Ray's logs name the signal"
         )
-    lines = [line.strip() for line in str(failure).splitlines() if line.strip()]
-    message = f"decoding stopped: {lines[-1] if lines else repr(failure)}"
+    # The last line that names an error: Ray puts traces before it, and advice after.
+    lines = re.findall(r"^[\w.]*(?:Error|Exception|Broken): .*", str(failure), re.MULTILINE)
+    message = f"decoding stopped: {lines[-1] if lines else failure}"
     if "ModuleNotFoundError" in message:
         message += ". Install it on every node, or ship it in the job's runtime_env"
     if isinstance(failure, BackendBroken):

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from ingest import arguments
+from ingest import _pickling, arguments
 from ingest.errors import ConfigError, SourceError
 from ingest.sources.base import Source
 from ingest.sources.folders import open_folder
@@ -31,6 +31,7 @@ def open(
     `format` is "class_folders" or "images" (unlabelled), and is recognised if left out.
     `classes` gives the class names in label order, instead of the sorted folder names.
     """
+    _pickling.allow_torch_classes()
     location = os.path.expanduser(location)
     arguments.choice("format", format, _LABELLED)
     if options:
