@@ -77,8 +77,8 @@ class Loader:
         self._finish = NumpyFinisher(recipe)
         self._batches = self._samples = 0
         self._wait_seconds = 0.0
-        if self._given_rank:
-            self._cursor()
+        # Raises now if a step cannot be filled; more ranks would only make it larger.
+        self._schedule(self.batch_size * (self._given_rank or ranks.ALONE).world_size)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """One epoch, as dicts of NumPy arrays."""

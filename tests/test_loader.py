@@ -159,9 +159,10 @@ def test_the_users_data_context_is_untouched(source):
         ({"batch_size": 2, "rank": 1}, "together"),
         ({"batch_size": 2, "rank": 2, "world_size": 2}, "does not exist"),
         ({"batch_size": 51, "rank": 0, "world_size": 2}, "100 samples do not fill one step of 102"),
+        ({"batch_size": 101}, "do not fill one step of 101"),
         ({"batch_size": 2, "pool": "cpu"}, "Pool"),
     ],
 )
 def test_wrong_arguments(source, options, message):
     with pytest.raises(ingest.ConfigError, match=message):
-        len(ingest.Loader(source, SMALL, **options))
+        ingest.Loader(source, SMALL, **options)

@@ -50,7 +50,8 @@ class TorchView:
         self._loader.load_state_dict(state)
 
     def _convert(self, raw: RawBatch) -> Any:
-        if self._device is None:  # not before now: a launcher assigns the GPU after set-up
+        # Not before now: a launcher assigns the GPU after set-up.
+        if self._device is None or self._device == torch.device("cuda"):
             self._device = rank_device()
         if self._device.type == "cpu":
             fields = self._finish(raw)

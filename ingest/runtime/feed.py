@@ -69,15 +69,15 @@ class Feed:
         source = self._write_ticket.source
         start = 0
         while start < len(source):
-            positions = np.arange(
-                start, min(start + min(start + 1, _FIRST_BLOCK_ROWS), len(source))
-            )
+            # One sample nearly always does, so the tries start small.
+            count = min(start + 1, _FIRST_BLOCK_ROWS, len(source) - start)
+            positions = np.arange(start, start + count)
             order = self._pipeline.submit(self._write_ticket(positions))
             block = self._pipeline.collect(order)
             if run := next(block.uniform_runs(), None):
                 batch = assemble(Rows(block, run[:1]), 1, source.name)
                 return replace(batch, image=batch.host_image().copy())
-            start += len(positions)
+            start += count
         name = source.name(int(block.ids[0]))
         raise error_for(block.failures[0], name, "No other sample of the source is good either")
 
