@@ -1,6 +1,8 @@
 """The conformance matrix: operation × back end × device, against the `cpu` back end. No Ray."""
 
+import multiprocessing
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -176,3 +178,13 @@ def test_a_missing_device_is_an_error_unless_auto_chose_it(val, backend, caplog)
         Batcher(backend, "cuda:99")
     found = render(val, TRAINING, [0], on=(backend, "cuda:99", True))
     assert np.array_equal(found, render(val, TRAINING, [0])) and "CPU instead" in caplog.text
+
+
+def test_the_trainer_can_fork_beside_a_decode_thread(val, on):
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(render, val, TRAINING, [0], on=on).result()
+        child = multiprocessing.get_context("fork").Process(target=int)
+        child.start()
+        child.join(30)
+        child.kill()
+        assert child.exitcode == 0

@@ -1,5 +1,7 @@
 """The `dali` back end: region decoding and DALI's operators, fed through external sources."""
 
+import os
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +13,14 @@ from actors.operations import GREY_WEIGHTS
 
 _MAX_BATCH = 256
 
+# A forked child, such as a DataLoader's worker, drops the other threads' back ends, and a
+# pipeline's destructor would then wait for ever for threads that the child does not have.
+_backends: "weakref.WeakSet[Backend]" = weakref.WeakSet()
+_kept_for_child: list["Backend"] = []
+os.register_at_fork(
+    before=lambda: _kept_for_child.extend(_backends), after_in_parent=_kept_for_child.clear
+)
+
 
 class Backend:
     antialiases = True
@@ -18,6 +28,7 @@ class Backend:
     def __init__(self, device: str) -> None:
         self._gpu = None if device == "cpu" else int(device.removeprefix("cuda:"))
         self._pipelines: dict[tuple[bool, int], Pipeline] = {}
+        _backends.add(self)
 
     def run(self, programs: Sequence[Program]) -> Any:
         slots = max(len(program.colours) for program in programs)
