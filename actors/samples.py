@@ -8,6 +8,7 @@ import numpy as np
 from actors import user_functions
 from actors.backends import cpu
 from actors.images import Picture
+from actors.images.geometry import check_size
 from actors.operations import Canvas, Draw, Operation, UserFunction
 
 
@@ -39,5 +40,7 @@ class Sample:
             if isinstance(operation, UserFunction):
                 return operations, operation
             operation.reshape(self._canvas)
+            # A thin strip, resized by its short side, can become enormous.
+            check_size(self._canvas.height, self._canvas.width)
             operations.append(operation)
         return operations, None

@@ -113,6 +113,12 @@ def test_over_200_megapixels_is_refused_from_the_header(side):
             decode_bytes(bytes(file))
 
 
+def test_a_strip_that_would_be_resized_past_the_limit_is_refused():
+    strip = encode(np.zeros((1, 60_000, 3), np.uint8), "PNG")
+    with pytest.raises(ingest.SampleError, match="200 megapixels"):
+        decode_bytes(strip, ingest.recipes.imagenet(train=False, keep_aspect=True))
+
+
 def test_float_pixels_are_refused():
     with pytest.raises(ingest.SampleError, match="floating-point"):
         decode_bytes(encode(np.ones((4, 4), np.float32), "TIFF"))

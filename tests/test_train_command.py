@@ -118,6 +118,16 @@ def test_mistakes_get_a_message_and_a_status(splits, arguments, status, message)
     assert message in train(splits / arguments[0], *arguments[1:], status=status)[1]
 
 
+@pytest.mark.parametrize("name", ["small", "ResNet18", "googlenet", "vit_b_32"])
+def test_every_weight_of_a_model_gets_a_gradient(name):
+    from jobs.training import models
+
+    model = models.build(name, classes=3, size=64)
+    logits = model(torch.rand(2, 3, 64, 64))
+    logits.sum().backward()
+    assert logits.shape == (2, 3) and all(p.grad is not None for p in model.parameters())
+
+
 def test_wrong_usage():
     assert "at least 1" in run(INGEST, "train", ".", "--epochs", 0, status=2).stderr
 

@@ -51,6 +51,8 @@ def _resize(resize: op.Resize, image: np.ndarray) -> np.ndarray:
         rows = (2 * np.arange(resize.height) + 1) * height // (2 * resize.height)
         columns = (2 * np.arange(resize.width) + 1) * width // (2 * resize.width)
         return image.take(rows, axis=0).take(columns, axis=1)
+    if image.dtype not in (np.uint8, np.float32, np.float64):
+        raise BadRecipe(f"resizing needs uint8 or floats, but a Map returned {image.dtype}")
     size = (resize.width, resize.height)
     # Enlarging with the bilinear kernel is the same with and without antialiasing.
     shrinks = resize.height < height or resize.width < width
@@ -64,6 +66,8 @@ def _resize(resize: op.Resize, image: np.ndarray) -> np.ndarray:
 
 
 def _flip(flip: op.Flip, image: np.ndarray) -> np.ndarray:
+    if image.dtype != np.uint8:  # OpenCV would convert some types
+        return np.flip(image, int(flip.horizontal))
     return cv2.flip(image, int(flip.horizontal))
 
 

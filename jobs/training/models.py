@@ -19,7 +19,11 @@ def build(name: str, classes: int, size: int) -> nn.Module:
         close = difflib.get_close_matches(name.lower(), ["small", *known])
         hint = f"; did you mean {' or '.join(close)}?" if close else ""
         raise ConfigError(f"--model {name} is neither 'small' nor a torchvision classifier{hint}")
-    options = {"image_size": size} if name.lower().startswith("vit_") else {}
+    options: dict[str, int] = {}
+    if name.lower().startswith("vit_"):
+        options["image_size"] = size
+    elif name.lower() in ("googlenet", "inception_v3"):
+        options["aux_logits"] = False  # DDP would wait for gradients of heads that the loss ignores
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         return models.get_model(name, weights=None, num_classes=classes, **options)
 

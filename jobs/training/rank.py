@@ -95,8 +95,7 @@ class Trainer:
         share = min(1, done / _WARM_UP_SHARE) * (1 + math.cos(math.pi * done)) / 2
         for group in self._optimizer.param_groups:
             group["lr"] = _PEAK_LEARNING_RATE * share
-        output = self._parallel(batch["image"])
-        logits = getattr(output, "logits", output)  # GoogLeNet and Inception return more
+        logits = self._parallel(batch["image"])
         losses = cross_entropy(logits, batch["label"], reduction="none") * batch["mask"]
         self._optimizer.zero_grad()
         losses.mean().backward()
