@@ -10,11 +10,10 @@ import numpy as np
 from actors import backends
 from actors import operations as op
 from actors.backends import cpu
-from actors.backends.program import Program, compile_program
+from actors.backends.program import MAX_BATCH, Program, compile_program
 from actors.failures import BackendBroken
 from actors.images.jpeg import read_jpeg_header
 
-_BATCH_ROWS = 128
 # With one largest image more, a batch's bytes can still be indexed by int32.
 _BATCH_PIXELS = 300_000_000
 _TOLERATED_ERROR = 2.0
@@ -38,7 +37,7 @@ class Batcher:
             start = pixels = 0
             for stop, row in enumerate(rows, 1):
                 pixels += programs[row].jpeg.height * programs[row].jpeg.width
-                if stop == len(rows) or stop - start == _BATCH_ROWS or pixels > _BATCH_PIXELS:
+                if stop == len(rows) or stop - start == MAX_BATCH or pixels > _BATCH_PIXELS:
                     yield from self._bisect(rows[start:stop], programs)
                     start, pixels = stop, 0
 

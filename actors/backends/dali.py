@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 from nvidia.dali import Pipeline, fn, types
 
-from actors.backends.program import Program, colour_table
+from actors.backends.program import MAX_BATCH, Program, colour_table
 from actors.operations import GREY_WEIGHTS
-
-_MAX_BATCH = 256
 
 # A forked child, such as a DataLoader's worker, drops the other threads' back ends, and a
 # pipeline's destructor would then wait for ever for threads that the child does not have.
@@ -55,7 +53,7 @@ class Backend:
 
 def _build(gpu: int | None, antialias: bool, slots: int) -> Pipeline:
     # No prefetching here: a worker runs two pipelines in turn, each from its own thread.
-    pipeline = Pipeline(_MAX_BATCH, 1 if gpu is None else 4, gpu, prefetch_queue_depth=1)
+    pipeline = Pipeline(MAX_BATCH, 1 if gpu is None else 4, gpu, prefetch_queue_depth=1)
     with pipeline:
         geometry = fn.external_source(name="geometry", dtype=types.INT32, ndim=1)
         images = fn.decoders.image_slice(

@@ -9,6 +9,8 @@ from actors import operations as op
 from actors.images import Jpeg
 
 COLOUR_SLOTS = 3
+MAX_BATCH = 128
+"""The most programs that a back end is given at once."""
 _UNCHANGED = (1.0, 0.0, 0.0)
 
 Window = tuple[int, int, int, int]

@@ -51,7 +51,7 @@ class Plan:
         first, last = self.stages[0], self.stages[-1]
         held = last.cpus * last.actors[0] if last.actors else 0
         if (
-            not _usable(capacity, first.cpus, first.avoid)
+            not _slots(capacity, "CPU", first.cpus, first.avoid)
             or sum(capacity.free("CPU")) < first.cpus + held
         ):
             return (
@@ -120,7 +120,7 @@ def make_plan(
     read = Stage("Read", reader, cpus, min(tasks, open_tickets), avoid=_gpu_nodes(capacity, cpus))
     if actors:
         return Plan((read, actors), open_tickets, memory)
-    return Plan((read,), open_tickets, memory, partial(_decode_in_trainer, worker), decoders)
+    return Plan((read,), open_tickets, memory, _trainer_decoder(worker), decoders)
 
 
 def actor_stage(
@@ -141,16 +141,17 @@ def actor_stage(
     return Stage(DECODE_ACTOR, function, cpus, gpus=gpus, actors=(least, most))
 
 
-def _decode_in_trainer(worker: Worker, encoded: pa.Table) -> Block:
+def _trainer_decoder(worker: Worker) -> Callable[[pa.Table], Block]:
     if worker.backend == "cpu" or "torch" not in installed_backends():
-        return Block(worker(encoded))
+        return lambda encoded: Block(worker(encoded))
     from ingest.frameworks.handover import decode_for_trainer
 
-    return decode_for_trainer(worker, encoded)
+    return partial(decode_for_trainer, worker)
 
 
-def _slots(capacity: Capacity, resource: str, each: float) -> int:
-    return sum(int(free / each + 1e-6) for free in capacity.free(resource))
+def _slots(capacity: Capacity, resource: str, each: float, avoid: tuple[str, ...] = ()) -> int:
+    nodes = zip(capacity.total, capacity.free(resource), strict=True)
+    return sum(int(free / each + 1e-6) for node, free in nodes if node not in avoid)
 
 
 def _task_cpus(capacity: Capacity, held: float) -> float:
@@ -166,9 +167,4 @@ def _task_cpus(capacity: Capacity, held: float) -> float:
 def _gpu_nodes(capacity: Capacity, cpus: float) -> tuple[str, ...]:
     """Reading keeps off these, if another node has room for it."""
     nodes = tuple(node for node, total in capacity.total.items() if total["GPU"])
-    return nodes if _usable(capacity, cpus, nodes) else ()
-
-
-def _usable(capacity: Capacity, cpus: float, avoid: tuple[str, ...]) -> bool:
-    nodes = zip(capacity.total, capacity.free("CPU"), strict=True)
-    return any(free >= cpus for node, free in nodes if node not in avoid)
+    return nodes if _slots(capacity, "CPU", cpus, nodes) else ()
