@@ -10,7 +10,9 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[torch,tensorflow,dali,dev]'
+	$(BIN)/pip install --quiet --editable '.[torch,tensorflow,dali,arrayrecord,dev]'
+	@# A reference for tests and benchmarks. Its pins would downgrade NumPy.
+	$(BIN)/pip install --quiet --no-deps mosaicml-streaming==0.13.0
 	touch $@
 
 demo: install

@@ -2,10 +2,13 @@
 
 An encoded block has `image` (the file's bytes), `index`, `KEY`, `FAILURE` and any other fields.
 In a decoded block, `image` and other arrays are structs of bytes, shape and dtype, so that rows
-may differ in size. A failed row keeps its place, with a `FAILURE` and no pixels.
+may differ in size. A `label` of bytes is a label map, and becomes `LABEL_MAP`.
+A failed row keeps its place, with a `FAILURE` and no pixels.
 """
 
+import json
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +20,9 @@ KEY = "__key"
 FAILURE = "__failure"
 SECONDS = "__seconds"
 BOOKKEEPING = frozenset({KEY, FAILURE, SECONDS})
+MAP_NAME = "__map_name"
+"""Where an encoded label map came from, if that is a file of its own."""
+LABEL_MAP = "__label_map"
 
 _FAILURE_TYPE = pa.struct([("kind", pa.string()), ("reason", pa.string())])
 _ARRAY_FIELDS = [
@@ -24,6 +30,8 @@ _ARRAY_FIELDS = [
     pa.field("shape", pa.list_(pa.int32())),
     pa.field("dtype", pa.string()),
 ]
+ARRAYS = pa.struct(_ARRAY_FIELDS)
+JSON = pa.struct([("__json", pa.large_string())])
 _FIRST_GUESS_LIMIT = 1 << 28
 _buffers = BufferPool(spares=4)
 
@@ -40,13 +48,52 @@ def failure_column(failures: Sequence[Failure | None]) -> pa.Array:
     return pa.array(failures, _FAILURE_TYPE)
 
 
-def holds_arrays(column: pa.Array) -> bool:
-    return bool(column.type == pa.struct(_ARRAY_FIELDS))
+def column_of(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
+    """None is a failed row. `JSON` takes the text."""
+    if kind == pa.large_binary():
+        files = BytesWriter(len(values))
+        files.reserve(sum(len(value) for value in values if value is not None), for_all=True)
+        for value in values:
+            files.append(*([] if value is None else [value]))
+        return files.finish()
+    if kind == ARRAYS:
+        arrays = ArrayWriter(len(values))
+        for value in values:
+            arrays.append(None if value is None else np.asarray(value))
+        return arrays.finish()
+    if kind == JSON:
+        return pa.array([(value or "null",) for value in values], JSON)
+    column = pa.array(values, kind)
+    # A null would turn the other rows' integers into floats.
+    return column.fill_null(pa.scalar(0).cast(kind)) if is_numeric(kind) else column
+
+
+def values_of(column: pa.Array) -> "ArrayReader | np.ndarray | list[Any]":
+    kind = column.type
+    if kind == ARRAYS:
+        return ArrayReader(column)
+    if kind == JSON:
+        return [json.loads(text) for text in column.field(0).to_pylist()]
+    if pa.types.is_primitive(kind) and not pa.types.is_temporal(kind):
+        return column.to_numpy(zero_copy_only=False)
+    if pa.types.is_fixed_size_list(kind) and is_numeric(kind.value_type) and not column.null_count:
+        return column.flatten().to_numpy(zero_copy_only=False).reshape(-1, kind.list_size)
+    return column.to_pylist()
+
+
+def has_label_maps(encoded: pa.Schema) -> bool:
+    return "label" in encoded.names and encoded.field("label").type == pa.large_binary()
+
+
+def is_numeric(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
 
 
 def whole(column: pa.ChunkedArray) -> pa.Array:
     """The column as one array; `combine_chunks` would copy even a single chunk."""
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    if column.num_chunks == 1:
+        return column.chunk(0)
+    return pa.concat_arrays(column.chunks or [pa.array([], column.type)])
 
 
 class BytesWriter:
@@ -58,11 +105,11 @@ class BytesWriter:
         self._memory = np.empty(0, np.uint8)
         self._offsets = [0]
 
-    def reserve(self, size: int) -> np.ndarray:
-        """Room for the next row, which `commit` then ends."""
+    def reserve(self, size: int, *, for_all: bool = False) -> np.ndarray:
+        """Room for the next row, which `commit` then ends, or for all rows."""
         used = self._offsets[-1]
         if used + size > self._memory.size:
-            rows_after = self._rows - len(self._offsets)
+            rows_after = 0 if for_all else self._rows - len(self._offsets)
             guess = min(rows_after * max(size, self._bytes_per_row), max(_FIRST_GUESS_LIMIT, used))
             larger = _buffers.empty((used + size + guess,), np.uint8)
             larger[:used] = self._memory[:used]
@@ -71,6 +118,13 @@ class BytesWriter:
 
     def commit(self, size: int) -> None:
         self._offsets.append(self._offsets[-1] + size)
+
+    def append(self, *pieces: bytes | memoryview) -> None:
+        room, size = self.reserve(sum(map(len, pieces))).data, 0
+        for piece in pieces:
+            room[size : size + len(piece)] = piece
+            size += len(piece)
+        self.commit(size)
 
     def finish(self) -> pa.Array:
         offsets = pa.py_buffer(np.array(self._offsets, np.int64))
@@ -124,6 +178,9 @@ class ArrayReader:
         if isinstance(rows, range):
             return self._stack(rows.start, rows.stop)
         return np.concatenate([self._stack(row, row + 1) for row in rows])
+
+    def __getitem__(self, row: int) -> np.ndarray | None:
+        return None if self.layouts[row][0] is None else self._stack(row, row + 1)[0].copy()
 
     def _stack(self, start: int, stop: int) -> np.ndarray:
         shape, dtype = self.layouts[start]

@@ -1,5 +1,6 @@
-"""A block's columns other than the image. They become Python values only for a user's function."""
+"""A block's columns beside the pictures. Only a user's function needs them as Python values."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,9 @@ from actors.failures import BadRecipe
 
 
 class Fields:
-    def __init__(self, encoded: pa.Table) -> None:
+    def __init__(self, encoded: pa.Table, pictures: Collection[str]) -> None:
         self._table = encoded.select(
-            [n for n in encoded.column_names if n != "image" and n not in blocks.BOOKKEEPING]
+            [n for n in encoded.column_names if n not in pictures and not n.startswith("__")]
         )
         self._rows: list[dict[str, Any]] = []
         self._originals: list[dict[str, Any]] = []
@@ -20,7 +21,11 @@ class Fields:
     def of(self, row: int) -> dict[str, Any]:
         """The row's values. What is assigned to this dict goes into the decoded block."""
         if not self._rows:
-            self._originals = self._table.to_pylist()
+            columns = {name: _rows(self._table[name]) for name in self._table.column_names}
+            rows = range(len(self._table))
+            self._originals = [
+                {name: values[at] for name, values in columns.items()} for at in rows
+            ]
             self._rows = [dict(values) for values in self._originals]
         return self._rows[row]
 
@@ -48,12 +53,16 @@ class Fields:
                     BadRecipe(f"Map must return {name!r} for every sample, as one type")
                 )
             values.append(None if failures[row] else fields[name])
-        if kind is not np.ndarray:
-            return pa.array(values, pa.large_string() if kind is str else pa.large_binary())
-        writer = blocks.ArrayWriter(len(values))
-        for value in values:
-            writer.append(None if value is None else np.asarray(value))
-        return writer.finish()
+        types: dict[type | None, pa.DataType] = {str: pa.large_string(), bytes: pa.large_binary()}
+        return blocks.column_of(values, types.get(kind, blocks.ARRAYS))
+
+
+def _rows(column: pa.ChunkedArray) -> Any:
+    """Single numbers are Python's own, and arrays are the row's own copies."""
+    values = blocks.values_of(blocks.whole(column))
+    if isinstance(values, np.ndarray):
+        return column.to_pylist() if values.ndim == 1 else values.copy()
+    return values
 
 
 def _kind(value: Any) -> type | None:

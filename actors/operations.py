@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from actors.label_maps import LabelMap
 
 GREY_WEIGHTS = (0.299, 0.587, 0.114)
 
@@ -15,6 +18,7 @@ class Canvas:
 
     height: int
     width: int
+    labels: "LabelMap | None" = None
 
 
 class Operation:

@@ -7,18 +7,22 @@ import numpy as np
 
 from actors import user_functions
 from actors.backends import cpu
+from actors.failures import BadRecipe
 from actors.images import Picture
 from actors.images.geometry import check_size
+from actors.label_maps import LabelMap
 from actors.operations import Canvas, Draw, Operation, UserFunction
 
 
 class Sample:
     """`operations` are drawn up to the first user function, whose result later draws must see."""
 
-    def __init__(self, picture: Picture, draw: Draw, key: int) -> None:
+    def __init__(
+        self, picture: Picture, draw: Draw, key: int, labels: LabelMap | None = None
+    ) -> None:
         self.picture = picture
-        self._canvas = Canvas(picture.height, picture.width)
-        self._drawn = draw(key, self._canvas)
+        self.canvas = Canvas(picture.height, picture.width, labels)
+        self._drawn = draw(key, self.canvas)
         self.operations, self.function = self._draw_on()
 
     def finish(
@@ -30,17 +34,35 @@ class Sample:
                 image = cpu.execute(operation, image)
             if self.function is None:
                 return image
-            image = user_functions.call(self.function, image, fields())
-            self._canvas.height, self._canvas.width = image.shape[:2]
+            image = self._call(self.function, image, fields())
+            self.canvas.height, self.canvas.width = image.shape[:2]
             pending, self.function = self._draw_on()
+
+    def _call(
+        self, function: UserFunction, image: np.ndarray, fields: dict[str, Any]
+    ) -> np.ndarray:
+        if (labels := self.canvas.labels) is None:
+            return user_functions.call(function, image, fields)
+        fields["label"] = labels.array()
+        image = user_functions.call(function, image, fields)
+        pixels = np.asarray(fields.pop("label"))
+        if pixels.shape != image.shape[:2] or pixels.dtype.kind not in "biu":
+            raise BadRecipe(
+                f"Map must keep the label map as integers of the image's size {image.shape[:2]}, "
+                f"not {pixels.dtype} {pixels.shape}"
+            )
+        self.canvas.labels = LabelMap(pixels.copy(), labels.fill)
+        return image
 
     def _draw_on(self) -> tuple[list[Operation], UserFunction | None]:
         operations: list[Operation] = []
         for operation in self._drawn:
             if isinstance(operation, UserFunction):
                 return operations, operation
-            operation.reshape(self._canvas)
+            operation.reshape(self.canvas)
             # A thin strip, resized by its short side, can become enormous.
-            check_size(self._canvas.height, self._canvas.width)
+            check_size(self.canvas.height, self.canvas.width)
+            if self.canvas.labels:
+                self.canvas.labels.follow(operation)
             operations.append(operation)
         return operations, None

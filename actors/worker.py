@@ -14,10 +14,12 @@ from actors import blocks
 from actors.backends import cpu
 from actors.backends.batching import Batcher
 from actors.backends.program import Program, compile_program
-from actors.failures import BackendBroken, RowFailure
+from actors.failures import BackendBroken, BadSample, RowFailure
 from actors.fields import Fields
-from actors.images import Jpeg, open_picture
-from actors.operations import Draw, Operation
+from actors.images import Jpeg, Picture, open_picture
+from actors.images.pillow import decode_label_map
+from actors.label_maps import LabelMap
+from actors.operations import Canvas, Draw, Operation
 from actors.samples import Sample
 
 _log = logging.getLogger("ingest")
@@ -37,6 +39,7 @@ class Worker:
     device: str = "cpu"
     optional: bool = False
     """Whether `cpu` stands in for a back end that cannot start, because nobody asked for it."""
+    label_fill: int = 0
 
     def __call__(self, encoded: pa.Table) -> pa.Table:
         return self._decode(encoded, keep_on_device=False)[0]
@@ -51,7 +54,12 @@ class Worker:
         keys = encoded[blocks.KEY].to_pylist()
 
         def open_sample(row: int) -> Sample:
-            return Sample(open_picture(work.file(row), exif=self.exif), self.draw, keys[row])
+            picture = open_picture(work.file(row), exif=self.exif)
+            pixels = work.label_map(row, picture, self.exif)
+            labels = None if pixels is None else LabelMap(pixels, self.label_fill)
+            sample = Sample(picture, self.draw, keys[row], labels)
+            work.canvases[row] = sample.canvas
+            return sample
 
         images = blocks.ArrayWriter(len(encoded))
         kept: DeviceRows = []
@@ -89,10 +97,31 @@ class _BlockWork:
     def __post_init__(self) -> None:
         self._files = blocks.BytesReader(blocks.whole(self.encoded["image"]))
         self._failures = self.encoded[blocks.FAILURE].to_pylist()
-        self._fields = Fields(self.encoded)
+        self._maps = None
+        if blocks.has_label_maps(self.encoded.schema):
+            self._maps = blocks.BytesReader(blocks.whole(self.encoded["label"]))
+        self._fields = Fields(self.encoded, ["image", "label"] if self._maps else ["image"])
+        self.canvases: dict[int, Canvas] = {}
 
     def file(self, row: int) -> bytearray:
         return bytearray(self._files.span(row, row + 1).data)
+
+    def label_map(self, row: int, picture: Picture, exif: bool) -> np.ndarray | None:
+        if self._maps is None:
+            return None
+        name = "its label map"
+        if blocks.MAP_NAME in self.encoded.column_names:
+            name += f" {self.encoded[blocks.MAP_NAME][row]}"
+        try:
+            pixels = decode_label_map(bytearray(self._maps.span(row, row + 1).data), exif=exif)
+        except BadSample as failure:
+            raise BadSample(f"{name}: {failure}") from None
+        if pixels.shape != (picture.height, picture.width):
+            raise BadSample(
+                f"it is {picture.width}×{picture.height} pixels, "
+                f"but {name} is {pixels.shape[1]}×{pixels.shape[0]}"
+            )
+        return pixels
 
     def attempt(self, row: int, step: Callable[..., Any], *arguments: Any) -> Any:
         """The step's result, or None if the row fails now or has failed before."""
@@ -113,10 +142,16 @@ class _BlockWork:
 
     def block(self, images: blocks.ArrayWriter) -> pa.Table:
         rows = len(self.encoded)
+        columns = {"image": images.finish(), **self._fields.columns(self._failures)}
+        if self._maps:
+            maps = blocks.ArrayWriter(rows)
+            for row, failure in enumerate(self._failures):
+                labels = None if failure else self.canvases.pop(row).labels
+                maps.append(labels.array() if labels else None)
+            columns[blocks.LABEL_MAP] = maps.finish()
         seconds = np.full(rows, (time.perf_counter() - self.started) / max(rows, 1))
         if blocks.SECONDS in self.encoded.column_names:
             seconds += self.encoded[blocks.SECONDS].to_numpy()
-        columns = {"image": images.finish(), **self._fields.columns(self._failures)}
         failures = blocks.failure_column(self._failures)
         return pa.table({**columns, blocks.FAILURE: failures, blocks.SECONDS: seconds})
 

@@ -17,7 +17,6 @@ import torch
 from torchvision.io import ImageReadMode, decode_jpeg, read_file
 
 import ingest
-from actors.worker import Worker
 from benchmarks.compare import rate, table
 from benchmarks.datasets import linked
 from benchmarks.peers import Epoch, dataloader, list_files
@@ -35,7 +34,7 @@ def ours(backend: str, threads: int, folder: str, batch_size: int, device: str) 
     """What `placement="trainer"` does, with threads reading in place of Ray tasks."""
     source, recipe = ingest.open(folder), ingest.recipes.imagenet(size=SIZE)
     tickets = TicketWriter(source, Stream(len(source), 0, shuffle=True))
-    worker = Worker(recipe._draw, recipe.exif, backend, device)
+    worker = recipe._worker(backend, device)
     read, readers, decoders = source._reader(), ThreadPoolExecutor(2), ThreadPoolExecutor(threads)
 
     def batches() -> Iterator[tuple[torch.Tensor, np.ndarray]]:

@@ -11,8 +11,10 @@ import pyarrow as pa
 
 import ingest
 from actors import blocks
+from ingest.opening import _request
 from ingest.runtime import cluster, plan
 from ingest.sources.files import FileSource
+from ingest.sources.labels import Labels
 
 NAME_BYTES = 30
 
@@ -26,7 +28,8 @@ class Synthetic(FileSource):
         paths = pa.Array.from_buffers(
             pa.large_binary(), samples, [None, pa.py_buffer(offsets), pa.py_buffer(names)]
         )
-        super().__init__("/", paths, np.ones(samples, np.int32), ["a", "b"], {})
+        labels = Labels(np.ones(samples, np.int32), ["a", "b"])
+        super().__init__(_request("/", None, None, ())[0], "/", pa.table({"path": paths}), labels)
 
 
 def decode_trivially(side: int) -> None:

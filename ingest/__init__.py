@@ -7,9 +7,11 @@ from ingest import recipes, transforms
 from ingest.datasets import apply
 from ingest.errors import ClusterError, ConfigError, IngestError, SampleError, SourceError
 from ingest.loader import Loader
+from ingest.opening import open
 from ingest.pool import Pool
 from ingest.recipes import Recipe
-from ingest.sources import Source, open
+from ingest.sources import Source
+from ingest.sources.mixing import balance, mix
 
 __all__ = [
     "ClusterError",
@@ -22,6 +24,8 @@ __all__ = [
     "Source",
     "SourceError",
     "apply",
+    "balance",
+    "mix",
     "open",
     "recipes",
     "transforms",

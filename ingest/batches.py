@@ -34,7 +34,7 @@ class Block:
         self.size: int = table.nbytes
         self.seconds = float(table[blocks.SECONDS].to_numpy().sum())
         self.columns: dict[str, Arrays | np.ndarray | list[Any]] = {
-            name: _open_column(blocks.whole(table[name]))
+            name: blocks.values_of(blocks.whole(table[name]))
             for name in table.column_names
             if name != "index" and name not in blocks.BOOKKEEPING
         }
@@ -108,20 +108,15 @@ def blank(example: RawBatch, size: int) -> RawBatch:
     return RawBatch(_pad(example.host_image()[:0], size, "image"), fields, 0)
 
 
-def _open_column(column: pa.Array) -> blocks.ArrayReader | np.ndarray | list[Any]:
-    if blocks.holds_arrays(column):
-        return blocks.ArrayReader(column)
-    if pa.types.is_primitive(column.type):
-        return column.to_numpy(zero_copy_only=False)
-    return column.to_pylist()
-
-
 def _take(block: Block, name: str, rows: Sequence[int], name_of: Callable[[int], str]) -> Any:
     column = block.columns[name]
     if isinstance(column, np.ndarray):
         return column[rows]
     if isinstance(column, list):
         return [column[row] for row in rows]
+    if name == blocks.LABEL_MAP:  # as large as the images, but 8-bit and 16-bit files may meet
+        alike = len({column.layouts[row][1] for row in rows}) == 1
+        return column.take(rows if alike else list(rows))
     _check_layouts(name, column, rows, lambda row: name_of(int(block.ids[row])))
     return column.take(rows)
 

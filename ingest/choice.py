@@ -27,7 +27,7 @@ class Choice:
     asked_for: bool
 
     def worker(self, recipe: Recipe) -> Worker:
-        return Worker(recipe._draw, recipe.exif, self.backend, self.device, not self.asked_for)
+        return recipe._worker(self.backend, self.device, not self.asked_for)
 
     def __str__(self) -> str:
         where = "the trainer's process" if self.placement == "trainer" else "Ray workers"

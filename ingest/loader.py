@@ -60,7 +60,7 @@ class Loader:
             raise ConfigError("the source has no samples")
         arguments.choice("shuffle", shuffle, (None, True, False))
         shuffle = recipe.train if shuffle is None else bool(shuffle)
-        self._stream = Stream(len(source), arguments.integer("seed", seed), shuffle)
+        self._stream = Stream(len(source), arguments.integer("seed", seed), shuffle, source._order)
         arguments.choice("last", last, (None, "drop", "short", "pad"))
         self._last = last or ("drop" if recipe.train else "short")
         self._steps_per_epoch = None

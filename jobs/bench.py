@@ -1,7 +1,6 @@
 """Measure how fast a recipe loads a dataset, with no model attached."""
 
 import argparse
-import os
 import statistics
 import time
 from typing import Any
@@ -9,8 +8,15 @@ from typing import Any
 from tqdm import tqdm
 
 import ingest
-from ingest.sources.splits import match_split
-from jobs.options import RECIPES, add_loader_arguments, at_least, connect, pool_from
+from jobs.options import (
+    RECIPES,
+    add_loader_arguments,
+    at_least,
+    connect,
+    has_split,
+    open_data,
+    pool_from,
+)
 
 EXAMPLE = "ingest bench data/imagenet --recipe imagenet --json"
 
@@ -23,10 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
-    split = options.split
-    if split is None and os.path.isdir(options.data):
-        split = "train" if match_split("train", os.listdir(options.data)) else None
-    source = ingest.open(options.data, split=split)
+    source = open_data(options, options.split or ("train" if has_split(options, "train") else None))
     loader = ingest.Loader(
         source,
         RECIPES[options.recipe](size=options.size),

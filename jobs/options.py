@@ -4,9 +4,12 @@ import argparse
 import contextlib
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import ingest
 from actors.backends import BATCH_BACKENDS
+from ingest.opening import split_names
+from ingest.sources.splits import match_split
 
 RECIPES = {"imagenet": ingest.recipes.imagenet}
 
@@ -35,6 +38,20 @@ def add_loader_arguments(parser: argparse.ArgumentParser, *, batch_size: int) ->
         "--device", choices=("auto", "cpu", "cuda"), default="auto", help="of decoding"
     )
     parser.add_argument("--placement", choices=("auto", "cluster", "trainer"), default="auto")
+    parser.add_argument("--image", metavar="COLUMN", help="default: recognised")
+    parser.add_argument("--label", metavar="COLUMN", help="default: recognised")
+    parser.add_argument("--cache-dir", help="keeps remote data on each node's disk")
+    parser.add_argument("--cache-limit", metavar="SIZE", help="default: 50GiB")
+
+
+def open_data(options: argparse.Namespace, split: str | None, **more: Any) -> ingest.Source:
+    names = ("image", "label", "cache_dir", "cache_limit")
+    chosen = {name: getattr(options, name) for name in names}
+    return ingest.open(options.data, split=split, **chosen, **more)
+
+
+def has_split(options: argparse.Namespace, split: str) -> bool:
+    return bool(match_split(split, split_names(options.data)))
 
 
 def pool_from(options: argparse.Namespace) -> ingest.Pool:

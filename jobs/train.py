@@ -2,21 +2,22 @@
 
 import argparse
 import logging
-import os
 from importlib.util import find_spec
 from typing import Any
 
 import ingest
-from ingest.sources.splits import match_split
-from jobs.options import add_loader_arguments, at_least, pool_from
+from jobs.options import add_loader_arguments, at_least, has_split, open_data, pool_from
 from jobs.training.job import Job
 
 EXAMPLE = "ingest train data/cifar10 --size 32 --workers 2 --epochs 8 --output runs/cifar"
+_MOST_UNNAMED_CLASSES = 1 << 20
 _log = logging.getLogger("ingest")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_loader_arguments(parser, batch_size=32)
+    parser.add_argument("--split", help="to train on; default: train, or else the location itself")
+    parser.add_argument("--val-split", help="default: val or validation, else test")
     parser.add_argument("--workers", type=at_least(1), default=1, help="trainers; default: 1")
     parser.add_argument("--epochs", type=at_least(1), default=10, help="in all; default: 10")
     parser.add_argument(
@@ -33,7 +34,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         raise ingest.ConfigError("--checkpoint-every needs --output, where checkpoints go")
     if not (find_spec("torch") and find_spec("torchvision")):
         raise ingest.ConfigError("training needs torch: pip install 'ray-ingest[torch]'")
-    train, validation = _open_splits(os.path.expanduser(options.data))
+    train, validation = _open_splits(options)
     job = Job(
         train=train,
         validation=validation,
@@ -64,19 +65,25 @@ def describe(result: dict[str, Any]) -> str:
     )
 
 
-def _open_splits(location: str) -> tuple[ingest.Source, ingest.Source | None]:
-    names = os.listdir(location) if os.path.isdir(location) else []
-    has_splits = bool(match_split("train", names))
-    train = ingest.open(location, split="train" if has_splits else None)
+def _open_splits(options: argparse.Namespace) -> tuple[ingest.Source, ingest.Source | None]:
+    split = options.split or ("train" if has_split(options, "train") else None)
+    train = open_data(options, split)
+    if train.classes is None and (ids := train._class_ids()) is not None:
+        if ids.max() >= _MOST_UNNAMED_CLASSES:
+            raise ingest.SourceError(
+                f"{options.data} has the class id {ids.max()}, which is too large"
+            )
+        train = open_data(options, split, classes=[str(label) for label in range(ids.max() + 1)])
     if train.classes is None:
         raise ingest.SourceError(
-            f"{location} has no labels to train on; lay it out as train/<class>/<image>"
+            f"{options.data} has no labels to train on; lay it out as train/<class>/<image>, "
+            "or name a column of classes with --label"
         )
-    for split in ("val", "test") if has_splits else ():
-        if match_split(split, names):
-            validation = ingest.open(location, split=split)
-            if validation.classes is not None:
-                return train, validation
-            _log.warning("the %s split has no class folders, so it cannot validate", split)
-    _log.warning("%s has no labelled val, validation or test split: not validating", location)
+    usual = [name for name in ("val", "test") if split and has_split(options, name)]
+    for split in [options.val_split] if options.val_split else usual:
+        validation = open_data(options, split, classes=train.classes)
+        if (ids := validation._class_ids()) is not None and (ids >= 0).any():
+            return train, validation
+        _log.warning("the %s split has no labels, so it cannot validate", split)
+    _log.warning("%s has no labelled val, validation or test split: not validating", options.data)
     return train, None

@@ -1,9 +1,11 @@
 import os
 import tarfile
+from functools import cache
 from pathlib import Path
 
 import pytest
 from helpers import write_photos
+from writers import WRITERS, samples_of
 
 import ingest
 
@@ -39,6 +41,22 @@ def photos(tmp_path_factory):
 @pytest.fixture(scope="session")
 def source(photos):
     return ingest.open(photos)
+
+
+@pytest.fixture(scope="session")
+def samples(source):
+    return samples_of(source)
+
+
+@pytest.fixture(scope="session")
+def written(samples, tmp_path_factory):
+    """From a format's name to a folder with the photos in it. Copy it before changing it."""
+    return cache(lambda name: WRITERS[name](tmp_path_factory.mktemp("written") / "set", samples))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_index_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture

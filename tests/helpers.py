@@ -8,7 +8,6 @@ from PIL import Image
 
 import ingest
 from actors import blocks
-from actors.worker import Worker
 from ingest.batches import Block, Rows, assemble, error_for
 from ingest.frameworks.numpy import NumpyFinisher
 from ingest.order.stream import Stream
@@ -38,13 +37,42 @@ def render(source, recipe, ids=None, seed=0, on=()):
     `on` is a back end and a device.
     """
     ids = np.arange(len(source)) if ids is None else np.array(ids)
-    ticket = TicketWriter(source, Stream(len(source), seed, shuffle=False))(ids)
-    block = Block(Worker(recipe._draw, recipe.exif, *on)(source._reader()(ticket)))
-    for row, failure in block.failures.items():
-        raise error_for(failure, source.name(ids[row]))
+    block = _decode(source, recipe, ids, seed, on)
     finish = NumpyFinisher(recipe)
     rows = (Rows(block, range(row, row + 1)) for row in range(len(ids)))
     return [finish(assemble(row, 1, source.name))["image"][0] for row in rows]
+
+
+def stored(source, ids=None):
+    """The samples as their reader gives them, before decoding: a dict of columns."""
+    ids = np.arange(len(source)) if ids is None else np.array(ids)
+    block = source._reader()(source._locate(ids))
+    for sample, failure in zip(ids, block[blocks.FAILURE].to_pylist(), strict=True):
+        if failure:
+            raise error_for(failure, source.name(sample))
+    names = [name for name in block.column_names if not name.startswith("__")]
+    columns = {name: blocks.values_of(blocks.whole(block[name])) for name in names}
+    return {name: [values[row] for row in range(len(ids))] for name, values in columns.items()}
+
+
+def pairs(source):
+    found = stored(source)
+    return list(zip(found["image"], found["label"], strict=True))
+
+
+def batch_of(source, recipe, ids=None, seed=0, on=()):
+    """Like `render`, but one whole batch."""
+    ids = np.arange(len(source)) if ids is None else np.array(ids)
+    block = _decode(source, recipe, ids, seed, on)
+    return NumpyFinisher(recipe)(assemble(Rows(block, range(len(ids))), len(ids), source.name))
+
+
+def _decode(source, recipe, ids, seed, on):
+    ticket = TicketWriter(source, Stream(len(source), seed, shuffle=False))(ids)
+    block = Block(recipe._worker(*on)(source._reader()(ticket)))
+    for row, failure in block.failures.items():
+        raise error_for(failure, source.name(ids[row]))
+    return block
 
 
 def decode_bytes(data, recipe=None, key=0):
@@ -58,7 +86,7 @@ def decode_bytes(data, recipe=None, key=0):
         }
     )
     recipe = recipe or ingest.Recipe([])
-    block = Block(Worker(recipe._draw, recipe.exif)(table))
+    block = Block(recipe._worker()(table))
     if block.failures:
         raise error_for(block.failures[0], "the bytes")
     return block.columns["image"].take([0])[0]

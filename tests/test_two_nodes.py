@@ -1,3 +1,4 @@
+import copy
 import logging
 
 import pytest
@@ -38,7 +39,8 @@ def test_reading_keeps_off_gpu_nodes_until_no_other_is_left(source, cluster):
 
             return traced
 
-    traced = Traced(source._root, source._paths, source._labels, source.classes, {})
+    traced = copy.copy(source)
+    traced.__class__ = Traced
     pool = ingest.Pool("dali", device="cpu", gpus_per_worker=0.5)
     with ranks(1, traced, SMALL, batch_size=10, pool=pool) as (loader,):
         expected = [epoch_of([loader]) for _ in range(15)]

@@ -3,7 +3,7 @@
 import io
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -29,13 +29,24 @@ class Bitmap:
 
 
 def decode_with_pillow(data: bytearray, *, exif: bool) -> np.ndarray:
+    return _decode(data, exif, _rgb)
+
+
+def decode_label_map(data: bytearray, *, exif: bool) -> np.ndarray:
+    """H,W indices, as the file holds them."""
+    return _decode(data, exif, _indices)
+
+
+def _decode(
+    data: bytearray, exif: bool, convert: Callable[[ImageFile.ImageFile], np.ndarray]
+) -> np.ndarray:
     try:
         with _strict_pillow(), Image.open(io.BytesIO(data), formats=_FORMATS) as image:
             check_size(image.height, image.width)
             if image.format == "PNG" and data.rfind(b"IEND") < 0:
                 raise BadSample("the PNG is cut short: it has no end chunk")
             orientation = read_orientation(image.getexif) if image.format != "PNG" else 0
-            pixels = _rgb(image)
+            pixels = convert(image)
             # A PNG may hold its EXIF after the pixels, and asking first would hide their errors.
             orientation = orientation or read_orientation(image.getexif)
             if image.format == "TIFF":  # Pillow has turned it already
@@ -63,6 +74,24 @@ def _strict_pillow() -> Iterator[None]:
             yield
         finally:
             Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = before
+
+
+def _indices(image: ImageFile.ImageFile) -> np.ndarray:
+    # Pillow stretches greys of 2 and 4 bits to 0..255.
+    stored = image.tile[0].args if image.format == "PNG" and image.tile else None
+    pixels = np.asarray(image)
+    if image.mode == "1":
+        return (pixels != 0).astype(np.uint8)
+    if image.mode == "F":
+        raise BadSample("its pixels are floating-point numbers, not class indices")
+    if pixels.ndim == 3:
+        colours = pixels[..., : 1 if image.mode in ("LA", "PA") else 3]
+        if (colours != colours[..., :1]).any():
+            raise BadSample("it holds colours, not class indices; save it as grey or palette PNG")
+        pixels = pixels[..., 0]
+    if stored in ("L;2", "L;4"):
+        pixels = pixels // (85 if stored == "L;2" else 17)
+    return pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
 
 
 def _rgb(image: Image.Image) -> np.ndarray:

@@ -5,6 +5,7 @@ from typing import Any
 import cv2
 import numpy as np
 
+from actors.blocks import LABEL_MAP
 from actors.buffers import BufferPool
 from ingest.batches import RawBatch
 from ingest.recipes import Recipe
@@ -22,7 +23,11 @@ class NumpyFinisher:
     def __call__(self, batch: RawBatch) -> dict[str, Any]:
         image = self.convert(batch.host_image())
         image[batch.blank_from :] = 0
-        return {"image": image, **batch.fields}
+        fields = dict(batch.fields)
+        if (maps := fields.pop(LABEL_MAP, None)) is not None:
+            fields["label"] = self._buffers.empty(maps.shape, np.int64)
+            fields["label"][...] = maps
+        return {"image": image, **fields}
 
     def convert(self, images: np.ndarray) -> np.ndarray:
         """B,H,W,C to a new array in the recipe's layout, normalised."""

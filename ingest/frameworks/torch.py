@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
+from actors.blocks import LABEL_MAP
 from ingest.batches import RawBatch
 from ingest.errors import ConfigError
 from ingest.frameworks.numpy import NumpyFinisher
@@ -57,6 +58,8 @@ class TorchView:
             fields = self._finish(raw)
         else:
             fields = {"image": finish_on(self._device, raw, self._loader.recipe), **raw.fields}
+            if (maps := fields.pop(LABEL_MAP, None)) is not None:
+                fields["label"] = _send(maps, self._device).long()
         batch = {
             name: _send(value, self._device) if isinstance(value, np.ndarray) else value
             for name, value in fields.items()

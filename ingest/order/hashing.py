@@ -10,8 +10,8 @@ MASK = (1 << 64) - 1
 GAMMA = 0x9E3779B97F4A7C15
 _FIRST, _SECOND = 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 
-ORDER, AUGMENTATION = 1, 2
-"""What a key is for, so that the two never correlate."""
+ORDER, AUGMENTATION, BLEND = 1, 2, 3
+"""What a key is for, so that they never correlate."""
 
 
 def scramble(x: int) -> int:

@@ -9,6 +9,7 @@ from ingest.order import hashing
 # A Feistel network on a few values is measurably uneven, and sorting a few is cheap.
 _SORT_UP_TO = 1024
 _ROUNDS = 6
+_ROUNDS_FOR_ANY_SIZE = 10
 
 
 def permute(positions: np.ndarray, n: int, key: int) -> np.ndarray:
@@ -19,6 +20,21 @@ def permute(positions: np.ndarray, n: int, key: int) -> np.ndarray:
     # The network permutes side² values; walking on along a cycle leads back below n.
     while (outside := values >= n).any():
         values[outside] = _feistel(values[outside], side, key)
+    return values.astype(np.int64)
+
+
+def permute_each(positions: np.ndarray, sizes: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Many bijections at once: each position has its own n and key."""
+    sides = np.ceil(np.sqrt(sizes)).astype(np.uint64)
+    turns = hashing.keys(keys, np.arange(_ROUNDS_FOR_ANY_SIZE)[:, None])
+    values, rows = positions.astype(np.uint64), np.arange(len(positions))
+    while rows.size:
+        side = sides[rows]
+        left, right = np.divmod(values[rows], side)
+        for key in turns[:, rows]:
+            left, right = right, (left + hashing.keys(key, right) % side) % side
+        values[rows] = left * side + right
+        rows = rows[values[rows].astype(np.int64) >= sizes[rows]]
     return values.astype(np.int64)
 
 

@@ -65,7 +65,9 @@ def _differences(
     if state["samples"] != identity.samples:
         found.append(f"its source had {state['samples']} samples, this has {identity.samples}")
     elif state["source"] != identity.source:
-        found.append("its source had as many samples, but other names or labels")
+        found.append(
+            "its source had as many samples, but other names or labels, or another shuffle"
+        )
     for name, ours in (("seed", identity.seed), ("shuffle", identity.shuffle)):
         if state[name] != ours:
             found.append(f"its {name} was {state[name]}, this one's is {ours}")

@@ -1,5 +1,6 @@
-"""The endless stream of samples: every epoch's permutation, laid end to end."""
+"""The endless stream of samples: every epoch's order, laid end to end."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,20 +9,59 @@ from ingest.order import hashing
 from ingest.order.permutation import permute
 
 
+@dataclass(frozen=True, eq=False)
+class Order(ABC):
+    """How a source is shuffled."""
+
+    samples: int
+
+    @abstractmethod
+    def at(self, positions: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        """The sample ids at these positions, and the keys of their augmentations."""
+
+    @property
+    def period(self) -> int:
+        """Ranks read no chunk twice if their count divides this."""
+        return 1
+
+    @property
+    def window_rows(self) -> int:
+        """For how many positions a chunk may be in use."""
+        return self.samples
+
+
+@dataclass(frozen=True, eq=False)
+class Passwise(Order):
+    """Each epoch is a permutation."""
+
+    def at(self, positions: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        epochs, ids = np.divmod(positions.astype(np.int64), self.samples)
+        keys = np.empty(len(ids), np.uint64)
+        for epoch in np.unique(epochs).tolist():
+            rows = epochs == epoch
+            ids[rows] = self._permute(ids[rows], hashing.key(hashing.ORDER, seed, epoch))
+            keys[rows] = hashing.augmentation_keys(seed, epoch, ids[rows])
+        return ids, keys
+
+    def _permute(self, offsets: np.ndarray, key: int) -> np.ndarray:
+        return permute(offsets, self.samples, key)
+
+
+class _Unshuffled(Passwise):
+    def _permute(self, offsets: np.ndarray, key: int) -> np.ndarray:
+        return offsets
+
+
 @dataclass(frozen=True)
 class Stream:
     samples: int
     seed: int
     shuffle: bool
+    order: Order | None = None
+    """In place of full permutations."""
 
     def at(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The sample ids at these positions, and the keys of their augmentations."""
-        epochs, ids = np.divmod(positions.astype(np.int64), self.samples)
-        keys = np.empty(len(ids), np.uint64)
-        for epoch in np.unique(epochs).tolist():
-            rows = epochs == epoch
-            if self.shuffle:
-                key = hashing.key(hashing.ORDER, self.seed, epoch)
-                ids[rows] = permute(ids[rows], self.samples, key)
-            keys[rows] = hashing.augmentation_keys(self.seed, epoch, ids[rows])
-        return ids, keys
+        if not self.shuffle:
+            return _Unshuffled(self.samples).at(positions, self.seed)
+        return (self.order or Passwise(self.samples)).at(positions, self.seed)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Literal, get_args
 
 from actors.operations import Canvas, Operation
+from actors.worker import Worker
 from ingest import arguments
 from ingest.errors import ConfigError
 from ingest.transforms import Normalize, Transform
@@ -57,6 +58,9 @@ class Recipe:
             f"Recipe({list(self.steps)}, train={self.train}, exif={self.exif}, "
             f"layout={self.layout!r})"
         )
+
+    def _worker(self, backend: str = "cpu", device: str = "cpu", optional: bool = False) -> Worker:
+        return Worker(self._draw, self.exif, backend, device, optional)
 
     def _draw(self, key: int, canvas: Canvas) -> Iterator[Operation]:
         chance = Chance(key)

@@ -5,6 +5,8 @@ import math
 import os
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 from unittest import mock
 
@@ -58,6 +60,18 @@ def connect(**options: Any) -> None:
                 f"cannot connect to RAY_ADDRESS={address}: {error}. "
                 "Unset it to decode on this machine alone"
             ) from None
+
+
+@contextmanager
+def borrowed() -> Iterator[None]:
+    """Leaves Ray as it found it, since the program may yet call `ray.init` itself."""
+    was_connected = ray.is_initialized()
+    connect()
+    try:
+        yield
+    finally:
+        if not was_connected:
+            ray.shutdown()
 
 
 def _cores() -> int:

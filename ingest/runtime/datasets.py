@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -16,22 +17,29 @@ from ingest.batches import Block, Rows, assemble
 from ingest.errors import ConfigError
 from ingest.frameworks.numpy import NumpyFinisher
 from ingest.order import hashing
+from ingest.order.schedule import Pieces, Place
 from ingest.pool import Pool
 from ingest.recipes import Recipe
 from ingest.runtime import capacity, cluster
 from ingest.runtime.plan import InRayWorker, actor_stage, choose_for
+from ingest.runtime.ranks import ALONE
 from ingest.skipping import ErrorBudget
+from ingest.sources import Source
+from ingest.staging import Stager
 from ingest.tickets import TicketWriter
 
 _BLOCK_ROWS = 64
 # Ray Data plans every task before it runs the first, at about 2 ms each.
 _MOST_TASKS = 4096
+_ENCODED_BLOCK_BYTES = 16 << 20
 
 
 def stream_dataset(
     tickets: TicketWriter, spans: Sequence[range], recipe: Recipe, pool: Pool, max_errors: int
 ) -> Dataset:
     cluster.connect()
+    if tickets.source._chunks:
+        return _chunked_dataset(tickets, spans, recipe, pool, max_errors)
     starts = [(at, span.stop) for span in spans for at in span[::_BLOCK_ROWS]]
     bounds = np.array([(at, min(at + _BLOCK_ROWS, stop)) for at, stop in starts]).reshape(-1, 2)
     parts = np.array_split(bounds, min(max(len(bounds), 1), _MOST_TASKS))
@@ -39,6 +47,29 @@ def stream_dataset(
     dataset.context.execution_options.preserve_order = True
     function = partial(_ReadStream, tickets=tickets, max_errors=max_errors)
     return _map(dataset, function, recipe, pool, batch_size=1)
+
+
+def _chunked_dataset(
+    tickets: TicketWriter, spans: Sequence[range], recipe: Recipe, pool: Pool, max_errors: int
+) -> Dataset:
+    """One task holds the windows and reads, since each of several would read every chunk."""
+
+    def read(_: pa.Table) -> Iterator[pa.Table]:
+        schedule, reader = Pieces(_BLOCK_ROWS, 1), tickets.source._reader()
+        with closing(Stager(tickets, schedule, ALONE)) as stager:
+            for span in spans:
+                for at in span[::_BLOCK_ROWS]:
+                    place = Place(at // _BLOCK_ROWS, 0, at)
+                    positions = np.arange(at, min(at + _BLOCK_ROWS, span.stop))
+                    yield reader(stager.ticket(place, positions))
+
+    start = ray.data.from_arrow(pa.table({"start": [0]}))
+    start.context.execution_options.preserve_order = True
+    start.context.target_max_block_size = _ENCODED_BLOCK_BYTES
+    # A share of a CPU that differs from the next stage's also keeps Ray from fusing the two.
+    encoded = start.map_batches(read, batch_size=None, batch_format="pyarrow", num_cpus=0.25)
+    function = partial(_DecodeStream, source=tickets.source, max_errors=max_errors)
+    return _map(encoded, function, recipe, pool, batch_size=_BLOCK_ROWS)
 
 
 def decode_dataset(dataset: Dataset, recipe: Recipe, pool: Pool, **options: Any) -> Dataset:
@@ -96,6 +127,18 @@ class _ReadStream:
         ticket = self.tickets(np.arange(bounds["start"][0].as_py(), bounds["stop"][0].as_py()))
         decoded = self.decode(source._reader()(ticket))
         yield from _finish(Block(decoded), self.recipe, source.name, self.max_errors)
+
+
+@dataclass(frozen=True)
+class _DecodeStream:
+    source: Source
+    recipe: Recipe
+    decode: InRayWorker
+    max_errors: int
+
+    def __call__(self, encoded: pa.Table) -> Iterator[dict[str, Any]]:
+        block = Block(self.decode(encoded))
+        yield from _finish(block, self.recipe, self.source.name, self.max_errors)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Flow control: keeps a few tickets open ahead of the step that the rank asks for."""
 
 from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -14,6 +15,7 @@ from ingest.runtime import capacity, cluster
 from ingest.runtime.pipeline import Order, Pipeline
 from ingest.runtime.plan import choose_for, make_plan
 from ingest.runtime.ranks import Rank
+from ingest.staging import Stager
 from ingest.tickets import TicketWriter
 
 # Large blocks spread Ray's cost per task; small ones come sooner after a seek.
@@ -27,7 +29,8 @@ _FIRST_BLOCK_ROWS = 32
 class _Ticket:
     steps: dict[Place, range]
     """The block's rows for each step."""
-    order: Order
+    rows: int
+    order: Future[Order]
     block: Block | None = None
 
 
@@ -39,8 +42,10 @@ class Feed:
     ) -> None:
         cluster.connect()
         choice = choose_for(pool, capacity.survey(), in_trainer=True)
-        reader = write_ticket.source._reader()
-        self._pipeline = Pipeline(partial(make_plan, reader, recipe, pool, choice, rank.world_size))
+        source = write_ticket.source
+        self._pipeline = Pipeline(partial(make_plan, source, recipe, pool, choice, rank.world_size))
+        self._stager = Stager(write_ticket, schedule, rank) if source._chunks else None
+        self._staging = ThreadPoolExecutor(1, "ingest-staging")
         self._schedule = schedule
         self._rank = rank
         self._write_ticket = write_ticket
@@ -51,13 +56,15 @@ class Feed:
 
     def rows(self, place: Place) -> Rows:
         while self._tickets and place not in self._tickets[0].steps:
-            self._tickets.popleft()
+            self._tickets.popleft().order.cancel()
         if not self._tickets and place != self._next:
             self._next, self._rows_since_seek = place, 0
         self._top_up()
         ticket = self._tickets[0]
         if ticket.block is None:
-            block = ticket.block = self._pipeline.collect(ticket.order)
+            block = ticket.block = self._pipeline.collect(ticket.order.result())
+            if self._stager and not block.failures:
+                self._stager.observe(block.ids, block.columns.get("label"))
             self._row_bytes = block.size / len(block.ids)
             self._row_seconds = block.seconds / len(block.ids)
             self._top_up()
@@ -87,6 +94,9 @@ class Feed:
 
     def close(self) -> None:
         self._tickets.clear()
+        self._staging.shutdown(wait=False, cancel_futures=True)
+        if self._stager:
+            self._stager.close()
         self._pipeline.close()
 
     def _top_up(self) -> None:
@@ -94,7 +104,7 @@ class Feed:
         # Until a block has shown how large rows are, only the cores are kept busy.
         most = plan.open_tickets if self._row_bytes else max(2, plan.open_tickets // 2 - 1)
         while len(self._tickets) < most:
-            open_rows = sum(len(ticket.order.ticket) for ticket in self._tickets)
+            open_rows = sum(ticket.rows for ticket in self._tickets)
             if len(self._tickets) >= 2 and open_rows * self._row_bytes >= plan.open_bytes:
                 break
             self._tickets.append(self._issue())
@@ -104,6 +114,7 @@ class Feed:
         count = min(max(1, self._block_rows() // batch), self._schedule.steps)
         steps: dict[Place, range] = {}
         positions: list[int] = []
+        first = self._next
         for _ in range(count):
             mine = self._schedule.span(self._next)[self._rank.number :: self._rank.world_size]
             steps[self._next] = range(len(positions), len(positions) + len(mine))
@@ -111,8 +122,16 @@ class Feed:
             self._next = self._schedule.after(self._next)
         self._rows_since_seek += len(positions)
         # Ray Data holds an empty block back, so a rank with no sample asks for an unused one.
-        ticket = self._write_ticket(np.array(positions or [0], np.int64))
-        return _Ticket(steps, self._pipeline.submit(ticket))
+        wanted = np.array(positions or [first.position], np.int64)
+        return _Ticket(steps, len(wanted), self._order(first, wanted))
+
+    def _order(self, place: Place, positions: np.ndarray) -> Future[Order]:
+        stager, submit = self._stager, self._pipeline.submit
+        if stager:  # in a thread, so that waiting for a later chunk holds up no ready batch
+            return self._staging.submit(lambda: submit(stager.ticket(place, positions)))
+        order: Future[Order] = Future()
+        order.set_result(submit(self._write_ticket(positions)))
+        return order
 
     def _block_rows(self) -> int:
         if not self._row_bytes:

@@ -47,6 +47,9 @@ class Pipeline:
     def __init__(self, plan_for: Callable[[Capacity], Plan]) -> None:
         self._plan_for = plan_for
         self._orders: WeakKeyDictionary[Order, None] = WeakKeyDictionary()
+        # A source of chunks submits from a thread of its own.
+        self._submitting = threading.RLock()
+        self._closed = False
         self._start()
         self._threads = ThreadPoolExecutor(self.plan.trainer_threads, "ingest-decode")
 
@@ -55,11 +58,15 @@ class Pipeline:
         return self._execution.is_connected
 
     def submit(self, ticket: pa.Table) -> Order:
-        order = Order(ticket, self._send(ticket))
-        self._orders[order] = None
+        with self._submitting:
+            if self._closed or not self.is_connected:  # any call into Ray would start a new one
+                raise ClusterError("the loader was closed, or Ray was shut down")
+            order = Order(ticket, self._send(ticket))
+            self._orders[order] = None
         return order
 
-    def collect(self, order: Order) -> Block:
+    def collect(self, order: Order) -> Any:
+        """A `Block`, if the plan decodes."""
         started = surveyed = time.monotonic()
         warned = False
         while (block := self._poll(order)) is None:
@@ -73,6 +80,8 @@ class Pipeline:
         return block
 
     def close(self) -> None:
+        with self._submitting:
+            self._closed = True
         self._execution.close()
         self._threads.shutdown(wait=False, cancel_futures=True)
 
@@ -118,7 +127,7 @@ class Pipeline:
         read.add_done_callback(start)
         return decoded
 
-    def _poll(self, order: Order) -> Block | None:
+    def _poll(self, order: Order) -> Block | pa.Table | None:
         if not order.block.done() and _in_task():
             self._execution.lend_cpu(_POLL_SECONDS)
         if not wait([order.block], _POLL_SECONDS).done:
@@ -129,7 +138,8 @@ class Pipeline:
             result = order.block.result()
             if isinstance(result, Block):
                 return result
-            return Block(ray.get(result, timeout=_POLL_SECONDS))
+            table = ray.get(result, timeout=_POLL_SECONDS)
+            return Block(table) if self.plan.decodes else table
         except ray.exceptions.GetTimeoutError:  # on its way, or being made again after a loss
             return None
         except (ray.exceptions.RayError, BackendBroken) as error:
@@ -140,10 +150,11 @@ class Pipeline:
         found = capacity.survey(without=self._execution.operator_ids)
         shortage = self.plan.shortage(found)
         if shortage and not (found.autoscales and self._plan_for(found).shortage(found)):
-            self._execution.close()
-            self._start()
-            for order in list(self._orders):
-                order.block = self._send(order.ticket)
+            with self._submitting:
+                self._execution.close()
+                self._start()
+                for order in list(self._orders):
+                    order.block = self._send(order.ticket)
         elif waited > PATIENCE_SECONDS and (shortage or self._execution.lacks_actors):
             raise ClusterError(
                 f"no decode worker could start in {waited / 60:.0f} minutes: "

@@ -18,7 +18,7 @@ from ingest.recipes import Recipe
 from ingest.runtime import cluster
 from ingest.runtime.capacity import DECODE_ACTOR, Capacity
 from ingest.runtime.execution import CALLS_PER_ACTOR, Stage
-from ingest.sources.base import Reader
+from ingest.sources.base import Reader, Source
 
 # Ray starts a process for every task that fits, so tiny requests would flood a node.
 _SMALLEST_TASK_CPUS = 0.1
@@ -37,6 +37,7 @@ class Plan:
     in_trainer: Callable[[pa.Table], Block] | None = None
     """Decodes the last stage's blocks, if no stage does."""
     trainer_threads: int = CALLS_PER_ACTOR
+    decodes: bool = True
 
     def shortage(self, capacity: Capacity) -> str | None:
         """The arithmetic, if there is no room for the work."""
@@ -91,36 +92,54 @@ def choose_for(pool: Pool, capacity: Capacity, *, in_trainer: bool) -> Choice:
 
 
 def make_plan(
-    reader: Reader, recipe: Recipe, pool: Pool, choice: Choice, ranks: int, capacity: Capacity
+    source: Source, recipe: Recipe, pool: Pool, choice: Choice, ranks: int, capacity: Capacity
 ) -> Plan:
     # Under a launcher, each process with a private Ray has its share of the machine already.
     sharing = 1 if cluster.is_private() else ranks
     memory = capacity.sum("object_store_memory") * _OBJECT_STORE_SHARE / sharing
-    worker, limits = choice.worker(recipe), pool._worker_range()
-    actors = None
-    if choice.backend != "cpu" and choice.placement == "cluster":
-        actors = actor_stage(InRayWorker(worker), pool, choice, ranks, capacity)
-    held = actors.cpus * actors.actors[1] if actors and actors.actors else 0
-    cpus = _task_cpus(capacity, held)
-    slots = max(1, _slots(capacity, "CPU", cpus))
-    # A second task waits behind each running one, or the core would idle between them.
-    tasks = 2 * math.ceil(slots / sharing)
+    reader, worker, limits = source._reader(), choice.worker(recipe), pool._worker_range()
     if choice.backend == "cpu" and choice.placement == "cluster":
+        cpus, slots, tasks = _tasks(capacity, sharing, waits=source._waits)
         if limits:
             tasks = limits[1] if limits[1] < slots else 2 * slots
-        return Plan(
-            (Stage("ReadAndDecode", InRayWorker(worker, reader), cpus, tasks),), tasks + 2, memory
-        )
+        fused = Stage("ReadAndDecode", InRayWorker(worker, reader), cpus, tasks)
+        return Plan((fused,), tasks + 2, memory)
 
-    decoders = limits[1] if limits else CALLS_PER_ACTOR
-    if actors and actors.actors:
-        decoders = CALLS_PER_ACTOR * actors.actors[1]
-    # With one reading and one waiting for each block that is being decoded.
-    open_tickets = 3 * decoders + 1
-    read = Stage("Read", reader, cpus, min(tasks, open_tickets), avoid=_gpu_nodes(capacity, cpus))
-    if actors:
-        return Plan((read, actors), open_tickets, memory)
-    return Plan((read,), open_tickets, memory, _trainer_decoder(worker), decoders)
+    def read(open_tickets: int, held: float = 0) -> Stage:
+        cpus, _, tasks = _tasks(capacity, sharing, waits=source._waits, held=held)
+        return Stage("Read", reader, cpus, min(tasks, open_tickets), _gpu_nodes(capacity, cpus))
+
+    if choice.placement == "trainer":
+        threads = limits[1] if limits else CALLS_PER_ACTOR
+        tickets = _open_tickets(threads)
+        return Plan((read(tickets),), tickets, memory, _trainer_decoder(worker), threads)
+    actors = actor_stage(InRayWorker(worker), pool, choice, ranks, capacity)
+    assert actors.actors is not None
+    tickets = _open_tickets(CALLS_PER_ACTOR * actors.actors[1])
+    return Plan((read(tickets, actors.cpus * actors.actors[1]), actors), tickets, memory)
+
+
+def task_plan(function: Callable[[pa.Table], pa.Table], capacity: Capacity) -> Plan:
+    """For work other than a loader's, whose results are plain tables."""
+    cpus, _, tasks = _tasks(capacity, 1, waits=False)
+    return Plan((Stage("Scan", function, cpus, tasks),), tasks, math.inf, decodes=False)
+
+
+def _tasks(
+    capacity: Capacity, ranks: int, *, waits: bool, held: float = 0
+) -> tuple[float, int, int]:
+    """A task's CPUs, how many fit in the cluster, and how many a rank may submit."""
+    cpus = _task_cpus(capacity, held)
+    if waits:  # two processes share a core, and one decodes while the other waits for storage
+        cpus = max(_SMALLEST_TASK_CPUS, cpus / 2)
+    slots = max(1, _slots(capacity, "CPU", cpus))
+    # A second task waits behind each running one, or the core would idle between them.
+    return cpus, slots, 2 * math.ceil(slots / ranks)
+
+
+def _open_tickets(decoders: int) -> int:
+    """With one reading and one waiting for each block that is being decoded."""
+    return 3 * decoders + 1
 
 
 def actor_stage(

@@ -3,16 +3,43 @@
 import hashlib
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from actors import blocks
+from ingest.batches import error_for
 from ingest.errors import ConfigError
+from ingest.order.lanes import Lanes, choose_lanes
+from ingest.order.stream import Order, Passwise
+from ingest.sources.request import Setup
+from ingest.sources.storage.cache import key_of
 
 Reader = Callable[[pa.Table], pa.Table]
 """Runs in a worker: from a ticket to an encoded block (see `actors.blocks`), row for row."""
+
+_SURVEY_ROWS = 128
+_LARGE_SURVEY = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    """Samples that can only be read together: a compressed shard, or a row group."""
+
+    size: int
+    """Bytes in memory."""
+    load: Callable[[], Any]
+
+
+Load = Callable[[Chunk], Any]
+
+
+def load_now(chunk: Chunk) -> Any:
+    return chunk.load()
 
 
 class Source(ABC):
@@ -22,6 +49,11 @@ class Source(ABC):
     """Names in label order, or None."""
     ignored: Mapping[str, int]
     """How many files and folders the listing left out, by reason."""
+
+    _setup: Setup
+    _waits: bool
+    """Whether the reader spends its time waiting for a network."""
+    _chunks: Sequence[Chunk] = ()
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -52,8 +84,11 @@ class Source(ABC):
     def _name(self, i: int) -> str: ...
 
     @abstractmethod
-    def _locate(self, ids: np.ndarray) -> pa.Table:
-        """All that the reader needs for these samples, so that workers hold no listing."""
+    def _locate(self, ids: np.ndarray, load: Load = load_now) -> pa.Table:
+        """All that the reader needs for these samples, so that workers hold no listing.
+
+        Samples of a chunk cannot be pointed to, so their bytes travel in the ticket.
+        """
 
     @abstractmethod
     def _reader(self) -> Reader: ...
@@ -62,12 +97,88 @@ class Source(ABC):
     def _identify(self) -> Iterable[bytes | memoryview]:
         """What makes this listing differ from others. Its location is no part of that."""
 
+    @abstractmethod
+    def _version(self) -> str:
+        """Changes with the files, and with what is read of them."""
+
+    def _listed_labels(self) -> np.ndarray | None:
+        """The labels, if they are known without reading the samples."""
+        return None
+
+    def _chunk_of(self, ids: np.ndarray) -> np.ndarray:
+        """Indexes into `_chunks`; -1 for a sample that can be read alone."""
+        return np.full(len(ids), -1)
+
+    @cached_property
+    def _schema(self) -> pa.Schema:
+        """Of the encoded samples."""
+        block = self._reader()(self._locate(np.empty(0, np.int64)))
+        return pa.schema(f for f in block.schema if f.name not in blocks.BOOKKEEPING)
+
+    @cached_property
+    def _chunk_bytes(self) -> int:
+        """Of the chunks that hold any of the samples."""
+        return int(self._sizes_of(np.unique(self._chunk_of(np.arange(len(self))))).sum())
+
+    def _sizes_of(self, chunks: np.ndarray) -> np.ndarray:
+        return np.array([*(chunk.size for chunk in self._chunks), 0], np.int64)[chunks]
+
+    @cached_property
+    def _order(self) -> Order:
+        if not self._chunks or not len(self):
+            return Passwise(len(self))
+        chunk_of = self._chunk_of(np.arange(len(self)))
+        used, sizes = np.unique(chunk_of, return_counts=True)
+        members = np.argsort(chunk_of, kind="stable") if (np.diff(chunk_of) < 0).any() else None
+        shape = choose_lanes(self._sizes_of(used), self._setup.shuffle_memory, self._setup.lanes)
+        return Lanes(len(self), sizes, members, *shape)
+
     @cached_property
     def _fingerprint(self) -> str:
         digest = hashlib.sha256()
         for part in self._identify():
             digest.update(part)
+        if isinstance(order := self._order, Lanes):
+            digest.update(np.array([order.lanes, order.window, *order.sizes], "<i8").data)
         return digest.hexdigest()[:32]
+
+    def _survey(self, title: str, question: str, ask: Callable[[pa.Table], pa.Table]) -> pa.Table:
+        """One pass over all encoded samples; `ask` gives a row for each. `question` names it."""
+        ids = np.arange(len(self))
+        chunk_of = self._chunk_of(ids)
+        groups = np.where(chunk_of < 0, -1 - ids // _SURVEY_ROWS, chunk_of)
+        ids = np.argsort(groups, kind="stable")
+        pieces = np.split(ids, np.flatnonzero(np.diff(groups[ids])) + 1)
+
+        def answer(piece: np.ndarray) -> pa.Table:
+            load, read, answers = cache(load_now), self._reader(), []
+            for start in range(0, len(piece), _SURVEY_ROWS):
+                rows = piece[start : start + _SURVEY_ROWS]
+                answers.append(ask(read(self._locate(rows, load).append_column("index", [rows]))))
+                for sample, failure in zip(rows, answers[-1][blocks.FAILURE], strict=True):
+                    if failure.is_valid and failure["kind"].as_py() != "sample":
+                        raise error_for(failure.as_py(), self._name(int(sample)))
+            return pa.concat_tables(answers)
+
+        def make() -> pa.Table:
+            large = len(self) > _LARGE_SURVEY
+            answers = self._setup.workshop.spread(answer, pieces, title=title, large=large)
+            return pa.concat_tables(answers).take(np.argsort(ids))
+
+        return self._setup.workshop.remembered(key_of(question, self._version()), make)
+
+    def _class_ids(self) -> np.ndarray | None:
+        """None if the labels are no classes. A sample that cannot be parsed has the id -1."""
+        if "label" not in self._schema.names or self._schema.field("label").type != pa.int64():
+            return None
+        if (listed := self._listed_labels()) is not None:
+            return listed
+        found = self._survey("reading labels", "labels", only_labels)
+        return np.where(found[blocks.FAILURE].is_valid(), -1, found["label"])
+
+
+def only_labels(block: pa.Table) -> pa.Table:
+    return block.select(["label", blocks.FAILURE])
 
 
 class Selection(Source):
@@ -76,6 +187,7 @@ class Selection(Source):
         self._ids = ids
         self.classes = parent.classes
         self.ignored = parent.ignored
+        self._setup, self._waits, self._chunks = parent._setup, parent._waits, parent._chunks
 
     def __len__(self) -> int:
         return len(self._ids)
@@ -83,11 +195,21 @@ class Selection(Source):
     def _name(self, i: int) -> str:
         return self._parent._name(int(self._ids[i]))
 
-    def _locate(self, ids: np.ndarray) -> pa.Table:
-        return self._parent._locate(self._ids[ids])
+    def _locate(self, ids: np.ndarray, load: Load = load_now) -> pa.Table:
+        return self._parent._locate(self._ids[ids], load)
 
     def _reader(self) -> Reader:
         return self._parent._reader()
 
     def _identify(self) -> Iterable[bytes | memoryview]:
         return self._parent._fingerprint.encode(), self._ids.data
+
+    def _version(self) -> str:
+        return self._parent._version() + self._fingerprint
+
+    def _listed_labels(self) -> np.ndarray | None:
+        labels = self._parent._listed_labels()
+        return None if labels is None else labels[self._ids]
+
+    def _chunk_of(self, ids: np.ndarray) -> np.ndarray:
+        return self._parent._chunk_of(self._ids[ids])

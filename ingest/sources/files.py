@@ -1,114 +1,142 @@
-"""A source of one file per sample."""
+"""A source of one file per sample, or two with a label map."""
 
 import os
 import time
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import tenacity
 
 from actors import blocks
-from actors.failures import BadSample, RowFailure, Unreadable
-from ingest.sources.base import Reader, Source
+from actors.failures import BadSample, Unreadable
+from ingest.sources.base import Load, Reader, Source, load_now
+from ingest.sources.labels import Labels
+from ingest.sources.request import Request, version_of
+from ingest.sources.rows import MAX_SAMPLE_BYTES, check_length, encoded_block, read_rows
+from ingest.sources.storage import File, Storage
+from ingest.sources.storage.cache import key_of
+from ingest.sources.walking import PATH, SIZE, STAMP
 
-MAX_FILE_BYTES = 1 << 31
-_PATH = "__path"
+
+def file_table(paths: Iterable[str]) -> pa.Table:
+    return pa.table({PATH: pa.array(map(os.fsencode, paths), pa.large_binary())})
 
 
 class FileSource(Source):
-    """Paths are relative to `root`, and bytes because a file name need not be UTF-8."""
+    """Paths start from `root`."""
 
     def __init__(
         self,
+        request: Request,
         root: str,
-        paths: pa.LargeBinaryArray,
-        labels: np.ndarray | None,
-        classes: list[str] | None,
-        ignored: Mapping[str, int],
+        images: pa.Table,
+        labels: Labels,
+        *,
+        maps: pa.Table | None = None,
+        columns: Mapping[str, pa.Array] | None = None,
+        ignored: Mapping[str, int] | None = None,
     ) -> None:
+        self._storage, self._setup = request.storage, request.setup
+        self._waits = not request.storage.is_local
         self._root = root
-        self._paths = paths
+        self._files = {"image": blocks.whole(images.to_struct_array())}
+        if maps is not None:
+            self._files["label"] = blocks.whole(maps.to_struct_array())
         self._labels = labels
-        self.classes = classes
-        self.ignored = dict(ignored)
+        self._columns = dict(columns or {})
+        self.classes = labels.classes
+        self.ignored = dict(ignored or {})
 
     def __len__(self) -> int:
-        return len(self._paths)
+        return len(self._files["image"])
 
     def _name(self, i: int) -> str:
-        return os.path.join(self._root, os.fsdecode(self._paths[i].as_py()))
+        return self._storage.uri(
+            join(self._storage, self._root, self._files["image"][i][PATH].as_py())
+        )
 
-    def _locate(self, ids: np.ndarray) -> pa.Table:
-        labels = {} if self._labels is None else {"label": self._labels[ids].astype(np.int64)}
-        return pa.table({_PATH: self._paths.take(ids), **labels})
+    def _locate(self, ids: np.ndarray, load: Load = load_now) -> pa.Table:
+        files = {f"__{name}": column.take(ids) for name, column in self._files.items()}
+        columns = {name: column.take(ids) for name, column in self._columns.items()}
+        return pa.table({**files, **self._labels.column(ids), **columns})
 
     def _reader(self) -> Reader:
-        return _FileReader(os.fsencode(self._root))
+        return _FileReader(self._storage, self._root, tuple(self._files))
 
     def _identify(self) -> Iterable[bytes | memoryview]:
-        yield blocks.BytesReader(self._paths).span(0, len(self)).data
-        if self._labels is not None:
-            yield self._labels.astype("<i4", copy=False).data
+        for files in self._files.values():
+            yield blocks.BytesReader(files.field(PATH)).span(0, len(self)).data
+        yield from self._labels.identify()
+
+    def _version(self) -> str:
+        versions = []
+        for column in self._files.values():
+            files = [_listed(self._storage, self._root, entry) for entry in column.to_pylist()]
+            if STAMP not in column.type.names:
+                files = self._storage.files(file.path for file in files)
+            versions.append(version_of(self._storage, files))
+        columns = [(name, column.to_pylist()) for name, column in self._columns.items()]
+        return key_of(versions, self._fingerprint, columns)
+
+    def _listed_labels(self) -> np.ndarray | None:
+        return self._labels.values
+
+
+def join(storage: Storage, root: str, path: str | bytes) -> str:
+    joined = os.path.join(root, os.fsdecode(path))
+    return joined if storage.is_local else os.path.normpath(joined)  # to a bucket, ".." is a name
+
+
+def _listed(storage: Storage, root: str, entry: Mapping[str, bytes | int]) -> File:
+    path, size, stamp = entry[PATH], entry.get(SIZE, -1), entry.get(STAMP, 0)
+    assert isinstance(path, bytes)
+    return File(join(storage, root, path), int(size), int(stamp))
 
 
 @dataclass(frozen=True)
 class _FileReader:
-    root: bytes
+    storage: Storage
+    root: str
+    names: tuple[str, ...]
 
     def __call__(self, ticket: pa.Table) -> pa.Table:
+        if self.storage.is_local and not self.storage.cache and self.names == ("image",):
+            with suppress(OSError):  # the general way retries, and says which file failed
+                return self._read_in_place(ticket)
+        entries = {name: ticket[f"__{name}"].to_pylist() for name in self.names}
+
+        def read(row: int) -> dict[str, object]:
+            values: dict[str, object] = {"image": self._read(entries["image"][row])}
+            if "label" in entries:
+                name = self.storage.uri(join(self.storage, self.root, entries["label"][row][PATH]))
+                try:
+                    values |= {"label": self._read(entries["label"][row]), blocks.MAP_NAME: name}
+                except (BadSample, Unreadable) as failure:
+                    raise type(failure)(f"its label map {name}: {failure}") from None
+            return values
+
+        types = dict.fromkeys(self.names, pa.large_binary())
+        if "label" in entries:
+            types[blocks.MAP_NAME] = pa.large_string()
+        return read_rows(ticket, read, types, self.storage)
+
+    def _read(self, entry: Mapping[str, bytes | int]) -> memoryview:
+        file = _listed(self.storage, self.root, entry)
+        if file.size < 0:
+            file = self.storage.file(file.path)
+        check_length(file.size)
+        return self.storage.load_whole(file, memoryview)
+
+    def _read_in_place(self, ticket: pa.Table) -> pa.Table:
         started = time.perf_counter()
         files = blocks.BytesWriter(len(ticket), bytes_per_row=1 << 17)
-        failures: list[blocks.Failure | None] = []
-        storage_failure = None
-        for path in ticket[_PATH].to_pylist():
-            # The rank stops at a storage failure, so later rows need not wait through retries.
-            size, failure = 0, storage_failure
-            if failure is None:
-                try:
-                    size = _read(os.path.join(self.root, path), files)
-                except RowFailure as error:
-                    failure = blocks.describe(error)
-                    storage_failure = failure if isinstance(error, Unreadable) else None
+        root = os.fsencode(self.root)
+        for path in blocks.whole(ticket["__image"]).field(PATH).to_pylist():
+            with open(os.path.join(root, path), "rb", buffering=0) as file:
+                size = os.fstat(file.fileno()).st_size
+                if size > MAX_SAMPLE_BYTES or file.readinto(files.reserve(size).data) != size:
+                    raise OSError("not read in one go")
             files.commit(size)
-            failures.append(failure)
-        seconds = np.full(len(ticket), (time.perf_counter() - started) / max(len(ticket), 1))
-        return (
-            ticket.drop_columns(_PATH)
-            .append_column("image", files.finish())
-            .append_column(blocks.FAILURE, blocks.failure_column(failures))
-            .append_column(blocks.SECONDS, pa.array(seconds))
-        )
-
-
-def _read(path: bytes, into: blocks.BytesWriter) -> int:
-    try:
-        return _read_once(path, into)
-    except OSError:
-        pass  # the first try goes without tenacity, which costs more than reading a small file
-    try:
-        return _read_patiently(path, into)
-    except OSError as error:
-        raise Unreadable(f"{error.strerror or error} on {os.uname().nodename}") from None
-
-
-def _read_once(path: bytes, into: blocks.BytesWriter) -> int:
-    with open(path, "rb", buffering=0) as file:
-        size = os.fstat(file.fileno()).st_size
-        if size > MAX_FILE_BYTES:
-            raise BadSample(f"its {size:,} bytes are over the limit of 2 GiB")
-        room = into.reserve(size).data
-        while room:
-            if not (count := file.readinto(room)):
-                raise OSError(f"the read ended {len(room)} bytes short")
-            room = room[count:]
-        return size
-
-
-_read_patiently = tenacity.retry(
-    retry=tenacity.retry_if_exception_type(OSError),
-    stop=tenacity.stop_after_attempt(5),
-    wait=tenacity.wait_exponential(multiplier=0.1),
-    reraise=True,
-)(_read_once)
+        return encoded_block(ticket, {"image": files.finish()}, [None] * len(ticket), started)

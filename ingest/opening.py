@@ -1,0 +1,146 @@
+"""`ingest.open`: checks its arguments, and hands them to the format that the location holds."""
+
+import codecs
+import logging
+import os
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from ingest import _pickling, arguments
+from ingest.errors import ConfigError
+from ingest.runtime.spreading import spread
+from ingest.sources import Source, recognition
+from ingest.sources.request import Request, Setup, Workshop
+from ingest.sources.storage.cache import Cache
+from ingest.sources.storage.locations import path_in, storage_at
+
+Location = str | os.PathLike[str]
+
+_CACHE_VERSION = "ingest-v1"
+_INDEX_CACHE_BYTES = 4 << 30
+_MOST_LANES = 4096
+_SIZE = re.compile(r"(\d+(?:\.\d*)?) *(?:([kmgt])(i)?)?b?", re.IGNORECASE)
+_log = logging.getLogger("ingest")
+
+
+def open(
+    location: Location | Sequence[Location],
+    *,
+    split: str | None = None,
+    format: str | None = None,
+    classes: Sequence[str] | None = None,
+    columns: Sequence[str] = (),
+    **options: Any,
+) -> Source:
+    """List a dataset: a folder, a manifest, or shards as a pattern or a list.
+
+    Without `split`, `location` is the split's own folder. `format` is recognised if left out.
+    `classes` gives the class names in label order. `columns` are passed on to the batch.
+
+    Options: `image` and `label` choose columns (`label` also several, or False); `filesystem`,
+    `cache_dir` and `cache_limit` say how files are fetched; `shuffle_memory` and `lanes` shape the
+    shuffle of compressed shards; `verify=False` skips MDS's hashes; `encoding` is a manifest's.
+    """
+    _pickling.allow_torch_classes()
+    arguments.choice("format", format, (None, *recognition.FORMATS))
+    request, paths = _request(location, split, classes, columns, **options)
+    source = recognition.open_paths(request, paths, format)
+    if source.ignored:
+        counts = ", ".join(f"{count} {reason}" for reason, count in source.ignored.items())
+        _log.info("%s: %d images; ignored %s", request.storage.uri(paths[0]), len(source), counts)
+    return source
+
+
+def split_names(location: Location, **options: Any) -> set[str]:
+    request, (path,) = _request(location, None, None, (), **options)
+    return recognition.split_names(request, path)
+
+
+def _request(
+    location: Any,
+    split: str | None,
+    classes: Sequence[str] | None,
+    columns: Sequence[str],
+    *,
+    image: str | None = None,
+    label: str | Sequence[str] | Literal[False] | None = None,
+    filesystem: Any = None,
+    cache_dir: Location | None = None,
+    cache_limit: int | str | None = None,
+    shuffle_memory: int | str = "4GiB",
+    lanes: int | None = None,
+    verify: bool = True,
+    encoding: str | None = None,
+    **unknown: Any,
+) -> tuple[Request, list[str]]:
+    if unknown:
+        raise ConfigError(f"open takes no option {', '.join(unknown)}")
+    given = location if isinstance(location, list | tuple) else [location]
+    if not given or not all(isinstance(one, str | os.PathLike) for one in given):
+        raise ConfigError(f"location must be a path, a URI or a list of them, not {location!r:.80}")
+    locations = [os.fspath(one) for one in given]
+    if lanes is not None and arguments.integer("lanes", lanes, least=1) not in _powers_of_two():
+        raise ConfigError(f"lanes must be a power of two up to {_MOST_LANES}, not {lanes}")
+    if encoding is not None:
+        try:
+            codecs.lookup(encoding)
+        except (LookupError, TypeError):
+            raise ConfigError(f"there is no encoding {encoding!r}") from None
+    data_cache, index_cache = _caches(cache_dir, cache_limit)
+    storage = storage_at(locations[0], filesystem, data_cache)
+    request = Request(
+        storage=storage,
+        setup=Setup(Workshop(spread, index_cache), _bytes("shuffle_memory", shuffle_memory), lanes),
+        split=None if split is None else arguments.instance("split", split, str, "a name"),
+        classes=None if classes is None else list(_names("classes", classes)),
+        columns=_names("columns", [columns] if isinstance(columns, str) else columns),
+        image=None if image is None else _names("image", [image])[0],
+        label=_label(label),
+        verify=arguments.choice("verify", verify, (True, False)),
+        encoding=encoding,
+    )
+    return request, [path_in(storage, one) for one in locations]
+
+
+def _powers_of_two() -> list[int]:
+    return [1 << bits for bits in range(_MOST_LANES.bit_length())]
+
+
+def _caches(folder: Location | None, limit: int | str | None) -> tuple[Cache | None, Cache]:
+    """For data, and for indexes. Each has a folder of its own, since it deletes what is in it."""
+    if folder is None:
+        if limit is not None:
+            raise ConfigError("cache_limit needs cache_dir, where the cache goes")
+        home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+        return None, Cache(home / _CACHE_VERSION / "indexes", _INDEX_CACHE_BYTES)
+    root = Path(folder).expanduser().absolute() / _CACHE_VERSION
+    most = _bytes("cache_limit", "50GiB" if limit is None else limit)
+    return Cache(root / "data", most), Cache(root / "indexes", _INDEX_CACHE_BYTES)
+
+
+def _bytes(name: str, value: int | float | str) -> int:
+    if not isinstance(value, str):
+        return int(arguments.number(name, value, 1))
+    if (match := _SIZE.fullmatch(value.strip())) is None:
+        raise ConfigError(f"{name} must be bytes or a size such as '20GB', not {value!r}")
+    number, prefix, binary = match.groups()
+    power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
+    return _bytes(name, float(number) * (1024 if binary else 1000) ** power)
+
+
+def _label(label: Any) -> tuple[str, ...] | None:
+    if label is None or label is False:
+        return None if label is None else ()
+    return _names("label", [label] if isinstance(label, str) else label)
+
+
+def _names(option: str, names: Any) -> tuple[str, ...]:
+    is_list = hasattr(names, "__len__") and not isinstance(names, str | set)
+    if not is_list or not all(isinstance(name, str) for name in names):
+        raise ConfigError(f"{option} must be a list of names in order, not {names!r:.80}")
+    if repeated := [name for name, count in Counter(list(names)).items() if count > 1]:
+        raise ConfigError(f"{option} names {repeated[0]!r} more than once")
+    return tuple(names)

@@ -1,0 +1,178 @@
+"""Parquet and Arrow files, as Hugging Face writes them. A row group or batch is a chunk."""
+
+import json
+import os
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from actors import blocks
+from actors.failures import BadSample
+from ingest.errors import ConfigError, SourceError
+from ingest.sources import columns
+from ingest.sources.base import Chunk, Load, Reader, Source, load_now
+from ingest.sources.documents import described_by
+from ingest.sources.formats.table_files import GROUP, TableFormat, parsing
+from ingest.sources.labels import Labels, make_labels
+from ingest.sources.request import SHARD, Request, version_of
+from ingest.sources.rows import encoded_block
+from ingest.sources.storage import File, Storage, reading
+from ingest.sources.storage.cache import key_of
+
+
+def open_tables(format: TableFormat, request: Request, files: list[File]) -> Source:
+    storage, where = request.storage, request.storage.uri(files[0].path)
+    with reading(where), parsing("its header"):
+        schema = format.schema(storage, files[0])
+    pictures = [field.name for field in schema if _may_be_picture(field.type)]
+    chosen = columns.choose(request, where, schema.names, pictures)
+    if chosen.image is None:
+        raise SourceError(columns.no_image(where, schema.names))
+    if chosen.image not in pictures:
+        kind = schema.field(chosen.image).type
+        raise ConfigError(f"{where}: {chosen.image!r} holds {kind}, not the bytes of images")
+    read = {"image": chosen.image, **chosen.columns}
+    listed = chosen.labels
+    if len(listed) == 1 and listed[0] in pictures:
+        read["label"], listed = listed[0], ()
+    needed = pa.schema(schema.field(name) for name in dict.fromkeys([*read.values(), *listed]))
+    scan = partial(_scan, format, needed, listed)
+    index = request.workshop.index(storage, files, scan, format.name, str(needed), listed)
+    source = _TableSource(request, format, files, index, needed, read)
+    values = {n: blocks.whole(index[f"label:{n}"]).flatten() for n in listed if len(index)}
+    names = _class_names(where, schema, listed[0]) if len(listed) == 1 else None
+    source._labels = make_labels(values, request.classes, source._name, stored_classes=names)
+    source.classes = source._labels.classes
+    return source
+
+
+def _may_be_picture(kind: pa.DataType) -> bool:
+    if pa.types.is_struct(kind):
+        return "bytes" in kind.names
+    return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
+
+
+def _class_names(where: str, schema: pa.Schema, label: str) -> list[str] | None:
+    with described_by(where, "a Hugging Face dataset"):
+        info = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {})
+        feature = info.get("features", {}).get(label)
+        names = feature.get("names") if isinstance(feature, dict) else None
+        return [str(name) for name in names] if names else None
+
+
+def _scan(
+    format: TableFormat, needed: pa.Schema, labels: Sequence[str], storage: Storage, file: File
+) -> pa.Table:
+    """A row for each group, with a list of its values for each label."""
+    with parsing("its header"):
+        schema = format.schema(storage, file)
+    for field in needed:
+        if field.name not in schema.names or schema.field(field.name).type != field.type:
+            raise BadSample(
+                f"it has no column {field.name!r} of {field.type}, as the first file has"
+            )
+    groups, values = format.scan(storage, file, needed.names, labels)
+    table = pa.table([*np.array(groups, np.int64).reshape(-1, len(GROUP)).T.copy()], GROUP)
+    offsets = np.append(0, np.cumsum(table["rows"].to_numpy()))
+    for name in labels:
+        column = pa.LargeListArray.from_arrays(offsets, blocks.whole(values[name]))
+        table = table.append_column(f"label:{name}", column)
+    return table
+
+
+class _TableSource(Source):
+    def __init__(
+        self,
+        request: Request,
+        format: TableFormat,
+        files: Sequence[File],
+        index: pa.Table,
+        needed: pa.Schema,
+        read: Mapping[str, str],
+    ) -> None:
+        self._storage, self._setup, self._waits = request.storage, request.setup, False
+        self._files, self._read, self._labels = files, read, Labels()
+        self._empty = _shape(read, pa.RecordBatch.from_pylist([], needed))
+        self._shards = index[SHARD].to_numpy()
+        self._starts = np.append(0, np.cumsum(index["rows"].to_numpy()))
+        load = partial(_load, format, request.storage, read)
+        self._chunks = [
+            Chunk(group["size"], partial(load, files[shard], group))
+            for shard, group in zip(self._shards, index.select(GROUP).to_pylist(), strict=True)
+        ]
+        self.classes, self.ignored = None, {}
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def _chunk_of(self, ids: Any) -> Any:
+        return np.searchsorted(self._starts, ids, side="right") - 1
+
+    def _name(self, i: int) -> str:
+        shard = self._shards[self._chunk_of(i)]
+        first = self._starts[np.searchsorted(self._shards, shard)]
+        return f"{self._storage.uri(self._files[shard].path)}#{i - first}"
+
+    def _locate(self, ids: np.ndarray, load: Load = load_now) -> pa.Table:
+        load, rows = cache(load), [self._empty]
+        for sample, chunk in zip(ids.tolist(), self._chunk_of(ids).tolist(), strict=True):
+            starts, batches = load(self._chunks[chunk])
+            row = sample - self._starts[chunk]
+            batch = np.searchsorted(starts, row, side="right") - 1
+            rows.append(batches[batch].slice(row - starts[batch], 1))
+        gathered = pa.concat_batches(rows)
+        found = dict(zip(gathered.schema.names, gathered.columns, strict=True))
+        return pa.table({**found, **self._labels.column(ids)})
+
+    def _reader(self) -> Reader:
+        return _check_images
+
+    def _identify(self) -> Iterable[bytes | memoryview]:
+        yield b"\0".join(os.fsencode(os.path.basename(file.path)) for file in self._files)
+        yield np.array([file.size for file in self._files], "<i8").data
+        yield from self._labels.identify()
+
+    def _version(self) -> str:
+        return key_of(version_of(self._storage, self._files), self._read, self._fingerprint)
+
+    def _listed_labels(self) -> np.ndarray | None:
+        return self._labels.values
+
+
+def _load(
+    format: TableFormat,
+    storage: Storage,
+    read: Mapping[str, str],
+    file: File,
+    group: Mapping[str, int],
+) -> tuple[np.ndarray, list[pa.RecordBatch]]:
+    """Where each batch starts, and the batches. They stay apart: joining would copy them."""
+    with reading(storage.uri(file.path)):
+        found = format.load(storage, file, group, list(dict.fromkeys(read.values())))
+    batches = [_shape(read, batch) for batch in found if len(batch)]
+    return np.cumsum([0, *map(len, batches)]), batches
+
+
+def _shape(read: Mapping[str, str], batch: pa.RecordBatch) -> pa.RecordBatch:
+    shaped = {}
+    for key, name in read.items():
+        column = batch[name]
+        if _may_be_picture(column.type):
+            if pa.types.is_struct(column.type):
+                column = column.flatten()[column.type.get_field_index("bytes")]
+            column = column.cast(pa.large_binary())
+        elif pa.types.is_dictionary(column.type):
+            column = column.dictionary_decode()
+        shaped[key] = column.cast(pa.large_string()) if column.type == pa.string() else column
+    return pa.record_batch(shaped)
+
+
+def _check_images(ticket: pa.Table) -> pa.Table:
+    """The samples came with the ticket, so there is nothing left to read."""
+    missing = blocks.describe(BadSample("its row holds no image bytes: a null, or only a path"))
+    failures = [None if valid else missing for valid in ticket["image"].is_valid().to_pylist()]
+    return encoded_block(ticket, {}, failures, time.perf_counter())

@@ -1,0 +1,241 @@
+"""A source of shards, in which a sample is one or more ranges of bytes."""
+
+import copy
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import pyarrow as pa
+from crc32c import crc32c
+
+from actors import blocks
+from actors.failures import BadSample
+from ingest.batches import error_for
+from ingest.sources.base import Chunk, Load, Reader, Source, load_now, only_labels
+from ingest.sources.labels import Labels, make_labels
+from ingest.sources.request import SHARD, Request, version_of
+from ingest.sources.rows import check_length, read_rows
+from ingest.sources.storage import Fetch, File, Storage, reading
+from ingest.sources.storage.cache import key_of
+
+ABSENT = -1
+"""The length of a part that a sample lacks."""
+# Parts this close together are cheaper to fetch as one.
+_BRIDGED_BYTES = 4096
+
+Parts = Sequence[memoryview | None]
+
+
+class Parser(Protocol):
+    """Its `repr` says all that its results depend on."""
+
+    @property
+    def types(self) -> Mapping[str, pa.DataType]: ...
+
+    def __call__(self, parts: Parts, offset: int) -> Mapping[str, Any]:
+        """The values of a sample whose first part starts at `offset`, or `BadSample`."""
+
+
+class Unpacked(NamedTuple):
+    data: memoryview
+    spans: np.ndarray | None = None
+    """The shard's own, unless the source's index has them."""
+
+
+@dataclass(frozen=True)
+class Packing:
+    """How a shard that cannot be read in ranges gets into memory."""
+
+    size: int
+    unpack: Callable[[memoryview], Unpacked]
+
+
+class Index(NamedTuple):
+    counts: np.ndarray
+    """The samples in each shard."""
+    spans: np.ndarray | None
+    """Sample, part, then offset and length."""
+    checksums: np.ndarray | None = None
+    """CRC-32C of each sample's first part."""
+    keys: pa.Array | None = None
+
+    @classmethod
+    def of(cls, table: pa.Table, shards: int) -> "Index":
+        """From `Workshop.index`, with the columns offset, length and perhaps checksum."""
+        spans = np.stack([table["offset"].to_numpy(), table["length"].to_numpy()], axis=1)
+        checksums = table["checksum"].to_numpy() if "checksum" in table.column_names else None
+        return cls(np.bincount(table[SHARD], minlength=shards), spans[:, None], checksums)
+
+
+def span_table(spans: Any, checksums: Sequence[int | None] | None = None) -> pa.Table:
+    offsets, lengths = np.array(spans, np.int64).reshape(-1, 2).T.copy()
+    sums = {} if checksums is None else {"checksum": pa.array(checksums, pa.uint32())}
+    return pa.table({"offset": offsets, "length": lengths, **sums})
+
+
+class RecordSource(Source):
+    def __init__(
+        self,
+        request: Request,
+        files: Sequence[File],
+        index: Index,
+        parser: Parser,
+        labels: Labels,
+        packings: Sequence[Packing] = (),
+        ignored: Mapping[str, int] | None = None,
+    ) -> None:
+        self._storage, self._setup = request.storage, request.setup
+        self._waits = not (request.storage.is_local or packings)
+        self._files, self._index, self._parser, self._labels = files, index, parser, labels
+        self._starts = np.append(0, np.cumsum(index.counts)).astype(np.int64)
+        self._chunks = [
+            Chunk(packing.size, partial(_unpack, request.storage, file, packing))
+            for file, packing in zip(files, packings, strict=False)
+        ]
+        self.classes = labels.classes
+        self.ignored = dict(ignored or {})
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def _with_class_names(self) -> "RecordSource":
+        """Labels that are text become ids, which takes a pass over the samples."""
+        kind = self._parser.types.get("label")
+        if kind != pa.large_string() or not len(self):
+            return self
+        found = self._survey("reading class names", "labels", only_labels)
+        for row in np.flatnonzero(found[blocks.FAILURE].is_valid())[:1].tolist():
+            raise error_for(found[blocks.FAILURE][row].as_py(), self._name(row))
+        named = copy.copy(self)
+        vars(named).pop("_fingerprint", None)
+        named._labels = make_labels(
+            {"label": blocks.whole(found["label"])}, self.classes, self._name
+        )
+        named.classes = named._labels.classes
+        return named
+
+    def _shard_of(self, ids: Any) -> Any:
+        return np.searchsorted(self._starts, ids, side="right") - 1
+
+    def _name(self, i: int) -> str:
+        shard, keys = self._shard_of(i), self._index.keys
+        key = i - self._starts[shard] if keys is None else os.fsdecode(keys[i].as_py())
+        return f"{self._storage.uri(self._files[shard].path)}#{key}"
+
+    def _chunk_of(self, ids: np.ndarray) -> np.ndarray:
+        return self._shard_of(ids) if self._chunks else super()._chunk_of(ids)
+
+    def _locate(self, ids: np.ndarray, load: Load = load_now) -> pa.Table:
+        index, shards = self._index, self._shard_of(ids)
+        if self._chunks:
+            spans, columns = self._gather(ids, shards, cache(load))
+        else:
+            assert index.spans is not None
+            spans, files = index.spans[ids], [self._files[shard] for shard in shards]
+            columns = {
+                "__path": pa.array([os.fsencode(file.path) for file in files], pa.binary()),
+                "__size": pa.array([file.size for file in files], pa.int64()),
+                "__stamp": pa.array([file.stamp for file in files], pa.int64()),
+            }
+        columns["__spans"] = pa.FixedSizeListArray.from_arrays(spans.ravel(), 2 * spans.shape[1])
+        if index.checksums is not None:
+            columns["__checksum"] = pa.array(index.checksums[ids])
+        return pa.table({**columns, **self._labels.column(ids)})
+
+    def _gather(
+        self, ids: np.ndarray, shards: np.ndarray, load: Load
+    ) -> tuple[np.ndarray, dict[str, pa.Array]]:
+        listed = self._index.spans
+        spans = np.empty((len(ids), 1, 2), np.int64) if listed is None else listed[ids]
+        writer = blocks.BytesWriter(len(ids))
+        for row, (sample, shard) in enumerate(zip(ids.tolist(), shards.tolist(), strict=True)):
+            data, own_spans = load(self._chunks[shard])
+            if own_spans is not None:
+                spans[row] = own_spans[sample - self._starts[shard]]
+            writer.append(*(data[at : at + max(0, size)] for at, size in spans[row].tolist()))
+        return spans, {"__bytes": writer.finish()}
+
+    def _reader(self) -> Reader:
+        types = dict(self._parser.types)
+        if self._labels.values is not None:
+            types.pop("label", None)
+        return _RecordReader(self._storage, self._parser, types)
+
+    def _identify(self) -> Iterable[bytes | memoryview]:
+        yield b"\0".join(os.fsencode(os.path.basename(file.path)) for file in self._files)
+        yield np.array([file.size for file in self._files], "<i8").data
+        yield self._starts.astype("<i8").data
+        yield from self._labels.identify()
+
+    def _version(self) -> str:
+        spans = b"" if self._index.spans is None else np.ascontiguousarray(self._index.spans).data
+        files = version_of(self._storage, self._files)
+        return key_of(files, self._parser, self._fingerprint, crc32c(spans))
+
+    def _listed_labels(self) -> np.ndarray | None:
+        return self._labels.values
+
+
+def _unpack(storage: Storage, file: File, packing: Packing) -> Unpacked:
+    with reading(storage.uri(file.path)):
+        return storage.load_whole(file, packing.unpack)
+
+
+@dataclass(frozen=True)
+class _RecordReader:
+    storage: Storage
+    parser: Parser
+    types: Mapping[str, pa.DataType]
+
+    def __call__(self, ticket: pa.Table) -> pa.Table:
+        column = blocks.whole(ticket["__spans"])
+        shape = len(ticket), column.type.list_size // 2, 2
+        spans = column.flatten().to_numpy().reshape(shape).tolist()
+        if "__bytes" in ticket.column_names:
+            carried = blocks.BytesReader(blocks.whole(ticket["__bytes"]))
+
+            def split(row: int) -> Mapping[str, Any]:
+                parts = _cut(carried.span(row, row + 1).data, spans[row])
+                return self.parser(parts, spans[row][0][0])
+
+            return read_rows(ticket, split, self.types, None)
+        paths = map(os.fsdecode, ticket["__path"].to_pylist())
+        files = [*map(File, paths, ticket["__size"].to_pylist(), ticket["__stamp"].to_pylist())]
+        has_sums = "__checksum" in ticket.column_names
+        checksums = ticket["__checksum"].to_pylist() if has_sums else [None] * len(ticket)
+
+        def read(row: int) -> Mapping[str, Any]:
+            return self.storage.load(files[row], partial(self._parse, spans[row], checksums[row]))
+
+        return read_rows(ticket, read, self.types, self.storage)
+
+    def _parse(
+        self, spans: list[list[int]], checksum: int | None, fetch: Fetch
+    ) -> Mapping[str, Any]:
+        parts, (offset, length) = _fetch_parts(spans, fetch), spans[0]
+        if checksum is not None and crc32c(parts[0] or b"") != checksum:
+            raise BadSample(f"bytes {offset:,} to {offset + length:,} do not match their checksum")
+        return self.parser(parts, offset)
+
+
+def _cut(data: memoryview, spans: list[list[int]]) -> Parts:
+    parts: list[memoryview | None] = []
+    for _, length in spans:
+        parts.append(None if length == ABSENT else data[:length])
+        data = data[max(0, length) :]
+    return parts
+
+
+def _fetch_parts(spans: list[list[int]], fetch: Fetch) -> Parts:
+    present = [(at, length) for at, length in spans if length != ABSENT]
+    total = sum(length for _, length in present)
+    check_length(total)
+    start = min((at for at, _ in present), default=0)
+    extent = max((at + length for at, length in present), default=0) - start
+    if len(present) < 2 or extent > total + _BRIDGED_BYTES:
+        return [None if length == ABSENT else fetch(at, length) for at, length in spans]
+    data = fetch(start, extent)
+    return [None if length == ABSENT else data[at - start :][:length] for at, length in spans]

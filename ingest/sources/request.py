@@ -1,0 +1,122 @@
+"""What `open` was asked for, checked, and what it may use to answer."""
+
+import hashlib
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import pyarrow as pa
+
+from ingest.sources.storage import File, Storage, reading
+from ingest.sources.storage.cache import Cache, key_of
+
+# Below this, starting Ray takes longer than the work.
+_LARGE_BYTES = 2 << 30
+SHARD = "__shard"
+
+
+class Spread(Protocol):
+    def __call__(
+        self, function: Callable[[Any], pa.Table], items: Sequence[Any], *, title: str, large: bool
+    ) -> list[pa.Table]:
+        """The results in order: from Ray workers if the work is large, else from threads."""
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """Makes listings and indexes in parallel, and once for all processes of a node."""
+
+    spread: Spread
+    cache: Cache
+
+    def remembered(self, key: str, make: Callable[[], pa.Table]) -> pa.Table:
+        """`key` must change whenever the result would."""
+        with self.cache.alone(key):
+            if (table := self._get(key)) is None:
+                self._put(key, table := make())
+            return table
+
+    def shared(self, key: str, make: Callable[[], pa.Table]) -> pa.Table:
+        """For what cannot be checked without making it again: only those who waited reuse it."""
+        asked = time.time()
+        with self.cache.alone(key):
+            table = self._get(key)
+            if table is None or not asked < float(table.schema.metadata[b"made"]) < time.time():
+                table = make()
+                if time.time() - asked > 1:
+                    stamps = {**(table.schema.metadata or {}), b"made": str(time.time())}
+                    self._put(key, table.replace_schema_metadata(stamps))
+            return table
+
+    def index(
+        self,
+        storage: Storage,
+        files: Sequence[File],
+        scan: Callable[[Storage, File], pa.Table],
+        *settings: object,
+    ) -> pa.Table:
+        """Every shard's table end to end, with the shard's number in the column `SHARD`."""
+
+        def scan_one(file: File) -> pa.Table:
+            with reading(storage.uri(file.path)):
+                return scan(storage, file)
+
+        def make() -> pa.Table:
+            large = len(files) > 1 and sum(file.size for file in files) > _LARGE_BYTES
+            tables = self.spread(scan_one, files, title="indexing", large=large)
+            numbered = (
+                table.append_column(SHARD, pa.repeat(pa.scalar(number, pa.int32()), len(table)))
+                for number, table in enumerate(tables)
+            )
+            return pa.concat_tables(numbered, promote_options="permissive").combine_chunks()
+
+        return self.remembered(key_of(settings, version_of(storage, files)), make)
+
+    def _get(self, key: str) -> pa.Table | None:
+        stored = self.cache.get(key)
+        return None if stored is None else pa.ipc.open_stream(stored).read_all()
+
+    def _put(self, key: str, table: pa.Table) -> None:
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, table.schema) as writer:
+            writer.write_table(table)
+        self.cache.put(key, memoryview(sink.getvalue()).cast("B"))
+
+
+def version_of(storage: Storage, files: Iterable[File]) -> str:
+    digest = hashlib.sha256(storage.origin.encode())
+    for file in files:
+        digest.update(ascii(tuple(file)).encode())
+    return digest.hexdigest()
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a source keeps of its request."""
+
+    workshop: Workshop
+    shuffle_memory: int
+    lanes: int | None
+
+
+@dataclass(frozen=True)
+class Request:
+    storage: Storage
+    setup: Setup
+    split: str | None
+    classes: list[str] | None
+    columns: tuple[str, ...]
+    image: str | None
+    label: tuple[str, ...] | None
+    """Empty for no label; None leaves the choice to the format."""
+    verify: bool
+    encoding: str | None
+
+    @property
+    def workshop(self) -> Workshop:
+        return self.setup.workshop
+
+    @property
+    def names_columns(self) -> bool:
+        return bool(self.columns or self.image or self.label)

@@ -1,0 +1,63 @@
+"""Builds an encoded block from samples that are read one by one."""
+
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from actors import blocks
+from actors.failures import BadSample, RowFailure, Unreadable
+from ingest.sources.storage import Storage
+
+MAX_SAMPLE_BYTES = 1 << 31
+
+
+def check_length(size: int) -> None:
+    if size > MAX_SAMPLE_BYTES:
+        raise BadSample(f"its {size:,} bytes are over the limit of 2 GiB")
+
+
+def read_rows(
+    ticket: pa.Table,
+    read: Callable[[int], Mapping[str, Any]],
+    types: Mapping[str, pa.DataType],
+    storage: Storage | None,
+) -> pa.Table:
+    """`read` gives a row's values for the columns in `types`, concurrently if from `storage`."""
+    started = time.perf_counter()
+    lost: list[tuple[int, Unreadable]] = []
+
+    def attempt(row: int) -> Mapping[str, Any] | RowFailure:
+        # The rank stops at a storage failure, so later rows need not wait through retries.
+        if lost and row > lost[0][0]:
+            return lost[0][1]
+        try:
+            return read(row)
+        except RowFailure as failure:
+            if isinstance(failure, Unreadable):
+                lost.append((row, failure))
+            return failure
+
+    rows = range(len(ticket))
+    results = storage.map(attempt, rows) if storage else [attempt(row) for row in rows]
+    failures = [blocks.describe(r) if isinstance(r, RowFailure) else None for r in results]
+    columns = {
+        name: blocks.column_of([None if isinstance(r, RowFailure) else r[name] for r in results], t)
+        for name, t in types.items()
+    }
+    return encoded_block(ticket, columns, failures, started)
+
+
+def encoded_block(
+    ticket: pa.Table,
+    columns: Mapping[str, pa.Array],
+    failures: list[blocks.Failure | None],
+    started: float,
+) -> pa.Table:
+    """Of the ticket's columns, those that only locate a sample start with two underscores."""
+    kept = {n: ticket[n] for n in ticket.column_names if n == blocks.KEY or not n.startswith("__")}
+    seconds = np.full(len(ticket), (time.perf_counter() - started) / max(len(ticket), 1))
+    bookkeeping = {blocks.FAILURE: blocks.failure_column(failures), blocks.SECONDS: seconds}
+    return pa.table({**kept, **columns, **bookkeeping})

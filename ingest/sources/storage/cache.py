@@ -1,0 +1,115 @@
+"""A folder of byte strings with a size limit, which any number of processes share.
+
+An entry appears by a rename and ends in its checksum, so no kill or power cut yields wrong bytes.
+"""
+
+import fcntl
+import hashlib
+import logging
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from crc32c import crc32c
+
+_CHECKSUM_BYTES = 4
+# Evicting scans the whole folder, so it makes room for many entries at once.
+_KEPT_SHARE = 0.85
+_log = logging.getLogger("ingest")
+
+
+def key_of(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()[:40]
+
+
+@dataclass(frozen=True)
+class Cache:
+    folder: Path
+    limit: int
+
+    def get(self, key: str) -> memoryview | None:
+        path = self._path(key)
+        try:
+            stored = memoryview(path.read_bytes())
+            os.utime(path)
+        except OSError:
+            return None
+        data = stored[:-_CHECKSUM_BYTES]
+        return data if _checksum(data) == stored[-_CHECKSUM_BYTES:] else None
+
+    def put(self, key: str, data: memoryview) -> None:
+        """A full or read-only disk costs speed, not the run."""
+        size = len(data) + _CHECKSUM_BYTES
+        if size > self.limit:
+            return
+        path = self._path(key)
+        partial = path.with_name(f"{path.name}.{uuid.uuid4().hex}")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._reserve(partial, size)
+            # Another process may evict it meanwhile, as it would one left by a killed job.
+            with suppress(FileNotFoundError):
+                with partial.open("r+b") as file:
+                    file.writelines([data, _checksum(data)])
+                partial.replace(path)
+        except OSError as error:
+            _warn_once(self.folder, error.strerror)
+            with suppress(OSError):
+                partial.unlink()
+
+    @contextmanager
+    def alone(self, key: str) -> Iterator[None]:
+        """Lets one process at a time make this entry."""
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            lock = (self.folder / f"{key[:2]}.lock").open("ab")
+        except OSError as error:
+            _warn_once(self.folder, error.strerror)
+            yield
+            return
+        with lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+    def _path(self, key: str) -> Path:
+        return self.folder / key[:2] / key[2:]
+
+    def _reserve(self, partial: Path, size: int) -> None:
+        """Counts first and creates second, so that a kill can only leave the count too high."""
+        with open(os.open(self.folder / "usage", os.O_RDWR | os.O_CREAT), "r+b", 0) as ledger:
+            fcntl.flock(ledger, fcntl.LOCK_EX)
+            count = ledger.read(8)
+            used = int.from_bytes(count)
+            if not count or used + size > self.limit:
+                used = self._evict(down_to=self.limit * _KEPT_SHARE - size)
+            os.pwrite(ledger.fileno(), (used + size).to_bytes(8), 0)
+            with partial.open("xb") as file:
+                file.truncate(size)
+
+    def _evict(self, down_to: float) -> int:
+        """Removes the least recently used entries, and returns the bytes that are left."""
+        entries = []
+        for path in self.folder.glob("??/*"):
+            with suppress(FileNotFoundError):
+                found = path.stat()
+                entries.append((found.st_mtime_ns, found.st_size, path))
+        used = sum(size for _, size, _ in entries)
+        for _, size, path in sorted(entries):
+            if used <= down_to:
+                break
+            path.unlink(missing_ok=True)
+            used -= size
+        return used
+
+
+def _checksum(data: memoryview) -> bytes:
+    return crc32c(data).to_bytes(_CHECKSUM_BYTES)
+
+
+@cache
+def _warn_once(folder: Path, reason: str) -> None:
+    _log.warning("cannot write to the cache in %s, so going on without it: %s", folder, reason)

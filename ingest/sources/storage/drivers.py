@@ -1,0 +1,151 @@
+"""One attempt at listing or reading, on a disk, a `pyarrow.fs` or an fsspec filesystem."""
+
+import os
+import pickle
+import stat
+from functools import lru_cache
+from typing import Any, NamedTuple, Protocol
+
+import pyarrow.fs
+import xxhash
+
+# Where fsspec's filesystems put what changes with a file's content.
+_VERSION_KEYS = ("ETag", "etag", "generation", "md5Hash", "mtime", "LastModified", "created")
+
+
+class File(NamedTuple):
+    path: str
+    size: int
+    stamp: int
+    """Changes when the file does."""
+
+
+class Listing(NamedTuple):
+    """Names are relative to the folder."""
+
+    folders: list[str]
+    files: dict[str, File]
+
+
+class Driver(Protocol):
+    """Each method raises FileNotFoundError for a path that does not exist."""
+
+    def stat(self, path: str) -> File | None:
+        """None for a folder."""
+
+    def list(self, folder: str, recursive: bool) -> Listing: ...
+
+    def read(self, file: File, offset: int, length: int) -> Any:
+        """A buffer, which may be shorter than `length`."""
+
+
+def _file(path: str, size: int, *version: object) -> File:
+    return File(path, size, xxhash.xxh3_64_intdigest(repr((size, version)).encode()) >> 1)
+
+
+class Disk:
+    def stat(self, path: str) -> File | None:
+        found = os.stat(path)
+        if stat.S_ISDIR(found.st_mode):
+            return None
+        return _file(path, found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino)
+
+    def list(self, folder: str, recursive: bool) -> Listing:
+        assert not recursive, "local folders have a walker of their own"
+        listing = Listing([], {})
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if entry.is_dir():
+                    listing.folders.append(entry.name)
+                else:  # without its size: a stat for each of a million images would be slow
+                    listing.files[entry.name] = File(entry.path, -1, 0)
+        return listing
+
+    def read(self, file: File, offset: int, length: int) -> bytes:
+        descriptor = os.open(file.path, os.O_RDONLY)
+        try:
+            return os.pread(descriptor, length, offset)
+        finally:
+            os.close(descriptor)
+
+
+class Arrow:
+    def __init__(self, filesystem: pyarrow.fs.FileSystem) -> None:
+        self._filesystem = filesystem
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _shared_arrow, (pickle.dumps(self._filesystem),)
+
+    def stat(self, path: str) -> File | None:
+        info = self._filesystem.get_file_info(path)
+        if info.type == pyarrow.fs.FileType.NotFound:
+            raise FileNotFoundError(path)
+        if not info.is_file:
+            return None
+        # The time has a grain of one second, so a quick rewrite shows in the ETag alone.
+        with self._filesystem.open_input_file(path) as opened:
+            headers = opened.metadata()
+        return _file(path, info.size, info.mtime_ns, headers.get("ETag"), headers.get("generation"))
+
+    def list(self, folder: str, recursive: bool) -> Listing:
+        listing = Listing([], {})
+        selector = pyarrow.fs.FileSelector(folder, recursive=recursive)
+        for info in self._filesystem.get_file_info(selector):
+            name = info.path.removeprefix(folder).strip("/")
+            if info.is_file:
+                listing.files[name] = _file(info.path, info.size, info.mtime_ns)
+            elif name:
+                listing.folders.append(name)
+        return listing
+
+    def read(self, file: File, offset: int, length: int) -> bytes:
+        from pyarrow.dataset import IpcFileFormat
+
+        # Only a fragment can be told the size, which saves a HEAD request before each read.
+        fragment = IpcFileFormat().make_fragment(file.path, self._filesystem, file_size=file.size)
+        with fragment.open() as opened:
+            data: bytes = opened.read_at(length, offset)
+        return data
+
+
+@lru_cache(maxsize=16)
+def _shared_arrow(filesystem: bytes) -> Arrow:
+    """Ray unpickles a reader for every task, and a new client would open new connections."""
+    return Arrow(pickle.loads(filesystem))
+
+
+class Fsspec:
+    """Not through pyarrow's adapter, whose files read megabytes ahead and have no version."""
+
+    def __init__(self, filesystem: Any) -> None:
+        self._filesystem = filesystem
+
+    def path(self, location: str) -> str:
+        return str(self._filesystem._strip_protocol(location))
+
+    def stat(self, path: str) -> File | None:
+        self._filesystem.invalidate_cache(path)
+        info = self._filesystem.info(path)
+        return None if info["type"] == "directory" else self._describe(path, info)
+
+    def list(self, folder: str, recursive: bool) -> Listing:
+        self._filesystem.invalidate_cache(folder)
+        if recursive:
+            entries = self._filesystem.find(folder, detail=True).values()
+        else:
+            entries = self._filesystem.ls(folder, detail=True)
+        listing = Listing([], {})
+        for info in entries:
+            if not (name := info["name"].removeprefix(folder).strip("/")):
+                continue
+            if info["type"] == "directory":
+                listing.folders.append(name)
+            else:
+                listing.files[name] = self._describe(info["name"], info)
+        return listing
+
+    def read(self, file: File, offset: int, length: int) -> Any:
+        return self._filesystem.cat_file(file.path, start=offset, end=offset + length)
+
+    def _describe(self, path: str, info: dict[str, Any]) -> File:
+        return _file(path, info["size"], next(filter(None, map(info.get, _VERSION_KEYS)), None))
