@@ -23,6 +23,8 @@ BOOKKEEPING = frozenset({KEY, FAILURE, SECONDS})
 MAP_NAME = "__map_name"
 """Where an encoded label map came from, if that is a file of its own."""
 LABEL_MAP = "__label_map"
+VIEW = "__view:"
+"""Starts the names of further images."""
 
 _FAILURE_TYPE = pa.struct([("kind", pa.string()), ("reason", pa.string())])
 _ARRAY_FIELDS = [

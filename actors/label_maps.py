@@ -1,12 +1,13 @@
 """A sample's label map. It follows the image's geometry on the host, whatever the back end."""
 
-from functools import lru_cache
+import copy
 
 import cv2
 import numpy as np
-from PIL import Image
 
 from actors import operations as op
+from actors import warps
+from actors.warps import nearest_taps
 
 _OUTSIDE = -1
 
@@ -39,12 +40,35 @@ class LabelMap:
                 rows = _bordered(rows, operation.top, operation.bottom)
                 columns = _bordered(columns, operation.left, operation.right)
             case op.Resize(height, width):
-                floors = operation.kernel == "nearest"
-                rows = rows[_nearest(len(rows), height, floors)]
-                columns = columns[_nearest(len(columns), width, floors)]
+                floors = operation.label_floors or not operation.half_pixel
+                kernel = "nearest" if floors else operation.kernel
+                rows = rows[nearest_taps(len(rows), height, kernel)]
+                columns = columns[nearest_taps(len(columns), width, kernel)]
             case op.Flip(horizontal):
                 rows, columns = (rows, columns[::-1]) if horizontal else (rows[::-1], columns)
+            case op.Rotate() | op.Deform():
+                self._warp(operation)
+                return
         self._rows, self._columns = rows, columns
+
+    def counts(self, crop: op.Crop) -> np.ndarray:
+        """How often each value from 0 up occurs in this window."""
+        window = copy.copy(self)
+        window.follow(crop)
+        pixels = window.array()
+        if pixels.dtype == np.uint8:
+            return cv2.calcHist([pixels], [0], None, [256], [0, 256]).ravel()
+        return np.bincount(pixels[pixels >= 0].astype(np.int64), minlength=1)
+
+    def _warp(self, operation: op.Rotate | op.Deform) -> None:
+        pixels = self.array()
+        places = warps.sources(operation, *pixels.shape)
+        border = cv2.BORDER_CONSTANT if isinstance(operation, op.Rotate) else cv2.BORDER_REFLECT_101
+        # float32 holds every class index, and is the one type that each OpenCV can remap.
+        moved = cv2.remap(
+            pixels.astype(np.float32), places, None, cv2.INTER_NEAREST, None, border, self.fill
+        )
+        self._start_from(moved.astype(self._with_room_for_fill(pixels[:0]).dtype))
 
     def _with_room_for_fill(self, pixels: np.ndarray) -> np.ndarray:
         return pixels.astype(np.promote_types(pixels.dtype, np.min_scalar_type(self.fill)))
@@ -52,12 +76,3 @@ class LabelMap:
 
 def _bordered(taps: np.ndarray, before: int, after: int) -> np.ndarray:
     return np.concatenate([np.full(before, _OUTSIDE), taps, np.full(after, _OUTSIDE)])
-
-
-@lru_cache(maxsize=1024)
-def _nearest(before: int, after: int, floors: bool) -> np.ndarray:
-    """Asked of OpenCV and Pillow themselves, whose rounding differs from any formula's at ties."""
-    line = np.arange(before, dtype=np.int32)[None]
-    if floors:
-        return cv2.resize(line, (after, 1), interpolation=cv2.INTER_NEAREST)[0]
-    return np.asarray(Image.fromarray(line).resize((after, 1), Image.Resampling.NEAREST))[0]

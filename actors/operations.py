@@ -1,8 +1,10 @@
 """Concrete operations: this crop, that factor. Chance was spent before they were made."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
 
 if TYPE_CHECKING:
     from actors.label_maps import LabelMap
@@ -10,6 +12,8 @@ if TYPE_CHECKING:
 GREY_WEIGHTS = (0.299, 0.587, 0.114)
 
 Kernel = Literal["nearest", "nearest-exact", "bilinear", "bicubic"]
+Colour = tuple[int, ...]
+"""One value for all channels, or one for each."""
 
 
 @dataclass(slots=True)
@@ -45,12 +49,11 @@ class Crop(Operation):
 
 @dataclass(slots=True)
 class Pad(Operation):
-    """Adds black borders."""
-
     top: int
     bottom: int
     left: int
     right: int
+    fill: Colour = (0,)
 
     def reshape(self, canvas: Canvas) -> None:
         canvas.height += self.top + self.bottom
@@ -68,6 +71,12 @@ class Resize(Operation):
     width: int
     kernel: Kernel
     antialias: bool
+    half_pixel: bool = True
+    """Otherwise output pixel i lies at i * scale, as in TensorFlow 1."""
+    label_floors: bool = False
+    """Whether a label map takes "nearest", as OpenCV does, instead of "nearest-exact"."""
+    partial: bool = False
+    """Whether only what a following crop keeps may be resampled, which can move a value by 1."""
 
     def reshape(self, canvas: Canvas) -> None:
         canvas.height, canvas.width = self.height, self.width
@@ -76,6 +85,23 @@ class Resize(Operation):
 @dataclass(slots=True)
 class Flip(Operation):
     horizontal: bool
+
+
+@dataclass(slots=True)
+class Rotate(Operation):
+    """Anticlockwise about the centre, on the same canvas."""
+
+    degrees: float
+    bilinear: bool
+    fill: Colour = (0,)
+
+
+@dataclass(slots=True)
+class Deform(Operation):
+    """Each pixel comes from its own place plus a shift. Borders are mirrored."""
+
+    shifts: np.ndarray
+    """A coarse grid of (x, y) in pixels, which is enlarged bicubically over the image."""
 
 
 @dataclass(slots=True)
@@ -102,6 +128,49 @@ class Saturation(Operation):
 @dataclass(slots=True)
 class Hue(Operation):
     turns: float
+
+
+@dataclass(slots=True)
+class ChannelContrast(Operation):
+    """f * x + (1 - f) * the channel's mean."""
+
+    factor: float
+
+
+@dataclass(slots=True)
+class HsvSaturation(Operation):
+    """Multiplies S of HSV, up to 1."""
+
+    factor: float
+
+
+@dataclass(slots=True)
+class Grey(Operation):
+    """On all three channels."""
+
+
+@dataclass(slots=True)
+class EqualizeGrey(Operation):
+    """Grey level v becomes 255 * (pixels up to v - pixels of the lowest level) / (pixels - 1)."""
+
+
+@dataclass(slots=True)
+class Blur(Operation):
+    """Gaussian, over a kernel of odd sides."""
+
+    sigma: float
+    height: int
+    width: int
+    mirrored: bool
+    """Otherwise the image is black beyond its borders."""
+
+
+@dataclass(slots=True)
+class Fork(Operation):
+    """The last operation: several views go on from here, each with operations of its own."""
+
+    views: Mapping[str, Sequence[Callable[[Canvas], Iterator[Operation]]]]
+    """Those of one name are joined along the channels."""
 
 
 @dataclass(slots=True)

@@ -1,8 +1,10 @@
 """One sample on its way through a worker."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
+import cv2
 import numpy as np
 
 from actors import user_functions
@@ -11,32 +13,33 @@ from actors.failures import BadRecipe
 from actors.images import Picture
 from actors.images.geometry import check_size
 from actors.label_maps import LabelMap
-from actors.operations import Canvas, Draw, Operation, UserFunction
+from actors.operations import Canvas, Draw, Fork, Operation, UserFunction
+
+Images = dict[str, np.ndarray]
+"""`image`, and any further views."""
+GetFields = Callable[[], dict[str, Any]]
 
 
-class Sample:
-    """`operations` are drawn up to the first user function, whose result later draws must see."""
+class _Chain:
+    """`operations` are drawn up to `pause`, whose result later draws must see."""
 
-    def __init__(
-        self, picture: Picture, draw: Draw, key: int, labels: LabelMap | None = None
-    ) -> None:
-        self.picture = picture
-        self.canvas = Canvas(picture.height, picture.width, labels)
-        self._drawn = draw(key, self.canvas)
-        self.operations, self.function = self._draw_on()
+    def __init__(self, canvas: Canvas, drawn: Iterator[Operation]) -> None:
+        self.canvas = canvas
+        self._drawn = drawn
+        self.operations, self.pause = self._draw_on()
 
-    def finish(
-        self, image: np.ndarray, pending: Sequence[Operation], fields: Callable[[], dict[str, Any]]
+    def _run(
+        self, image: np.ndarray, pending: Sequence[Operation], fields: GetFields
     ) -> np.ndarray:
-        """On the host: the `pending` operations, then all that is not drawn yet."""
-        while True:
-            for operation in pending:
-                image = cpu.execute(operation, image)
-            if self.function is None:
-                return image
-            image = self._call(self.function, image, fields())
+        image = cpu.run(pending, image)
+        while isinstance(self.pause, UserFunction):
+            image = self._call(
+                self.pause, image if image.flags.writeable else image.copy(), fields()
+            )
             self.canvas.height, self.canvas.width = image.shape[:2]
-            pending, self.function = self._draw_on()
+            pending, self.pause = self._draw_on()
+            image = cpu.run(pending, image)
+        return image
 
     def _call(
         self, function: UserFunction, image: np.ndarray, fields: dict[str, Any]
@@ -54,10 +57,10 @@ class Sample:
         self.canvas.labels = LabelMap(pixels.copy(), labels.fill)
         return image
 
-    def _draw_on(self) -> tuple[list[Operation], UserFunction | None]:
+    def _draw_on(self) -> tuple[list[Operation], UserFunction | Fork | None]:
         operations: list[Operation] = []
         for operation in self._drawn:
-            if isinstance(operation, UserFunction):
+            if isinstance(operation, UserFunction | Fork):
                 return operations, operation
             operation.reshape(self.canvas)
             # A thin strip, resized by its short side, can become enormous.
@@ -66,3 +69,56 @@ class Sample:
                 self.canvas.labels.follow(operation)
             operations.append(operation)
         return operations, None
+
+
+class Sample(_Chain):
+    def __init__(
+        self, picture: Picture, draw: Draw, key: int, labels: LabelMap | None = None
+    ) -> None:
+        self.picture = picture
+        canvas = Canvas(picture.height, picture.width, labels)
+        super().__init__(canvas, draw(key, canvas))
+
+    @property
+    def forks_at_once(self) -> bool:
+        return isinstance(self.pause, Fork) and not self.operations
+
+    def render(self, fields: GetFields) -> Images:
+        """All on the host."""
+        chains = (
+            [v for views in self._views.values() for v in views] if self.forks_at_once else [self]
+        )
+        rows = max(cpu.rows_needed(self.picture, chain.operations) for chain in chains)
+        return self.finish(self.picture.decode(rows), self.operations, fields)
+
+    def finish(self, image: np.ndarray, pending: Sequence[Operation], fields: GetFields) -> Images:
+        """On the host: the `pending` operations, then all that is not drawn yet."""
+        image = self._run(image, pending, fields)
+        if self.pause is None:
+            return {"image": image}
+        image.flags.writeable = False  # all views start from it
+        return {
+            name: _joined(name, [view._run(image, view.operations, fields) for view in views])
+            for name, views in self._views.items()
+        }
+
+    @cached_property
+    def _views(self) -> dict[str, list[_Chain]]:
+        assert isinstance(self.pause, Fork)
+        if self.canvas.labels:
+            raise BadRecipe("one label map cannot follow several views; open with label=False")
+
+        def start(draw: Callable[[Canvas], Iterator[Operation]]) -> _Chain:
+            canvas = Canvas(self.canvas.height, self.canvas.width)
+            return _Chain(canvas, draw(canvas))
+
+        return {name: [*map(start, draws)] for name, draws in self.pause.views.items()}
+
+
+def _joined(name: str, views: list[np.ndarray]) -> np.ndarray:
+    if len({(view.shape, view.dtype) for view in views}) > 1:
+        shapes = ", ".join(f"{view.dtype} {view.shape}" for view in views)
+        raise BadRecipe(f"the views of {name!r} must end alike, but are {shapes}")
+    if views[0].dtype != np.uint8 or views[0].shape[2] != 3:
+        return np.concatenate(views, axis=2)
+    return cv2.merge(views)  # several times faster than NumPy on runs of three bytes

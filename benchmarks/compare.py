@@ -64,6 +64,16 @@ def table(rates: dict[str, list[float]]) -> str:
     return "\n".join(lines)
 
 
+def in_turns(epochs: dict[str, Epoch], rounds: int) -> str:
+    """In one process. A loader works ahead during others' turns, so its first epoch is untimed."""
+    rates: dict[str, list[float]] = {name: [] for name in epochs}
+    for _ in range(rounds):
+        for name, epoch in epochs.items():
+            rate(epoch, 0)
+            rates[name].append(rate(epoch, 4))
+    return table(rates)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", help="class folders of JPEG files")

@@ -45,7 +45,7 @@ def ours(backend: str, threads: int, folder: str, batch_size: int, device: str) 
             if len(ahead) > 2 * threads:
                 rows = Rows(ahead.popleft().result(), range(batch_size))
                 raw = assemble(rows, batch_size, source.name)
-                yield finish_on(torch.device(device), raw, recipe), raw.fields["label"]
+                yield finish_on(torch.device(device), raw, recipe)["image"], raw.fields["label"]
 
     return partial(islice, batches(), len(source) // batch_size)
 

@@ -1,16 +1,37 @@
 """A SeaweedFS server on loopback, behind the tests' proxy."""
 
+import os
+import re
 import socket
 import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from urllib.parse import unquote
 
 import pyarrow.fs
 import tenacity
 
 from tests.unreliable import Proxy, free_port
+
+
+class Shortcut(Proxy):
+    """With a `folder`, it answers range requests from there and spares the server's CPU time."""
+
+    folder: Path | None = None
+
+    async def _answer(self, request: bytes, *upstream: object) -> tuple[bytes, bytes]:
+        span = re.search(rb"range: bytes=(\d+)-(\d+)", request.lower())
+        if not (self.folder and span):
+            return await super()._answer(request, *upstream)
+        start, last = map(int, span.groups())
+        with open(
+            self.folder / unquote(request.split()[1]).removeprefix("/data/"), "rb", 0
+        ) as file:
+            body = os.pread(file.fileno(), last + 1 - start, start)
+        head = f"HTTP/1.1 206 Partial\r\nContent-Length: {len(body)}\r\n"
+        return f"{head}Content-Range: bytes {start}-{last}/*\r\n\r\n".encode(), body
 
 
 def _client(port: int) -> pyarrow.fs.S3FileSystem:
@@ -20,6 +41,7 @@ def _client(port: int) -> pyarrow.fs.S3FileSystem:
         region="us-east-1",
         endpoint_override=f"http://127.0.0.1:{port}",
         allow_bucket_creation=True,
+        allow_delayed_open=True,
     )
 
 
@@ -50,7 +72,7 @@ def served(folder: str, weed: str) -> Iterator[tuple[Proxy, pyarrow.fs.FileSyste
                             f"data/{path.relative_to(folder)}", None
                         ) as to:
                             to.write(path.read_bytes())
-                with closing(Proxy(ports["s3"])) as proxy:
+                with closing(Shortcut(ports["s3"])) as proxy:
                     yield proxy, _client(proxy.port)
             finally:
                 server.kill()

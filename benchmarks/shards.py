@@ -16,7 +16,7 @@ from typing import Any
 import psutil
 
 import ingest
-from benchmarks.compare import rate, table
+from benchmarks.compare import in_turns
 from benchmarks.datasets import linked
 from benchmarks.peers import Epoch, shards
 from benchmarks.s3 import served
@@ -54,16 +54,6 @@ def ours(stack: ExitStack, location: str, filesystem: Any = None) -> Epoch:
     return lambda: view
 
 
-def in_turns(epochs: dict[str, Epoch], rounds: int) -> str:
-    """A loader works ahead while the other runs, so an untimed epoch uses that lead up."""
-    rates: dict[str, list[float]] = {name: [] for name in epochs}
-    for _ in range(rounds):
-        for name, epoch in epochs.items():
-            rate(epoch, 0)
-            rates[name].append(rate(epoch, 4))
-    return table(rates)
-
-
 def peers(root: Path, rounds: int) -> None:
     cores = len(os.sched_getaffinity(0))
     for format, name, build in (
@@ -76,7 +66,7 @@ def peers(root: Path, rounds: int) -> None:
             print(in_turns({"ingest": ours(stack, str(root / format)), name: theirs}, rounds))
 
 
-def latency(root: Path, proxy: Any, filesystem: Any, rounds: int) -> None:
+def latency(root: Path, proxy: Any, filesystem: Any, rounds: int, with_server: bool) -> None:
     for format in FORMATS[:3]:
         with ExitStack() as stack:
             remote, local = (
@@ -84,12 +74,15 @@ def latency(root: Path, proxy: Any, filesystem: Any, rounds: int) -> None:
                 ours(stack, str(root / format)),
             )
 
-            def delayed(seconds: float, epoch: Epoch = remote) -> Epoch:
-                return lambda: setattr(proxy, "delay", seconds) or epoch()
+            def through(folder: Path | None, delay: float, epoch: Epoch = remote) -> Epoch:
+                return lambda: vars(proxy).update(folder=folder, delay=delay) or epoch()
 
-            epochs = {f"{format}, S3 + 30 ms": delayed(0.03), "S3": delayed(0), "disk": local}
+            epochs = {f"{format}, 30 ms, from the proxy": through(root, 0.03), "disk": local}
+            if with_server:
+                epochs["30 ms, from SeaweedFS"] = through(None, 0.03)
+                epochs["0 ms, from SeaweedFS"] = through(None, 0)
             print(in_turns(epochs, rounds))
-        proxy.delay = 0
+        proxy.folder, proxy.delay = root, 0
 
 
 def bytes_read(root: Path, proxy: Any, filesystem: Any) -> None:
@@ -140,7 +133,7 @@ def peak_memory(folder: str) -> str:
 
 
 def main() -> None:
-    parts = ["peers", "latency", "bytes", "memory"]
+    parts = ["peers", "latency", "server", "bytes", "memory"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", help="class folders of JPEG files")
     parser.add_argument("--weed", default="weed", help="SeaweedFS's program")
@@ -160,7 +153,7 @@ def main() -> None:
         if {"latency", "bytes"} & set(options.only):
             with served(folder, options.weed) as (proxy, filesystem):
                 if "latency" in options.only:
-                    latency(root, proxy, filesystem, options.rounds)
+                    latency(root, proxy, filesystem, options.rounds, "server" in options.only)
                 if "bytes" in options.only:
                     bytes_read(root, proxy, filesystem)
 

@@ -51,6 +51,10 @@ def choice(name: str, value: T, allowed: Collection[Any]) -> T:
     return value
 
 
+def flag(name: str, value: Any) -> bool:
+    return bool(choice(name, value, (True, False)))
+
+
 def instance(name: str, value: T, kind: type, origin: str) -> T:
     if not isinstance(value, kind):
         raise ConfigError(f"{name} must come from {origin}, not be {value!r:.80}")

@@ -97,8 +97,7 @@ def assemble(rows: Rows, size: int, name_of: Callable[[int], str]) -> RawBatch:
     image = _take(block, "image", padded, name_of)
     others = (name for name in block.columns if name != "image")
     fields = {name: _pad(_take(block, name, copies, name_of), size, name) for name in others}
-    own = {name: v.copy() if isinstance(v, np.ndarray) else v for name, v in fields.items()}
-    return RawBatch(image, {**own, "index": index, "mask": index >= 0}, len(span))
+    return RawBatch(image, {**fields, "index": index, "mask": index >= 0}, len(span))
 
 
 def blank(example: RawBatch, size: int) -> RawBatch:
@@ -118,7 +117,9 @@ def _take(block: Block, name: str, rows: Sequence[int], name_of: Callable[[int],
         alike = len({column.layouts[row][1] for row in rows}) == 1
         return column.take(rows if alike else list(rows))
     _check_layouts(name, column, rows, lambda row: name_of(int(block.ids[row])))
-    return column.take(rows)
+    taken = column.take(rows)
+    # Images are converted later, but other arrays reach the user as they are.
+    return taken if name == "image" or name.startswith(blocks.VIEW) else np.array(taken)
 
 
 def _check_layouts(

@@ -1,5 +1,7 @@
 """One rank's iterator."""
 
+import copy
+import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping
@@ -8,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from ingest import arguments
 from ingest.batches import RawBatch, assemble, blank
-from ingest.errors import ConfigError, SampleError
+from ingest.errors import ConfigError, IngestError, SampleError
 from ingest.frameworks.numpy import NumpyFinisher
 from ingest.order import state as saved_state
 from ingest.order.cursor import Cursor
@@ -19,6 +21,7 @@ from ingest.recipes import Recipe
 from ingest.runtime import ranks
 from ingest.skipping import ErrorBudget
 from ingest.sources import Source
+from ingest.sources.in_memory import InMemory
 from ingest.tickets import TicketWriter
 
 if TYPE_CHECKING:
@@ -55,6 +58,7 @@ class Loader:
     ) -> None:
         self.source = arguments.instance("source", source, Source, "ingest.open")
         self.recipe = arguments.instance("recipe", recipe, Recipe, "ingest.recipes or Recipe")
+        self._recipe = recipe._for_classes(source.classes)
         self.batch_size = arguments.integer("batch_size", batch_size, least=1)
         if not len(source):
             raise ConfigError("the source has no samples")
@@ -62,7 +66,7 @@ class Loader:
         shuffle = recipe.train if shuffle is None else bool(shuffle)
         self._stream = Stream(len(source), arguments.integer("seed", seed), shuffle, source._order)
         arguments.choice("last", last, (None, "drop", "short", "pad"))
-        self._last = last or ("drop" if recipe.train else "short")
+        self._last = last or recipe._last
         self._steps_per_epoch = None
         if steps_per_epoch is not None:
             self._steps_per_epoch = arguments.integer("steps_per_epoch", steps_per_epoch, least=1)
@@ -74,8 +78,12 @@ class Loader:
         self._found_rank = self._given_rank
         self._known_cursor: Cursor | None = None
         self._feed: Feed | None = None
-        self._finish = NumpyFinisher(recipe)
-        self._batches = self._samples = 0
+        self._finish = NumpyFinisher(self._recipe)
+        self._batches = self._samples = self._closings = 0
+        self._lock = threading.RLock()
+        """tf.data fetches from threads of its own."""
+        self._failure: IngestError | None = None
+        """The latest, as itself: tf.data raises its own type instead."""
         self._wait_seconds = 0.0
         # Raises now if a step cannot be filled; more ranks would only make it larger.
         self._schedule(self.batch_size * (self._given_rank or ranks.ALONE).world_size)
@@ -97,6 +105,19 @@ class Loader:
 
         return TorchView(self, device, map)
 
+    def tensorflow(self, *, map: Callable[[dict[str, Any]], Any] | None = None) -> Any:
+        """A `tf.data.Dataset` of this rank's batches. Each full iteration is the next epoch.
+
+        `map` reshapes each batch; `ingest.for_keras` suits `fit`, `evaluate` and `predict`.
+        """
+        return _tensorflow().make_dataset(self, map)
+
+    def distribute(
+        self, strategy: Any, *, map: Callable[[dict[str, Any]], Any] | None = None
+    ) -> Any:
+        """The same batches for a `tf.distribute.Strategy`, dealt to this worker's replicas."""
+        return _tensorflow().distribute(self, strategy, map)
+
     def to_ray_dataset(self, epochs: int = 1) -> "ray.data.Dataset":
         """All ranks' samples in order, from where the next iteration would start."""
         from ingest.runtime.datasets import stream_dataset
@@ -107,7 +128,7 @@ class Loader:
             spans.append(cursor.schedule.rest_of_epoch(place))
             place = cursor.schedule.next_epoch(place)
         tickets = TicketWriter(self.source, self._stream)
-        return stream_dataset(tickets, spans, self.recipe, self._pool, self._budget.limit)
+        return stream_dataset(tickets, spans, self._recipe, self._pool, self._budget.limit)
 
     def __len__(self) -> int:
         """The steps of a whole epoch, also after a resume."""
@@ -160,6 +181,11 @@ class Loader:
 
     def close(self) -> None:
         """Free the workers and prefetched blocks. The position stays, and iterating reopens."""
+        with self._lock:
+            self._closings += 1
+            self._stop_feed()
+
+    def _stop_feed(self) -> None:
         if self._feed is not None:
             self._feed = None
             self._close_feed()
@@ -175,7 +201,11 @@ class Loader:
         """A copy has the position but no workers, and finds its own rank."""
         fields = {**vars(self), "_feed": None, "_found_rank": self._given_rank}
         fields.pop("_close_feed", None)
+        del fields["_lock"]
         return fields
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        vars(self).update(fields, _lock=threading.RLock())
 
     def _identity(self) -> saved_state.Identity:
         stream = self._stream
@@ -183,14 +213,24 @@ class Loader:
             stream.samples, self.source._fingerprint, stream.seed, stream.shuffle
         )
 
-    def _cursor(self) -> Cursor:
+    def _rank(self) -> ranks.Rank:
         # Looked for until found: `len(loader)` is often asked before the process group exists.
         self._found_rank = self._found_rank or ranks.find()
-        global_batch = self.batch_size * (self._found_rank or ranks.ALONE).world_size
+        return self._found_rank or ranks.ALONE
+
+    def _fixed_batch_size(self) -> int | None:
+        global_batch = self._cursor().schedule.global_batch
+        # After a resume on another global batch, even a source that divides evenly may end short.
+        offsets = len(self.source), self._cursor().upcoming().position
+        is_full = self._steps_per_epoch or not any(offset % global_batch for offset in offsets)
+        return self.batch_size if is_full or self._last != "short" else None
+
+    def _cursor(self) -> Cursor:
+        global_batch = self.batch_size * self._rank().world_size
         before = self._known_cursor
         if before is not None and before.schedule.global_batch == global_batch:
             return before
-        self.close()
+        self._stop_feed()
         cursor = Cursor(self._schedule(global_batch))
         if before is not None:
             cursor.adopt(before)
@@ -210,17 +250,26 @@ class Loader:
         return schedule
 
     def _iterate(self, finish: Callable[[RawBatch], T]) -> Iterator[T]:
-        def produce(place: Place) -> T:
-            started = time.perf_counter()
-            raw = self._assemble(place)
+        yield from self._cursor().iterate(lambda place: self._produce(place, finish))
+
+    def _produce(self, place: Place, finish: Callable[[RawBatch], T]) -> T:
+        started = time.perf_counter()
+        try:
+            with self._lock:
+                raw = self._assemble(place)
             samples = int(raw.fields["mask"].sum())
             batch = finish(raw)
-            self._batches += 1
-            self._samples += samples
-            self._wait_seconds += time.perf_counter() - started
-            return batch
+        except IngestError as error:
+            self._failure = copy.copy(error)  # without the trace, which would keep blocks alive
+            raise
+        self._batches += 1
+        self._samples += samples
+        self._wait_seconds += time.perf_counter() - started
+        return batch
 
-        yield from self._cursor().iterate(produce)
+    def _example(self) -> RawBatch:
+        with self._lock:
+            return self._open_feed().example
 
     def _assemble(self, place: Place) -> RawBatch:
         feed = self._open_feed()
@@ -232,17 +281,34 @@ class Loader:
                 return assemble(rows, size, self.source.name)
             return blank(feed.example, size)
         except Exception:
-            self.close()  # so that another attempt reads again, and nothing runs on meanwhile
+            self._stop_feed()  # so that another attempt reads again, and nothing runs on meanwhile
             raise
 
     def _open_feed(self) -> "Feed":
         if self._feed is None or not self._feed.is_connected:
             from ingest.runtime.feed import Feed
 
-            self.close()
+            self._stop_feed()
             schedule = self._cursor().schedule
-            tickets = TicketWriter(self.source, self._stream)
-            rank = self._found_rank or ranks.ALONE
-            self._feed = Feed(tickets, self.recipe, self._pool, schedule, rank)
+            source = InMemory(self.source) if self.recipe.cache else self.source
+            tickets = TicketWriter(source, self._stream)
+            self._feed = Feed(tickets, self._recipe, self._pool, schedule, self._rank())
             self._close_feed = weakref.finalize(self, self._feed.close)
         return self._feed
+
+
+def _tensorflow() -> Any:
+    if find_spec("tensorflow") is None:
+        raise ConfigError("TensorFlow is not installed: pip install 'ray-ingest[tensorflow]'")
+    from ingest.frameworks import tensorflow
+
+    return tensorflow
+
+
+def for_keras(batch: dict[str, Any]) -> tuple[Any, ...]:
+    """A `map` for `Loader.tensorflow`: (image, label, sample weight).
+
+    Filler rows and ignored pixels get the weight 0 and the class 0.
+    """
+    shaped: tuple[Any, ...] = _tensorflow().for_keras(batch)
+    return shaped

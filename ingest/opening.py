@@ -6,14 +6,17 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from ingest import _pickling, arguments
 from ingest.errors import ConfigError
 from ingest.runtime.spreading import spread
-from ingest.sources import Source, recognition
+from ingest.sources import Source, ade20k, recognition
+from ingest.sources.formats.pairs import open_pairs
 from ingest.sources.request import Request, Setup, Workshop
+from ingest.sources.splits import match_split
 from ingest.sources.storage.cache import Cache
 from ingest.sources.storage.locations import path_in, storage_at
 
@@ -42,12 +45,31 @@ def open(
 
     Options: `image` and `label` choose columns (`label` also several, or False); `filesystem`,
     `cache_dir` and `cache_limit` say how files are fetched; `shuffle_memory` and `lanes` shape the
-    shuffle of compressed shards; `verify=False` skips MDS's hashes; `encoding` is a manifest's.
+    shuffle of compressed shards; `verify=False` skips MDS's hashes; `encoding` is a manifest's;
+    `label_maps` is a folder that pairs with the images by stem; `skip_grey`, `outdoor_only` and
+    `subset_labels` leave out pairs of ADE20K.
     """
     _pickling.allow_torch_classes()
     arguments.choice("format", format, (None, *recognition.FORMATS))
+    label_maps, subset = options.pop("label_maps", None), options.pop("subset_labels", None)
+    skip_grey = arguments.flag("skip_grey", options.pop("skip_grey", False))
+    filtered = arguments.flag("outdoor_only", options.pop("outdoor_only", subset is not None))
     request, paths = _request(location, split, classes, columns, **options)
-    source = recognition.open_paths(request, paths, format)
+    if label_maps is None:
+        source = recognition.open_paths(request, paths, format)
+    else:
+        maps = path_in(request.storage, os.fspath(label_maps))
+        source = cast(Source, open_pairs(request, paths[0], maps, split))
+    # MDS numbers each split from 1, so validation has a 1701 too.
+    if skip_grey and not any(
+        match_split(name, [split or os.path.basename(paths[0])]) for name in ("val", "test")
+    ):
+        with_uids = replace(request, columns=("uid",))
+        source = ade20k.without_grey(
+            source, lambda: recognition.open_paths(with_uids, paths, format)
+        )
+    if filtered:
+        source = ade20k.with_any_of(source, subset)
     if source.ignored:
         counts = ", ".join(f"{count} {reason}" for reason, count in source.ignored.items())
         _log.info("%s: %d images; ignored %s", request.storage.uri(paths[0]), len(source), counts)
@@ -99,7 +121,7 @@ def _request(
         columns=_names("columns", [columns] if isinstance(columns, str) else columns),
         image=None if image is None else _names("image", [image])[0],
         label=_label(label),
-        verify=arguments.choice("verify", verify, (True, False)),
+        verify=arguments.flag("verify", verify),
         encoding=encoding,
     )
     return request, [path_in(storage, one) for one in locations]

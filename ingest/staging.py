@@ -43,8 +43,10 @@ class Stager:
             if not fits:
                 _warn_of_rereading(source._order.period, rank.world_size)
         else:
-            rows = _UNSHUFFLED_CHUNKS_AHEAD * len(source) // len(source._chunks)
-        if lanes := source._setup.lanes:  # the user's choice counts for more than the budget
+            rows = _UNSHUFFLED_CHUNKS_AHEAD * len(source) // max(1, len(source._chunks))
+        if source._chunks and (
+            lanes := source._setup.lanes
+        ):  # the user's choice counts for more than the budget
             own = lanes // math.gcd(lanes, rank.world_size)
             limit = max(limit, 4 * own * max(chunk.size for chunk in source._chunks))
         rows = min(rows, _MOST_ROWS_AHEAD * rank.world_size)
@@ -56,7 +58,8 @@ class Stager:
 
     def ticket(self, place: Place, positions: np.ndarray) -> pa.Table:
         """`place` is the ticket's first step. This waits for the chunks."""
-        self._windows.foresee(self._chunks_at(positions), self._later_chunks(place))
+        if self._write.source._chunks:
+            self._windows.foresee(self._chunks_at(positions), self._later_chunks(place))
         return self._write(positions, self._windows.get)
 
     def close(self) -> None:

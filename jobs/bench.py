@@ -14,15 +14,17 @@ from jobs.options import (
     at_least,
     connect,
     has_split,
+    make_recipe,
     open_data,
     pool_from,
+    size_from,
 )
 
 EXAMPLE = "ingest bench data/imagenet --recipe imagenet --json"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_loader_arguments(parser, batch_size=64)
+    add_loader_arguments(parser, RECIPES, batch_size=64)
     parser.add_argument("--split", help="default: train, or else the folder itself")
     parser.add_argument("--rounds", type=at_least(1), default=5, help="default: 5")
     parser.add_argument("--steps", type=at_least(1), default=40, help="per round; default: 40")
@@ -32,7 +34,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     source = open_data(options, options.split or ("train" if has_split(options, "train") else None))
     loader = ingest.Loader(
         source,
-        RECIPES[options.recipe](size=options.size),
+        make_recipe(options.recipe, size_from(options)),
         batch_size=options.batch_size,
         seed=options.seed,
         steps_per_epoch=options.steps,
@@ -60,7 +62,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         "first_batch_seconds": first_batch,
         "samples": len(source),
         "recipe": options.recipe,
-        "size": options.size,
+        "size": size_from(options),
         "batch_size": options.batch_size,
     }
 

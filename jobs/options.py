@@ -2,7 +2,7 @@
 
 import argparse
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,24 @@ from actors.backends import BATCH_BACKENDS
 from ingest.opening import split_names
 from ingest.sources.splits import match_split
 
-RECIPES = {"imagenet": ingest.recipes.imagenet}
+RECIPES = {
+    "imagenet": (224, ["size"]),
+    "simclr": (224, ["size"]),
+    "ade20k": (512, ["base_size", "final_size"]),
+    "spade": (256, ["image_shape"]),
+}
+"""Each one's usual size, and the options that `--size` sets."""
+
+
+def make_recipe(name: str, size: int, **options: Any) -> ingest.Recipe:
+    recipe: ingest.Recipe = getattr(ingest.recipes, name)(
+        **dict.fromkeys(RECIPES[name][1], size), **options
+    )
+    return recipe
+
+
+def size_from(options: argparse.Namespace) -> int:
+    return options.size or RECIPES[options.recipe][0]
 
 
 def at_least(least: int) -> Callable[[str], int]:
@@ -23,9 +40,11 @@ def at_least(least: int) -> Callable[[str], int]:
     return integer
 
 
-def add_loader_arguments(parser: argparse.ArgumentParser, *, batch_size: int) -> None:
-    parser.add_argument("--recipe", choices=RECIPES, default="imagenet", help="default: imagenet")
-    parser.add_argument("--size", type=at_least(1), default=224, help="image side; default: 224")
+def add_loader_arguments(
+    parser: argparse.ArgumentParser, recipes: Collection[str], *, batch_size: int
+) -> None:
+    parser.add_argument("--recipe", choices=recipes, default="imagenet", help="default: imagenet")
+    parser.add_argument("--size", type=at_least(1), help="image side; default: the recipe's")
     parser.add_argument(
         "--batch-size", type=at_least(1), default=batch_size, help="per rank; default: %(default)s"
     )
@@ -47,7 +66,7 @@ def add_loader_arguments(parser: argparse.ArgumentParser, *, batch_size: int) ->
 def open_data(options: argparse.Namespace, split: str | None, **more: Any) -> ingest.Source:
     names = ("image", "label", "cache_dir", "cache_limit")
     chosen = {name: getattr(options, name) for name in names}
-    return ingest.open(options.data, split=split, **chosen, **more)
+    return ingest.open(options.data, split=split, **{**chosen, **more})
 
 
 def has_split(options: argparse.Namespace, split: str) -> bool:

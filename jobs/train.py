@@ -1,28 +1,42 @@
-"""Train a classifier with Ray Train and DDP, and validate it exactly after each epoch."""
+"""Train a network with Ray Train, and validate it exactly after each epoch."""
 
 import argparse
-import logging
+import os
+import tempfile
+from dataclasses import replace
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import ingest
-from jobs.options import add_loader_arguments, at_least, has_split, open_data, pool_from
+from jobs.options import add_loader_arguments, at_least, pool_from, size_from
+from jobs.training.data import open_splits
+from jobs.training.engine import FRAMEWORKS, engine_of
 from jobs.training.job import Job
 
 EXAMPLE = "ingest train data/cifar10 --size 32 --workers 2 --epochs 8 --output runs/cifar"
-_MOST_UNNAMED_CLASSES = 1 << 20
-_log = logging.getLogger("ingest")
+_PRETRAINING_FOLDER = "pretrain"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_loader_arguments(parser, batch_size=32)
+    add_loader_arguments(parser, ("imagenet", "simclr", "ade20k"), batch_size=32)
+    parser.add_argument(
+        "--framework", choices=FRAMEWORKS, help="default: torch, if it is installed"
+    )
     parser.add_argument("--split", help="to train on; default: train, or else the location itself")
     parser.add_argument("--val-split", help="default: val or validation, else test")
+    parser.add_argument("--classes", type=at_least(1), help="how many, where the data names none")
     parser.add_argument("--workers", type=at_least(1), default=1, help="trainers; default: 1")
     parser.add_argument("--epochs", type=at_least(1), default=10, help="in all; default: 10")
     parser.add_argument(
-        "--model", default="small", help="a torchvision name; default: small, which suits a CPU"
+        "--model",
+        default="small",
+        help="from torchvision or keras.applications; default: small, which suits a CPU",
     )
+    parser.add_argument(
+        "--mode", choices=("pretrain", "finetune"), help="of simclr; default: one after the other"
+    )
+    parser.add_argument("--init", metavar="FOLDER", help="the pre-training run to fine-tune from")
     parser.add_argument("--output", help="folder for checkpoints; a run found there is continued")
     parser.add_argument(
         "--checkpoint-every", type=at_least(1), metavar="STEPS", help="besides after each epoch"
@@ -32,14 +46,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> dict[str, Any]:
     if options.checkpoint_every and not options.output:
         raise ingest.ConfigError("--checkpoint-every needs --output, where checkpoints go")
-    if not (find_spec("torch") and find_spec("torchvision")):
-        raise ingest.ConfigError("training needs torch: pip install 'ray-ingest[torch]'")
-    train, validation = _open_splits(options)
+    if options.recipe != "simclr" and (options.mode or options.init):
+        raise ingest.ConfigError("--mode and --init go with --recipe simclr")
+    if options.init and options.mode == "pretrain":
+        raise ingest.ConfigError("--init is for fine-tuning; --output continues a pre-training")
+    framework = _framework(options.framework)
+    train, validation, classes = open_splits(options)
     job = Job(
         train=train,
         validation=validation,
+        classes=classes,
+        framework=framework,
         recipe=options.recipe,
-        size=options.size,
+        mode=options.mode or ("finetune" if options.recipe == "simclr" else None),
+        size=size_from(options),
         batch_size=options.batch_size,
         seed=options.seed,
         max_errors=options.max_errors,
@@ -51,39 +71,45 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     )
     from jobs.training.driver import launch
 
-    return launch(job, options.workers)
+    if options.recipe != "simclr" or options.mode or options.init:
+        return launch(_from_weights(job, options.init) if options.init else job, options.workers)
+    with tempfile.TemporaryDirectory(prefix="ingest-train-") as scratch:
+        folder = os.path.join(options.output or scratch, _PRETRAINING_FOLDER)
+        first = replace(job, mode="pretrain", validation=None, classes=[], output=folder)
+        pretraining = launch(first, options.workers)
+        result = launch(_from_weights(job, folder), options.workers)
+    return {
+        **result,
+        "pretraining": {**pretraining, "model": options.output and pretraining["model"]},
+    }
 
 
 def describe(result: dict[str, Any]) -> str:
-    accuracy = "no validation split"
+    score = f"loss {result['loss']:.3f}" if result["loss"] is not None else "no finite loss"
     if result["accuracy"] is not None:
-        accuracy = f"accuracy {result['accuracy']:.1%} on {result['val_samples']:,} images"
+        name = "mean IoU" if "mean_iou" in result else "accuracy"
+        value = result.get("mean_iou", result["accuracy"])
+        score = f"{name} {value:.1%} on {result['val_samples']:,} images"
     weights = f"; weights in {result['model']}" if result["model"] else ""
     return (
         f"{result['epochs']} epochs of {result['train_samples']:,} images at "
-        f"{result['images_per_second']:,.0f} images/s; {accuracy}{weights}"
+        f"{result['images_per_second']:,.0f} images/s; {score}{weights}"
     )
 
 
-def _open_splits(options: argparse.Namespace) -> tuple[ingest.Source, ingest.Source | None]:
-    split = options.split or ("train" if has_split(options, "train") else None)
-    train = open_data(options, split)
-    if train.classes is None and (ids := train._class_ids()) is not None:
-        if ids.max() >= _MOST_UNNAMED_CLASSES:
-            raise ingest.SourceError(
-                f"{options.data} has the class id {ids.max()}, which is too large"
-            )
-        train = open_data(options, split, classes=[str(label) for label in range(ids.max() + 1)])
-    if train.classes is None:
-        raise ingest.SourceError(
-            f"{options.data} has no labels to train on; lay it out as train/<class>/<image>, "
-            "or name a column of classes with --label"
-        )
-    usual = [name for name in ("val", "test") if split and has_split(options, name)]
-    for split in [options.val_split] if options.val_split else usual:
-        validation = open_data(options, split, classes=train.classes)
-        if (ids := validation._class_ids()) is not None and (ids >= 0).any():
-            return train, validation
-        _log.warning("the %s split has no labels, so it cannot validate", split)
-    _log.warning("%s has no labelled val, validation or test split: not validating", options.data)
-    return train, None
+def _framework(asked: str | None) -> str:
+    installed = [name for name, modules in FRAMEWORKS.items() if all(map(find_spec, modules))]
+    name = asked or next(iter(installed), "torch")
+    if name not in installed:
+        raise ingest.ConfigError(f"training needs {name}: pip install 'ray-ingest[{name}]'")
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    return name
+
+
+def _from_weights(job: Job, location: str) -> Job:
+    path = Path(location).expanduser()
+    path = path / engine_of(job.framework).WEIGHTS if path.is_dir() else path
+    try:
+        return replace(job, initial_weights=path.read_bytes())
+    except OSError as error:
+        raise ingest.ConfigError(f"--init: cannot read {path}: {error.strerror}") from None

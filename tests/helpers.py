@@ -62,9 +62,13 @@ def pairs(source):
 
 def batch_of(source, recipe, ids=None, seed=0, on=()):
     """Like `render`, but one whole batch."""
+    return NumpyFinisher(recipe)(raw_batch(source, recipe, ids, seed, on))
+
+
+def raw_batch(source, recipe, ids=None, seed=0, on=(), size=None):
     ids = np.arange(len(source)) if ids is None else np.array(ids)
     block = _decode(source, recipe, ids, seed, on)
-    return NumpyFinisher(recipe)(assemble(Rows(block, range(len(ids))), len(ids), source.name))
+    return assemble(Rows(block, range(len(ids))), size or len(ids), source.name)
 
 
 def _decode(source, recipe, ids, seed, on):

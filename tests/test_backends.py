@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from helpers import render
+from helpers import batch_of, render
 
 import ingest
 from actors import operations as op
@@ -21,6 +21,8 @@ from ingest.frameworks.handover import decode_for_trainer
 from ingest.frameworks.torch import finish_on
 from ingest.order.stream import Stream
 from ingest.pool import installed_backends
+from ingest.recipes import contrastive
+from ingest.recipes.probing import suits_a_gpu
 from ingest.tickets import TicketWriter
 
 
@@ -40,7 +42,7 @@ def val(data):
 
 
 def uint8(recipe):
-    return ingest.Recipe(recipe.steps[:-1], layout="channels_last")
+    return ingest.Recipe(recipe._in_worker, layout="channels_last")
 
 
 def encoded(source):
@@ -80,6 +82,15 @@ CASES = {
     "hue": ([SHRINK, T.ColorJitter(hue=0.3)], ""),
     "six colour steps": ([SHRINK, *[T.ColorJitter(0.2, 0.2, 0.2)] * 2], ""),
     "map": ([SHRINK, T.Map(invert), T.RandomResizedCrop(32)], ""),
+    "rotation": ([SHRINK, T.RandomRotation(30, "bilinear")], ""),
+    "deformation": ([SHRINK, contrastive.ElasticDeformation()], ""),
+    "blur": ([SHRINK, T.GaussianBlur(9)], ""),
+    "grey": ([SHRINK, T.RandomGrayscale(1)], ""),
+    "equalisation": ([SHRINK, contrastive.EqualizeGrey()], ""),
+    "colour distortion": ([SHRINK, contrastive.ColourDistortion(0.4, 0.4, 0.4, 0.1)], ""),
+    "views": ([SHRINK, T.Views([[T.RandomCrop(50)]] * 2)], ""),
+    "simclr": (uint8(ingest.recipes.simclr(size=64)).steps, ""),
+    "spade": (uint8(ingest.recipes.spade(image_shape=64)).steps, ""),
     "imagenet training": (TRAINING.steps, "dali torch"),
     "imagenet evaluation": (uint8(ingest.recipes.imagenet(train=False)).steps, "dali torch"),
     "keep_aspect": (uint8(ingest.recipes.imagenet(train=False, keep_aspect=True)).steps, "dali"),
@@ -94,12 +105,21 @@ def test_conformance(val, on, case):
     # Agreement would mean nothing if the host had done the work.
     _, kept = Worker(recipe._draw, True, *on).decode_on_device(encoded(val))
     assert sum(len(rows) for rows, _ in kept) == (len(val) if on[0] in on_device else 0)
+    assert suits_a_gpu(recipe, antialiases=on[0] == "dali") == (on[0] in on_device)
+
+
+@pytest.mark.parametrize("steps", [TRAINING.steps, ingest.recipes.ade20k(final_size=96)._in_worker])
+def test_label_maps_are_equal(data, on, steps):
+    source, recipe = ingest.open(data / "ade20k", split="train"), ingest.Recipe(steps)
+    found, expected = batch_of(source, recipe, on=on), batch_of(source, recipe)
+    assert np.array_equal(found["label"], expected["label"])
+    assert np.abs(found["image"] - expected["image"].astype(float)).mean((1, 2, 3)).max() < 2
 
 
 def test_the_matrix_covers_every_operation():
     recipes = [ingest.Recipe(steps) for steps, _ in CASES.values()]
     drawn = {type(o) for recipe in recipes for o in recipe._draw(1, op.Canvas(100, 100))}
-    assert drawn == {*cpu._KERNELS, op.UserFunction}
+    assert drawn == {*cpu._KERNELS, op.UserFunction, op.Fork}
 
 
 @pytest.mark.parametrize("train", [True, False])
@@ -146,7 +166,7 @@ def test_handover_joins_device_rows_host_rows_and_fillers(data, on):
     block = decode_for_trainer(Worker(recipe._draw, True, *on), encoded(source))
     raw = assemble(Rows(block, range(5)), 6, source.name)
     assert raw.image.device == torch.device(on[1])
-    images = finish_on(raw.image.device, raw, recipe).cpu()
+    images = finish_on(raw.image.device, raw, recipe)["image"].cpu()
     assert np.array_equal(images[:5], render(source, recipe, [0, 1, 0, 3, 4], on=on))
     assert not images[5].any() and raw.fields["index"].tolist() == [0, 1, -1, 3, 4, -1]
 

@@ -3,6 +3,7 @@
 import copy
 import shutil
 from collections import Counter
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +17,11 @@ from writers import write_mds, write_parquet, write_tars
 import ingest
 from ingest.order.lanes import Lanes, choose_lanes
 from ingest.order.permutation import permute_each
+from ingest.order.schedule import Passes, Place
+from ingest.order.stream import Stream
+from ingest.runtime.ranks import ALONE
+from ingest.staging import Stager
+from ingest.tickets import TicketWriter
 
 MIB = 1 << 20
 
@@ -107,10 +113,20 @@ def test_ranks_get_the_same_stream_and_read_each_chunk_about_once(shared_ray, ma
             loads.clear()
             streams.append([epoch_of(loaders) for _ in range(3)])
             assert len(loads) <= 1.15 * 3 * 96
-            held = [c.size for loader in loaders for c in loader._feed._stager._windows._held]
-            assert sum(held) <= 1.2 * many_chunks._setup.shuffle_memory
     assert streams[0] == streams[1] and len({sample for sample, _ in streams[0][0]}) == 1920
     assert "seem sorted by class" in caplog.text and "is read about" not in caplog.text
+
+
+def test_a_rank_holds_no_more_than_the_budget(many_chunks):
+    stream = Stream(1920, 0, True, many_chunks._order)
+    schedule = Passes.over(1920, 16, drop_last=True)
+    place, most = Place(0, 0, 0), 0
+    with closing(Stager(TicketWriter(many_chunks, stream), schedule, ALONE)) as stager:
+        while place.epoch < 2:
+            stager.ticket(place, np.array(schedule.span(place)))
+            most = max(most, sum(chunk.size for chunk in stager._windows._held))
+            place = schedule.after(place)
+    assert 0.5 < most / many_chunks._setup.shuffle_memory <= 1
 
 
 def test_a_resume_on_other_ranks_rereads_one_window(shared_ray, many_chunks, caplog):

@@ -3,12 +3,14 @@
 import json
 import re
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import ray
 from helpers import SMALL, ids_of
 from processes import BIN, REPOSITORY, run
+from unreliable import free_port
 
 import ingest
 from ingest.order.stream import Stream
@@ -41,6 +43,32 @@ def test_explicit_ranks(photos, shared_ray):
 def test_torchrun_on_an_existing_cluster(photos, shared_ray):
     done = run(*TORCHRUN, EXAMPLES / "with_torchrun.py", photos, RAY_ADDRESS=shared_ray)
     assert seen(done) == dealt_to_two(FIRST)
+
+
+def test_jax(cifar, shared_ray):
+    done = run(sys.executable, EXAMPLES / "with_jax.py", cifar / "test", RAY_ADDRESS=shared_ray)
+    assert float(done.stdout.split()[-1]) < np.log(10)
+
+
+@pytest.mark.slow
+def test_keras(photos, no_ray):
+    assert (
+        "predicted 100 after 3 epochs"
+        in run(sys.executable, EXAMPLES / "with_keras.py", photos).stdout
+    )
+
+
+def test_tensorflow_workers_under_tf_config(photos, shared_ray):
+    cluster = {"worker": [f"127.0.0.1:{free_port()}" for _ in range(2)]}
+
+    def worker(index):
+        config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
+        example = EXAMPLES / "with_tensorflow_workers.py"
+        return seen(run(sys.executable, example, photos, TF_CONFIG=config, RAY_ADDRESS=shared_ray))
+
+    with ThreadPoolExecutor(2) as threads:
+        first, second = threads.map(worker, range(2))
+    assert first | second == dealt_to_two(FIRST + SECOND)
 
 
 @pytest.mark.slow

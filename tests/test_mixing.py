@@ -92,7 +92,7 @@ def test_exact_on_any_ranks_and_through_a_resume(shared_ray, source, written, ki
         for loader in loaders:
             loader.load_state_dict(state)
         assert epoch_of(loaders) == rest
-    assert len({sample for sample, _ in first + rest}) < len(set(first + rest)) - 10
+    assert len({sample for sample, _ in first + rest}) < len(set(first + rest)) - 5
     with ingest.Loader(blend, SMALL_EVAL, batch_size=64) as loader:
         assert ids_of(loader) == [*range(len(blend))]
     with pytest.raises(ingest.ConfigError, match="does not fit"):

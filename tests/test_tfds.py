@@ -54,7 +54,7 @@ def test_slices_select_what_tfds_selects(cifar_sample, draw):
 
     unit, limit = draw.draw(st.sampled_from([("", 70), ("%", 100), ("shard", 3)]))
     ends = [draw.draw(st.none() | st.integers(-limit * (unit != "shard"), limit)) for _ in "ab"]
-    assume(ends != [None, None])
+    assume(ends != [None, None] and (ends[1], unit) != (0, "shard"))  # TFDS takes 0 for "no end"
     split = "validation[{}:{}]".format(*("" if end is None else f"{end}{unit}" for end in ends))
     try:
         parts = tfds.builder_from_directory(str(cifar_sample)).info.splits[split].file_instructions

@@ -1,14 +1,19 @@
 import json
 import shutil
 import signal
+from types import SimpleNamespace
 
 import filelock
+import numpy as np
 import psutil
 import pytest
 import torch
-from helpers import write_photos
+from helpers import batch_of, write_photos
 from processes import BIN, run, started, wait_until
 
+import ingest
+
+FRAMEWORKS = ["torch", "tensorflow"]
 INGEST = BIN / "ingest"
 
 
@@ -26,11 +31,50 @@ def train(*arguments, status=0, **environment):
     return json.loads(done.stdout), done.stderr
 
 
-def test_cifar_passes_40_percent_on_two_workers(cifar, shared_ray):
-    flags = ["--recipe", "imagenet", "--size", 32, "--workers", 2, "--epochs", 8]
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_cifar_passes_40_percent_on_two_workers(cifar, shared_ray, framework):
+    flags = ["--framework", framework, "--size", 32, "--workers", 2, "--epochs", 8]
     result, _ = train(cifar, *flags, RAY_ADDRESS=shared_ray)
     assert (result["train_samples"], result["val_samples"]) == (4000 // 64 * 64, 1000)
     assert 0.4 < result["accuracy"] <= 1 and result["images_per_second"] > 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_simclr_pre_trains_and_then_fine_tunes(data, shared_ray, tmp_path, framework):
+    flags = ["--recipe", "simclr", "--size", 32, "--epochs", 8, "--framework", framework]
+    flags += ["--batch-size", 30, "--workers", 2, "--output", tmp_path]
+    result, _ = train(data / "tfds/cifar_sample", *flags, RAY_ADDRESS=shared_ray)
+    losses = result["pretraining"]["losses"]
+    assert losses[-1] < 0.95 * losses[0] and result["val_samples"] == 70
+    before, after = (
+        next(iter(weights(f).values())).ravel() for f in (tmp_path / "pretrain", tmp_path)
+    )
+    assert 0.8 < np.corrcoef(before, after)[0, 1] < 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_mean_iou_over_two_workers_is_that_of_one_pass(data, shared_ray, tmp_path, framework):
+    flags = ["--recipe", "ade20k", "--size", 64, "--epochs", 6, "--framework", framework]
+    flags += ["--batch-size", 3, "--workers", 2, "--output", tmp_path]
+    result, _ = train(data / "ade20k", *flags, RAY_ADDRESS=shared_ray)
+    assert result["val_samples"] == 39 and result["losses"][-1] < result["losses"][0]
+    if framework == "torch":  # TensorFlow's ranks share the code that follows their counts
+        from sklearn.metrics import jaccard_score
+
+        from jobs.training import torch_models
+
+        model = torch_models.build(
+            SimpleNamespace(task="segment", model="small", classes=[0] * 150)
+        )
+        model.load_state_dict(weights(tmp_path))
+        recipe = ingest.recipes.ade20k(train=False, final_size=64)
+        batch = batch_of(ingest.open(data / "ade20k", split="val"), recipe)
+        predicted = model.eval()(torch.from_numpy(batch["image"])).argmax(1).numpy()
+        known = batch["label"] >= 0
+        expected = jaccard_score(batch["label"][known], predicted[known], average="macro")
+        assert result["mean_iou"] == pytest.approx(expected, rel=1e-3)
 
 
 def checkpoints(folder):
@@ -38,6 +82,8 @@ def checkpoints(folder):
 
 
 def weights(folder):
+    if (folder / "model.npz").exists():
+        return dict(np.load(folder / "model.npz"))
     return torch.load(folder / "model.pt", weights_only=True)
 
 
@@ -55,10 +101,17 @@ def kill_one(title):
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
-def test_kills_in_mid_epoch_leave_the_weights_bit_for_bit(cifar, shared_ray, tmp_path):
-    # SqueezeNet has dropout, and three workers make the order of summing gradients matter.
-    flags = ["--size", 32, "--workers", 3, "--epochs", 1, "--model", "squeezenet1_1"]
-    flags += ["--checkpoint-every", 7]
+@pytest.mark.parametrize(
+    "flags",
+    [
+        # SqueezeNet has dropout, and three workers make the order of summing gradients matter.
+        ["--workers", 3, "--model", "squeezenet1_1"],
+        ["--workers", 2, "--framework", "tensorflow", "--batch-size", 16],
+    ],
+    ids=FRAMEWORKS,
+)
+def test_kills_in_mid_epoch_leave_the_weights_bit_for_bit(cifar, shared_ray, tmp_path, flags):
+    flags = [*flags, "--size", 32, "--epochs", 1, "--checkpoint-every", 7]
     calm, _ = train(cifar, *flags, "--output", tmp_path / "calm", RAY_ADDRESS=shared_ray)
     for victim in ("ray::ReadAndDecode", "ray::RayTrainWorker"):
         output = tmp_path / victim[5:]
@@ -71,7 +124,7 @@ def test_kills_in_mid_epoch_leave_the_weights_bit_for_bit(cifar, shared_ray, tmp
         assert ("continuing after 0 epochs" in stderr) == (victim == "ray::RayTrainWorker")
         assert json.loads(stdout)["train_samples"] == calm["train_samples"]
         expected, found = weights(tmp_path / "calm"), weights(output)
-        assert all(torch.equal(found[name], expected[name]) for name in expected)
+        assert all(np.array_equal(found[name], expected[name]) for name in expected)
 
 
 @pytest.mark.slow
@@ -111,6 +164,8 @@ def test_a_bad_sample_ends_the_run_with_its_name_unless_allowed(splits, shared_r
         (["Train/class0"], 1, "no labels"),
         ([".", "--checkpoint-every", 5], 2, "needs --output"),
         ([".", "--workers", 4], 2, "96 samples do not fill one step of 128"),
+        ([".", "--recipe", "ade20k"], 2, "has no label maps"),
+        ([".", "--recipe", "simclr", "--init", "nowhere"], 2, "--init: cannot read"),
         ([".", "--model", "resnet19"], 2, "did you mean resnet18"),
     ],
 )
@@ -118,14 +173,17 @@ def test_mistakes_get_a_message_and_a_status(splits, arguments, status, message)
     assert message in train(splits / arguments[0], *arguments[1:], status=status)[1]
 
 
-@pytest.mark.parametrize("name", ["small", "ResNet18", "googlenet", "vit_b_32"])
+@pytest.mark.parametrize(
+    "name", ["small", "ResNet18", "googlenet", "vit_b_32", "lraspp_mobilenet_v3_large"]
+)
 def test_every_weight_of_a_model_gets_a_gradient(name):
-    from jobs.training import models
+    from jobs.training import torch_models
 
-    model = models.build(name, classes=3, size=64)
+    task = "segment" if "aspp" in name else "classify"
+    model = torch_models.build(SimpleNamespace(task=task, model=name, classes="abc", size=64))
     logits = model(torch.rand(2, 3, 64, 64))
     logits.sum().backward()
-    assert logits.shape == (2, 3) and all(p.grad is not None for p in model.parameters())
+    assert logits.shape[:2] == (2, 3) and all(p.grad is not None for p in model.parameters())
 
 
 def test_wrong_usage():

@@ -71,7 +71,7 @@ def test_incomplete_samples(samples, tmp_path):
 def test_a_tar_cut_between_members_or_with_a_damaged_header(samples, tmp_path):
     path = write_tar(tmp_path / "a.tar", [(f"{n}.jpg", bytes(512)) for n in range(3)])
     content = path.read_bytes()
-    for damaged in (content[:2048], content[:1030] + b"?" + content[1031:]):
+    for damaged in (content[:2048], content[:1030] + b"?" + content[1031:], content * 2):
         path.write_bytes(damaged)
         with pytest.raises(ingest.SourceError, match=r"a\.tar: it is damaged or cut short after"):
             ingest.open(path)

@@ -45,9 +45,7 @@ class Proxy:
                     self.seen["refused"] += 1
                     to_client.write(_UNAVAILABLE)
                     continue
-                to_server.write(request)
-                head = await server.readuntil(b"\r\n\r\n")
-                body = b"" if request.startswith(b"HEAD") else await _body(server, head)
+                head, body = await self._answer(request, server, to_server)
                 if b"?" not in request.split()[1]:
                     self.seen["bytes"] += len(body)
                 cut = bool(body) and self._chance.random() < self.cut
@@ -56,6 +54,11 @@ class Proxy:
                 await to_client.drain()
                 if cut or b"connection: close" in head.lower():
                     return
+
+    async def _answer(self, request, server, to_server):
+        to_server.write(request)
+        head = await server.readuntil(b"\r\n\r\n")
+        return head, b"" if request.startswith(b"HEAD") else await _body(server, head)
 
 
 async def _body(server, head):

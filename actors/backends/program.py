@@ -47,7 +47,7 @@ def compile_program(
     resized, antialias = region[2:], False
     if rest and isinstance(resize := rest[-1], op.Resize):
         resized, antialias = (resize.height, resize.width), resize.antialias
-        if resize.kernel != "bilinear" or (antialias and not antialiases):
+        if resize.kernel != "bilinear" or not resize.half_pixel or (antialias and not antialiases):
             return None
         rest.pop()
     elif any(isinstance(operation, op.Resize) for operation in rest):

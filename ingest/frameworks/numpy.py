@@ -5,9 +5,9 @@ from typing import Any
 import cv2
 import numpy as np
 
-from actors.blocks import LABEL_MAP
 from actors.buffers import BufferPool
 from ingest.batches import RawBatch
+from ingest.frameworks.fields import sort_fields
 from ingest.recipes import Recipe
 
 # Images are converted a few at a time, so that each pass finds them in the cache.
@@ -16,18 +16,33 @@ _VALUES_PER_PASS = 1 << 17
 
 class NumpyFinisher:
     def __init__(self, recipe: Recipe) -> None:
+        self._recipe = recipe
         self._normalize = recipe._normalize
         self._channels_first = recipe.layout == "channels_first"
-        self._buffers = BufferPool(spares=3)
+        self._buffers = BufferPool(spares=6)
 
     def __call__(self, batch: RawBatch) -> dict[str, Any]:
-        image = self.convert(batch.host_image())
-        image[batch.blank_from :] = 0
-        fields = dict(batch.fields)
-        if (maps := fields.pop(LABEL_MAP, None)) is not None:
-            fields["label"] = self._buffers.empty(maps.shape, np.int64)
-            fields["label"][...] = maps
-        return {"image": image, **fields}
+        images, label_map, done = sort_fields(batch, self._recipe)
+        images["image"] = batch.host_image()
+        for name, values in images.items():
+            images[name] = self.convert(values)
+            images[name][batch.blank_from :] = 0
+        if label_map is not None:
+            rule = self._recipe._label_maps
+            done["label"] = labels = self._buffers.empty(label_map.shape, rule.dtype)
+            np.add(label_map, np.int32(rule.offset), out=labels, casting="unsafe")
+            labels[batch.blank_from :] = rule.ignore_index or 0
+        return {**images, **done}
+
+    def arrange(self, images: np.ndarray) -> np.ndarray:
+        """B,H,W,C in the recipe's layout, for a framework that normalises by itself."""
+        if not self._channels_first:
+            return images
+        count, height, width, channels = images.shape
+        result = self._buffers.empty((count, channels, height, width), images.dtype)
+        for row in range(count):
+            _split_channels(images[row : row + 1], result[row : row + 1])
+        return result
 
     def convert(self, images: np.ndarray) -> np.ndarray:
         """B,H,W,C to a new array in the recipe's layout, normalised."""
@@ -56,7 +71,7 @@ class NumpyFinisher:
 
 def _split_channels(images: np.ndarray, out: np.ndarray) -> None:
     count, height, width, channels = images.shape
-    if images.dtype != np.uint8 or channels != 3:
+    if images.dtype != np.uint8 or channels % 3 or channels > 96:
         out[...] = images.transpose(0, 3, 1, 2)
         return
     for channel, plane in enumerate(cv2.split(images.reshape(count * height, width, channels))):

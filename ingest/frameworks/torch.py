@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from actors.blocks import LABEL_MAP
 from ingest.batches import RawBatch
 from ingest.errors import ConfigError
+from ingest.frameworks.fields import sort_fields
 from ingest.frameworks.numpy import NumpyFinisher
 from ingest.recipes import Recipe
 from ingest.runtime import ranks
@@ -30,7 +30,7 @@ class TorchView:
         self._loader = loader
         self._device = None if device is None else _checked(device)
         self._map = map
-        self._finish = NumpyFinisher(loader.recipe)
+        self._finish = NumpyFinisher(loader._recipe)
         self.dataset = loader.source
         self.batch_size = loader.batch_size
         self.sampler = _Sampler(loader)
@@ -57,9 +57,7 @@ class TorchView:
         if self._device.type == "cpu":
             fields = self._finish(raw)
         else:
-            fields = {"image": finish_on(self._device, raw, self._loader.recipe), **raw.fields}
-            if (maps := fields.pop(LABEL_MAP, None)) is not None:
-                fields["label"] = _send(maps, self._device).long()
+            fields = finish_on(self._device, raw, self._loader._recipe)
         batch = {
             name: _send(value, self._device) if isinstance(value, np.ndarray) else value
             for name, value in fields.items()
@@ -87,16 +85,25 @@ def rank_device() -> torch.device:
     return torch.device("cuda", torch.cuda.current_device())
 
 
-def finish_on(device: torch.device, raw: RawBatch, recipe: Recipe) -> torch.Tensor:
-    """Sends uint8, and normalises there. The memory stays channels-last, as cuDNN prefers."""
-    is_tensor = isinstance(raw.image, torch.Tensor)
-    image = raw.image.to(device) if is_tensor else _send(raw.image, device)
-    if recipe._normalize:
-        coefficients = np.stack(recipe._normalize._coefficients(image.shape[3]))
-        offset, scale = _send(coefficients, device)
-        image = image.float().sub_(offset).mul_(scale)
-    image[raw.blank_from :] = 0
-    return image.permute(0, 3, 1, 2) if recipe.layout == "channels_first" else image
+def finish_on(device: torch.device, raw: RawBatch, recipe: Recipe) -> dict[str, Any]:
+    """Sends the narrow types, and converts there. Small fields stay on the host."""
+    images, label_map, done = sort_fields(raw, recipe)
+    for name, values in images.items():
+        image = values.to(device) if isinstance(values, torch.Tensor) else _send(values, device)
+        if recipe._normalize:
+            coefficients = np.stack(recipe._normalize._coefficients(image.shape[3]))
+            offset, scale = _send(coefficients, device)
+            image = image.float().sub_(offset).mul_(scale)
+        image[raw.blank_from :] = 0
+        # The memory stays channels-last, as cuDNN prefers.
+        images[name] = image.permute(0, 3, 1, 2) if recipe.layout == "channels_first" else image
+    if label_map is not None:
+        rule = recipe._label_maps
+        narrow = label_map if label_map.dtype == np.uint8 else label_map.astype(np.int32)
+        labels = _send(narrow, device).int().add_(rule.offset).to(getattr(torch, rule.dtype))
+        labels[raw.blank_from :] = rule.ignore_index or 0
+        done["label"] = labels
+    return {**images, **done}
 
 
 def _send(array: np.ndarray, device: torch.device) -> torch.Tensor:

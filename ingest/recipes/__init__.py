@@ -1,6 +1,8 @@
 """Ready-made lists of transforms."""
 
 from ingest.recipes.classification import imagenet
+from ingest.recipes.contrastive import simclr
 from ingest.recipes.recipe import Recipe
+from ingest.recipes.segmentation import ade20k, spade
 
-__all__ = ["Recipe", "imagenet"]
+__all__ = ["Recipe", "ade20k", "imagenet", "simclr", "spade"]

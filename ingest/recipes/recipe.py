@@ -1,17 +1,19 @@
 """A list of transforms, and how it splits between the workers and the trainer."""
 
-from collections.abc import Iterable, Iterator
-from typing import Literal, get_args
+import copy
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal, TypeVar, get_args
 
 from actors.operations import Canvas, Operation
 from actors.worker import Worker
 from ingest import arguments
 from ingest.errors import ConfigError
-from ingest.transforms import Normalize, Transform
-from ingest.transforms.base import SampleTransform
+from ingest.transforms import ConvertLabelMap, Normalize, OneHot, Transform
+from ingest.transforms.base import SampleTransform, TrainerTransform, draw_all
 from ingest.transforms.chance import Chance
 
 Layout = Literal["channels_first", "channels_last"]
+T = TypeVar("T")
 
 
 class Recipe:
@@ -19,6 +21,7 @@ class Recipe:
 
     `train` sets a loader's defaults: shuffle and drop the last step, or neither.
     `exif=False` ignores the orientation that a photograph records.
+    `cache=True` keeps the encoded samples that a rank has read in its memory.
     """
 
     def __init__(
@@ -28,30 +31,21 @@ class Recipe:
         train: bool = True,
         exif: bool = True,
         layout: Layout = "channels_first",
+        cache: bool = False,
     ) -> None:
         if not isinstance(steps, Iterable):
             raise ConfigError(f"steps must be a list of ingest.transforms, not {steps!r:.80}")
         self.steps = tuple(steps)
-        self.train = bool(arguments.choice("train", train, (True, False)))
-        self.exif = bool(arguments.choice("exif", exif, (True, False)))
+        self.train = arguments.flag("train", train)
+        self.exif = arguments.flag("exif", exif)
         self.layout = arguments.choice("layout", layout, get_args(Layout))
-        self._normalize: Normalize | None = None
-        self._in_worker: list[SampleTransform] = []
-        for step in self.steps:
-            if not isinstance(step, SampleTransform | Normalize):
-                raise ConfigError(
-                    f"{step!r} is not one of ingest.transforms; use the transform of the same "
-                    "name from there, or wrap a function in ingest.transforms.Map"
-                )
-            if self._normalize is not None:
-                raise ConfigError(
-                    f"{type(step).__name__} cannot follow Normalize, which runs last, "
-                    "on the trainer's device; move it before"
-                )
-            if isinstance(step, Normalize):
-                self._normalize = step
-            else:
-                self._in_worker.append(step)
+        self.cache = arguments.flag("cache", cache)
+        _check_order(self.steps)
+        self._last: Literal["drop", "short", "pad"] = "drop" if train else "short"
+        self._in_worker = [step for step in self.steps if isinstance(step, SampleTransform)]
+        self._normalize = self._only(Normalize)
+        self._one_hot = self._only(OneHot)
+        self._label_maps = self._only(ConvertLabelMap) or ConvertLabelMap()
 
     def __repr__(self) -> str:
         return (
@@ -59,10 +53,37 @@ class Recipe:
             f"layout={self.layout!r})"
         )
 
+    def _only(self, kind: type[T]) -> T | None:
+        found = [step for step in self.steps if isinstance(step, kind)]
+        if len(found) > 1:
+            raise ConfigError(f"{kind.__name__} cannot follow {kind.__name__}")
+        return found[0] if found else None
+
+    def _for_classes(self, classes: Sequence[str] | None) -> "Recipe":
+        if not classes or self._one_hot is None or self._one_hot.num_classes:
+            return self
+        recipe = copy.copy(self)
+        recipe._one_hot = type(self._one_hot)(len(classes))
+        return recipe
+
     def _worker(self, backend: str = "cpu", device: str = "cpu", optional: bool = False) -> Worker:
-        return Worker(self._draw, self.exif, backend, device, optional)
+        return Worker(self._draw, self.exif, backend, device, optional, self._label_maps._fill)
 
     def _draw(self, key: int, canvas: Canvas) -> Iterator[Operation]:
-        chance = Chance(key)
-        for step in self._in_worker:
-            yield from step._draw(canvas, chance)
+        return draw_all(self._in_worker, Chance(key), canvas)
+
+
+def _check_order(steps: Sequence[Transform]) -> None:
+    for before, step in zip((None, *steps), steps, strict=False):
+        if not isinstance(step, SampleTransform | TrainerTransform):
+            raise ConfigError(
+                f"{step!r} is not one of ingest.transforms; use the transform of the same "
+                "name from there, or wrap a function in ingest.transforms.Map"
+            )
+        if isinstance(step, SampleTransform) and isinstance(before, TrainerTransform):
+            raise ConfigError(
+                f"{type(step).__name__} cannot follow {type(before).__name__}, which runs last, "
+                "on the trainer's device; move it before"
+            )
+        if isinstance(step, SampleTransform) and getattr(before, "_forks", False):
+            raise ConfigError(f"{type(step).__name__} cannot follow Views; put it into each view")

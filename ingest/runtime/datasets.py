@@ -89,7 +89,7 @@ def _map(
         # GPUs that are free now may be meant for trainers that start before the dataset does.
         pool = replace(pool, device="cpu")
     found = capacity.survey()
-    choice = choose_for(pool, found, in_trainer=False)
+    choice = choose_for(pool, recipe, None, found, in_trainer=False)
     decode = InRayWorker(choice.worker(recipe))
     function, limits = make(recipe=recipe, decode=decode), pool._worker_range()
     options: dict[str, Any] = {"compute": TaskPoolStrategy(limits[1] if limits else None)}

@@ -1,5 +1,6 @@
 """Flow control: keeps a few tickets open ahead of the step that the rank asks for."""
 
+import copy
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -41,10 +42,10 @@ class Feed:
         self, write_ticket: TicketWriter, recipe: Recipe, pool: Pool, schedule: Schedule, rank: Rank
     ) -> None:
         cluster.connect()
-        choice = choose_for(pool, capacity.survey(), in_trainer=True)
         source = write_ticket.source
+        choice = choose_for(pool, recipe, source, capacity.survey(), in_trainer=True)
         self._pipeline = Pipeline(partial(make_plan, source, recipe, pool, choice, rank.world_size))
-        self._stager = Stager(write_ticket, schedule, rank) if source._chunks else None
+        self._stager = Stager(write_ticket, schedule, rank) if source._staged else None
         self._staging = ThreadPoolExecutor(1, "ingest-staging")
         self._schedule = schedule
         self._rank = rank
@@ -83,7 +84,8 @@ class Feed:
             block = self._pipeline.collect(order)
             if run := next(block.uniform_runs(), None):
                 batch = assemble(Rows(block, run[:1]), 1, source.name)
-                return replace(batch, image=batch.host_image().copy())
+                # Copies, so that it does not keep the block alive.
+                return copy.deepcopy(replace(batch, image=batch.host_image()))
             start += count
         name = source.name(int(block.ids[0]))
         raise error_for(block.failures[0], name, "No other sample of the source is good either")

@@ -10,11 +10,13 @@ from functools import partial
 import cv2
 import pyarrow as pa
 
+from actors.blocks import has_label_maps
 from actors.worker import Worker
 from ingest.batches import Block
 from ingest.choice import Choice, Situation, choose
 from ingest.pool import Pool, installed_backends
 from ingest.recipes import Recipe
+from ingest.recipes.probing import suits_a_gpu
 from ingest.runtime import cluster
 from ingest.runtime.capacity import DECODE_ACTOR, Capacity
 from ingest.runtime.execution import CALLS_PER_ACTOR, Stage
@@ -74,8 +76,12 @@ class InRayWorker:
         return self.worker(self.reader(table) if self.reader else table)
 
 
-def choose_for(pool: Pool, capacity: Capacity, *, in_trainer: bool) -> Choice:
+def choose_for(
+    pool: Pool, recipe: Recipe, source: Source | None, capacity: Capacity, *, in_trainer: bool
+) -> Choice:
     own_gpu = None
+    if pool == Pool() and not _suits_a_gpu(recipe, source):
+        pool = Pool("cpu")
     # `auto` does not import torch for a program that has no use for it.
     wants_gpu = pool.device == "cuda" or pool.placement == "trainer"
     installed = installed_backends()
@@ -89,6 +95,13 @@ def choose_for(pool: Pool, capacity: Capacity, *, in_trainer: bool) -> Choice:
     choice = choose(pool, Situation(installed, own_gpu, spare, possible))
     _log.info("decoding with %s", choice)
     return choice
+
+
+def _suits_a_gpu(recipe: Recipe, source: Source | None) -> bool:
+    """Label maps and some operations would be left to a GPU worker's few host threads."""
+    if source is not None and has_label_maps(source._schema):
+        return False
+    return suits_a_gpu(recipe, antialiases="dali" in installed_backends())
 
 
 def make_plan(

@@ -76,6 +76,15 @@ class Source(ABC):
             raise ConfigError(f"select: sample id {outside[0]} is not in 0..{len(self) - 1}")
         return Selection(self, chosen.astype(np.int64))
 
+    def filter(self, predicate: Callable[[Any], Any], *, key: str | None = None) -> "Source":
+        """The samples for whose label `predicate` is true: a class id, numbers, or an H,W map.
+
+        The answers are kept until the files, the predicate's code or values, or `key` change.
+        """
+        from ingest.sources.filtering import filter_source
+
+        return filter_source(self, predicate, key)
+
     def __repr__(self) -> str:
         classes = "no classes" if self.classes is None else f"{len(self.classes)} classes"
         return f"<ingest.Source: {len(self)} samples, {classes}>"
@@ -100,6 +109,15 @@ class Source(ABC):
     @abstractmethod
     def _version(self) -> str:
         """Changes with the files, and with what is read of them."""
+
+    @property
+    def _staged(self) -> bool:
+        """Whether `_locate` reads, and so may take long."""
+        return bool(self._chunks)
+
+    def _without_images(self) -> "Source":
+        """The same labels, perhaps cheaper to read."""
+        return self
 
     def _listed_labels(self) -> np.ndarray | None:
         """The labels, if they are known without reading the samples."""
@@ -206,6 +224,9 @@ class Selection(Source):
 
     def _version(self) -> str:
         return self._parent._version() + self._fingerprint
+
+    def _without_images(self) -> Source:
+        return Selection(self._parent._without_images(), self._ids)
 
     def _listed_labels(self) -> np.ndarray | None:
         labels = self._parent._listed_labels()

@@ -1,5 +1,6 @@
 """A source of one file per sample, or two with a label map."""
 
+import copy
 import os
 import time
 from collections.abc import Iterable, Mapping
@@ -53,9 +54,7 @@ class FileSource(Source):
         return len(self._files["image"])
 
     def _name(self, i: int) -> str:
-        return self._storage.uri(
-            join(self._storage, self._root, self._files["image"][i][PATH].as_py())
-        )
+        return self._storage.uri(join(self._root, self._files["image"][i][PATH].as_py()))
 
     def _locate(self, ids: np.ndarray, load: Load = load_now) -> pa.Table:
         files = {f"__{name}": column.take(ids) for name, column in self._files.items()}
@@ -73,26 +72,33 @@ class FileSource(Source):
     def _version(self) -> str:
         versions = []
         for column in self._files.values():
-            files = [_listed(self._storage, self._root, entry) for entry in column.to_pylist()]
+            files = [_listed(self._root, entry) for entry in column.to_pylist()]
             if STAMP not in column.type.names:
                 files = self._storage.files(file.path for file in files)
             versions.append(version_of(self._storage, files))
         columns = [(name, column.to_pylist()) for name, column in self._columns.items()]
         return key_of(versions, self._fingerprint, columns)
 
+    def _without_images(self) -> Source:
+        if "label" not in self._files:
+            return self
+        light = copy.copy(self)
+        light._files = dict.fromkeys(self._files, self._files["label"])
+        return light
+
     def _listed_labels(self) -> np.ndarray | None:
         return self._labels.values
 
 
-def join(storage: Storage, root: str, path: str | bytes) -> str:
-    joined = os.path.join(root, os.fsdecode(path))
-    return joined if storage.is_local else os.path.normpath(joined)  # to a bucket, ".." is a name
+def join(root: str, path: str | bytes) -> str:
+    """Without "..", which a bucket takes for a name, and a linked folder leads astray."""
+    return os.path.normpath(os.path.join(root, os.fsdecode(path)))
 
 
-def _listed(storage: Storage, root: str, entry: Mapping[str, bytes | int]) -> File:
+def _listed(root: str, entry: Mapping[str, bytes | int]) -> File:
     path, size, stamp = entry[PATH], entry.get(SIZE, -1), entry.get(STAMP, 0)
     assert isinstance(path, bytes)
-    return File(join(storage, root, path), int(size), int(stamp))
+    return File(join(root, path), int(size), int(stamp))
 
 
 @dataclass(frozen=True)
@@ -110,7 +116,7 @@ class _FileReader:
         def read(row: int) -> dict[str, object]:
             values: dict[str, object] = {"image": self._read(entries["image"][row])}
             if "label" in entries:
-                name = self.storage.uri(join(self.storage, self.root, entries["label"][row][PATH]))
+                name = self.storage.uri(join(self.root, entries["label"][row][PATH]))
                 try:
                     values |= {"label": self._read(entries["label"][row]), blocks.MAP_NAME: name}
                 except (BadSample, Unreadable) as failure:
@@ -123,7 +129,7 @@ class _FileReader:
         return read_rows(ticket, read, types, self.storage)
 
     def _read(self, entry: Mapping[str, bytes | int]) -> memoryview:
-        file = _listed(self.storage, self.root, entry)
+        file = _listed(self.root, entry)
         if file.size < 0:
             file = self.storage.file(file.path)
         check_length(file.size)
@@ -134,7 +140,8 @@ class _FileReader:
         files = blocks.BytesWriter(len(ticket), bytes_per_row=1 << 17)
         root = os.fsencode(self.root)
         for path in blocks.whole(ticket["__image"]).field(PATH).to_pylist():
-            with open(os.path.join(root, path), "rb", buffering=0) as file:
+            whole = os.path.join(root, path)
+            with open(os.path.normpath(whole) if b".." in path else whole, "rb", 0) as file:
                 size = os.fstat(file.fileno()).st_size
                 if size > MAX_SAMPLE_BYTES or file.readinto(files.reserve(size).data) != size:
                     raise OSError("not read in one go")

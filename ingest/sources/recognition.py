@@ -15,7 +15,7 @@ from ingest.sources import shard_lists
 from ingest.sources.base import Source
 from ingest.sources.compression import GZIP_MAGIC
 from ingest.sources.documents import read_json
-from ingest.sources.formats import arrayrecord, mds, table_files, tfds, tfrecord
+from ingest.sources.formats import arrayrecord, mds, pairs, table_files, tfds, tfrecord
 from ingest.sources.formats.folders import NoImages, open_folder
 from ingest.sources.formats.manifests import open_manifest
 from ingest.sources.formats.tables import open_tables
@@ -37,7 +37,8 @@ _FOLDERS: dict[str, Callable[[Request, str], Source]] = {
     "images": partial(open_folder, labelled=False),
 }
 _MANIFESTS = ("manifest", "csv", "jsonl")
-FORMATS = (*_FOLDERS, "mds", "tfds", *_SHARDED, *_MANIFESTS)
+_PAIRS = ("pairs", "ade20k")
+FORMATS = (*_FOLDERS, *_PAIRS, "mds", "tfds", *_SHARDED, *_MANIFESTS)
 
 _HEAD_BYTES = 4096
 _VERSION = re.compile(r"\d+\.\d+\.\d+")
@@ -112,6 +113,10 @@ def _open_folder(request: Request, folder: str, format: str | None) -> Source:
     listing = request.storage.list(folder)
     if described := _open_described(request, folder, listing, format):
         return described
+    if format in (None, *_PAIRS) and (
+        paired := pairs.find_pairs(request, folder, listing, bool(format))
+    ):
+        return paired
     if format is not None or request.names_columns:
         return _open_listed(request, folder, listing, format) or _no_match(request, folder, format)
     # Images come first: a folder of them often has an archive or a table lying in it too.
@@ -181,6 +186,8 @@ def _open_listed(
     names = visible(listing.files)
     shards = [n for n in names if SHARD_NAME.search(n) and not n.startswith("cache-")]
     manifests = [name for name in names if MANIFEST_NAME.search(name)]
+    if format in ("mds", "tfds", *_PAIRS):
+        return None
     if format in _MANIFESTS:
         shards = []
     elif format in _SHARDED:
@@ -220,6 +227,8 @@ def split_names(request: Request, path: str) -> set[str]:
             listing = storage.list(path)
             if found := _tfds_folder(storage, path, listing):
                 listing = storage.list(found)
+            elif images := pairs.images_folder(storage, path, listing):
+                listing = storage.list(images)
             elif "data" in listing.folders and not any(map(is_split_name, listing.folders)):
                 listing.files.update(storage.list(posixpath.join(path, "data")).files)
             files = [n for n in listing.files if SHARD_NAME.search(n) or MANIFEST_NAME.search(n)]

@@ -36,6 +36,10 @@ class Chance:
             other = self.integer(0, last)
             items[last], items[other] = items[other], items[last]
 
+    def fork(self) -> "Chance":
+        """For a view. Like `generator`, it takes one number, however many it gives."""
+        return Chance(self._bits())
+
     def generator(self) -> np.random.Generator:
         """An independent stream, whose use does not shift the numbers drawn after it."""
         return np.random.Generator(np.random.PCG64(self._bits()))

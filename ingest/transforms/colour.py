@@ -1,4 +1,4 @@
-"""Changes of colour."""
+"""Transforms that leave every pixel in its place."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from actors import operations as op
 from actors.operations import Canvas, Operation
 from ingest import arguments
+from ingest.errors import ConfigError
 from ingest.transforms.base import SampleTransform
 from ingest.transforms.chance import Chance
 
@@ -43,6 +44,36 @@ class ColorJitter(SampleTransform):
         ]
         chance.shuffle(operations)
         yield from operations
+
+
+class RandomGrayscale(SampleTransform):
+    """Grey on all three channels, with probability `p`."""
+
+    def __init__(self, p: float = 0.1) -> None:
+        self.p = arguments.number("p", p, 0, 1)
+
+    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+        if chance.happens(self.p):
+            yield op.Grey()
+
+
+class GaussianBlur(SampleTransform):
+    """`kernel_size` is odd, or (width, height). `sigma` is a number or a range."""
+
+    _mirrored = True
+
+    def __init__(
+        self, kernel_size: int | Sequence[int], sigma: float | Sequence[float] = (0.1, 2.0)
+    ) -> None:
+        self.kernel_size = arguments.size("kernel_size", kernel_size)
+        if not all(side % 2 for side in self.kernel_size):
+            raise ConfigError(f"kernel_size must be odd, not {kernel_size!r}")
+        limits = sigma if isinstance(sigma, Sequence) else (sigma, sigma)
+        self.sigma = arguments.interval("sigma", limits, 1e-6)
+
+    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+        width, height = self.kernel_size
+        yield op.Blur(chance.uniform(*self.sigma), height, width, self._mirrored)
 
 
 def _range(

@@ -1,15 +1,18 @@
-"""Crops, resizes and flips."""
+"""Transforms that move pixels. Each moves a label map with the image."""
 
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, cast, get_args
 
 from actors import operations as op
+from actors.failures import BadRecipe
 from actors.operations import Canvas, Operation
 from ingest import arguments
 from ingest.errors import ConfigError
 from ingest.transforms.base import SampleTransform
 from ingest.transforms.chance import Chance
+
+Fill = float | Sequence[float]
 
 _PILLOW_KERNELS = {0: "nearest", 2: "bilinear", 3: "bicubic"}
 
@@ -19,6 +22,11 @@ def _kernel(interpolation: Any) -> op.Kernel:
     value = getattr(interpolation, "value", interpolation)
     name = _PILLOW_KERNELS.get(value, value) if isinstance(value, int) else value
     return cast(op.Kernel, arguments.choice("interpolation", name, get_args(op.Kernel)))
+
+
+def _colour(fill: Fill) -> op.Colour:
+    values = fill if isinstance(fill, Sequence) and fill else [fill]
+    return tuple(round(arguments.number("fill", value, 0, 255)) for value in values)
 
 
 class Resize(SampleTransform):
@@ -107,6 +115,73 @@ class RandomResizedCrop(SampleTransform):
         height = max(1, min(rows, round(columns / narrowest)))
         width = max(1, min(columns, round(rows * widest)))
         return op.Crop((rows - height) // 2, (columns - width) // 2, height, width)
+
+
+class Pad(SampleTransform):
+    """`padding` is one number, (left and right, top and bottom), or (left, top, right, bottom)."""
+
+    def __init__(self, padding: int | Sequence[int], fill: Fill = 0) -> None:
+        sides = list(padding) if isinstance(padding, Sequence) else [padding]
+        if len(sides) not in (1, 2, 4):
+            raise ConfigError(f"padding must be 1, 2 or 4 numbers, not {padding!r}")
+        self.padding = tuple(arguments.integer("padding", n, least=0) for n in (sides * 4)[:4])
+        self.fill = _colour(fill)
+
+    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+        left, top, right, bottom = self.padding
+        yield op.Pad(top, bottom, left, right, self.fill)
+
+
+class RandomCrop(SampleTransform):
+    """With `pad_if_needed`, a side that is too short gets what it lacks at both ends."""
+
+    def __init__(
+        self,
+        size: int | Sequence[int],
+        padding: int | Sequence[int] | None = None,
+        pad_if_needed: bool = False,
+        fill: Fill = 0,
+    ) -> None:
+        self.size = arguments.size("size", size)
+        self.padding = None if padding is None else Pad(padding, fill)
+        self.pad_if_needed = bool(pad_if_needed)
+        self.fill = _colour(fill)
+
+    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+        if self.padding:
+            yield from self.padding._draw(canvas, chance)
+        height, width = self.size
+        rows, columns = max(height - canvas.height, 0), max(width - canvas.width, 0)
+        if (rows or columns) and not self.pad_if_needed:
+            raise BadRecipe(
+                f"RandomCrop cannot take {width}×{height} from {canvas.width}×{canvas.height}; "
+                "pass pad_if_needed=True"
+            )
+        if rows or columns:
+            yield op.Pad(rows, rows, columns, columns, self.fill)
+        yield random_window(canvas, height, width, chance)
+
+
+def random_window(canvas: Canvas, height: int, width: int, chance: Chance) -> op.Crop:
+    top, left = chance.integer(0, canvas.height - height), chance.integer(0, canvas.width - width)
+    return op.Crop(top, left, height, width)
+
+
+class RandomRotation(SampleTransform):
+    """Anticlockwise about the centre, by (min, max) degrees, or by a for (-a, a)."""
+
+    def __init__(
+        self, degrees: float | Sequence[float], interpolation: Any = "nearest", *, fill: Fill = 0
+    ) -> None:
+        if not isinstance(degrees, Sequence):
+            degrees = -arguments.number("degrees", degrees, 0), degrees
+        self.degrees = arguments.interval("degrees", degrees)
+        self.interpolation = _kernel(interpolation)
+        arguments.choice("interpolation", self.interpolation, ("nearest", "bilinear"))
+        self.fill = _colour(fill)
+
+    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+        yield op.Rotate(chance.uniform(*self.degrees), self.interpolation == "bilinear", self.fill)
 
 
 class _RandomFlip(SampleTransform):

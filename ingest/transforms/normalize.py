@@ -6,10 +6,10 @@ import numpy as np
 
 from ingest import arguments
 from ingest.errors import ConfigError
-from ingest.transforms.base import Transform
+from ingest.transforms.base import TrainerTransform
 
 
-class Normalize(Transform):
+class Normalize(TrainerTransform):
     """(x - 255 * mean) / (255 * std) as float32, with `mean` and `std` given for 0..1 images.
 
     It runs on the trainer's device, so it is a recipe's last step. `inplace` changes nothing.
@@ -23,8 +23,8 @@ class Normalize(Transform):
 
     def _coefficients(self, channels: int) -> tuple[np.ndarray, np.ndarray]:
         """float32 `offset` and `scale` per channel, for (x - offset) * scale."""
-        if not {len(self.mean), len(self.std)} <= {1, channels}:
+        if channels % len(self.mean) or channels % len(self.std):  # views repeat the channels
             raise ConfigError(f"{self} does not fit images of {channels} channels")
-        offset = np.broadcast_to(255 * np.array(self.mean), channels)
-        scale = np.broadcast_to(1 / (255 * np.array(self.std)), channels)
+        offset = np.resize(255 * np.array(self.mean), channels)
+        scale = np.resize(1 / (255 * np.array(self.std)), channels)
         return offset.astype(np.float32), scale.astype(np.float32)

@@ -1,43 +1,34 @@
-"""A checkpoint folder: `model.pt`, `optimizer.pt`, and the rest as `run.json`."""
+"""A checkpoint folder: the engine's files, and the rest as `run.json`."""
 
 import json
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from ingest import ConfigError
+from jobs.training.engine import Engine
 from jobs.training.job import Job
 
 VERSION = 1
-WEIGHTS, _OPTIMIZER, _RUN = "model.pt", "optimizer.pt", "run.json"
+_RUN = "run.json"
+_IF_ABSENT = {"framework": "torch", "mode": None}
 
 
 def _settings(job: Job) -> dict[str, Any]:
-    return {"model": job.model, "recipe": job.recipe, "size": job.size, "classes": job.classes}
+    names = ("framework", "model", "recipe", "mode", "size", "classes")
+    return {name: getattr(job, name) for name in names}
 
 
-def save(
-    folder: Path,
-    job: Job,
-    model: torch.nn.Module,
-    optimizer: torch.optim.Optimizer,
-    progress: dict[str, Any],
-) -> None:
-    torch.save({name: value.cpu() for name, value in model.state_dict().items()}, folder / WEIGHTS)
-    torch.save(optimizer.state_dict(), folder / _OPTIMIZER)
+def save(folder: Path, job: Job, engine: Engine, progress: dict[str, Any]) -> None:
+    engine.save(folder)
     (folder / _RUN).write_text(json.dumps({"version": VERSION, **_settings(job), **progress}))
 
 
-def load(
-    folder: Path, job: Job, model: torch.nn.Module, optimizer: torch.optim.Optimizer
-) -> dict[str, Any]:
+def load(folder: Path, job: Job, engine: Engine) -> dict[str, Any]:
     """Restores the model and the optimiser, and returns the rest."""
     try:
-        run: dict[str, Any] = json.loads((folder / _RUN).read_text())
+        run: dict[str, Any] = {**_IF_ABSENT, **json.loads((folder / _RUN).read_text())}
         _check(run, job)
-        for part, name in ((model, WEIGHTS), (optimizer, _OPTIMIZER)):
-            part.load_state_dict(torch.load(folder / name, map_location="cpu", weights_only=True))
+        engine.load(folder)
     except ConfigError:
         raise
     except Exception as error:

@@ -14,12 +14,12 @@ from typing import Any
 import filelock
 import ray
 from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig
-from ray.train.torch import TorchConfig, TorchTrainer
 
 from ingest import ClusterError, ConfigError
 from ingest.runtime import capacity
 from jobs.options import connect
-from jobs.training import checkpoints, models, monitor, rank
+from jobs.training import monitor, rank
+from jobs.training.engine import engine_of
 from jobs.training.job import Job
 
 _RESTARTS = 5
@@ -28,18 +28,19 @@ _RUN_FOLDER = "checkpoints"
 
 def launch(job: Job, workers: int) -> dict[str, Any]:
     job.loader(job.train, train=True, rank=0, world_size=workers)  # raises if a step cannot fill
-    models.check(job.model, len(job.classes), job.size, job.batch_size)
+    engine = engine_of(job.framework)
+    engine.check(job)
     # Each checkpoint waits for the controller's next poll, which is 2 s away by default.
     os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.25")
     with _output_folder(job.output) as folder:
         connect()
         board = monitor.create_board()
         scaling = _scaling(workers)
-        trainer = TorchTrainer(
+        trainer = engine.ray_trainer(
             rank.train,
             train_loop_config={"job": replace(job, output=job.output and folder), "board": board},
             scaling_config=scaling,
-            torch_config=TorchConfig(backend="nccl" if scaling.use_gpu else "gloo"),
+            use_gpu=scaling.use_gpu,
             run_config=RunConfig(
                 name=_RUN_FOLDER,
                 storage_path=folder,
@@ -56,11 +57,11 @@ def launch(job: Job, workers: int) -> dict[str, Any]:
         status = ray.get(board.read.remote())
         if failure := status.error or failure:
             raise failure
-        weights = _publish_weights(checkpoint.path, folder) if job.output else None
+        weights = _publish_weights(checkpoint.path, folder, engine.WEIGHTS) if job.output else None
     return {**status.result, "workers": workers, "model": weights}
 
 
-def _fit(trainer: TorchTrainer) -> Any:
+def _fit(trainer: Any) -> Any:
     handler = signal.getsignal(signal.SIGINT)
     try:
         return trainer.fit()
@@ -109,7 +110,7 @@ def _scaling(workers: int) -> ScalingConfig:
     return ScalingConfig(num_workers=workers, use_gpu=gpus > 0, resources_per_worker=resources)
 
 
-def _publish_weights(checkpoint: str, folder: str) -> str:
-    target, partial = Path(folder, checkpoints.WEIGHTS), Path(folder, f".{checkpoints.WEIGHTS}")
-    shutil.copyfile(Path(checkpoint, checkpoints.WEIGHTS), partial)
+def _publish_weights(checkpoint: str, folder: str, name: str) -> str:
+    target, partial = Path(folder, name), Path(folder, f".{name}")
+    shutil.copyfile(Path(checkpoint, name), partial)
     return str(partial.replace(target))

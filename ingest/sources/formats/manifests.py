@@ -40,7 +40,7 @@ def open_manifest(request: Request, path: str) -> Source:
     # Checking every file would be slow, but some show whether the paths start from here.
     for paths in filter(None, (images, maps)):
         spread = rows[:: -(-len(rows) // _SPOT_CHECKS)]
-        request.storage.files(join(request.storage, manifest.root, paths[row]) for row in spread)
+        request.storage.files(join(manifest.root, paths[row]) for row in spread)
     source = FileSource(
         request,
         manifest.root,

@@ -156,6 +156,12 @@ def _read_headers(
                 sample[f"member:{ending}"] = member.offset_data, member.size
                 if not _is_picture(ending) and member.size <= _MOST_LABEL_BYTES:
                     sample |= _label_texts(stream, member, ending, labels)
+        # A header that was wiped, or two archives joined, would end it early without a word.
+        at = stream.tell()
+        while rest := stream.read(_MOST_LABEL_BYTES):
+            compression.check_unpacked(stream.tell() if gzipped else 0)
+            if rest.strip(b"\0"):
+                raise ValueError("data follows its end marker")
     except (tarfile.TarError, ValueError) as error:
         raise BadSample(f"it is damaged or cut short after byte {at:,}: {error}") from None
     return samples

@@ -1,0 +1,73 @@
+"""The `cpu` back end's kernels that change colours. Each may overwrite its input."""
+
+import cv2
+import numpy as np
+
+from actors import operations as op
+from actors.failures import BadRecipe
+
+_TO_GREY = np.array([op.GREY_WEIGHTS] * 3)
+_IDENTITY = np.eye(3)
+
+
+def brightness(brightness: op.Brightness, image: np.ndarray) -> np.ndarray:
+    return cv2.convertScaleAbs(_rgb(image), image, brightness.factor)
+
+
+def contrast(contrast: op.Contrast, image: np.ndarray) -> np.ndarray:
+    red, green, blue, _ = cv2.sumElems(_rgb(image))
+    to_red, to_green, to_blue = op.GREY_WEIGHTS
+    mean = round((red * to_red + green * to_green + blue * to_blue) * 3 / image.size)
+    return cv2.addWeighted(image, contrast.factor, image, 0, (1 - contrast.factor) * mean, image)
+
+
+def channel_contrast(contrast: op.ChannelContrast, image: np.ndarray) -> np.ndarray:
+    means = np.array(cv2.sumElems(_rgb(image))[:3]) * 3 / image.size
+    affine = np.column_stack([contrast.factor * _IDENTITY, (1 - contrast.factor) * means])
+    return cv2.transform(image, affine)
+
+
+def saturation(saturation: op.Saturation, image: np.ndarray) -> np.ndarray:
+    return cv2.transform(_rgb(image), _TO_GREY + saturation.factor * (_IDENTITY - _TO_GREY))
+
+
+def hsv_saturation(saturation: op.HsvSaturation, image: np.ndarray) -> np.ndarray:
+    """Hue and value stay, so each channel's distance below the largest grows by one factor."""
+    planes = cv2.split(_rgb(image))
+    value = cv2.max(cv2.max(planes[0], planes[1]), planes[2])
+    gaps = [cv2.subtract(value, plane) for plane in planes]
+    spread = cv2.max(cv2.max(gaps[0], gaps[1]), gaps[2])
+    wanted = cv2.min(value, cv2.convertScaleAbs(spread, alpha=saturation.factor))
+    grown = (cv2.multiply(gap, wanted, dtype=cv2.CV_16U) for gap in gaps)
+    spread = spread.astype(np.uint16)
+    return cv2.merge([cv2.subtract(value, cv2.divide(g, spread).astype(np.uint8)) for g in grown])
+
+
+def hue(hue: op.Hue, image: np.ndarray) -> np.ndarray:
+    # In floats: 8-bit HSV has only 180 hues.
+    hsv = cv2.cvtColor(_rgb(image).astype(np.float32), cv2.COLOR_RGB2HSV)
+    turns = hue.turns - round(hue.turns)
+    angles = hsv[..., 0] + 360 * turns
+    # As `% 360`, which alone would take longer than all the rest.
+    hsv[..., 0] = angles + np.float32(-360 if turns > 0 else 360) * ((angles >= 360) | (angles < 0))
+    return cv2.convertScaleAbs(cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB))
+
+
+def grey(grey: op.Grey, image: np.ndarray) -> np.ndarray:
+    return cv2.cvtColor(cv2.cvtColor(_rgb(image), cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
+
+
+def equalize_grey(equalize: op.EqualizeGrey, image: np.ndarray) -> np.ndarray:
+    levels = cv2.cvtColor(_rgb(image), cv2.COLOR_RGB2GRAY)
+    below = np.cumsum(np.bincount(levels.ravel(), minlength=256))
+    table = 255 * (below - below[below > 0][0]) / max(1, levels.size - 1)
+    return cv2.cvtColor(cv2.LUT(levels, table.round().clip(0).astype(np.uint8)), cv2.COLOR_GRAY2RGB)
+
+
+def _rgb(image: np.ndarray) -> np.ndarray:
+    if image.dtype != np.uint8 or image.shape[2] != 3:
+        raise BadRecipe(
+            f"colour transforms need uint8 RGB, but a Map returned {image.dtype} with "
+            f"{image.shape[2]} channels; put the Map after them"
+        )
+    return image

@@ -1,0 +1,158 @@
+"""SimCLR, as google-research/medical-ai-research-foundations defines it."""
+
+import math
+from collections.abc import Iterator
+from typing import Literal
+
+import numpy as np
+
+from actors import operations as op
+from actors.operations import Canvas, Operation
+from ingest import arguments, transforms
+from ingest.recipes.recipe import Layout, Recipe
+from ingest.transforms.base import SampleTransform, Transform
+from ingest.transforms.chance import Chance
+from ingest.transforms.geometry import random_window
+
+_LARGEST_UNCROPPED = 32
+_EVALUATION_SHARE = 0.875
+_GRID_POINTS = 5
+_SHIFT_SHARE = 0.02
+
+
+def simclr(
+    *,
+    train: bool = True,
+    mode: Literal["pretrain", "finetune"] = "pretrain",
+    size: int = 224,
+    strength: float = 1.0,
+    rotation: float = 0.0,
+    max_brightness_distort: float = 0.8,
+    max_contrast_distort: float = 0.8,
+    max_saturation_distort: float = 0.8,
+    max_hue_distort: float = 0.2,
+    probability_color_jitter: float = 0.8,
+    probability_to_grayscale: float = 0.2,
+    use_blur: bool = True,
+    equalize_histogram: bool = False,
+    use_elastic_deform: bool = False,
+    cache: bool = False,
+    num_classes: int | None = None,
+    exif: bool = True,
+    layout: Layout = "channels_last",
+) -> Recipe:
+    """Images from 0 to 1: two views as six channels to pre-train, or one to fine-tune.
+
+    Labels are one-hot, and all zeros in pre-training. Evaluation pads its last batch.
+    """
+    pretrain = arguments.choice("mode", mode, ("pretrain", "finetune")) == "pretrain"
+    size = arguments.integer("size", size, least=1)
+    strength = arguments.number("strength", strength, 0)
+    distort = ColourDistortion(
+        strength * arguments.number("max_brightness_distort", max_brightness_distort, 0),
+        strength * arguments.number("max_contrast_distort", max_contrast_distort, 0),
+        strength * arguments.number("max_saturation_distort", max_saturation_distort, 0),
+        strength * arguments.number("max_hue_distort", max_hue_distort, 0),
+    )
+    for name, probability in {
+        "probability_color_jitter": probability_color_jitter,
+        "probability_to_grayscale": probability_to_grayscale,
+    }.items():
+        arguments.number(name, probability, 0, 1)
+    view: list[Transform] = []
+    if arguments.flag("equalize_histogram", equalize_histogram):
+        view.append(transforms.RandomApply([EqualizeGrey()], p=0.5))
+    if arguments.flag("use_elastic_deform", use_elastic_deform):
+        view.append(ElasticDeformation())
+    if arguments.number("rotation", rotation, 0) and not pretrain:
+        view.append(transforms.RandomRotation(rotation, "bilinear"))
+    view += [DistortedCrop(), LegacyBicubic(size), transforms.RandomHorizontalFlip()]
+    if pretrain:
+        view.append(transforms.RandomApply([distort], p=probability_color_jitter))
+        view.append(transforms.RandomGrayscale(probability_to_grayscale))
+    if arguments.flag("use_blur", use_blur) and pretrain:
+        view.append(transforms.RandomApply([ZeroBorderBlur(size // 10 // 2 * 2 + 1)], p=0.5))
+
+    steps: list[Transform]
+    if train:
+        steps = [transforms.Views([view, view])] if pretrain else view
+    else:
+        steps = [CentreSquare()] if size > _LARGEST_UNCROPPED else []
+        steps += [LegacyBicubic(size), *[transforms.Views([[], []])] * pretrain]
+    labels = BlankLabels if pretrain else transforms.OneHot
+    steps += [transforms.Normalize([0], [1]), labels(num_classes)]
+    recipe = Recipe(steps, train=train, exif=exif, layout=layout, cache=cache)
+    if not train:
+        recipe._last = "pad"
+    return recipe
+
+
+class DistortedCrop(SampleTransform):
+    """The rule of `tf.image.sample_distorted_bounding_box`: the height is uniform, not the area."""
+
+    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+        area = canvas.height * canvas.width
+        for _ in range(100):
+            ratio = chance.uniform(3 / 4, 4 / 3)
+            tallest = min(canvas.height, math.ceil((canvas.width + 0.5) / ratio) - 1)
+            height = chance.integer(min(round(math.sqrt(0.08 * area / ratio)), tallest), tallest)
+            width = min(round(height * ratio), canvas.width)
+            if height * width >= 0.1 * area:
+                yield random_window(canvas, height, width, chance)
+                return
+
+
+class CentreSquare(SampleTransform):
+    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+        side = round(_EVALUATION_SHARE * min(canvas.height, canvas.width))
+        yield op.Crop((canvas.height - side + 1) // 2, (canvas.width - side + 1) // 2, side, side)
+
+
+class LegacyBicubic(SampleTransform):
+    """TensorFlow 1's `resize_bicubic`."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+        yield op.Resize(self.size, self.size, "bicubic", antialias=False, half_pixel=False)
+
+
+class ColourDistortion(SampleTransform):
+    """`tf.image`'s four adjustments, in random order."""
+
+    def __init__(self, brightness: float, contrast: float, saturation: float, hue: float) -> None:
+        self.spreads, self.hue = (brightness, contrast, saturation), hue
+
+    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+        kinds = op.Brightness, op.ChannelContrast, op.HsvSaturation
+        operations: list[Operation] = [
+            kind(chance.uniform(max(0, 1 - spread), 1 + spread))
+            for kind, spread in zip(kinds, self.spreads, strict=True)
+        ]
+        operations.append(op.Hue(chance.uniform(-self.hue, self.hue)))
+        chance.shuffle(operations)
+        yield from operations
+
+
+class ZeroBorderBlur(transforms.GaussianBlur):
+    _mirrored = False
+
+
+class EqualizeGrey(SampleTransform):
+    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+        yield op.EqualizeGrey()
+
+
+class ElasticDeformation(SampleTransform):
+    """Normal shifts on a 5×5 grid, whose deviation is 2% of the short side."""
+
+    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+        deviation = _SHIFT_SHARE * min(canvas.height, canvas.width)
+        shifts = chance.generator().normal(0, deviation, (_GRID_POINTS, _GRID_POINTS, 2))
+        yield op.Deform(shifts.astype(np.float32))
+
+
+class BlankLabels(transforms.OneHot):
+    def _apply(self, ids: np.ndarray) -> np.ndarray:
+        return np.zeros_like(super()._apply(ids))

@@ -1,0 +1,133 @@
+"""ADE20K as MosaicML's DeepLab benchmark trains on it, and as Sony's SPADE does."""
+
+from collections.abc import Iterator, Sequence
+
+from actors import operations as op
+from actors.operations import Canvas, Operation
+from ingest import arguments, transforms
+from ingest.recipes.classification import IMAGENET_MEAN, IMAGENET_STD
+from ingest.recipes.recipe import Layout, Recipe
+from ingest.transforms.base import SampleTransform, Transform
+from ingest.transforms.chance import Chance
+from ingest.transforms.geometry import random_window
+
+_MEAN_COLOUR = (123, 116, 103)
+_MOST_OF_ONE_CLASS = 0.75
+_CROP_TRIES = 10
+_SPADE_SLACK = 30
+
+
+def ade20k(
+    *,
+    train: bool = True,
+    base_size: int = 512,
+    final_size: int = 512,
+    min_resize_scale: float = 0.5,
+    max_resize_scale: float = 2.0,
+    ignore_background: bool = True,
+    exif: bool = True,
+    layout: Layout = "channels_first",
+) -> Recipe:
+    """Random scale, a class-balanced crop, flip, colour and padding; for evaluation, a resize.
+
+    With `ignore_background`, labels are one less than in the file, and -1 is to be ignored.
+    """
+    base_size = arguments.integer("base_size", base_size, least=1)
+    final_size = arguments.integer("final_size", final_size, least=1)
+    scales = min_resize_scale, max_resize_scale
+    scales = arguments.interval("min_resize_scale, max_resize_scale", scales, 1 / base_size)
+    steps: list[Transform] = [transforms.Resize((final_size, final_size))]
+    if train:
+        steps = [
+            RandomSquare(base_size, scales),
+            ClassBalancedCrop(final_size),
+            transforms.RandomHorizontalFlip(),
+            PhotometricDistortion(),
+            PadToSquare(final_size),
+        ]
+    steps.append(transforms.Normalize(IMAGENET_MEAN, IMAGENET_STD))
+    if arguments.flag("ignore_background", ignore_background):
+        steps.append(transforms.ConvertLabelMap(offset=-1, ignore_index=-1))
+    return Recipe(steps, train=train, exif=exif, layout=layout)
+
+
+def spade(
+    *,
+    train: bool = True,
+    image_shape: int | Sequence[int] = (256, 256),
+    use_crop: bool = True,
+    use_flip: bool = True,
+    exif: bool = True,
+    layout: Layout = "channels_first",
+) -> Recipe:
+    """A bicubic resize to 30 pixels more, a random crop and a flip; for evaluation, a resize.
+
+    Images run from -1 to 1. Labels are uint8, as in the file.
+    """
+    height, width = arguments.size("image_shape", image_shape)
+    slack = _SPADE_SLACK * (arguments.flag("use_crop", use_crop) and train)
+    steps: list[Transform] = [OpenCvBicubic(height + slack, width + slack)]
+    if slack:
+        steps.append(transforms.RandomCrop((height, width)))
+    if arguments.flag("use_flip", use_flip) and train:
+        steps.append(transforms.RandomHorizontalFlip())
+    steps += [transforms.Normalize([0.5], [0.5]), transforms.ConvertLabelMap("uint8")]
+    return Recipe(steps, train=train, exif=exif, layout=layout)
+
+
+class RandomSquare(SampleTransform):
+    def __init__(self, base_size: int, scales: tuple[float, float]) -> None:
+        self.base_size, self.scales = base_size, scales
+
+    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+        side = max(1, int(self.base_size * chance.uniform(*self.scales)))
+        yield op.Resize(side, side, "bilinear", antialias=True, partial=True)
+
+
+class ClassBalancedCrop(SampleTransform):
+    """Tries for a window in which no class has three quarters of the labelled pixels."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+        height, width = min(self.size, canvas.height), min(self.size, canvas.width)
+        if (height, width) == (canvas.height, canvas.width):
+            return
+        for _ in range(_CROP_TRIES if canvas.labels else 0):
+            assert canvas.labels is not None
+            crop = random_window(canvas, height, width, chance)
+            counts = canvas.labels.counts(crop)[1:]
+            if counts.max(initial=0) < _MOST_OF_ONE_CLASS * counts.sum():
+                yield crop
+                return
+        yield random_window(canvas, height, width, chance)
+
+
+class PhotometricDistortion(SampleTransform):
+    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+        operations = [
+            op.Brightness(chance.uniform(1 - 32 / 255, 1 + 32 / 255)),
+            op.Saturation(chance.uniform(0.5, 1.5)),
+            op.Hue(chance.uniform(-18 / 255, 18 / 255)),
+        ]
+        operations.insert(1 if chance.happens(0.5) else 3, op.Contrast(chance.uniform(0.5, 1.5)))
+        yield from (operation for operation in operations if chance.happens(0.5))
+
+
+class PadToSquare(SampleTransform):
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+        rows, columns = max(0, self.size - canvas.height), max(0, self.size - canvas.width)
+        if rows or columns:
+            yield op.Pad(rows // 2, (rows + 1) // 2, columns // 2, (columns + 1) // 2, _MEAN_COLOUR)
+
+
+class OpenCvBicubic(SampleTransform):
+    def __init__(self, height: int, width: int) -> None:
+        self.size = height, width
+
+    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+        yield op.Resize(*self.size, "bicubic", antialias=False, label_floors=True)

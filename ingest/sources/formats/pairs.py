@@ -1,0 +1,132 @@
+"""A folder of images and one of label maps, matched by stem. ADE20K is laid out so."""
+
+import os
+import posixpath
+from collections.abc import Collection
+
+import pyarrow as pa
+
+from ingest.errors import ConfigError, SourceError
+from ingest.sources import columns
+from ingest.sources.base import Source
+from ingest.sources.documents import read_text
+from ingest.sources.files import FileSource
+from ingest.sources.labels import Labels
+from ingest.sources.request import Request
+from ingest.sources.shard_lists import visible
+from ingest.sources.splits import find_split, is_split_name, match_split, summarise
+from ingest.sources.storage import Listing, Storage
+from ingest.sources.walking import PATH, Walker
+
+_ADE_ROOT, _ADE_NAMES = "ADEChallengeData2016", "objectInfo150.txt"
+_IMAGE_FOLDERS = ("images", "image", "imgs", "img", "JPEGImages")
+_MAP_FOLDERS = ("annotations", "masks", "mask", "labels", "label_maps", "SegmentationClass")
+
+
+def find_pairs(request: Request, folder: str, listing: Listing, demanded: bool) -> Source | None:
+    """None if the folder is laid out otherwise."""
+    storage, split, folders = request.storage, request.split, visible(listing.folders)
+    below = columns.match([_ADE_ROOT], folders)
+    if below is None and split is not None and match_split(split, folders):
+        below, split = find_split(split, folders, storage.uri(folder)), None
+    if below is not None:
+        folder = posixpath.join(folder, below)
+        listing = storage.list(folder)
+        folders = visible(listing.folders)
+    images, maps = (columns.match(names, folders) for names in (_IMAGE_FOLDERS, _MAP_FOLDERS))
+    is_ade = _ADE_NAMES in listing.files or posixpath.basename(folder) == _ADE_ROOT
+    if images is None or (maps is None and not is_ade):
+        return None
+    classes = _ade_names(request, folder) if _ADE_NAMES in listing.files else None
+    paths = posixpath.join(folder, images), maps and posixpath.join(folder, maps)
+    return open_pairs(request, *paths, split, classes, demanded or is_ade)
+
+
+def images_folder(storage: Storage, folder: str, listing: Listing) -> str | None:
+    """Where the splits lie, if they lie below the images' folder."""
+    if root := columns.match([_ADE_ROOT], listing.folders):
+        return images_folder(storage, f"{folder}/{root}", storage.list(f"{folder}/{root}"))
+    images = columns.match(_IMAGE_FOLDERS, listing.folders)
+    return f"{folder}/{images}" if images and columns.match(_MAP_FOLDERS, listing.folders) else None
+
+
+def open_pairs(
+    request: Request,
+    images: str,
+    maps: str | None,
+    split: str | None,
+    classes: list[str] | None = None,
+    demanded: bool = True,
+) -> Source | None:
+    """Unless `demanded`, None if no stem matches: the two folders are then classes."""
+    storage, walker = request.storage, Walker(request.storage)
+    splits = visible(storage.list(images).folders)
+    if split is not None:
+        found = visible(storage.list(maps).folders) if maps else []
+        if not demanded and not match_split(split, splits):
+            return None
+        images = posixpath.join(images, find_split(split, splits, storage.uri(images)))
+        has_maps = maps is not None and match_split(split, found)
+        maps = posixpath.join(maps, find_split(split, found, maps)) if maps and has_maps else None
+    elif sum(map(is_split_name, splits)) > 1:
+        raise SourceError(
+            f"{storage.uri(images)} holds the splits {summarise(splits)}; choose one with split="
+        )
+    if request.names_columns and not demanded:
+        return None
+    if request.names_columns:
+        raise ConfigError("folders have no columns, so image=, label= and columns= do not fit")
+    listed = walker.images_below(images, "")
+    labels = Labels(None, request.classes or classes)
+    if maps is None or request.label == ():
+        source = FileSource(request, images, listed, labels, ignored=walker.ignored)
+    else:
+        listed_maps = walker.images_below(maps, "")
+        if not demanded and not _stems(listed).keys() & _stems(listed_maps).keys():
+            return None
+        matched = _match(request, images, listed, maps, listed_maps)
+        source = FileSource(request, images, listed, labels, maps=matched, ignored=walker.ignored)
+    if not len(source):
+        raise SourceError(f"{storage.uri(images)} holds no images")
+    return source
+
+
+def _stems(files: pa.Table) -> dict[bytes, list[int]]:
+    rows: dict[bytes, list[int]] = {}
+    for row, path in enumerate(files[PATH].to_pylist()):
+        rows.setdefault(os.path.splitext(path)[0], []).append(row)
+    return rows
+
+
+def _match(
+    request: Request, root: str, images: pa.Table, map_root: str, maps: pa.Table
+) -> pa.Table:
+    """The maps in the order of the images, with paths that start from the images' folder."""
+    sides = (root, images, "label map", map_root), (map_root, maps, "image", root)
+    stems = _stems(images), _stems(maps)
+    for (folder, files, lacking, other), own, others in zip(sides, stems, stems[::-1], strict=True):
+
+        def names(rows: Collection[int], files: pa.Table = files, folder: str = folder) -> str:
+            paths = (posixpath.join(folder, os.fsdecode(files[PATH][r].as_py())) for r in rows)
+            return summarise([*map(request.storage.uri, paths)], 3)
+
+        if twice := next((rows for rows in own.values() if len(rows) > 1), None):
+            raise SourceError(f"{names(twice)} have one stem, so they cannot be paired")
+        if alone := [rows[0] for stem, rows in own.items() if stem not in others]:
+            raise SourceError(f"no {lacking} in {request.storage.uri(other)} for {names(alone)}")
+    matched = maps.take(pa.array([stems[1][stem][0] for stem in stems[0]], pa.int64()))
+    way = os.fsencode(posixpath.relpath(f"/{map_root}", f"/{root}"))
+    paths = (way + b"/" + path for path in matched[PATH].to_pylist())
+    return matched.set_column(0, PATH, pa.array(paths, pa.large_binary()))
+
+
+def _ade_names(request: Request, folder: str) -> list[str]:
+    """A class is known by its first synonym."""
+    path = posixpath.join(folder, _ADE_NAMES)
+    rows = (line.split(None, 4) for line in read_text(request.storage, path).splitlines())
+    names = {
+        int(r[0]): r[4].split(",")[0].strip() for r in rows if len(r) == 5 and r[0].isdecimal()
+    }
+    if sorted(names) != [*range(1, len(names) + 1)] or not names:
+        raise SourceError(f"{request.storage.uri(path)} does not number its classes from 1 on")
+    return ["background", *(names[number] for number in sorted(names))]

@@ -1,0 +1,49 @@
+"""Keeps the encoded samples that a rank has read, so that later epochs touch no storage."""
+
+import numpy as np
+import pyarrow as pa
+
+from actors import blocks
+from actors.failures import Unreadable
+from ingest.sources.base import Load, Reader, Selection, Source, load_now
+
+
+class InMemory(Selection):
+    """Like a source of chunks, it puts the bytes into the ticket."""
+
+    def __init__(self, parent: Source) -> None:
+        super().__init__(parent, np.arange(len(parent)))
+        self._order, self._chunk_bytes, self._waits = parent._order, parent._chunk_bytes, False
+        self._blocks: list[pa.RecordBatch] = []
+        self._places = np.full((len(parent), 2), -1)
+        """Each sample's block and row."""
+
+    @property
+    def _staged(self) -> bool:
+        return True
+
+    def _chunk_of(self, ids: np.ndarray) -> np.ndarray:
+        return np.where(self._places[ids, 0] < 0, self._parent._chunk_of(ids), -1)
+
+    def _locate(self, ids: np.ndarray, load: Load = load_now) -> pa.Table:
+        missing = np.unique(ids[self._places[ids, 0] < 0])
+        lost = missing[:0]
+        if missing.size or not self._blocks:
+            read = self._parent._reader()(self._parent._locate(missing, load))
+            # A copy of the right size: the reader's memory has room to spare.
+            columns = [pa.concat_arrays(c.chunks or [pa.array([], c.type)]) for c in read.columns]
+            self._blocks.append(pa.record_batch(columns, schema=read.schema))
+            self._places[missing, 0] = len(self._blocks) - 1
+            self._places[missing, 1] = np.arange(len(missing))
+            kinds = [failure and failure["kind"] for failure in read[blocks.FAILURE].to_pylist()]
+            lost = missing[[kind == Unreadable.kind for kind in kinds]] if kinds else lost
+        rows = [self._blocks[block].slice(row, 1) for block, row in self._places[ids].tolist()]
+        self._places[lost] = -1
+        return pa.table(pa.concat_batches(rows or [self._blocks[0].slice(0, 0)]))
+
+    def _reader(self) -> Reader:
+        return _already_read
+
+
+def _already_read(ticket: pa.Table) -> pa.Table:
+    return ticket

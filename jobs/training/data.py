@@ -1,0 +1,63 @@
+"""Finds the splits to train and validate on, and their classes."""
+
+import argparse
+import logging
+from typing import NamedTuple
+
+import ingest
+from actors.blocks import has_label_maps
+from jobs.options import has_split, open_data
+
+_MOST_UNNAMED_CLASSES = 1 << 20
+_ADE20K_CLASSES = 150
+_log = logging.getLogger("ingest")
+
+
+class Data(NamedTuple):
+    train: ingest.Source
+    validation: ingest.Source | None
+    classes: list[str]
+
+
+def open_splits(options: argparse.Namespace) -> Data:
+    split = options.split or ("train" if has_split(options, "train") else None)
+    train = open_data(options, split)
+    if options.mode == "pretrain":
+        return Data(train if train.classes else open_data(options, split, label=False), None, [])
+    segments = options.recipe == "ade20k"
+    if segments != has_label_maps(train._schema):
+        raise ingest.ConfigError(
+            f"{options.data} has no label maps, which --recipe ade20k needs"
+            if segments
+            else f"{options.data} has label maps; train on them with --recipe ade20k"
+        )
+    if segments:  # the files' 0 is ignored
+        names = train.classes[1:] if train.classes and not options.classes else None
+        classes = names or _numbers(options.classes or _ADE20K_CLASSES)
+    else:
+        classes = train.classes or _numbered_classes(options, train)
+        train = train if train.classes else open_data(options, split, classes=classes)
+    usual = [name for name in ("val", "test") if split and has_split(options, name)]
+    for split in [options.val_split] if options.val_split else usual:
+        validation = open_data(options, split, classes=train.classes)
+        ids = None if segments else validation._class_ids()
+        if has_label_maps(validation._schema) if ids is None else (ids >= 0).any():
+            return Data(train, validation, classes)
+        _log.warning("the %s split has no labels, so it cannot validate", split)
+    _log.warning("%s has no labelled val, validation or test split: not validating", options.data)
+    return Data(train, None, classes)
+
+
+def _numbered_classes(options: argparse.Namespace, train: ingest.Source) -> list[str]:
+    if (ids := train._class_ids()) is None or ids.max() < 0:
+        raise ingest.SourceError(
+            f"{options.data} has no labels to train on; lay it out as train/<class>/<image>, "
+            "or name a column of classes with --label"
+        )
+    if ids.max() >= _MOST_UNNAMED_CLASSES:
+        raise ingest.SourceError(f"{options.data} has the class id {ids.max()}, which is too large")
+    return _numbers(options.classes or ids.max() + 1)
+
+
+def _numbers(count: int) -> list[str]:
+    return [str(number) for number in range(count)]

@@ -1,0 +1,51 @@
+"""What a trainer needs of a framework."""
+
+from collections.abc import Iterable
+from importlib import import_module
+from pathlib import Path
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+
+import ingest
+from jobs.training.job import Job
+
+FRAMEWORKS = {"torch": ("torch", "torchvision"), "tensorflow": ("tensorflow",)}
+"""The modules that each needs."""
+
+
+class Engine(Protocol):
+    """One rank's model and optimiser. All ranks call each method together."""
+
+    WEIGHTS: ClassVar[str]
+    """The file in a checkpoint that holds the model."""
+
+    def __init__(self, job: Job) -> None: ...
+
+    @staticmethod
+    def check(job: Job) -> None:
+        """Fail now, and not in every trainer, if the network cannot take these batches."""
+
+    @staticmethod
+    def ray_trainer(*arguments: Any, use_gpu: bool, **options: Any) -> Any: ...
+
+    def batches(self, loader: ingest.Loader) -> Iterable[Any]: ...
+
+    def step(self, batch: Any, learning_rate: float, seed: int) -> Any:
+        """Trains, and returns the summed loss and the count of real samples, on the device."""
+
+    def counts(self, batches: Iterable[Any]) -> tuple[np.ndarray, int]:
+        """This rank's hits, predictions and true labels by class, and its real samples."""
+
+    def summed(self, values: np.ndarray) -> np.ndarray:
+        """Over all ranks."""
+
+    def save(self, folder: Path) -> None:
+        """Rank 0 alone calls this."""
+
+    def load(self, folder: Path) -> None: ...
+
+
+def engine_of(framework: str) -> type[Engine]:
+    engine: type[Engine] = import_module(f"jobs.training.{framework}_engine").Engine
+    return engine

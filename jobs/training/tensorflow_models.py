@@ -1,0 +1,74 @@
+"""The Keras networks that `--model` names."""
+
+import difflib
+from typing import Any
+
+import keras
+from keras import layers
+
+from ingest import ConfigError
+from jobs.training.job import FEATURES, PROJECTION, Job
+
+
+def build(job: Job) -> Any:
+    if job.task == "segment":
+        if job.model != "small":
+            raise ConfigError("with TensorFlow, only --model small can segment")
+        return _small_segmenter(len(job.classes), job.size)
+    if job.task == "classify":
+        return _classifier(job.model, len(job.classes), job.size)
+    encoder = _classifier(job.model, FEATURES, job.size)
+    return keras.Sequential([encoder, layers.ReLU(), layers.Dense(PROJECTION)])
+
+
+def _classifier(name: str, classes: int, size: int) -> Any:
+    if name == "small":
+        return _small(classes, size)
+    known = {n.lower(): n for n in dir(keras.applications) if n[0].isupper()}
+    if name.lower() not in known:
+        close = difflib.get_close_matches(name.lower(), ["small", *known])
+        hint = f"; did you mean {' or '.join(close)}?" if close else ""
+        raise ConfigError(f"--model {name} is neither 'small' nor in keras.applications{hint}")
+    return getattr(keras.applications, known[name.lower()])(
+        weights=None, classes=classes, input_shape=(size, size, 3), classifier_activation=None
+    )
+
+
+def _block(filters: int, kernel: int = 3, stride: int = 1, dilation: int = 1) -> list[Any]:
+    return [
+        layers.Conv2D(filters, kernel, stride, "same", dilation_rate=dilation, use_bias=False),
+        layers.BatchNormalization(momentum=0.9),
+        layers.ReLU(),
+    ]
+
+
+def _small(classes: int, size: int) -> Any:
+    # The first layer brings any size down to about 16×16, which keeps a CPU step short.
+    stride = max(1, size // 16)
+    return keras.Sequential(
+        [
+            keras.Input((size, size, 3)),
+            *_block(48, 2 * stride + 1, stride),
+            layers.MaxPool2D(padding="same"),
+            *_block(96),
+            layers.MaxPool2D(padding="same"),
+            *_block(128),
+            layers.AveragePooling2D(padding="same"),
+            layers.Flatten(),
+            layers.Dense(classes),
+        ]
+    )
+
+
+def _small_segmenter(classes: int, size: int) -> Any:
+    return keras.Sequential(
+        [
+            keras.Input((size, size, 3)),
+            *_block(32, 5, 4),
+            *_block(64, 3, 2),
+            *_block(96, dilation=2),
+            *_block(96, dilation=4),
+            layers.Conv2D(classes, 1),
+            layers.Resizing(size, size),
+        ]
+    )

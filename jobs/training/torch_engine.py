@@ -1,0 +1,141 @@
+"""Training with torch and DDP."""
+
+import io
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import ray.train.torch
+import torch
+import torch.distributed as dist
+from torch.nn.functional import cross_entropy, normalize
+from torch.nn.parallel import DistributedDataParallel
+
+import ingest
+from ingest import ConfigError
+from ingest.order import hashing
+from jobs.training import torch_models
+from jobs.training.job import TEMPERATURE, WEIGHT_DECAY, Job
+
+Batch = dict[str, torch.Tensor]
+_OPTIMIZER = "optimizer.pt"
+
+
+class Engine:
+    WEIGHTS = "model.pt"
+
+    def __init__(self, job: Job) -> None:
+        self._job, self._device = job, ray.train.torch.get_device()
+        torch.manual_seed(hashing.key(job.seed))
+        self._model = _initial_model(job).to(self._device)
+        self._optimizer = torch.optim.AdamW(self._model.parameters(), weight_decay=WEIGHT_DECAY)
+        # This setting also keeps DDP from regrouping its buckets after the first step, which
+        # would make a resumed run sum gradients in another order than an undisturbed one.
+        self._parallel = DistributedDataParallel(self._model, find_unused_parameters=True)
+
+    @staticmethod
+    def check(job: Job) -> None:
+        try:
+            # One image is enough to find a size that is too small; batch norm needs two.
+            with torch.no_grad():
+                _initial_model(job)(torch.zeros(min(job.batch_size, 2), 3, job.size, job.size))
+        except (RuntimeError, AssertionError, ValueError) as error:
+            raise ConfigError(
+                f"--model {job.model} cannot train with --size {job.size} "
+                f"and --batch-size {job.batch_size}: {error}"
+            ) from None
+
+    @staticmethod
+    def ray_trainer(*arguments: Any, use_gpu: bool, **options: Any) -> Any:
+        config = ray.train.torch.TorchConfig(backend="nccl" if use_gpu else "gloo")
+        return ray.train.torch.TorchTrainer(*arguments, torch_config=config, **options)
+
+    def batches(self, loader: ingest.Loader) -> Iterable[Batch]:
+        return loader.torch(self._device)
+
+    def step(self, batch: Batch, learning_rate: float, seed: int) -> torch.Tensor:
+        torch.manual_seed(seed)
+        self._model.train()
+        for group in self._optimizer.param_groups:
+            group["lr"] = learning_rate
+        losses = self._losses(batch) * batch["mask"]
+        self._optimizer.zero_grad()
+        losses.mean().backward()
+        self._optimizer.step()
+        return torch.stack([losses.detach().sum(), batch["mask"].sum()]).double()
+
+    def _losses(self, batch: Batch) -> torch.Tensor:
+        if self._job.task == "contrast":
+            return _contrastive(
+                self._parallel(torch.cat(batch["image"].chunk(2, 1))), batch["mask"]
+            )
+        labels = self._labels(batch)
+        losses = cross_entropy(self._parallel(batch["image"]), labels, reduction="none")
+        if self._job.task == "classify":
+            return losses
+        return losses.sum((1, 2)) / (labels >= 0).sum((1, 2)).clamp(min=1)
+
+    def _labels(self, batch: Batch) -> torch.Tensor:
+        """Class ids, with cross_entropy's -100 for what is to be ignored."""
+        labels = batch["label"]
+        if labels.is_floating_point():
+            labels = torch.where(labels.any(1), labels.argmax(1), -1)
+        if self._job.task == "segment" and (most := int(labels.max())) >= len(self._job.classes):
+            raise ConfigError(f"a label map holds the value {most + 1}; raise --classes")
+        return labels.masked_fill(labels < 0, -100)
+
+    @torch.no_grad()
+    def counts(self, batches: Iterable[Batch]) -> tuple[np.ndarray, int]:
+        classes, samples = len(self._job.classes), 0
+        counts = torch.zeros(3, classes, dtype=torch.int64, device=self._device)
+        self._model.eval()
+        for buffer in self._model.buffers():  # judge the model that is saved: rank 0's
+            dist.broadcast(buffer, 0)
+        for batch in batches:
+            mask = batch["mask"]
+            true, predicted = self._labels(batch)[mask], self._model(batch["image"]).argmax(1)[mask]
+            true, predicted = true[true >= 0], predicted[true >= 0]
+            for row, values in enumerate((true[true == predicted], predicted, true)):
+                counts[row] += values.bincount(minlength=classes)
+            samples += int(mask.sum())
+        return counts.cpu().numpy(), samples
+
+    def summed(self, values: np.ndarray) -> np.ndarray:
+        total = torch.tensor(values, device=self._device)
+        dist.all_reduce(total)
+        return total.cpu().numpy()
+
+    def save(self, folder: Path) -> None:
+        weights = {name: value.cpu() for name, value in self._model.state_dict().items()}
+        torch.save(weights, folder / self.WEIGHTS)
+        torch.save(self._optimizer.state_dict(), folder / _OPTIMIZER)
+
+    def load(self, folder: Path) -> None:
+        for part, name in ((self._model, self.WEIGHTS), (self._optimizer, _OPTIMIZER)):
+            part.load_state_dict(torch.load(folder / name, map_location="cpu", weights_only=True))
+
+
+def _initial_model(job: Job) -> torch.nn.Module:
+    model = torch_models.build(job)
+    if job.initial_weights is None:
+        return model
+    try:
+        stored = torch.load(io.BytesIO(job.initial_weights), map_location="cpu", weights_only=True)
+        encoder = {n.removeprefix("encoder."): v for n, v in stored.items() if n[:8] == "encoder."}
+    except Exception as error:
+        raise ConfigError(f"--init holds no weights of torch: {error!r:.200}") from None
+    own = model.state_dict()
+    if encoder.keys() != own.keys():
+        raise ConfigError(f"--init was not pre-trained with --model {job.model}")
+    # Only the last layer has another shape, and it starts afresh.
+    model.load_state_dict({n: v if v.shape == own[n].shape else own[n] for n, v in encoder.items()})
+    return model
+
+
+def _contrastive(projections: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+    """NT-Xent among this rank's samples, whose first views come before their second."""
+    unit, rows = normalize(projections), torch.arange(len(projections), device=mask.device)
+    left_out = (rows == rows[:, None]) | ~mask.repeat(2)
+    logits = (unit @ unit.T / TEMPERATURE).masked_fill(left_out, -1e9)
+    return cross_entropy(logits, rows.roll(len(mask)), reduction="none").view(2, -1).mean(0)
