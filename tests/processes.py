@@ -1,5 +1,4 @@
 import os
-import signal
 import subprocess
 import sys
 import time
@@ -24,15 +23,14 @@ def wait_until(condition, seconds=120):
 def started(*command, cwd=None, **environment):
     """A process in a session of its own. It and its children are gone afterwards."""
     process = subprocess.Popen(
-        [str(part) for part in command],
+        # A shell starts background jobs with Ctrl-C ignored, and children inherit that.
+        ["env", "--default-signal=INT", *map(str, command)],
         cwd=cwd,
         env={**os.environ, **environment},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
-        # A shell starts background jobs with Ctrl-C ignored, and children inherit that.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     try:
         yield process

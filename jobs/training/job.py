@@ -43,8 +43,6 @@ class Job:
     ) -> ingest.Loader:
         layout = "channels_first" if self.framework == "torch" else "channels_last"
         options: dict[str, Any] = {"mode": self.mode} if self.mode else {}
-        if self.task == "contrast":  # labels play no part, and the source may have no classes
-            options["num_classes"] = max(1, len(self.classes))
         return ingest.Loader(
             source,
             make_recipe(self.recipe, self.size, train=train, layout=layout, **options),

@@ -53,7 +53,7 @@ def _small(classes: int, size: int) -> Any:
             *_block(96),
             layers.MaxPool2D(padding="same"),
             *_block(128),
-            layers.AveragePooling2D(padding="same"),
+            layers.AveragePooling2D(2, padding="same"),
             layers.Flatten(),
             layers.Dense(classes),
         ]

@@ -33,15 +33,14 @@ def read_sheet(where: str, text: str, image: str | None) -> Sheet:
 
 def with_decimal_points(where: str, name: str, texts: list[str]) -> list[str]:
     """A column of numbers as a spreadsheet writes them in much of the world."""
-    commas = {text for text in texts if "," in text}
-    if not commas or not all(_DECIMAL_COMMA.fullmatch(text) for text in commas):
+    if not (commas := {text for text in texts if _DECIMAL_COMMA.fullmatch(text)}):
         return texts
     if all(_THOUSANDS.fullmatch(text) for text in commas):
         raise SourceError(
             f"{where}: in {name!r}, the comma of {min(commas)} could mark thousands or decimals. "
             "Write the numbers with a point, or if they are names, list them in classes="
         )
-    return [text.replace(",", ".") for text in texts]
+    return [text.replace(",", ".") if text in commas else text for text in texts]
 
 
 def _json_lines(where: str, text: str) -> Sheet:
