@@ -60,6 +60,16 @@ def test_label_maps(data, recipe):
     assert labels.min() == 0 and weights.shape == labels.shape and not weights[2:].any()
 
 
+@pytest.mark.parametrize("layout", ["channels_first", "channels_last"])
+def test_large_batches_that_are_kept_are_not_overwritten(source, layout):
+    recipe = ingest.recipes.imagenet(size=600, layout=layout)
+    with ingest.Loader(source.select(range(80)), recipe, batch_size=8) as loader:
+        expected = [batch["image"].sum(dtype=float) for batch in loader]
+        loader.set_epoch(0)
+        kept = {n: batch["image"] for n, batch in enumerate(loader.tensorflow()) if n % 3 == 0}
+    assert [image.numpy().sum(dtype=float) for image in kept.values()] == expected[::3]
+
+
 def test_shapes_are_static_where_they_are_fixed(source):
     def shape(recipe, batch_size):
         with ingest.Loader(source, recipe, batch_size=batch_size) as loader:

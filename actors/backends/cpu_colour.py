@@ -8,6 +8,7 @@ from actors.failures import BadRecipe
 
 _TO_GREY = np.array([op.GREY_WEIGHTS] * 3)
 _IDENTITY = np.eye(3)
+_JUST_BELOW_360 = float(np.nextafter(np.float32(360), np.float32(0)))
 
 
 def brightness(brightness: op.Brightness, image: np.ndarray) -> np.ndarray:
@@ -47,9 +48,12 @@ def hue(hue: op.Hue, image: np.ndarray) -> np.ndarray:
     # In floats: 8-bit HSV has only 180 hues.
     hsv = cv2.cvtColor(_rgb(image).astype(np.float32), cv2.COLOR_RGB2HSV)
     turns = hue.turns - round(hue.turns)
-    angles = hsv[..., 0] + 360 * turns
-    # As `% 360`, which alone would take longer than all the rest.
-    hsv[..., 0] = angles + np.float32(-360 if turns > 0 else 360) * ((angles >= 360) | (angles < 0))
+    cv2.add(hsv, (360 * turns, 0, 0, 0), hsv)
+    # `% 360` would take longer than all the rest. Only hues can lie outside 0 to 360.
+    if turns > 0:
+        hsv -= cv2.threshold(hsv, _JUST_BELOW_360, 360, cv2.THRESH_BINARY)[1]
+    else:
+        hsv += cv2.threshold(hsv, -1e-30, 360, cv2.THRESH_BINARY_INV)[1]
     return cv2.convertScaleAbs(cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB))
 
 

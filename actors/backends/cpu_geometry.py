@@ -17,7 +17,7 @@ _OPENCV_KERNELS = {
     "bicubic": cv2.INTER_CUBIC,
 }
 _PILLOW_KERNELS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
-_MOST_LEAD = 48
+_LEAD_TOLERANCE = 1 / 48
 
 
 def crop(crop: op.Crop, image: np.ndarray) -> np.ndarray:
@@ -83,9 +83,9 @@ def _lead(before: int, after: int) -> tuple[int, int] | None:
 
     `cv2.resize` then samples at i * scale, to within 1/48 pixel, four times faster than a warp.
     """
-    for dropped in range(_MOST_LEAD):
+    for dropped in range(after // 2):
         border = (dropped + 0.5) * before / after - 0.5
-        if border > -0.5 and abs(border - round(border)) <= 1 / _MOST_LEAD:
+        if border > -0.5 and abs(border - round(border)) <= _LEAD_TOLERANCE:
             return round(border), dropped
     return None
 

@@ -5,6 +5,7 @@ nothing behind, and the loader moves only when the last batch leaves the dataset
 """
 
 import json
+import math
 import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import tensorflow as tf
 
+from actors.buffers import BufferPool
 from ingest.batches import RawBatch
 from ingest.errors import ConfigError
 from ingest.frameworks.fields import sort_fields
@@ -26,6 +28,9 @@ Batch = dict[str, Any]
 Reshape = Callable[[Batch], Any] | None
 _BLANK_FROM = "__blank_from"
 _PREFETCHED = 2
+# malloc maps fresh pages for anything this large, which costs five times the arithmetic.
+_FRESH_PAGES_BYTES = 32 << 20
+_ALIGNMENT = 64
 
 
 def make_dataset(loader: "Loader", map: Reshape, replicas: int = 1) -> tf.data.Dataset:
@@ -78,6 +83,7 @@ class _Bridge:
     def __init__(self, loader: "Loader") -> None:
         self._loader, self._recipe = loader, loader._recipe
         self._arrange = NumpyFinisher(self._recipe).arrange
+        self._buffers = BufferPool(spares=2 + _PREFETCHED)
         self._schedule = loader._cursor().schedule
         raw = loader._example()
         images, label_map, _ = sort_fields(raw, self._recipe)
@@ -176,13 +182,35 @@ class _Bridge:
     def _normalised(self, images: tf.Tensor) -> tf.Tensor:
         if (normalize := self._recipe._normalize) is None:
             return images
-        values, shape = tf.cast(images, tf.float32), tf.shape(images)
-        if self._recipe.layout == "channels_first":
-            offset, scale = normalize._coefficients(images.shape[1])
-            return (values - offset[:, None, None]) * scale[:, None, None]
-        # Tiled along a row: broadcasting over three channels is several times slower.
-        offset, scale = (tf.tile(c, shape[2:3]) for c in normalize._coefficients(images.shape[3]))
-        return tf.reshape((tf.reshape(values, [-1, shape[2] * shape[3]]) - offset) * scale, shape)
+        shape, is_first = tf.shape(images), self._recipe.layout == "channels_first"
+        coefficients = normalize._coefficients(images.shape[1 if is_first else 3])
+        rows = tf.reshape(images, [shape[0], shape[1], -1])
+        if is_first:
+            offset, scale = (values[:, None] for values in coefficients)
+        else:  # tiled along a row: broadcasting over three channels is several times slower
+            offset, scale = (tf.tile(values, shape[2:3]) for values in coefficients)
+
+        def convert(part: tf.Tensor) -> tf.Tensor:
+            return (tf.cast(part, tf.float32) - offset) * scale
+
+        def in_recycled_memory() -> tf.Tensor:
+            def fill(row: tf.Tensor, result: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+                image = convert(rows[row : row + 1])
+                return row + 1, tf.raw_ops.InplaceUpdate(x=result, i=[row], v=image)
+
+            room = tf.numpy_function(self._room, [tf.shape(rows)], tf.float32)
+            return tf.while_loop(
+                lambda row, _: row < shape[0], fill, (0, room), parallel_iterations=1
+            )[1]
+
+        is_large = tf.size(images, tf.int64) * 4 >= _FRESH_PAGES_BYTES
+        return tf.reshape(tf.cond(is_large, in_recycled_memory, lambda: convert(rows)), shape)
+
+    def _room(self, shape: np.ndarray) -> np.ndarray:
+        """Aligned, so that TensorFlow uses it as it is."""
+        size = 4 * math.prod(shape.tolist())
+        memory = self._buffers.empty((size + _ALIGNMENT,), np.uint8)
+        return memory[-memory.ctypes.data % _ALIGNMENT :][:size].view(np.float32).reshape(shape)
 
 
 def _blanked(values: tf.Tensor, blank_from: tf.Tensor, filler: int) -> tf.Tensor:
