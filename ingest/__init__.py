@@ -6,7 +6,8 @@ from ingest import _shadowing  # noqa: F401  (first: it explains why the next im
 from ingest import recipes, transforms
 from ingest.datasets import apply
 from ingest.errors import ClusterError, ConfigError, IngestError, SampleError, SourceError
-from ingest.loader import Loader, for_keras
+from ingest.frameworks.lazy import for_keras
+from ingest.loader import Loader
 from ingest.opening import open
 from ingest.pool import Pool
 from ingest.recipes import Recipe

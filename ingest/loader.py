@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 from ingest import arguments
 from ingest.batches import RawBatch, assemble, blank
 from ingest.errors import ConfigError, IngestError, SampleError
+from ingest.frameworks.lazy import tensorflow_face
 from ingest.frameworks.numpy import NumpyFinisher
 from ingest.order import state as saved_state
 from ingest.order.cursor import Cursor
@@ -110,13 +111,13 @@ class Loader:
 
         `map` reshapes each batch; `ingest.for_keras` suits `fit`, `evaluate` and `predict`.
         """
-        return _tensorflow().make_dataset(self, map)
+        return tensorflow_face().make_dataset(self, map)
 
     def distribute(
         self, strategy: Any, *, map: Callable[[dict[str, Any]], Any] | None = None
     ) -> Any:
         """The same batches for a `tf.distribute.Strategy`, dealt to this worker's replicas."""
-        return _tensorflow().distribute(self, strategy, map)
+        return tensorflow_face().distribute(self, strategy, map)
 
     def to_ray_dataset(self, epochs: int = 1) -> "ray.data.Dataset":
         """All ranks' samples in order, from where the next iteration would start."""
@@ -295,20 +296,3 @@ class Loader:
             self._feed = Feed(tickets, self._recipe, self._pool, schedule, self._rank())
             self._close_feed = weakref.finalize(self, self._feed.close)
         return self._feed
-
-
-def _tensorflow() -> Any:
-    if find_spec("tensorflow") is None:
-        raise ConfigError("TensorFlow is not installed: pip install 'ray-ingest[tensorflow]'")
-    from ingest.frameworks import tensorflow
-
-    return tensorflow
-
-
-def for_keras(batch: dict[str, Any]) -> tuple[Any, ...]:
-    """A `map` for `Loader.tensorflow`: (image, label, sample weight).
-
-    Filler rows and ignored pixels get the weight 0 and the class 0.
-    """
-    shaped: tuple[Any, ...] = _tensorflow().for_keras(batch)
-    return shaped

@@ -83,6 +83,7 @@ class FileSource(Source):
         if "label" not in self._files:
             return self
         light = copy.copy(self)
+        light._fingerprint = self._fingerprint
         light._files = dict.fromkeys(self._files, self._files["label"])
         return light
 

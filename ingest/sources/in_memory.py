@@ -1,5 +1,7 @@
 """Keeps the encoded samples that a rank has read, so that later epochs touch no storage."""
 
+import threading
+
 import numpy as np
 import pyarrow as pa
 
@@ -17,6 +19,7 @@ class InMemory(Selection):
         self._blocks: list[pa.RecordBatch] = []
         self._places = np.full((len(parent), 2), -1)
         """Each sample's block and row."""
+        self._lock = threading.Lock()
 
     @property
     def _staged(self) -> bool:
@@ -26,6 +29,10 @@ class InMemory(Selection):
         return np.where(self._places[ids, 0] < 0, self._parent._chunk_of(ids), -1)
 
     def _locate(self, ids: np.ndarray, load: Load = load_now) -> pa.Table:
+        with self._lock:
+            return self._gather(ids, load)
+
+    def _gather(self, ids: np.ndarray, load: Load) -> pa.Table:
         missing = np.unique(ids[self._places[ids, 0] < 0])
         lost = missing[:0]
         if missing.size or not self._blocks:

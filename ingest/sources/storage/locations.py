@@ -15,6 +15,7 @@ _URI = re.compile(
     r"(?P<scheme>\w+://)(?P<login>[^/@]*@)?(?P<path>[^?]*)(?P<query>\?.*)?", re.DOTALL
 )
 _BUCKET_SCHEMES = ("s3://", "gs://", "gcs://")
+_PLACE_SETTINGS = ("endpoint_override", "endpoint_url", "host", "account_name", "path", "fo")
 
 
 def is_uri(location: str) -> bool:
@@ -32,10 +33,20 @@ def storage_at(location: str, filesystem: Any, cache: Cache | None) -> Storage:
     if filesystem is None or type(filesystem) is pyarrow.fs.LocalFileSystem:
         return Storage(drivers.Disk(), cache=cache)
     if isinstance(filesystem, pyarrow.fs.FileSystem):
-        return Storage(drivers.Arrow(filesystem), scheme, cache, filesystem.type_name)
+        return Storage(drivers.Arrow(filesystem), scheme, cache, _origin(filesystem))
     if hasattr(filesystem, "cat_file"):
-        return Storage(drivers.Fsspec(filesystem), scheme, cache, type(filesystem).__name__)
+        return Storage(drivers.Fsspec(filesystem), scheme, cache, _origin(filesystem))
     raise ConfigError(f"filesystem must come from pyarrow.fs or fsspec, not be {filesystem!r:.80}")
+
+
+def _origin(filesystem: Any) -> str:
+    """Which server and root it stands for, but not its credentials, which rotate."""
+    if isinstance(filesystem, pyarrow.fs.SubTreeFileSystem):
+        return _origin(filesystem.base_fs) + filesystem.base_path
+    settings = getattr(filesystem, "storage_options", {})
+    if isinstance(filesystem, pyarrow.fs.S3FileSystem | pyarrow.fs.GcsFileSystem):
+        (settings,) = filesystem.__reduce__()[1]
+    return repr([type(filesystem).__name__, *map(settings.get, _PLACE_SETTINGS)])
 
 
 def path_in(storage: Storage, location: str) -> str:

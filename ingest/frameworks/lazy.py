@@ -1,0 +1,23 @@
+"""The TensorFlow face's entry points, which import it only when they are used."""
+
+from importlib.util import find_spec
+from typing import Any
+
+from ingest.errors import ConfigError
+
+
+def tensorflow_face() -> Any:
+    if find_spec("tensorflow") is None:
+        raise ConfigError("TensorFlow is not installed: pip install 'ray-ingest[tensorflow]'")
+    from ingest.frameworks import tensorflow
+
+    return tensorflow
+
+
+def for_keras(batch: dict[str, Any]) -> tuple[Any, ...]:
+    """A `map` for `Loader.tensorflow`: (image, label, sample weight).
+
+    Filler rows and ignored pixels get the weight 0 and the class 0.
+    """
+    shaped: tuple[Any, ...] = tensorflow_face().for_keras(batch)
+    return shaped
