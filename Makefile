@@ -10,9 +10,11 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[torch,tensorflow,dali,arrayrecord,dev]'
+	$(BIN)/pip install --quiet --editable '.[torch,tensorflow,dali,arrayrecord,medical,timm,dev]'
 	@# A reference for tests and benchmarks. Its pins would downgrade NumPy.
 	$(BIN)/pip install --quiet --no-deps mosaicml-streaming==0.13.0
+	@# The tests that compare with this model skip without it.
+	-$(BIN)/hf download --quiet timm/resnet18.a1_in1k config.json model.safetensors
 	touch $@
 
 demo: install

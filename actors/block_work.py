@@ -67,11 +67,8 @@ class BlockWork:
     def block(self) -> pa.Table:
         columns = {name: writer.finish() for name, writer in self._arrays.items()}
         columns |= self._fields.columns(self._failures)
-        seconds = np.full(len(self.rows), time.perf_counter() - self._started) / len(self.rows)
-        if blocks.SECONDS in self._encoded.column_names:
-            seconds += self._encoded[blocks.SECONDS].to_numpy()
-        failures = blocks.failure_column(self._failures)
-        return pa.table({**columns, blocks.FAILURE: failures, blocks.SECONDS: seconds})
+        seconds = time.perf_counter() - self._started
+        return blocks.decoded(self._encoded, columns, self._failures, seconds)
 
     def _new_column(self) -> blocks.ArrayWriter:
         writer = blocks.ArrayWriter(len(self.rows))

@@ -7,7 +7,8 @@ A failed row keeps its place, with a `FAILURE` and no pixels.
 """
 
 import json
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,9 @@ from actors.failures import RowFailure
 KEY = "__key"
 FAILURE = "__failure"
 SECONDS = "__seconds"
-BOOKKEEPING = frozenset({KEY, FAILURE, SECONDS})
+READ_SECONDS = "__read_seconds"
+"""The part of a decoded block's `SECONDS` that its encoded block took."""
+BOOKKEEPING = frozenset({KEY, FAILURE, SECONDS, READ_SECONDS})
 MAP_NAME = "__map_name"
 """Where an encoded label map came from, if that is a file of its own."""
 LABEL_MAP = "__label_map"
@@ -48,6 +51,18 @@ def describe(failure: RowFailure) -> Failure:
 
 def failure_column(failures: Sequence[Failure | None]) -> pa.Array:
     return pa.array(failures, _FAILURE_TYPE)
+
+
+def decoded(
+    encoded: pa.Table,
+    columns: Mapping[str, Any],
+    failures: Sequence[Failure | None],
+    seconds: float,
+) -> pa.Table:
+    rows = len(encoded)
+    reading = encoded[SECONDS].to_numpy() if SECONDS in encoded.column_names else np.zeros(rows)
+    times = {SECONDS: reading + seconds / max(rows, 1), READ_SECONDS: reading}
+    return pa.table({**columns, KEY: encoded[KEY], FAILURE: failure_column(failures), **times})
 
 
 def column_of(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
@@ -153,10 +168,22 @@ class ArrayWriter:
         self._bytes = BytesWriter(rows)
         self._shapes: list[tuple[int, ...] | None] = []
         self._dtypes: list[str | None] = []
+        self._room: np.ndarray | None = None
 
-    def append(self, array: np.ndarray | None) -> None:
-        if array is not None:
-            self._bytes.reserve(array.nbytes).view(array.dtype).reshape(array.shape)[...] = array
+    def room(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        """Where the next row will lie. Appending this very array copies nothing."""
+        self._room = (
+            self._bytes.reserve(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
+        )
+        return self._room
+
+    def append(
+        self, array: np.ndarray | None, copy: Callable[[np.ndarray, np.ndarray], Any] | None = None
+    ) -> None:
+        if array is not None and array is not self._room:
+            room = self.room(array.shape, array.dtype)
+            copy(array, room) if copy else np.copyto(room, array)
+        self._room = None
         self._bytes.commit(0 if array is None else array.nbytes)
         self._shapes.append(None if array is None else array.shape)
         self._dtypes.append(None if array is None else array.dtype.str)

@@ -11,6 +11,7 @@ from actors.failures import BadRecipe, BadSample
 from actors.operations import UserFunction
 
 _NOT_THE_USERS = BOOKKEEPING | {"index", "mask"}
+_AXES = {1: "a vector", 3: "H,W,C", 4: "D,H,W,C"}
 
 
 def call(operation: UserFunction, image: np.ndarray, fields: dict[str, Any]) -> np.ndarray:
@@ -31,11 +32,13 @@ def call(operation: UserFunction, image: np.ndarray, fields: dict[str, Any]) -> 
             raise BadRecipe(f"Map cannot set {name!r}; choose another name")
         untouched = name in fields and value is fields[name]
         fields[name] = value if untouched or isinstance(value, str | bytes) else _array(name, value)
-    image = _array("image", result["image"])
-    if image.ndim not in (2, 3) or not image.size:
-        raise BadRecipe(f"Map must return 'image' as H,W,C, not with the shape {image.shape}")
+    axes, image = _AXES[image.ndim], _array("image", result["image"])
+    if image.ndim == 2 and axes == "H,W,C":
+        image = image[..., None]
+    if _AXES.get(image.ndim) != axes or not image.size:
+        raise BadRecipe(f"Map must return 'image' as {axes}, not with the shape {image.shape}")
     # A copy, since later operations write in place and the function may keep its array.
-    return np.array(np.atleast_3d(image), order="C")
+    return np.array(image, order="C")
 
 
 def _array(name: str, value: Any) -> np.ndarray:

@@ -8,6 +8,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from actors import blocks
+from actors.array_work import transform_arrays
 from actors.backends.batching import Batcher
 from actors.backends.program import Program, compile_program
 from actors.block_work import BlockWork
@@ -43,6 +45,8 @@ class Worker:
         return self._decode(encoded, keep_on_device=True)
 
     def _decode(self, encoded: pa.Table, keep_on_device: bool) -> tuple[pa.Table, DeviceRows]:
+        if encoded.schema.field("image").type == blocks.ARRAYS:
+            return transform_arrays(encoded, self.draw), []
         batcher = self._batcher()
         work = BlockWork(encoded, self.draw, self.exif, self.label_fill)
         kept: DeviceRows = []

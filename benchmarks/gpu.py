@@ -6,6 +6,7 @@ where there is no GPU, which checks the script but measures nothing of use.
 
 import argparse
 import os
+import sys
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -50,6 +51,13 @@ def ours(backend: str, threads: int, folder: str, batch_size: int, device: str) 
     return partial(islice, batches(), len(source) // batch_size)
 
 
+def whole_loader(pool: ingest.Pool, folder: str, batch_size: int, device: str) -> Epoch:
+    recipe = ingest.recipes.imagenet(size=SIZE)
+    loader = ingest.Loader(ingest.open(folder), recipe, batch_size=batch_size, pool=pool)
+    view = loader.torch(device, map=lambda batch: (batch["image"], batch["label"]))
+    return lambda: view
+
+
 def plain_dataloader(folder: str, batch_size: int, device: str) -> Epoch:
     epoch = dataloader.build(folder, SIZE, batch_size, len(os.sched_getaffinity(0)))
     return lambda: ((images.to(device, non_blocking=True), labels) for images, labels in epoch())
@@ -83,10 +91,19 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=4, help="the least time for each round")
     parser.add_argument("--batch-size", type=int, default=256)
     parser.add_argument("--threads", type=int, default=2, help="that decode, as a pool's workers")
+    parser.add_argument("--ray", action="store_true", help="add whole loaders, which need Ray")
     options = parser.parse_args()
     if options.device != "cpu" and not torch.cuda.is_available():
         parser.error("torch finds no GPU")
     builders = {f"ingest {b}": partial(ours, b, options.threads) for b in installed_backends()}
+    if options.ray:
+        on_gpu = partial(ingest.Pool, device=options.device.partition(":")[0])
+        pools = {
+            "cpu back end": ingest.Pool("cpu"),
+            "trainer placement": on_gpu(placement="trainer"),
+            "four actors": on_gpu(placement="cluster", workers=4),
+        }
+        builders |= {f"ingest Loader, {n}": partial(whole_loader, p) for n, p in pools.items()}
     builders |= {"torch DataLoader": plain_dataloader, "plain torchvision": plain_torchvision}
     if "dali" in installed_backends():
         builders["plain DALI"] = plain_dali
@@ -99,6 +116,7 @@ def main() -> None:
         for turn in range(options.rounds + 1):  # the first warms up
             for name, epoch in epochs.items():
                 rates[name].append(rate(epoch, options.seconds if turn else 0, finish))
+                print(f"round {turn}: {name} {rates[name][-1]:,.0f}", file=sys.stderr)
     print(table({name: values[1:] for name, values in rates.items()}))
 
 

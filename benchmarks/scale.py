@@ -39,11 +39,8 @@ def decode_trivially(side: int) -> None:
         images, image = blocks.ArrayWriter(len(ticket)), np.zeros((side, side, 3), np.uint8)
         for _ in range(len(ticket)):
             images.append(image)
-        bookkeeping = {
-            blocks.FAILURE: blocks.failure_column([None] * len(ticket)),
-            blocks.SECONDS: np.zeros(len(ticket)),
-        }
-        return pa.table({"image": images.finish(), "index": ticket["index"], **bookkeeping})
+        columns = {"image": images.finish(), "index": ticket["index"]}
+        return blocks.decoded(ticket, columns, [None] * len(ticket), 0)
 
     plan.InRayWorker = lambda worker, reader: black
 

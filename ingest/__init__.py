@@ -8,6 +8,7 @@ from ingest.datasets import apply
 from ingest.errors import ClusterError, ConfigError, IngestError, SampleError, SourceError
 from ingest.frameworks.lazy import for_keras
 from ingest.loader import Loader
+from ingest.medical.restoring import to_nifti
 from ingest.opening import open
 from ingest.pool import Pool
 from ingest.recipes import Recipe
@@ -30,5 +31,6 @@ __all__ = [
     "mix",
     "open",
     "recipes",
+    "to_nifti",
     "transforms",
 ]

@@ -33,6 +33,8 @@ class Block:
         self.ids = table["index"].to_numpy()
         self.size: int = table.nbytes
         self.seconds = float(table[blocks.SECONDS].to_numpy().sum())
+        self.read_seconds = float(table[blocks.READ_SECONDS].to_numpy().sum())
+        self.keys = table[blocks.KEY].to_numpy()
         self.columns: dict[str, Arrays | np.ndarray | list[Any]] = {
             name: blocks.values_of(blocks.whole(table[name]))
             for name in table.column_names
@@ -97,6 +99,7 @@ def assemble(rows: Rows, size: int, name_of: Callable[[int], str]) -> RawBatch:
     image = _take(block, "image", padded, name_of)
     others = (name for name in block.columns if name != "image")
     fields = {name: _pad(_take(block, name, copies, name_of), size, name) for name in others}
+    fields[blocks.KEY] = block.keys[padded]
     return RawBatch(image, {**fields, "index": index, "mask": index >= 0}, len(span))
 
 

@@ -27,9 +27,10 @@ def apply(
     """
     from ingest.runtime.datasets import decode_dataset
 
+    arguments.instance("recipe", recipe, Recipe, "ingest.recipes or Recipe")._check_takes("images")
     return decode_dataset(
         dataset,
-        arguments.instance("recipe", recipe, Recipe, "ingest.recipes or Recipe"),
+        recipe,
         arguments.instance("pool", Pool() if pool is None else pool, Pool, "Pool"),
         id_column=id_column,
         image_column=image_column,

@@ -23,6 +23,7 @@ from ingest.runtime import ranks
 from ingest.skipping import ErrorBudget
 from ingest.sources import Source
 from ingest.sources.in_memory import InMemory
+from ingest.stats import Meter, Stats, Times
 from ingest.tickets import TicketWriter
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ class Loader:
     ) -> None:
         self.source = arguments.instance("source", source, Source, "ingest.open")
         self.recipe = arguments.instance("recipe", recipe, Recipe, "ingest.recipes or Recipe")
-        self._recipe = recipe._for_classes(source.classes)
+        self._recipe = recipe._for(source)
         self.batch_size = arguments.integer("batch_size", batch_size, least=1)
         if not len(source):
             raise ConfigError("the source has no samples")
@@ -68,7 +69,7 @@ class Loader:
         self._stream = Stream(len(source), arguments.integer("seed", seed), shuffle, source._order)
         arguments.choice("last", last, (None, "drop", "short", "pad"))
         self._last = last or recipe._last
-        self._steps_per_epoch = None
+        self._steps_per_epoch = recipe._steps_per_epoch
         if steps_per_epoch is not None:
             self._steps_per_epoch = arguments.integer("steps_per_epoch", steps_per_epoch, least=1)
         self._budget = ErrorBudget(
@@ -80,12 +81,15 @@ class Loader:
         self._known_cursor: Cursor | None = None
         self._feed: Feed | None = None
         self._finish = NumpyFinisher(self._recipe)
-        self._batches = self._samples = self._closings = 0
+        self._meter = Meter()
+        self._last_place: Place | None = None
+        self._closings = 0
+        self._global_batch: int | None = None
+        """If set, it holds on any number of ranks, whose batches may then differ by a row."""
         self._lock = threading.RLock()
         """tf.data fetches from threads of its own."""
         self._failure: IngestError | None = None
         """The latest, as itself: tf.data raises its own type instead."""
-        self._wait_seconds = 0.0
         # Raises now if a step cannot be filled; more ranks would only make it larger.
         self._schedule(self.batch_size * (self._given_rank or ranks.ALONE).world_size)
 
@@ -172,13 +176,9 @@ class Loader:
         cursor = self._cursor()
         cursor.move_to(cursor.schedule.adopt(place, steps or len(self)))
 
-    def stats(self) -> dict[str, Any]:
-        """The batches and real samples handed out, and the seconds spent waiting for them."""
-        return {
-            "batches": self._batches,
-            "samples": self._samples,
-            "wait_seconds": self._wait_seconds,
-        }
+    def stats(self) -> Stats:
+        """A dict of this rank's speed and times. It ends in `diagnosis`, and prints as a report."""
+        return self._meter.stats()
 
     def close(self) -> None:
         """Free the workers and prefetched blocks. The position stays, and iterating reopens."""
@@ -224,10 +224,12 @@ class Loader:
         # After a resume on another global batch, even a source that divides evenly may end short.
         offsets = len(self.source), self._cursor().upcoming().position
         is_full = self._steps_per_epoch or not any(offset % global_batch for offset in offsets)
+        if global_batch != self.batch_size * self._rank().world_size:
+            return None
         return self.batch_size if is_full or self._last != "short" else None
 
     def _cursor(self) -> Cursor:
-        global_batch = self.batch_size * self._rank().world_size
+        global_batch = self._global_batch or self.batch_size * self._rank().world_size
         before = self._known_cursor
         if before is not None and before.schedule.global_batch == global_batch:
             return before
@@ -257,30 +259,32 @@ class Loader:
         started = time.perf_counter()
         try:
             with self._lock:
-                raw = self._assemble(place)
+                is_cold = self._feed is None or self._last_place is None
+                feed = self._open_feed()
+                raw, times = self._assemble(feed, place)
             samples = int(raw.fields["mask"].sum())
             batch = finish(raw)
         except IngestError as error:
             self._failure = copy.copy(error)  # without the trace, which would keep blocks alive
             raise
-        self._batches += 1
-        self._samples += samples
-        self._wait_seconds += time.perf_counter() - started
+        before, self._last_place = self._last_place, place
+        follows = before is not None and before[:2] == (place.epoch, place.step - 1)
+        self._meter.record(started, times, samples, is_cold=is_cold, follows=follows)
+        feed.metrics.offer(self._meter.stats, now=place.step + 1 == len(self) > 8)
         return batch
 
     def _example(self) -> RawBatch:
         with self._lock:
             return self._open_feed().example
 
-    def _assemble(self, place: Place) -> RawBatch:
-        feed = self._open_feed()
+    def _assemble(self, feed: "Feed", place: Place) -> tuple[RawBatch, Times]:
         try:
-            rows = feed.rows(place)
+            rows, times = feed.rows(place)
             self._budget.charge(rows)
             size = self.batch_size if self._last == "pad" else max(1, len(rows.span))
             if rows.good():
-                return assemble(rows, size, self.source.name)
-            return blank(feed.example, size)
+                return assemble(rows, size, self.source.name), times
+            return blank(feed.example, size), times
         except Exception:
             self._stop_feed()  # so that another attempt reads again, and nothing runs on meanwhile
             raise

@@ -5,7 +5,7 @@ import logging
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, cast
@@ -13,7 +13,7 @@ from typing import Any, Literal, cast
 from ingest import _pickling, arguments
 from ingest.errors import ConfigError
 from ingest.runtime.spreading import spread
-from ingest.sources import Source, ade20k, recognition
+from ingest.sources import Source, ade20k, exclusion, recognition
 from ingest.sources.formats.pairs import open_pairs
 from ingest.sources.request import Request, Setup, Workshop
 from ingest.sources.splits import match_split
@@ -47,19 +47,25 @@ def open(
     `cache_dir` and `cache_limit` say how files are fetched; `shuffle_memory` and `lanes` shape the
     shuffle of compressed shards; `verify=False` skips MDS's hashes; `encoding` is a manifest's;
     `label_maps` is a folder that pairs with the images by stem; `skip_grey`, `outdoor_only` and
-    `subset_labels` leave out pairs of ADE20K.
+    `subset_labels` leave out pairs of ADE20K; `fold` and `nfolds` split prepared volumes;
+    `exclude` leaves out samples by name, such as those that `ingest check` found.
     """
     _pickling.allow_torch_classes()
     arguments.choice("format", format, (None, *recognition.FORMATS))
     label_maps, subset = options.pop("label_maps", None), options.pop("subset_labels", None)
+    excluded = exclusion.names_in(options.pop("exclude", None))
     skip_grey = arguments.flag("skip_grey", options.pop("skip_grey", False))
     filtered = arguments.flag("outdoor_only", options.pop("outdoor_only", subset is not None))
     request, paths = _request(location, split, classes, columns, **options)
+    if excluded and not request.on_unpaired:
+        request = replace(request, on_unpaired=lambda name, _: excluded.covers(name))
     if label_maps is None:
         source = recognition.open_paths(request, paths, format)
     else:
         maps = path_in(request.storage, os.fspath(label_maps))
         source = cast(Source, open_pairs(request, paths[0], maps, split))
+    if request.folds and not source._are_volumes:
+        raise ConfigError("fold= and nfolds= are for prepared volumes; use source.select")
     # MDS numbers each split from 1, so validation has a 1701 too.
     if skip_grey and not any(
         match_split(name, [split or os.path.basename(paths[0])]) for name in ("val", "test")
@@ -70,6 +76,8 @@ def open(
         )
     if filtered:
         source = ade20k.with_any_of(source, subset)
+    if excluded:
+        source = excluded.removed_from(source, request.storage.uri(paths[0]))
     if source.ignored:
         counts = ", ".join(f"{count} {reason}" for reason, count in source.ignored.items())
         _log.info("%s: %d images; ignored %s", request.storage.uri(paths[0]), len(source), counts)
@@ -96,6 +104,9 @@ def _request(
     lanes: int | None = None,
     verify: bool = True,
     encoding: str | None = None,
+    _on_unpaired: Callable[[str, str], bool] | None = None,
+    fold: int | None = None,
+    nfolds: int | None = None,
     **unknown: Any,
 ) -> tuple[Request, list[str]]:
     if unknown:
@@ -123,8 +134,19 @@ def _request(
         label=_label(label),
         verify=arguments.flag("verify", verify),
         encoding=encoding,
+        folds=_folds(fold, nfolds),
+        on_unpaired=_on_unpaired,
     )
     return request, [path_in(storage, one) for one in locations]
+
+
+def _folds(fold: int | None, nfolds: int | None) -> tuple[int, int] | None:
+    if fold is None and nfolds is None:
+        return None
+    count = arguments.integer("nfolds", 5 if nfolds is None else nfolds, least=2)
+    if (fold := arguments.integer("fold", 0 if fold is None else fold, least=0)) >= count:
+        raise ConfigError(f"fold must lie between 0 and {count - 1}, not {fold}")
+    return fold, count
 
 
 def _powers_of_two() -> list[int]:

@@ -12,8 +12,9 @@ from jobs.options import (
     RECIPES,
     add_loader_arguments,
     at_least,
+    batch_size_from,
     connect,
-    has_split,
+    main_split,
     make_recipe,
     open_data,
     pool_from,
@@ -31,11 +32,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
-    source = open_data(options, options.split or ("train" if has_split(options, "train") else None))
+    source = open_data(options, main_split(options))
     loader = ingest.Loader(
         source,
-        make_recipe(options.recipe, size_from(options)),
-        batch_size=options.batch_size,
+        make_recipe(options.recipe, size_from(options), source),
+        batch_size=batch_size_from(options),
         seed=options.seed,
         steps_per_epoch=options.steps,
         max_errors=options.max_errors,
@@ -43,7 +44,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         rank=0,
         world_size=1,
     )
-    connect()
+    connect(options.data)
     rates = []
     total = (options.rounds + 1) * options.steps
     with loader, tqdm(total=total, unit="batch", leave=False, disable=None) as bar:
@@ -63,7 +64,8 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         "samples": len(source),
         "recipe": options.recipe,
         "size": size_from(options),
-        "batch_size": options.batch_size,
+        "batch_size": loader.batch_size,
+        "stats": loader.stats(),
     }
 
 
@@ -72,5 +74,5 @@ def describe(result: dict[str, Any]) -> str:
     return (
         f"{result['images_per_second']:,.0f} images/s (median of {len(rounds)} rounds, "
         f"{min(rounds):,.0f} to {max(rounds):,.0f}); "
-        f"first batch after {result['first_batch_seconds']:.1f} s"
+        f"first batch after {result['first_batch_seconds']:.1f} s\n{result['stats']}"
     )

@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 
 import ingest
-from jobs import bench, train
+from jobs import bench, prepare, train
 
-_COMMANDS = {"train": train, "bench": bench}
+_COMMANDS = {"train": train, "bench": bench, "prepare": prepare}
 _FAILED, _WRONG_USAGE, _INTERRUPTED = 1, 2, 130
 
 

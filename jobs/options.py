@@ -10,24 +10,30 @@ import ingest
 from actors.backends import BATCH_BACKENDS
 from ingest.opening import split_names
 from ingest.sources.splits import match_split
+from jobs.outputs import require_visible
 
-RECIPES = {
+RECIPES: dict[str, tuple[int | None, list[str]]] = {
     "imagenet": (224, ["size"]),
     "simclr": (224, ["size"]),
     "ade20k": (512, ["base_size", "final_size"]),
     "spade": (256, ["image_shape"]),
+    "nnunet": (None, []),
 }
 """Each one's usual size, and the options that `--size` sets."""
 
 
-def make_recipe(name: str, size: int, **options: Any) -> ingest.Recipe:
+def make_recipe(
+    name: str, size: int | None, source: ingest.Source, **options: Any
+) -> ingest.Recipe:
+    if name == "nnunet" and size and source._arrays:
+        options["patch_size"] = [size] * len(source._arrays.patch)
     recipe: ingest.Recipe = getattr(ingest.recipes, name)(
         **dict.fromkeys(RECIPES[name][1], size), **options
     )
     return recipe
 
 
-def size_from(options: argparse.Namespace) -> int:
+def size_from(options: argparse.Namespace) -> int | None:
     return options.size or RECIPES[options.recipe][0]
 
 
@@ -40,15 +46,39 @@ def at_least(least: int) -> Callable[[str], int]:
     return integer
 
 
-def add_loader_arguments(
+def count_or_range(text: str) -> tuple[int, int]:
+    least, colon, most = text.partition(":")
+    ends = at_least(1)(least), at_least(1)(most if colon else least)
+    if ends[0] > ends[1]:
+        raise argparse.ArgumentTypeError(f"must be MIN:MAX in that order, not {text}")
+    return ends
+
+
+def add_recipe_arguments(
     parser: argparse.ArgumentParser, recipes: Collection[str], *, batch_size: int
 ) -> None:
     parser.add_argument("--recipe", choices=recipes, default="imagenet", help="default: imagenet")
     parser.add_argument("--size", type=at_least(1), help="image side; default: the recipe's")
     parser.add_argument(
-        "--batch-size", type=at_least(1), default=batch_size, help="per rank; default: %(default)s"
+        "--batch-size", type=at_least(1), help=f"per rank; default: {batch_size}, or 2 volumes"
     )
+    parser.set_defaults(usual_batch_size=batch_size)
     parser.add_argument("--seed", type=int, default=0, help="default: 0")
+    parser.add_argument("--fold", type=at_least(0), help="of prepared volumes; default: 0")
+    parser.add_argument("--nfolds", type=at_least(2), help="default: 5")
+    add_data_arguments(parser)
+
+
+def batch_size_from(options: argparse.Namespace) -> int:
+    return int(
+        options.batch_size or (2 if options.recipe == "nnunet" else options.usual_batch_size)
+    )
+
+
+def add_loader_arguments(
+    parser: argparse.ArgumentParser, recipes: Collection[str], *, batch_size: int
+) -> None:
+    add_recipe_arguments(parser, recipes, batch_size=batch_size)
     parser.add_argument(
         "--max-errors", type=at_least(0), default=0, help="bad samples that each rank may skip"
     )
@@ -57,16 +87,28 @@ def add_loader_arguments(
         "--device", choices=("auto", "cpu", "cuda"), default="auto", help="of decoding"
     )
     parser.add_argument("--placement", choices=("auto", "cluster", "trainer"), default="auto")
+    parser.add_argument(
+        "--decode-workers", type=count_or_range, metavar="N|MIN:MAX", help="for each rank"
+    )
+    parser.add_argument("--gpus-per-worker", type=float, metavar="SHARE", help="of decoding")
+
+
+def add_data_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--image", metavar="COLUMN", help="default: recognised")
     parser.add_argument("--label", metavar="COLUMN", help="default: recognised")
     parser.add_argument("--cache-dir", help="keeps remote data on each node's disk")
     parser.add_argument("--cache-limit", metavar="SIZE", help="default: 50GiB")
+    parser.add_argument("--exclude", metavar="FILE", help="what `ingest check --json` printed")
 
 
 def open_data(options: argparse.Namespace, split: str | None, **more: Any) -> ingest.Source:
-    names = ("image", "label", "cache_dir", "cache_limit")
-    chosen = {name: getattr(options, name) for name in names}
+    names = ("image", "label", "cache_dir", "cache_limit", "exclude", "fold", "nfolds")
+    chosen = {name: getattr(options, name, None) for name in names}
     return ingest.open(options.data, split=split, **{**chosen, **more})
+
+
+def main_split(options: argparse.Namespace) -> str | None:
+    return options.split or ("train" if has_split(options, "train") else None)
 
 
 def has_split(options: argparse.Namespace, split: str) -> bool:
@@ -74,12 +116,19 @@ def has_split(options: argparse.Namespace, split: str) -> bool:
 
 
 def pool_from(options: argparse.Namespace) -> ingest.Pool:
-    return ingest.Pool(options.backend, device=options.device, placement=options.placement)
+    return ingest.Pool(
+        options.backend,
+        device=options.device,
+        placement=options.placement,
+        workers=options.decode_workers,
+        gpus_per_worker=options.gpus_per_worker,
+    )
 
 
-def connect() -> None:
+def connect(data: str) -> None:
     from ingest.runtime import cluster
 
     # Ray's workers import from the driver's folder first, where a `jobs.py` would hide ours.
     with contextlib.chdir(Path(__file__).parent.parent):
         cluster.connect(log_to_driver=False)
+    require_visible(data)

@@ -2,31 +2,49 @@
 
 import argparse
 import os
-import tempfile
 from dataclasses import replace
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 import ingest
-from jobs.options import add_loader_arguments, at_least, pool_from, size_from
+from ingest.sources.storage import reading
+from ingest.stats import Stats
+from jobs.options import (
+    add_loader_arguments,
+    at_least,
+    batch_size_from,
+    count_or_range,
+    pool_from,
+    size_from,
+)
+from jobs.outputs import Output
 from jobs.training.data import open_splits
 from jobs.training.engine import FRAMEWORKS, engine_of
 from jobs.training.job import Job
 
 EXAMPLE = "ingest train data/cifar10 --size 32 --workers 2 --epochs 8 --output runs/cifar"
 _PRETRAINING_FOLDER = "pretrain"
+_ELASTIC_STEPS = 200
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_loader_arguments(parser, ("imagenet", "simclr", "ade20k"), batch_size=32)
+    add_loader_arguments(parser, ("imagenet", "simclr", "ade20k", "nnunet"), batch_size=32)
     parser.add_argument(
         "--framework", choices=FRAMEWORKS, help="default: torch, if it is installed"
     )
     parser.add_argument("--split", help="to train on; default: train, or else the location itself")
     parser.add_argument("--val-split", help="default: val or validation, else test")
     parser.add_argument("--classes", type=at_least(1), help="how many, where the data names none")
-    parser.add_argument("--workers", type=at_least(1), default=1, help="trainers; default: 1")
+    parser.add_argument(
+        "--workers",
+        type=count_or_range,
+        default=(1, 1),
+        metavar="N|MIN:MAX",
+        help="trainers; default: 1. A range follows the cluster, at the global batch of MAX",
+    )
+    parser.add_argument(
+        "--trainer-resource", metavar="NAME", help="a Ray resource of which each trainer takes 1"
+    )
     parser.add_argument("--epochs", type=at_least(1), default=10, help="in all; default: 10")
     parser.add_argument(
         "--model",
@@ -44,7 +62,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
-    if options.checkpoint_every and not options.output:
+    is_elastic = options.workers[0] < options.workers[1]
+    if options.checkpoint_every and not (options.output or is_elastic):
         raise ingest.ConfigError("--checkpoint-every needs --output, where checkpoints go")
     if options.recipe != "simclr" and (options.mode or options.init):
         raise ingest.ConfigError("--mode and --init go with --recipe simclr")
@@ -60,33 +79,34 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         recipe=options.recipe,
         mode=options.mode or ("finetune" if options.recipe == "simclr" else None),
         size=size_from(options),
-        batch_size=options.batch_size,
+        batch_size=batch_size_from(options),
+        workers=options.workers,
         seed=options.seed,
         max_errors=options.max_errors,
         pool=pool_from(options),
         model=options.model,
         epochs=options.epochs,
-        checkpoint_every=options.checkpoint_every,
-        output=options.output,
+        checkpoint_every=options.checkpoint_every or (_ELASTIC_STEPS if is_elastic else None),
+        output=Output.at(options.output) if options.output else None,
     )
     from jobs.training.driver import launch
 
     if options.recipe != "simclr" or options.mode or options.init:
-        return launch(_from_weights(job, options.init) if options.init else job, options.workers)
-    with tempfile.TemporaryDirectory(prefix="ingest-train-") as scratch:
-        folder = os.path.join(options.output or scratch, _PRETRAINING_FOLDER)
-        first = replace(job, mode="pretrain", validation=None, classes=[], output=folder)
-        pretraining = launch(first, options.workers)
-        result = launch(_from_weights(job, folder), options.workers)
-    return {
-        **result,
-        "pretraining": {**pretraining, "model": options.output and pretraining["model"]},
-    }
+        weights = _read_weights(job, options.init) if options.init else None
+        return launch(replace(job, initial_weights=weights), options)[0]
+    folder = job.output and job.output.below(_PRETRAINING_FOLDER)
+    first = replace(
+        job, mode="pretrain", validation=None, classes=[], output=folder, keeps_weights=True
+    )
+    pretraining, weights = launch(first, options)
+    return {**launch(replace(job, initial_weights=weights), options)[0], "pretraining": pretraining}
 
 
 def describe(result: dict[str, Any]) -> str:
     score = f"loss {result['loss']:.3f}" if result["loss"] is not None else "no finite loss"
-    if result["accuracy"] is not None:
+    if result.get("dice") is not None:
+        score = f"Dice {result['dice']:.3f} on {result['val_samples']:,} cases"
+    elif result["accuracy"] is not None:
         name = "mean IoU" if "mean_iou" in result else "accuracy"
         value = result.get("mean_iou", result["accuracy"])
         score = f"{name} {value:.1%} on {result['val_samples']:,} images"
@@ -94,6 +114,7 @@ def describe(result: dict[str, Any]) -> str:
     return (
         f"{result['epochs']} epochs of {result['train_samples']:,} images at "
         f"{result['images_per_second']:,.0f} images/s; {score}{weights}"
+        + (f"\n{Stats(result['stats'])}" if result["stats"]["batches"] else "")
     )
 
 
@@ -106,10 +127,13 @@ def _framework(asked: str | None) -> str:
     return name
 
 
-def _from_weights(job: Job, location: str) -> Job:
-    path = Path(location).expanduser()
-    path = path / engine_of(job.framework).WEIGHTS if path.is_dir() else path
+def _read_weights(job: Job, location: str) -> bytes:
+    place = Output.at(location)
     try:
-        return replace(job, initial_weights=path.read_bytes())
-    except OSError as error:
-        raise ingest.ConfigError(f"--init: cannot read {path}: {error.strerror}") from None
+        with reading(str(place)):
+            is_folder = place.storage.stat(place.folder) is None
+        if is_folder:
+            return place.read(engine_of(job.framework).WEIGHTS)
+        return replace(place, folder="").read(place.folder)
+    except ingest.SourceError as error:
+        raise ingest.ConfigError(f"--init: {error}") from None

@@ -38,7 +38,7 @@ def render(source, recipe, ids=None, seed=0, on=()):
     """
     ids = np.arange(len(source)) if ids is None else np.array(ids)
     block = _decode(source, recipe, ids, seed, on)
-    finish = NumpyFinisher(recipe)
+    finish = NumpyFinisher(recipe._for(source))
     rows = (Rows(block, range(row, row + 1)) for row in range(len(ids)))
     return [finish(assemble(row, 1, source.name))["image"][0] for row in rows]
 
@@ -62,7 +62,7 @@ def pairs(source):
 
 def batch_of(source, recipe, ids=None, seed=0, on=()):
     """Like `render`, but one whole batch."""
-    return NumpyFinisher(recipe)(raw_batch(source, recipe, ids, seed, on))
+    return NumpyFinisher(recipe._for(source))(raw_batch(source, recipe, ids, seed, on))
 
 
 def raw_batch(source, recipe, ids=None, seed=0, on=(), size=None):
@@ -73,7 +73,8 @@ def raw_batch(source, recipe, ids=None, seed=0, on=(), size=None):
 
 def _decode(source, recipe, ids, seed, on):
     ticket = TicketWriter(source, Stream(len(source), seed, shuffle=False))(ids)
-    block = Block(recipe._worker(*on)(source._reader()(ticket)))
+    recipe = recipe._for(source)
+    block = Block(recipe._worker(*on)(source._reader_for(recipe._draw)(ticket)))
     for row, failure in block.failures.items():
         raise error_for(failure, source.name(ids[row]))
     return block

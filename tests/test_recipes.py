@@ -159,7 +159,7 @@ def test_layouts_and_devices_hold_the_same_values(source):
     last = render(source, ingest.recipes.imagenet(size=(20, 30), layout="channels_last"), range(5))
     assert np.array_equal(np.stack(last).transpose(0, 3, 1, 2), expected)
     raw = render(source, ingest.Recipe(first.steps[:-1], layout="channels_last"), range(5))
-    on_device = finish_on(torch.device("cpu"), RawBatch(np.stack(raw), {}, 4), first)
+    on_device = finish_on(torch.device("cpu"), RawBatch(np.stack(raw), {}, 4), first)["image"]
     assert np.array_equal(on_device[:4], expected[:4]) and not on_device[4].any()
     assert on_device.is_contiguous(memory_format=torch.channels_last)
 

@@ -127,7 +127,7 @@ def test_fine_tuning_rotates_and_keeps_colours(val):
     drawn = [o for key in range(500) for o in recipe._draw(key, op.Canvas(50, 50))]
     assert {type(o) for o in drawn} == {op.Rotate, op.Crop, op.Resize, op.Flip}
     assert 9.8 < max(abs(o.degrees) for o in drawn if type(o) is op.Rotate) <= 10
-    batch = batch_of(val, recipe._for_classes(val.classes), [0, 29])
+    batch = batch_of(val, recipe, [0, 29])
     assert batch["label"].dtype == np.float32 and batch["label"].argmax(1).tolist() == [0, 7]
 
 

@@ -24,4 +24,8 @@ def sort_fields(raw: RawBatch, recipe: Recipe) -> Sorted:
         done["label"] = recipe._one_hot._apply(done["label"])
     if (label_map := raw.fields.get(blocks.LABEL_MAP)) is not None:
         recipe._label_maps._check(label_map[: raw.blank_from])
+    if recipe._takes == "volumes":
+        label_map = None if label_map is None else np.moveaxis(label_map, -1, recipe._channel_axis)
+        if recipe.train:  # so that a training batch is all tensors
+            done.pop("case", None)
     return Sorted({"image": raw.image, **views}, label_map, done)

@@ -38,6 +38,8 @@ class NumpyFinisher:
         """B,H,W,C in the recipe's layout, for a framework that normalises by itself."""
         if not self._channels_first:
             return images
+        if images.ndim != 4:
+            return self.convert(images)
         count, height, width, channels = images.shape
         result = self._buffers.empty((count, channels, height, width), images.dtype)
         for row in range(count):
@@ -46,6 +48,11 @@ class NumpyFinisher:
 
     def convert(self, images: np.ndarray) -> np.ndarray:
         """B,H,W,C to a new array in the recipe's layout, normalised."""
+        if images.ndim != 4:  # volumes or features
+            arranged = np.moveaxis(images, -1, self._recipe._channel_axis)
+            result = self._buffers.empty(arranged.shape, images.dtype)
+            result[...] = arranged
+            return result
         count, height, width, channels = images.shape
         shape = (count, channels, height, width) if self._channels_first else images.shape
         result = self._buffers.empty(shape, np.float32 if self._normalize else images.dtype)

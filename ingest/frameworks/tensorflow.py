@@ -20,6 +20,7 @@ from ingest.frameworks.fields import sort_fields
 from ingest.frameworks.numpy import NumpyFinisher
 from ingest.order.schedule import Place
 from ingest.recipes.probing import fixed_sizes
+from ingest.recipes.volumes import has_fixed_patch
 
 if TYPE_CHECKING:
     from ingest.loader import Loader
@@ -67,6 +68,8 @@ def for_keras(batch: Batch) -> tuple[Any, ...]:
     if "label" not in batch:
         return (batch["image"],)
     label, weight = batch["label"], tf.cast(batch["mask"], tf.float32)
+    if label.shape.rank == 5 and label.shape[-1] == 1:  # Keras wants no channel in the weights
+        label = label[..., 0]
     if label.dtype.is_integer:  # Keras refuses a negative class even at weight 0
         weight = tf.reshape(weight, [-1] + [1] * (label.shape.rank - 1))
         weight, label = weight * tf.cast(label >= 0, tf.float32), tf.maximum(label, 0)
@@ -90,7 +93,7 @@ class _Bridge:
         self._has_label_map = label_map is not None
         self._example = self._arrays(raw)
         self._images = set(images)
-        self._sizes = fixed_sizes(self._recipe)
+        self._sizes = fixed_sizes(self._recipe) if self._recipe._takes == "images" else {}
 
     def dataset(self) -> tf.data.Dataset:
         def steps(_: tf.Tensor) -> tf.data.Dataset:
@@ -171,6 +174,12 @@ class _Bridge:
 
     def _shape(self, name: str) -> list[int | None]:
         rows, example = self._loader._fixed_batch_size(), self._example[name].shape
+        is_moved = name in self._images or (name == "label" and self._has_label_map)
+        if is_moved and self._recipe._takes != "images":
+            channels = self._recipe._channel_axis % len(example)
+            sides = enumerate(example[1:], 1)
+            is_fixed = has_fixed_patch(self._recipe)
+            return [rows, *(side if is_fixed or axis == channels else None for axis, side in sides)]
         if name in self._images:
             size = self._sizes.get(name, (None, None))
             is_first = self._recipe.layout == "channels_first"

@@ -96,7 +96,7 @@ def finish_on(device: torch.device, raw: RawBatch, recipe: Recipe) -> dict[str, 
             image = image.float().sub_(offset).mul_(scale)
         image[raw.blank_from :] = 0
         # The memory stays channels-last, as cuDNN prefers.
-        images[name] = image.permute(0, 3, 1, 2) if recipe.layout == "channels_first" else image
+        images[name] = image.movedim(-1, recipe._channel_axis)
     if label_map is not None:
         rule = recipe._label_maps
         narrow = label_map if label_map.dtype == np.uint8 else label_map.astype(np.int32)

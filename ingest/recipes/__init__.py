@@ -4,5 +4,6 @@ from ingest.recipes.classification import imagenet
 from ingest.recipes.contrastive import simclr
 from ingest.recipes.recipe import Recipe
 from ingest.recipes.segmentation import ade20k, spade
+from ingest.recipes.volumes import nnunet
 
-__all__ = ["Recipe", "ade20k", "imagenet", "simclr", "spade"]
+__all__ = ["Recipe", "ade20k", "imagenet", "nnunet", "simclr", "spade"]

@@ -8,12 +8,18 @@ from actors.operations import Canvas, Operation
 from actors.worker import Worker
 from ingest import arguments
 from ingest.errors import ConfigError
+from ingest.sources import Source
 from ingest.transforms import ConvertLabelMap, Normalize, OneHot, Transform
 from ingest.transforms.base import SampleTransform, TrainerTransform, draw_all
 from ingest.transforms.chance import Chance
 
 Layout = Literal["channels_first", "channels_last"]
 T = TypeVar("T")
+_RECIPE_FOR = {
+    "images": "a recipe for images, or prepare volumes with `ingest prepare`",
+    "volumes": "ingest.recipes.nnunet()",
+    "features": "ingest.Recipe([])",
+}
 
 
 class Recipe:
@@ -42,6 +48,11 @@ class Recipe:
         self.cache = arguments.flag("cache", cache)
         _check_order(self.steps)
         self._last: Literal["drop", "short", "pad"] = "drop" if train else "short"
+        self._steps_per_epoch: int | None = None
+        self._takes = "images"
+        self._sort_steps()
+
+    def _sort_steps(self) -> None:
         self._in_worker = [step for step in self.steps if isinstance(step, SampleTransform)]
         self._normalize = self._only(Normalize)
         self._one_hot = self._only(OneHot)
@@ -59,12 +70,29 @@ class Recipe:
             raise ConfigError(f"{kind.__name__} cannot follow {kind.__name__}")
         return found[0] if found else None
 
-    def _for_classes(self, classes: Sequence[str] | None) -> "Recipe":
-        if not classes or self._one_hot is None or self._one_hot.num_classes:
-            return self
+    def _for(self, source: Source) -> "Recipe":
+        """With the settings that default from the source, whose samples the steps must fit."""
         recipe = copy.copy(self)
-        recipe._one_hot = type(self._one_hot)(len(classes))
+        recipe._takes = source._arrays.kind if source._arrays else "images"
+        self._check_takes(recipe._takes)
+        recipe.steps = tuple(step._for(source) for step in self.steps)
+        recipe._sort_steps()
         return recipe
+
+    def _check_takes(self, kind: str) -> None:
+        for step in self.steps:
+            if kind not in step._takes:
+                raise ConfigError(
+                    f"{type(step).__name__} works on {step._takes[0]}, but the source holds "
+                    f"{kind}; use {_RECIPE_FOR[kind]}"
+                )
+
+    @property
+    def _channel_axis(self) -> int:
+        """Where the layout puts the channels of a batch."""
+        if self.layout == "channels_last":
+            return -1
+        return next((s._channel_axis for s in self.steps if hasattr(s, "_channel_axis")), 1)
 
     def _worker(self, backend: str = "cpu", device: str = "cpu", optional: bool = False) -> Worker:
         return Worker(self._draw, self.exif, backend, device, optional, self._label_maps._fill)

@@ -35,6 +35,10 @@ def is_private() -> bool:
     return _private_session is not None and session() == _private_session
 
 
+def own_node() -> str:
+    return str(ray.get_runtime_context().get_node_id())
+
+
 def connect(**options: Any) -> None:
     """`options` go to `ray.init`, if that is needed."""
     global _private_session

@@ -40,8 +40,9 @@ def stream_dataset(
     cluster.connect()
     if tickets.source._chunks:
         return _chunked_dataset(tickets, spans, recipe, pool, max_errors)
-    starts = [(at, span.stop) for span in spans for at in span[::_BLOCK_ROWS]]
-    bounds = np.array([(at, min(at + _BLOCK_ROWS, stop)) for at, stop in starts]).reshape(-1, 2)
+    rows = 1 if tickets.source._are_volumes else _BLOCK_ROWS
+    starts = [(at, span.stop) for span in spans for at in span[::rows]]
+    bounds = np.array([(at, min(at + rows, stop)) for at, stop in starts]).reshape(-1, 2)
     parts = np.array_split(bounds, min(max(len(bounds), 1), _MOST_TASKS))
     dataset = ray.data.from_arrow([pa.table({"start": p[:, 0], "stop": p[:, 1]}) for p in parts])
     dataset.context.execution_options.preserve_order = True
@@ -125,7 +126,7 @@ class _ReadStream:
     def __call__(self, bounds: pa.Table) -> Iterator[dict[str, Any]]:
         source = self.tickets.source
         ticket = self.tickets(np.arange(bounds["start"][0].as_py(), bounds["stop"][0].as_py()))
-        decoded = self.decode(source._reader()(ticket))
+        decoded = self.decode(source._reader_for(self.recipe._draw)(ticket))
         yield from _finish(Block(decoded), self.recipe, source.name, self.max_errors)
 
 

@@ -6,6 +6,7 @@ is the only file that knows Ray Data's internals.
 
 import atexit
 import logging
+import math
 import threading
 import uuid
 import warnings
@@ -15,12 +16,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
 import pyarrow as pa
 import ray
 from ray.data import ActorPoolStrategy, DataContext, TaskPoolStrategy
+from ray.data._internal.execution import streaming_executor
 from ray.data._internal.execution.execution_callback import ExecutionCallback
-from ray.data._internal.execution.interfaces import BlockEntry, RefBundle
+from ray.data._internal.execution.interfaces import BlockEntry, ExecutionResources, RefBundle
 from ray.data._internal.execution.metadata_fetcher import InlineMetadataFetcher
 from ray.data._internal.execution.operators.input_data_buffer import InputDataBuffer
 from ray.data._internal.execution.operators.map_operator import MapOperator
@@ -30,6 +33,7 @@ from ray.data._internal.execution.operators.map_transformer import (
 )
 from ray.data._internal.execution.streaming_executor import StreamingExecutor
 from ray.data.block import BlockMetadata
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ingest.runtime import cluster
 
@@ -42,6 +46,7 @@ _RETRIES = 5
 _IDLE_TURN_SECONDS = 2.0
 
 _running: "weakref.WeakSet[Execution]" = weakref.WeakSet()
+_starting = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,10 @@ class Stage:
     gpus: float = 0
     actors: tuple[int, int] | None = None
     """The least and most, if the stage is an actor pool."""
+    memory: int = 0
+    """Bytes for each task."""
+    home: str | None = None
+    """The node to run on while it has room."""
 
     def compute(self) -> ActorPoolStrategy | TaskPoolStrategy:
         if self.actors is None:
@@ -66,10 +75,17 @@ class Stage:
         )
 
     def remote_arguments(self) -> dict[str, Any]:
+        # Ray Data would spread the work, and so keep an autoscaler from taking any node back.
+        shared: dict[str, Any] = {"num_cpus": self.cpus, "scheduling_strategy": "DEFAULT"}
+        if self.avoid:
+            shared["label_selector"] = {"ray.io/node-id": f"!in({','.join(self.avoid)})"}
+        elif self.home:
+            shared["scheduling_strategy"] = NodeAffinitySchedulingStrategy(
+                self.home, soft=True, _spill_on_unavailable=True
+            )
         if self.actors:
-            return {"num_cpus": self.cpus, "num_gpus": self.gpus, "max_task_retries": _RETRIES}
-        nodes = {"ray.io/node-id": f"!in({','.join(self.avoid)})"} if self.avoid else None
-        return {"num_cpus": self.cpus, "max_retries": _RETRIES, "label_selector": nodes}
+            return {**shared, "num_gpus": self.gpus, "max_task_retries": _RETRIES}
+        return {**shared, "max_retries": _RETRIES, "memory": self.memory or None}
 
 
 class Execution(ExecutionCallback):
@@ -89,8 +105,10 @@ class Execution(ExecutionCallback):
         for stage in stages:
             last = _operator(stage, last, context)
             self._operators.append(last)
+        self._tickets.taker = self._operators[0]
+        self.limit_tasks(stages[0].tasks)
         _silence_console()
-        self._executor = StreamingExecutor(context, f"{_NAME}-{uuid.uuid4().hex[:8]}")
+        self._executor = _Executor(context, f"{_NAME}-{uuid.uuid4().hex[:8]}")
         # The threaded fetcher delivers each block a turn of the scheduling loop later.
         self._executor._metadata_fetcher = InlineMetadataFetcher()
         # Kept because dropping the iterator shuts the executor down.
@@ -114,6 +132,10 @@ class Execution(ExecutionCallback):
 
     def _actor_pools(self) -> list[Any]:
         return [pool for op in self._operators for pool in op.get_autoscaling_actor_pools()]
+
+    def limit_tasks(self, most: int | None) -> None:
+        """Of the first stage."""
+        self._tickets.most_tasks = most or math.inf
 
     def submit(self, ticket: pa.Table) -> Future[ray.ObjectRef]:
         future: Future[ray.ObjectRef] = Future()
@@ -175,16 +197,58 @@ class Execution(ExecutionCallback):
             raise InterruptedError("the execution was closed")
 
 
+class _Executor(StreamingExecutor):
+    """Ray Data would ask for nodes by utilisation, and hold them for minutes after.
+
+    Here, waiting tasks and actors are the only demand that the cluster's autoscaler sees.
+    """
+
+    def execute(self, *arguments: Any, **options: Any) -> Any:
+        theirs, thread = streaming_executor.create_cluster_autoscaler, threading.current_thread()
+
+        def create(*arguments: Any, **options: Any) -> Any:
+            is_ours = threading.current_thread() is thread
+            return _NoRequests() if is_ours else theirs(*arguments, **options)
+
+        with _starting, mock.patch.object(streaming_executor, "create_cluster_autoscaler", create):
+            return super().execute(*arguments, **options)
+
+    def _report_current_usage(self) -> None:
+        """Only the progress bars, which are off, would show it."""
+
+    def _refresh_progress_manager(self, topology: Any) -> None:
+        pass
+
+
+class _NoRequests:
+    def try_trigger_scaling(self) -> None:
+        pass
+
+    def on_executor_shutdown(self) -> None:
+        pass
+
+    def get_total_resources(self) -> ExecutionResources:
+        return ExecutionResources.zero()
+
+
 class _Tickets(InputDataBuffer):
+    """It also limits the first stage's tasks, which Ray does only as part of its backpressure."""
+
+    taker: MapOperator
+    most_tasks: float
+
     def __init__(self, context: DataContext) -> None:
         super().__init__(context, [])
         self.queue: deque[RefBundle] = deque()
         self._estimated_num_output_bundles = None
+        self._given = 0
 
     def has_next(self) -> bool:
-        return bool(self.queue)
+        unfinished = self._given - self.taker.metrics.num_tasks_finished
+        return bool(self.queue) and unfinished < self.most_tasks
 
     def _get_next_inner(self) -> RefBundle:
+        self._given += 1
         return self.queue.popleft()
 
     def has_execution_finished(self) -> bool:

@@ -1,6 +1,7 @@
 """Flow control: keeps a few tickets open ahead of the step that the rank asks for."""
 
 import copy
+import time
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -13,10 +14,12 @@ from ingest.order.schedule import Place, Schedule
 from ingest.pool import Pool
 from ingest.recipes import Recipe
 from ingest.runtime import capacity, cluster
+from ingest.runtime.metrics import Metrics
 from ingest.runtime.pipeline import Order, Pipeline
 from ingest.runtime.plan import choose_for, make_plan
 from ingest.runtime.ranks import Rank
 from ingest.staging import Stager
+from ingest.stats import Times
 from ingest.tickets import TicketWriter
 
 # Large blocks spread Ray's cost per task; small ones come sooner after a seek.
@@ -54,22 +57,33 @@ class Feed:
         self._next = Place(0, 0, 0)
         self._rows_since_seek = 0
         self._row_bytes = self._row_seconds = 0.0
+        self._first_rows = 1 if source._are_volumes else _FIRST_BLOCK_ROWS
+        self.metrics = Metrics(rank.number, recipe.train)
 
-    def rows(self, place: Place) -> Rows:
+    def rows(self, place: Place) -> tuple[Rows, Times]:
         while self._tickets and place not in self._tickets[0].steps:
             self._tickets.popleft().order.cancel()
         if not self._tickets and place != self._next:
             self._next, self._rows_since_seek = place, 0
         self._top_up()
         ticket = self._tickets[0]
+        staging = workers = 0.0
         if ticket.block is None:
-            block = ticket.block = self._pipeline.collect(ticket.order.result())
+            started, fetching = time.perf_counter(), self._pipeline.fetch_seconds
+            order = ticket.order.result()
+            staging = time.perf_counter() - started
+            block = ticket.block = self._pipeline.collect(order)
+            fetching = self._pipeline.fetch_seconds - fetching
+            workers = time.perf_counter() - started - staging - fetching
             if self._stager and not block.failures:
                 self._stager.observe(block.ids, block.columns.get("label"))
             self._row_bytes = block.size / len(block.ids)
             self._row_seconds = block.seconds / len(block.ids)
             self._top_up()
-        return Rows(ticket.block, ticket.steps[place])
+        block, span = ticket.block, ticket.steps[place]
+        share = len(span) / len(block.ids)
+        read, decode = share * block.read_seconds, share * (block.seconds - block.read_seconds)
+        return Rows(block, span), Times(0, staging, workers, 0, read, decode)
 
     @cached_property
     def example(self) -> RawBatch:
@@ -78,7 +92,7 @@ class Feed:
         start = 0
         while start < len(source):
             # One sample nearly always does, so the tries start small.
-            count = min(start + 1, _FIRST_BLOCK_ROWS, len(source) - start)
+            count = min(start + 1, self._first_rows, len(source) - start)
             positions = np.arange(start, start + count)
             order = self._pipeline.submit(self._write_ticket(positions))
             block = self._pipeline.collect(order)
@@ -137,9 +151,9 @@ class Feed:
 
     def _block_rows(self) -> int:
         if not self._row_bytes:
-            return _FIRST_BLOCK_ROWS
+            return self._first_rows
         plan = self._pipeline.plan
         by_bytes = min(_BLOCK_BYTES, plan.open_bytes / plan.open_tickets) / self._row_bytes
         by_time = _BLOCK_SECONDS / max(self._row_seconds, 1e-6)
-        ramp = max(_FIRST_BLOCK_ROWS, 4 * self._rows_since_seek // plan.open_tickets)
+        ramp = max(self._first_rows, 4 * self._rows_since_seek // plan.open_tickets)
         return int(min(by_bytes, by_time, ramp, _BLOCK_ROWS))

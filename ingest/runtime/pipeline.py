@@ -5,9 +5,10 @@ import logging
 import re
 import threading
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -18,7 +19,7 @@ import tenacity
 from actors.failures import BackendBroken
 from ingest.batches import Block
 from ingest.errors import ClusterError, ConfigError
-from ingest.runtime import capacity
+from ingest.runtime import capacity, cluster
 from ingest.runtime.capacity import Capacity
 from ingest.runtime.execution import Execution
 from ingest.runtime.plan import Plan
@@ -49,7 +50,10 @@ class Pipeline:
         self._orders: WeakKeyDictionary[Order, None] = WeakKeyDictionary()
         # A source of chunks submits from a thread of its own.
         self._submitting = threading.RLock()
-        self._closed = False
+        self._closed = self._was_late = False
+        self._looked = time.monotonic()
+        self.fetch_seconds = 0.0
+        """Spent waiting for finished blocks to arrive."""
         self._start()
         self._threads = ThreadPoolExecutor(self.plan.trainer_threads, "ingest-decode")
 
@@ -69,6 +73,8 @@ class Pipeline:
         """A `Block`, if the plan decodes."""
         started = surveyed = time.monotonic()
         warned = False
+        self._was_late |= not order.block.done()
+        self._follow_cluster()
         while (block := self._poll(order)) is None:
             now = time.monotonic()
             if now - surveyed > _SURVEY_SECONDS:
@@ -78,6 +84,15 @@ class Pipeline:
                     warned = True
                     _log.warning("no batch for %.0f s; %s", now - started, found.arithmetic("CPU"))
         return block
+
+    def map(self, tickets: Iterable[pa.Table]) -> Iterator[Any]:
+        orders: deque[Order] = deque()
+        for ticket in tickets:
+            orders.append(self.submit(ticket))
+            while len(orders) >= self.plan.open_tickets:
+                yield self.collect(orders.popleft())
+        while orders:
+            yield self.collect(orders.popleft())
 
     def close(self) -> None:
         with self._submitting:
@@ -104,8 +119,20 @@ class Pipeline:
                 f"the recipe cannot be sent to the workers: {error}. "
                 "Let a Map's function create such objects itself"
             ) from None
-        self.plan = plan
+        self.plan, self._planned_cpus = plan, found.sum("CPU")
         self._execution = Execution(plan.stages)
+
+    def _follow_cluster(self) -> None:
+        """Resizes the plan. New nodes count only while blocks are late, so idle ones can go."""
+        if time.monotonic() - self._looked < _SURVEY_SECONDS or cluster.is_private():
+            return
+        was_late, self._was_late, self._looked = self._was_late, False, time.monotonic()
+        cpus = ray.cluster_resources().get("CPU", 0)
+        if cpus < self._planned_cpus or (cpus > self._planned_cpus and was_late):
+            new = self._plan_for(capacity.survey(without=self._execution.operator_ids))
+            self._planned_cpus = cpus
+            self.plan = replace(self.plan, open_tickets=new.open_tickets, open_bytes=new.open_bytes)
+            self._execution.limit_tasks(new.stages[0].tasks)
 
     def _send(self, ticket: pa.Table) -> Future[Any]:
         read = self._execution.submit(ticket)
@@ -138,7 +165,11 @@ class Pipeline:
             result = order.block.result()
             if isinstance(result, Block):
                 return result
-            table = ray.get(result, timeout=_POLL_SECONDS)
+            started = time.perf_counter()
+            try:
+                table = ray.get(result, timeout=_POLL_SECONDS)
+            finally:
+                self.fetch_seconds += time.perf_counter() - started
             return Block(table) if self.plan.decodes else table
         except ray.exceptions.GetTimeoutError:  # on its way, or being made again after a loss
             return None

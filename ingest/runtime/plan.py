@@ -4,7 +4,7 @@ import logging
 import math
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import cv2
@@ -27,6 +27,7 @@ _SMALLEST_TASK_CPUS = 0.1
 # A pool keeps what it holds, so on the CPU it must leave room for reading and for other pools.
 _CPU_ACTOR_CPUS = 0.25
 _POOLS_PER_RANK = 2  # training and validation
+_AUTOSCALED_GPU_ACTORS = 4
 _OBJECT_STORE_SHARE = 0.2
 _log = logging.getLogger("ingest")
 
@@ -52,7 +53,12 @@ class Plan:
                     "on the trainers' GPUs with placement='trainer'"
                 )
         first, last = self.stages[0], self.stages[-1]
-        held = last.cpus * last.actors[0] if last.actors else 0
+        if first.memory and not _slots(capacity, "memory", first.memory):
+            return (
+                f"one task needs {first.memory / 2**30:.1f} GiB of memory, but no node has more "
+                f"than {max(capacity.free('memory')) / 2**30:.1f} GiB free"
+            )
+        held = last.cpus * last.actors[0] if last.actors and last is not first else 0
         if (
             not _slots(capacity, "CPU", first.cpus, first.avoid)
             or sum(capacity.free("CPU")) < first.cpus + held
@@ -80,7 +86,9 @@ def choose_for(
     pool: Pool, recipe: Recipe, source: Source | None, capacity: Capacity, *, in_trainer: bool
 ) -> Choice:
     own_gpu = None
-    if pool == Pool() and not _suits_a_gpu(recipe, source):
+    if recipe._takes != "images":  # every back end leaves arrays to the host
+        pool = Pool("cpu", workers=pool.workers)
+    elif pool == Pool() and not _suits_a_gpu(recipe, source):
         pool = Pool("cpu")
     # `auto` does not import torch for a program that has no use for it.
     wants_gpu = pool.device == "cuda" or pool.placement == "trainer"
@@ -110,32 +118,59 @@ def make_plan(
     # Under a launcher, each process with a private Ray has its share of the machine already.
     sharing = 1 if cluster.is_private() else ranks
     memory = capacity.sum("object_store_memory") * _OBJECT_STORE_SHARE / sharing
-    reader, worker, limits = source._reader(), choice.worker(recipe), pool._worker_range()
+    reader = source._reader_for(recipe._draw)
+    worker, limits = choice.worker(recipe), pool._worker_range()
+    home = None if cluster.is_private() else cluster.own_node()
     if choice.backend == "cpu" and choice.placement == "cluster":
         cpus, slots, tasks = _tasks(capacity, sharing, waits=source._waits)
         if limits:
-            tasks = limits[1] if limits[1] < slots else 2 * slots
-        fused = Stage("ReadAndDecode", InRayWorker(worker, reader), cpus, tasks)
+            tasks = min(limits[1], 2 * slots) if limits[1] != slots else 2 * slots
+        fused = Stage("ReadAndDecode", InRayWorker(worker, reader), cpus, tasks, home=home)
         return Plan((fused,), tasks + 2, memory)
 
     def read(open_tickets: int, held: float = 0) -> Stage:
         cpus, _, tasks = _tasks(capacity, sharing, waits=source._waits, held=held)
-        return Stage("Read", reader, cpus, min(tasks, open_tickets), _gpu_nodes(capacity, cpus))
+        avoid = _gpu_nodes(capacity, cpus)
+        return Stage("Read", reader, cpus, min(tasks, open_tickets), avoid, home=home)
 
     if choice.placement == "trainer":
         threads = limits[1] if limits else CALLS_PER_ACTOR
         tickets = _open_tickets(threads)
         return Plan((read(tickets),), tickets, memory, _trainer_decoder(worker), threads)
-    actors = actor_stage(InRayWorker(worker), pool, choice, ranks, capacity)
+    actors = replace(actor_stage(InRayWorker(worker), pool, choice, ranks, capacity), home=home)
     assert actors.actors is not None
     tickets = _open_tickets(CALLS_PER_ACTOR * actors.actors[1])
     return Plan((read(tickets, actors.cpus * actors.actors[1]), actors), tickets, memory)
 
 
-def task_plan(function: Callable[[pa.Table], pa.Table], capacity: Capacity) -> Plan:
+def task_plan(function: Callable[[pa.Table], pa.Table], memory: int, capacity: Capacity) -> Plan:
     """For work other than a loader's, whose results are plain tables."""
     cpus, _, tasks = _tasks(capacity, 1, waits=False)
-    return Plan((Stage("Scan", function, cpus, tasks),), tasks, math.inf, decodes=False)
+    stage = Stage("Scan", function, cpus, tasks, memory=memory)
+    return Plan((stage,), tasks, math.inf, decodes=False)
+
+
+def model_plan(
+    decode: InRayWorker,
+    model: Callable[[pa.Table], pa.Table],
+    on_gpu: bool,
+    workers: int | None,
+    capacity: Capacity,
+) -> Plan:
+    """An actor pool that runs a model on decoded blocks. On the CPU, it decodes them too."""
+    cpus, slots, tasks = _tasks(capacity, 1, waits=False)
+    room = _slots(capacity, "GPU", 1) if on_gpu else slots
+    most = workers or max(room, _AUTOSCALED_GPU_ACTORS if capacity.autoscales else 1)
+    actors = max(1, min(most, room)), most
+    tickets = 2 * CALLS_PER_ACTOR * most
+    if not on_gpu:
+        fused = Stage("Model", lambda ticket: model(decode(ticket)), cpus, actors=actors)
+        return Plan((fused,), tickets, math.inf, decodes=False)
+    stages = (
+        Stage("ReadAndDecode", decode, cpus, tasks),
+        Stage("Model", model, 0, gpus=1, actors=actors),
+    )
+    return Plan(stages, tasks + tickets, math.inf, decodes=False)
 
 
 def _tasks(
@@ -164,9 +199,12 @@ def actor_stage(
 ) -> Stage:
     spare = max(1, math.floor(capacity.spare_gpus(real_only=False)))
     on_gpu = choice.device != "cpu"
-    least, most = pool._worker_range() or (1, max(1, spare // ranks) if on_gpu else 1)
+    usual = max(spare // ranks, _AUTOSCALED_GPU_ACTORS if capacity.autoscales else 1)
+    least, most = pool._worker_range() or (1, usual if on_gpu else 1)
     gpus = pool.gpus_per_worker or 0.0
-    if on_gpu and not gpus:
+    if on_gpu and not gpus and capacity.autoscales:
+        gpus = 1 / _POOLS_PER_RANK
+    elif on_gpu and not gpus:
         # Small enough that all ranks' pools fit side by side at their largest.
         gpus = math.floor(1e4 / max(2, math.ceil(_POOLS_PER_RANK * ranks * most / spare))) / 1e4
     cpus = 0 if gpus else _CPU_ACTOR_CPUS

@@ -1,19 +1,19 @@
 """Runs a function over many shards or folders: on Ray if the work is large, else in threads."""
 
 import pickle
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 from tqdm import tqdm
 
 from ingest.errors import IngestError
 
+T = TypeVar("T")
 _THREADS = 16
 _ITEMS_PER_TASK = 8
 
@@ -22,31 +22,34 @@ def spread(
     function: Callable[[Any], pa.Table], items: Sequence[Any], *, title: str, large: bool
 ) -> list[pa.Table]:
     """The results in order. Of several errors, that of the earliest item is raised."""
-    results = _on_ray(function, items) if large else _in_threads(function, items)
+    results = (
+        on_ray(function, items, together=_ITEMS_PER_TASK) if large else _in_threads(function, items)
+    )
     return list(tqdm(results, title, len(items), leave=False, disable=None, delay=1))
 
 
-def _in_threads(function: Callable[[Any], pa.Table], items: Sequence[Any]) -> Iterator[pa.Table]:
+def _in_threads(function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
     with ThreadPoolExecutor(_THREADS, "ingest-index") as threads:
         yield from threads.map(function, items)
 
 
-def _on_ray(function: Callable[[Any], pa.Table], items: Sequence[Any]) -> Iterator[pa.Table]:
+def on_ray(
+    function: Callable[[Any], T], items: Sequence[Any], *, together: int = 1, memory: int = 0
+) -> Iterator[T]:
+    """The results in order. A task takes up to `together` items, and reserves `memory` bytes."""
     from ingest.runtime import cluster
-    from ingest.runtime.pipeline import Order, Pipeline
+    from ingest.runtime.pipeline import Pipeline
     from ingest.runtime.plan import task_plan
 
+    if not len(items):
+        return
     with ExitStack() as stack:
         stack.enter_context(cluster.borrowed())
-        pipeline = stack.enter_context(closing(Pipeline(partial(task_plan, _Task(function)))))
-        most = pipeline.plan.open_tickets
-        step = max(1, min(_ITEMS_PER_TASK, len(items) // most))
-        waiting = deque(items[start : start + step] for start in range(0, len(items), step))
-        orders: deque[Order] = deque()
-        while waiting or orders:
-            while waiting and len(orders) < most:
-                orders.append(pipeline.submit(_pack(waiting.popleft())))
-            results = _unpack(pipeline.collect(orders.popleft()))
+        plan_for = partial(task_plan, _Task(function), memory)
+        pipeline = stack.enter_context(closing(Pipeline(plan_for)))
+        step = max(1, min(together, len(items) // pipeline.plan.open_tickets))
+        tickets = (_pack(items[at : at + step]) for at in range(0, len(items), step))
+        for results in map(_unpack, pipeline.map(tickets)):
             if isinstance(results, IngestError):
                 raise results
             yield from results
@@ -54,7 +57,7 @@ def _on_ray(function: Callable[[Any], pa.Table], items: Sequence[Any]) -> Iterat
 
 @dataclass(frozen=True)
 class _Task:
-    function: Callable[[Any], pa.Table]
+    function: Callable[[Any], Any]
 
     def __call__(self, ticket: pa.Table) -> pa.Table:
         try:

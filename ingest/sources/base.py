@@ -5,13 +5,14 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
-from typing import Any
+from functools import cache, cached_property, partial
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 
 from actors import blocks
+from actors.operations import Draw
 from ingest.batches import error_for
 from ingest.errors import ConfigError
 from ingest.order.lanes import Lanes, choose_lanes
@@ -38,6 +39,16 @@ class Chunk:
 Load = Callable[[Chunk], Any]
 
 
+@dataclass(frozen=True)
+class Arrays:
+    """What a source holds in place of image files."""
+
+    kind: Literal["volumes", "features"]
+    patch: tuple[int, ...] = ()
+    """That volumes were prepared for: two sides or three."""
+    channels: int = 0
+
+
 def load_now(chunk: Chunk) -> Any:
     return chunk.load()
 
@@ -54,6 +65,7 @@ class Source(ABC):
     _waits: bool
     """Whether the reader spends its time waiting for a network."""
     _chunks: Sequence[Chunk] = ()
+    _arrays: Arrays | None = None
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -115,6 +127,15 @@ class Source(ABC):
         """Whether `_locate` reads, and so may take long."""
         return bool(self._chunks)
 
+    @property
+    def _are_volumes(self) -> bool:
+        """Each may take hundreds of megabytes, so few are read at once."""
+        return self._arrays is not None and self._arrays.kind == "volumes"
+
+    def _reader_for(self, draw: Draw) -> Reader:
+        """It may leave out what these operations would cut away."""
+        return self._reader()
+
     def _without_images(self) -> "Source":
         """The same labels, perhaps cheaper to read."""
         return self
@@ -161,29 +182,34 @@ class Source(ABC):
         return digest.hexdigest()[:32]
 
     def _survey(self, title: str, question: str, ask: Callable[[pa.Table], pa.Table]) -> pa.Table:
-        """One pass over all encoded samples; `ask` gives a row for each. `question` names it."""
-        ids = np.arange(len(self))
+        """A `_scan` that is made once. `question` names it."""
+
+        def ask_readable(block: pa.Table) -> pa.Table:
+            for sample, failure in zip(block["index"], block[blocks.FAILURE], strict=True):
+                if failure.is_valid and failure["kind"].as_py() != "sample":
+                    raise error_for(failure.as_py(), self._name(sample.as_py()))
+            return ask(block)
+
+        scan = partial(self._scan, title, ask_readable, large=len(self) > _LARGE_SURVEY)
+        return self._setup.workshop.remembered(key_of(question, self._version()), scan)
+
+    def _scan(self, title: str, ask: Callable[[pa.Table], pa.Table], *, large: bool) -> pa.Table:
+        """One pass over all encoded samples; `ask` gives a row for each."""
+        ids, step = np.arange(len(self)), 1 if self._are_volumes else _SURVEY_ROWS
         chunk_of = self._chunk_of(ids)
-        groups = np.where(chunk_of < 0, -1 - ids // _SURVEY_ROWS, chunk_of)
+        groups = np.where(chunk_of < 0, -1 - ids // step, chunk_of)
         ids = np.argsort(groups, kind="stable")
         pieces = np.split(ids, np.flatnonzero(np.diff(groups[ids])) + 1)
 
         def answer(piece: np.ndarray) -> pa.Table:
             load, read, answers = cache(load_now), self._reader(), []
-            for start in range(0, len(piece), _SURVEY_ROWS):
-                rows = piece[start : start + _SURVEY_ROWS]
+            for start in range(0, len(piece), step):
+                rows = piece[start : start + step]
                 answers.append(ask(read(self._locate(rows, load).append_column("index", [rows]))))
-                for sample, failure in zip(rows, answers[-1][blocks.FAILURE], strict=True):
-                    if failure.is_valid and failure["kind"].as_py() != "sample":
-                        raise error_for(failure.as_py(), self._name(int(sample)))
             return pa.concat_tables(answers)
 
-        def make() -> pa.Table:
-            large = len(self) > _LARGE_SURVEY
-            answers = self._setup.workshop.spread(answer, pieces, title=title, large=large)
-            return pa.concat_tables(answers).take(np.argsort(ids))
-
-        return self._setup.workshop.remembered(key_of(question, self._version()), make)
+        answers = self._setup.workshop.spread(answer, pieces, title=title, large=large)
+        return pa.concat_tables(answers).take(np.argsort(ids))
 
     def _class_ids(self) -> np.ndarray | None:
         """None if the labels are no classes. A sample that cannot be parsed has the id -1."""
@@ -206,6 +232,7 @@ class Selection(Source):
         self.classes = parent.classes
         self.ignored = parent.ignored
         self._setup, self._waits, self._chunks = parent._setup, parent._waits, parent._chunks
+        self._arrays = parent._arrays
 
     def __len__(self) -> int:
         return len(self._ids)
@@ -218,6 +245,9 @@ class Selection(Source):
 
     def _reader(self) -> Reader:
         return self._parent._reader()
+
+    def _reader_for(self, draw: Draw) -> Reader:
+        return self._parent._reader_for(draw)
 
     def _identify(self) -> Iterable[bytes | memoryview]:
         return self._parent._fingerprint.encode(), self._ids.data

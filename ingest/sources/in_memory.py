@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from actors import blocks
 from actors.failures import Unreadable
+from actors.operations import Draw
 from ingest.sources.base import Load, Reader, Selection, Source, load_now
 
 
@@ -49,6 +50,9 @@ class InMemory(Selection):
         return pa.table(pa.concat_batches(rows or [self._blocks[0].slice(0, 0)]))
 
     def _reader(self) -> Reader:
+        return _already_read
+
+    def _reader_for(self, draw: Draw) -> Reader:
         return _already_read
 
 

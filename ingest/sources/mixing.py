@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from actors import blocks
+from actors.operations import Draw
 from ingest import arguments
 from ingest.errors import ConfigError
 from ingest.order.blends import Balanced, Mixture
@@ -80,7 +81,7 @@ class _Mix(Source):
         memory = sum(part._setup.shuffle_memory for part in parts if part._chunks)
         self._setup = replace(parts[0]._setup, shuffle_memory=max(1, memory))
         self.ignored = dict(sum((Counter(part.ignored) for part in parts), Counter()))
-        self._types = _common_types(parts)
+        self._types, self._arrays = _common_types(parts), parts[0]._arrays
         self.classes = _joined_classes(parts)
         self._renumberings = [
             None
@@ -125,6 +126,10 @@ class _Mix(Source):
 
     def _reader(self) -> Reader:
         readers = [part._reader() for part in self._parts]
+        return _MixReader(readers, self._renumberings, self._types)
+
+    def _reader_for(self, draw: Draw) -> Reader:
+        readers = [part._reader_for(draw) for part in self._parts]
         return _MixReader(readers, self._renumberings, self._types)
 
     def _identify(self) -> Iterable[bytes | memoryview]:
@@ -185,13 +190,16 @@ class _MixReader:
             zip(self.readers, self.renumberings, strict=True)
         ):
             column = blocks.whole(ticket[f"__part{number}"])
-            block = read(pa.Table.from_struct_array(column.flatten()))
+            rows.append(np.flatnonzero(column.value_lengths()))
+            own = pa.Table.from_struct_array(column.flatten())
+            if blocks.KEY in ticket.column_names:
+                own = own.append_column(blocks.KEY, ticket[blocks.KEY].take(rows[-1]))
+            block = read(own)
             block = block.select([*self.types.names, blocks.FAILURE, blocks.SECONDS])
             if "label" in self.types.names and block["label"].type == pa.int64():
                 labels = _renumber(block["label"].to_numpy(), renumbered)
                 block = block.set_column(self.types.get_field_index("label"), "label", [labels])
             found.append(block)
-            rows.append(np.flatnonzero(column.value_lengths()))
         block = pa.concat_tables(found).take(np.argsort(np.concatenate(rows)))
         for name in ticket.column_names:
             if not name.startswith("__part"):

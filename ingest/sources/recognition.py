@@ -15,7 +15,7 @@ from ingest.sources import shard_lists
 from ingest.sources.base import Source
 from ingest.sources.compression import GZIP_MAGIC
 from ingest.sources.documents import read_json
-from ingest.sources.formats import arrayrecord, mds, pairs, table_files, tfds, tfrecord
+from ingest.sources.formats import arrayrecord, mds, pairs, table_files, tfds, tfrecord, volumes
 from ingest.sources.formats.folders import NoImages, open_folder
 from ingest.sources.formats.manifests import open_manifest
 from ingest.sources.formats.tables import open_tables
@@ -38,7 +38,7 @@ _FOLDERS: dict[str, Callable[[Request, str], Source]] = {
 }
 _MANIFESTS = ("manifest", "csv", "jsonl")
 _PAIRS = ("pairs", "ade20k")
-FORMATS = (*_FOLDERS, *_PAIRS, "mds", "tfds", *_SHARDED, *_MANIFESTS)
+FORMATS = (*_FOLDERS, *_PAIRS, "mds", "tfds", "nnunet", *_SHARDED, *_MANIFESTS)
 
 _HEAD_BYTES = 4096
 _VERSION = re.compile(r"\d+\.\d+\.\d+")
@@ -146,6 +146,10 @@ def _open_described(
     folders = visible(listing.folders)
     if format in (None, "tfds") and (found := _tfds_folder(storage, folder, listing)):
         return tfds.open_tfds(request, found)
+    if format == "nnunet" or (format is None and volumes.holds_volumes(listing)):
+        return volumes.open_volumes(request, folder, listing)
+    if format is None and "dataset.json" in listing.files and "imagesTr" in folders:
+        raise SourceError(f"{storage.uri(folder)} is a raw task; run `ingest prepare` on it first")
     if format not in (None, "mds"):
         return None
     if split is not None and match_split(split, folders):
@@ -225,6 +229,8 @@ def split_names(request: Request, path: str) -> set[str]:
     with suppress(Unreadable):
         if storage.stat(path) is None:
             listing = storage.list(path)
+            if volumes.holds_volumes(listing):
+                return {"train", "val"}
             if found := _tfds_folder(storage, path, listing):
                 listing = storage.list(found)
             elif images := pairs.images_folder(storage, path, listing):

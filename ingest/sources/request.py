@@ -55,8 +55,12 @@ class Workshop:
         files: Sequence[File],
         scan: Callable[[Storage, File], pa.Table],
         *settings: object,
+        light: bool = False,
     ) -> pa.Table:
-        """Every shard's table end to end, with the shard's number in the column `SHARD`."""
+        """Every shard's table end to end, with the shard's number in the column `SHARD`.
+
+        A `light` scan reads little of each file.
+        """
 
         def scan_one(file: File) -> pa.Table:
             with reading(storage.uri(file.path)):
@@ -64,7 +68,7 @@ class Workshop:
 
         def make() -> pa.Table:
             large = len(files) > 1 and sum(file.size for file in files) > _LARGE_BYTES
-            tables = self.spread(scan_one, files, title="indexing", large=large)
+            tables = self.spread(scan_one, files, title="indexing", large=large and not light)
             numbered = (
                 table.append_column(SHARD, pa.repeat(pa.scalar(number, pa.int32()), len(table)))
                 for number, table in enumerate(tables)
@@ -112,6 +116,10 @@ class Request:
     """Empty for no label; None leaves the choice to the format."""
     verify: bool
     encoding: str | None
+    folds: tuple[int, int] | None = None
+    """A fold, and how many there are, if either was given."""
+    on_unpaired: Callable[[str, str], bool] | None = None
+    """Given a file without its partner and what it lacks, whether to leave it out."""
 
     @property
     def workshop(self) -> Workshop:

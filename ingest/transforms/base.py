@@ -2,15 +2,26 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 from actors.operations import Canvas, Operation
 from ingest.errors import ConfigError
 from ingest.transforms.chance import Chance
 
+if TYPE_CHECKING:
+    from ingest.sources import Source
+
+ANY_SAMPLES = ("images", "volumes", "features")
+
 
 class Transform:
     """The type of a recipe's steps. Write your own with `Map`, not as a subclass."""
+
+    _takes: tuple[str, ...] = ("images",)
+
+    def _for(self, source: "Source") -> Self:
+        """With the settings that default from the source."""
+        return self
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())

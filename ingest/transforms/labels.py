@@ -1,10 +1,15 @@
 """What becomes of a batch's labels."""
 
+from typing import TYPE_CHECKING, Self
+
 import numpy as np
 
 from ingest import arguments
 from ingest.errors import ConfigError
-from ingest.transforms.base import TrainerTransform
+from ingest.transforms.base import ANY_SAMPLES, TrainerTransform
+
+if TYPE_CHECKING:
+    from ingest.sources import Source
 
 
 class OneHot(TrainerTransform):
@@ -13,10 +18,15 @@ class OneHot(TrainerTransform):
     `num_classes` defaults to the source's.
     """
 
+    _takes = ANY_SAMPLES
+
     def __init__(self, num_classes: int | None = None) -> None:
         self.num_classes = num_classes
         if num_classes is not None:
             self.num_classes = arguments.integer("num_classes", num_classes, least=1)
+
+    def _for(self, source: "Source") -> Self:
+        return type(self)(len(source.classes)) if source.classes and not self.num_classes else self
 
     def _apply(self, ids: np.ndarray) -> np.ndarray:
         if ids.ndim != 1 or ids.dtype.kind != "i":
@@ -37,6 +47,8 @@ class ConvertLabelMap(TrainerTransform):
     `ignore_index` is the result's value in borders that transforms add, and in filler rows.
     Without it, borders take the file's 0.
     """
+
+    _takes = ANY_SAMPLES
 
     def __init__(
         self, dtype: str = "int64", *, offset: int = 0, ignore_index: int | None = None

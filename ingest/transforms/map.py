@@ -7,7 +7,7 @@ import numpy as np
 
 from actors.operations import Canvas, Operation, UserFunction
 from ingest.errors import ConfigError
-from ingest.transforms.base import SampleTransform
+from ingest.transforms.base import ANY_SAMPLES, SampleTransform
 from ingest.transforms.chance import Chance
 
 
@@ -18,6 +18,8 @@ class Map(SampleTransform):
     The dict that `fn` returns must hold `image`; its other values replace or join the sample's.
     Take all chance from `rng`, or the result will not repeat.
     """
+
+    _takes = ANY_SAMPLES
 
     def __init__(self, fn: Callable[[dict[str, Any], np.random.Generator], dict[str, Any]]) -> None:
         if not callable(fn):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import ingest
 from actors.blocks import has_label_maps
-from jobs.options import has_split, open_data
+from jobs.options import has_split, main_split, open_data
 
 _MOST_UNNAMED_CLASSES = 1 << 20
 _ADE20K_CLASSES = 150
@@ -20,8 +20,18 @@ class Data(NamedTuple):
 
 
 def open_splits(options: argparse.Namespace) -> Data:
-    split = options.split or ("train" if has_split(options, "train") else None)
+    split = main_split(options)
     train = open_data(options, split)
+    if train._are_volumes != (options.recipe == "nnunet"):
+        raise ingest.ConfigError(
+            f"{options.data} holds volumes; train on them with --recipe nnunet"
+            if train._are_volumes
+            else f"--recipe nnunet needs the output of `ingest prepare`, not {options.data}"
+        )
+    if train._are_volumes:
+        if "label" not in train._schema.names or not train.classes:
+            raise ingest.SourceError(f"{options.data} has no labels; prepare it with --mode train")
+        return Data(train, open_data(options, options.val_split or "val"), train.classes)
     if options.mode == "pretrain":
         return Data(train if train.classes else open_data(options, split, label=False), None, [])
     segments = options.recipe == "ade20k"

@@ -1,50 +1,55 @@
 """Starts the trainers through Ray Train, and collects the result."""
 
+import argparse
 import math
 import os
-import shutil
 import signal
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-import filelock
 import ray
 from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig
 
-from ingest import ClusterError, ConfigError
+from ingest import ClusterError
 from ingest.runtime import capacity
 from jobs.options import connect
+from jobs.outputs import Output
 from jobs.training import monitor, rank
 from jobs.training.engine import engine_of
 from jobs.training.job import Job
 
-_RESTARTS = 5
+_RESTARTS, _ELASTIC_RESTARTS = 5, 100
+_RESIZE_SECONDS = 15
 _RUN_FOLDER = "checkpoints"
 
 
-def launch(job: Job, workers: int) -> dict[str, Any]:
-    job.loader(job.train, train=True, rank=0, world_size=workers)  # raises if a step cannot fill
+def launch(job: Job, options: argparse.Namespace) -> tuple[dict[str, Any], bytes | None]:
+    """The result, and the weights if the job keeps any."""
+    job.loader(job.train, train=True, rank=0, world_size=job.workers[1])  # can a step fill?
     engine = engine_of(job.framework)
     engine.check(job)
     # Each checkpoint waits for the controller's next poll, which is 2 s away by default.
     os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.25")
-    with _output_folder(job.output) as folder:
-        connect()
+    with _claimed(job.output) as folder:
+        connect(options.data)
+        if job.output:
+            job.output.require_shared()
         board = monitor.create_board()
-        scaling = _scaling(workers)
+        scaling = _scaling(job, options.trainer_resource)
+        restarts = _ELASTIC_RESTARTS if job.is_elastic else _RESTARTS
         trainer = engine.ray_trainer(
             rank.train,
-            train_loop_config={"job": replace(job, output=job.output and folder), "board": board},
+            train_loop_config={"job": job, "board": board},
             scaling_config=scaling,
             use_gpu=scaling.use_gpu,
             run_config=RunConfig(
                 name=_RUN_FOLDER,
-                storage_path=folder,
-                failure_config=FailureConfig(max_failures=_RESTARTS),
+                storage_path=folder.folder,
+                storage_filesystem=folder.filesystem,
+                failure_config=FailureConfig(max_failures=restarts),
                 checkpoint_config=CheckpointConfig(num_to_keep=2),
             ),
         )
@@ -53,12 +58,16 @@ def launch(job: Job, workers: int) -> dict[str, Any]:
             try:
                 checkpoint = _fit(trainer).checkpoint
             except ray.train.TrainingFailedError as error:
-                failure = ClusterError(f"training failed {_RESTARTS + 1} times, last with: {error}")
+                failure = ClusterError(f"training failed {restarts + 1} times, last with: {error}")
         status = ray.get(board.read.remote())
         if failure := status.error or failure:
             raise failure
-        weights = _publish_weights(checkpoint.path, folder, engine.WEIGHTS) if job.output else None
-    return {**status.result, "workers": workers, "model": weights}
+        if not job.output:
+            kept = ray.get(board.kept.remote())
+            return {**status.result, "model": None}, kept.get(engine.WEIGHTS)
+        weights = replace(folder, folder=checkpoint.path).read(engine.WEIGHTS)
+        folder.write(engine.WEIGHTS, weights)
+    return {**status.result, "model": str(folder.below(engine.WEIGHTS))}, weights
 
 
 def _fit(trainer: Any) -> Any:
@@ -72,45 +81,39 @@ def _fit(trainer: Any) -> Any:
 
 
 @contextmanager
-def _output_folder(output: str | None) -> Iterator[str]:
+def _claimed(output: Output | None) -> Iterator[Output]:
     if output is None:
         with tempfile.TemporaryDirectory(prefix="ingest-train-") as folder:
-            yield folder
-        return
-    if "://" in output:
-        raise ConfigError(f"--output {output}: only local and mounted folders can be written")
-    folder = os.path.abspath(os.path.expanduser(output))
-    lock = filelock.FileLock(os.path.join(folder, ".lock"), blocking=False)
-    try:
-        os.makedirs(folder, exist_ok=True)
-        lock.acquire()
-    except filelock.Timeout:
-        raise ConfigError(f"another run is writing to {folder}; choose another --output") from None
-    except OSError as error:
-        raise ConfigError(f"cannot write to --output {folder}: {error.strerror}") from None
-    try:
-        yield folder
-    finally:
-        lock.release()
+            yield Output.at(folder)
+    else:
+        with output.claimed():
+            yield output
 
 
-def _scaling(workers: int) -> ScalingConfig:
+def _scaling(job: Job, resource: str | None) -> ScalingConfig:
     """Trainers reserve at most half of the free CPUs, which leaves the rest to decoding."""
-    found = capacity.survey()
+    found, (least, most) = capacity.survey(), job.workers
+    asked = f"--workers {least}:{most}" if job.is_elastic else f"--workers {least}"
     gpus = sum(map(math.floor, found.free("GPU"))) if found.spare_gpus(real_only=True) else 0
-    if 0 < gpus < workers and not found.autoscales:
-        raise ClusterError(f"--workers {workers} needs a GPU each, but {found.arithmetic('GPU')}")
-    cpus = math.floor(100 * min(1, sum(found.free("CPU")) / 2 / workers)) / 100
-    if cpus < 0.1 and not found.autoscales:
-        raise ClusterError(
-            f"--workers {workers} needs {0.2 * workers:g} free CPUs, half of them for decoding, "
-            f"but {found.arithmetic('CPU')}"
-        )
+    cpus = math.floor(100 * min(1, sum(found.free("CPU")) / 2 / least)) / 100
+    if not found.autoscales:
+        if 0 < gpus < least:
+            raise ClusterError(f"{asked} needs a GPU each, but {found.arithmetic('GPU')}")
+        if resource and sum(map(math.floor, found.free(resource))) < least:
+            raise ClusterError(f"{asked} needs a {resource} each, but {found.arithmetic(resource)}")
+        if cpus < 0.1:
+            raise ClusterError(
+                f"{asked} needs {0.2 * least:g} free CPUs, half of them for decoding, "
+                f"but {found.arithmetic('CPU')}"
+            )
+    if job.is_elastic and cpus >= 0.1:  # the same share of each node, however many there are
+        cpus = min(cpus, max(0.1, math.floor(50 * min(filter(None, found.free("CPU")))) / 100))
     resources = {"CPU": cpus if cpus >= 0.1 else 1}
-    return ScalingConfig(num_workers=workers, use_gpu=gpus > 0, resources_per_worker=resources)
-
-
-def _publish_weights(checkpoint: str, folder: str, name: str) -> str:
-    target, partial = Path(folder, name), Path(folder, f".{name}")
-    shutil.copyfile(Path(checkpoint, name), partial)
-    return str(partial.replace(target))
+    if resource and resource != "GPU":
+        resources[resource] = 1
+    return ScalingConfig(
+        num_workers=job.workers if job.is_elastic else least,
+        use_gpu=gpus > 0 or resource == "GPU",
+        resources_per_worker=resources,
+        elastic_resize_monitor_interval_s=_RESIZE_SECONDS,
+    )

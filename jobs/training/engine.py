@@ -37,6 +37,9 @@ class Engine(Protocol):
     def counts(self, batches: Iterable[Any]) -> tuple[np.ndarray, int]:
         """This rank's hits, predictions and true labels by class, and its real samples."""
 
+    def predict(self, volumes: np.ndarray) -> np.ndarray:
+        """Scores for B,D,H,W,C patches, channels last. A rank may call this alone."""
+
     def summed(self, values: np.ndarray) -> np.ndarray:
         """Over all ranks."""
 

@@ -5,11 +5,13 @@ from typing import Any, Literal
 
 import ingest
 from jobs.options import make_recipe
+from jobs.outputs import Output
 
-Task = Literal["classify", "contrast", "segment"]
+Task = Literal["classify", "contrast", "segment", "volume"]
 PEAK_LEARNING_RATE, WEIGHT_DECAY = 2e-3, 0.05
 FEATURES, PROJECTION, TEMPERATURE = 256, 128, 0.2
 """Of contrastive pre-training."""
+UNET_WIDTHS, UNET_GROUPS = (24, 48, 96), 8
 
 
 @dataclass(frozen=True)
@@ -20,15 +22,20 @@ class Job:
     framework: str
     recipe: str
     mode: str | None
-    size: int
+    size: Any
+    """An image's side; for volumes None, unless the patch is not the prepared one."""
     batch_size: int
+    workers: tuple[int, int]
+    """The least and most."""
     seed: int
     max_errors: int
     pool: ingest.Pool
     model: str
     epochs: int
     checkpoint_every: int | None
-    output: str | None
+    output: Output | None
+    keeps_weights: bool = False
+    """Whether they are needed afterwards, even without an output."""
     initial_weights: bytes | None = None
     """A pre-trained model's file. As bytes, since other nodes may not see it."""
 
@@ -36,20 +43,42 @@ class Job:
     def task(self) -> Task:
         if self.recipe == "ade20k":
             return "segment"
+        if self.recipe == "nnunet":
+            return "volume"
         return "contrast" if self.mode == "pretrain" else "classify"
+
+    @property
+    def global_batch(self) -> int:
+        return self.batch_size * self.workers[1]
+
+    @property
+    def is_elastic(self) -> bool:
+        return self.workers[0] < self.workers[1]
+
+    @property
+    def patch(self) -> tuple[int, ...]:
+        assert self.train._arrays is not None
+        return tuple(self.size or side for side in self.train._arrays.patch)
+
+    @property
+    def channels(self) -> int:
+        return self.train._arrays.channels if self.train._arrays else 3
 
     def loader(
         self, source: ingest.Source, *, train: bool, rank: int, world_size: int
     ) -> ingest.Loader:
-        layout = "channels_first" if self.framework == "torch" else "channels_last"
+        is_first = self.framework == "torch" and self.task != "volume"
+        layout = "channels_first" if is_first else "channels_last"
         options: dict[str, Any] = {"mode": self.mode} if self.mode else {}
-        return ingest.Loader(
+        loader = ingest.Loader(
             source,
-            make_recipe(self.recipe, self.size, train=train, layout=layout, **options),
-            batch_size=self.batch_size,
+            make_recipe(self.recipe, self.size, source, train=train, layout=layout, **options),
+            batch_size=1 if self.task == "volume" and not train else self.batch_size,
             seed=self.seed,
             max_errors=self.max_errors,
             pool=self.pool,
             rank=rank,
             world_size=world_size,
         )
+        loader._global_batch = self.global_batch if train else None
+        return loader

@@ -28,6 +28,14 @@ class Board:
 
     def __init__(self) -> None:
         self._status = Status()
+        self._checkpoint: dict[str, bytes] = {}
+
+    def keep(self, checkpoint: dict[str, bytes]) -> None:
+        """Its files, for a run without an output."""
+        self._checkpoint = checkpoint
+
+    def kept(self) -> dict[str, bytes]:
+        return self._checkpoint
 
     def post(self, **changes: Any) -> None:
         vars(self._status).update(changes)

@@ -13,7 +13,7 @@ import ray.train
 
 from ingest import IngestError, SampleError
 from ingest.order import hashing
-from jobs.training import checkpoints
+from jobs.training import checkpoints, dice
 from jobs.training.engine import engine_of
 from jobs.training.job import PEAK_LEARNING_RATE, Job
 
@@ -54,7 +54,13 @@ class Trainer:
         self._reported_errors: set[SampleError] = set()
         self._posted = 0.0
         if checkpoint := ray.train.get_checkpoint():
-            self._restore(checkpoint)
+            with checkpoint.as_directory() as folder:
+                self._restore(Path(folder))
+        elif kept := ray.get(board.kept.remote()):
+            with tempfile.TemporaryDirectory() as folder:
+                for name, content in kept.items():
+                    Path(folder, name).write_bytes(content)
+                self._restore(Path(folder))
 
     def run(self) -> None:
         while self._loader.epoch < self._job.epochs:
@@ -62,7 +68,9 @@ class Trainer:
             self._end_epoch()
             self._checkpoint(self._loader.state_dict())
         if self._rank == 0:
-            ray.get(self._board.post.remote(result=self._result))
+            stats = dict(self._loader.stats())
+            result = {**(self._result or {}), "workers": self._ranks, "stats": stats}
+            ray.get(self._board.post.remote(result=result))
 
     def _train_epoch(self) -> None:
         steps, every = len(self._loader), self._job.checkpoint_every
@@ -77,7 +85,7 @@ class Trainer:
             tally = self._engine.step(batch, PEAK_LEARNING_RATE * share, seed)
             self._tally = tally if self._tally is None else self._tally + tally
             step = state["step"] = state["step"] + 1
-            state["position"] += self._job.batch_size * self._ranks
+            state["position"] += self._job.global_batch
             now = time.perf_counter()
             self._seconds, clock = self._seconds + now - clock, now
             if self._rank == 0 and now - self._posted > _POST_SECONDS:
@@ -109,6 +117,7 @@ class Trainer:
             scores = {
                 "accuracy": self._result["accuracy"],
                 "mean IoU": self._result.get("mean_iou"),
+                "Dice": self._result.get("dice"),
             }
             self._board.say.remote(
                 f"epoch {self._loader.epoch}: loss {loss / max(samples, 1):.3f}, "
@@ -121,6 +130,8 @@ class Trainer:
         """From integer counts summed over all ranks, so the scores do not depend on the split."""
         if self._validation is None:
             return {"accuracy": None, "val_samples": 0}
+        if self._job.task == "volume":
+            return {"accuracy": None, **dice.validate(self._job, self._engine, self._validation)}
         counts, samples = self._engine.counts(self._engine.batches(self._validation))
         totals = self._engine.summed(np.append(counts, samples))
         hits, predicted, true = totals[:-1].reshape(3, -1)
@@ -133,7 +144,8 @@ class Trainer:
         return {**scores, "val_samples": int(totals[-1])}
 
     def _checkpoint(self, state: dict[str, Any]) -> None:
-        if not self._job.output:
+        job = self._job
+        if not (job.output or job.is_elastic or job.keeps_weights):
             return
         progress = {
             "loader": state,
@@ -143,19 +155,28 @@ class Trainer:
         }
         metrics = {"epoch": state["epoch"], "step": state["step"]}
         if self._rank:
-            ray.train.report(metrics)
+            if job.output:
+                ray.train.report(metrics)
             return
         with tempfile.TemporaryDirectory() as folder:
-            checkpoints.save(Path(folder), self._job, self._engine, progress)
-            ray.train.report(metrics, ray.train.Checkpoint.from_directory(folder))
+            checkpoints.save(Path(folder), job, self._engine, progress)
+            if job.output:
+                ray.train.report(metrics, ray.train.Checkpoint.from_directory(folder))
+            else:
+                files = {file.name: file.read_bytes() for file in Path(folder).iterdir()}
+                ray.get(self._board.keep.remote(files))
 
-    def _restore(self, checkpoint: Any) -> None:
-        with checkpoint.as_directory() as folder:
-            progress = checkpoints.load(Path(folder), self._job, self._engine)
+    def _restore(self, folder: Path) -> None:
+        progress = checkpoints.load(folder, self._job, self._engine)
         self._loader.load_state_dict(progress["loader"])
         self._seconds, self._result = progress["seconds"], progress["result"]
         self._restored_tally = np.array(progress["tally"])
         if self._rank == 0:
             self._board.say.remote(
                 f"continuing after {self._loader.epoch} epochs and {self._loader.step} steps"
+                + (
+                    f", with {self._ranks} of {self._job.workers[1]} trainers"
+                    if self._job.is_elastic
+                    else ""
+                )
             )

@@ -35,6 +35,7 @@ class Engine:
             self._optimizer.build(self._model.trainable_variables)
         self._train = tf.function(lambda batch: self._on_replica(self._train_replica, batch))
         self._count = tf.function(lambda batch: self._on_replica(self._count_replica, batch))
+        self._predict = tf.function(self._volume_logits)
         self._distributed = cache(lambda loader: loader.distribute(strategy))
 
     @staticmethod
@@ -79,13 +80,24 @@ class Engine:
             if self._job.task == "contrast":
                 views = tf.concat(tf.split(batch["image"], 2, axis=3), axis=0)
                 losses = _contrastive(self._model(views, training=True), mask) * mask
+            elif self._job.task == "volume":
+                losses = (
+                    _dice_and_entropy(self._volume_logits(batch["image"]), batch["label"]) * mask
+                )
             else:
                 labels, logits = _labels(batch), self._model(batch["image"], training=True)
                 losses, most = _cross_entropy(labels, logits) * mask, tf.reduce_max(labels)
-            loss = tf.reduce_mean(losses) / self._strategy.num_replicas_in_sync
+            loss = tf.reduce_sum(losses) / self._job.global_batch
         variables = self._model.trainable_variables
         self._optimizer.apply(tape.gradient(loss, variables), variables)
         return tf.stack([tf.reduce_sum(losses), tf.reduce_sum(mask), tf.cast(most, tf.float32)])
+
+    def _volume_logits(self, volumes: tf.Tensor) -> tf.Tensor:
+        logits = self._model(tf.reshape(volumes, (-1, *self._job.patch, self._job.channels)))
+        return tf.reshape(logits, (-1, *volumes.shape[1:4], len(self._job.classes)))
+
+    def predict(self, volumes: np.ndarray) -> np.ndarray:
+        return np.asarray(self._predict(volumes))
 
     def _count_replica(self, batch: Batch) -> tuple[tf.Tensor, ...]:
         predicted = tf.argmax(self._model(batch["image"], training=False), axis=-1)
@@ -164,6 +176,14 @@ def _cross_entropy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
     losses = tf.nn.sparse_softmax_cross_entropy_with_logits(valid, logits) * known
     total, count = (tf.reduce_sum(tf.reshape(values, rows), axis=1) for values in (losses, known))
     return total / tf.maximum(count, 1)
+
+
+def _dice_and_entropy(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+    logs, voxels = tf.nn.log_softmax(logits), (1, 2, 3)
+    true, found = tf.one_hot(labels[..., 0], logits.shape[-1]), tf.exp(logs)
+    dice = (2 * tf.reduce_sum(found * true, voxels) + 1) / (tf.reduce_sum(found + true, voxels) + 1)
+    entropy = -tf.reduce_mean(tf.reduce_sum(logs * true, 4), voxels)
+    return 1 - tf.reduce_mean(dice[:, 1:], 1) + entropy
 
 
 def _contrastive(projections: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:

@@ -7,13 +7,15 @@ import keras
 from keras import layers
 
 from ingest import ConfigError
-from jobs.training.job import FEATURES, PROJECTION, Job
+from jobs.training.job import FEATURES, PROJECTION, UNET_GROUPS, UNET_WIDTHS, Job
 
 
 def build(job: Job) -> Any:
+    if job.task in ("segment", "volume") and job.model != "small":
+        raise ConfigError("with TensorFlow, only --model small can segment")
+    if job.task == "volume":
+        return _unet(job.patch, job.channels, len(job.classes))
     if job.task == "segment":
-        if job.model != "small":
-            raise ConfigError("with TensorFlow, only --model small can segment")
         return _small_segmenter(len(job.classes), job.size)
     if job.task == "classify":
         return _classifier(job.model, len(job.classes), job.size)
@@ -72,3 +74,28 @@ def _small_segmenter(classes: int, size: int) -> Any:
             layers.Resizing(size, size),
         ]
     )
+
+
+def _unet(patch: tuple[int, ...], channels: int, classes: int) -> Any:
+    """It starts at half the resolution, which keeps a CPU step short."""
+    dim = len(patch)
+    convolution, upsampling, cropping, transposed = (
+        getattr(layers, name.format(dim))
+        for name in ("Conv{}D", "UpSampling{}D", "Cropping{}D", "Conv{}DTranspose")
+    )
+
+    def block(features: Any, width: int, stride: int = 1) -> Any:
+        features = convolution(width, 3, stride, "same", use_bias=False)(features)
+        return layers.LeakyReLU(0.01)(layers.GroupNormalization(UNET_GROUPS)(features))
+
+    def cut(features: Any, like: Any) -> Any:
+        return cropping([(0, side % 2) for side in like.shape[1:-1]])(features)
+
+    features = volumes = keras.Input((*patch, channels))
+    skips = []
+    for width in UNET_WIDTHS:
+        skips.append(features := block(block(features, width, 2), width))
+    for skip in skips[-2::-1]:
+        joined = layers.Concatenate()([cut(upsampling(2)(features), skip), skip])
+        features = block(joined, skip.shape[-1])
+    return keras.Model(volumes, cut(transposed(classes, 2, 2)(features), volumes))

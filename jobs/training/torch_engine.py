@@ -36,6 +36,9 @@ class Engine:
 
     @staticmethod
     def check(job: Job) -> None:
+        if job.task == "volume":
+            _initial_model(job)
+            return
         try:
             # One image is enough to find a size that is too small; batch norm needs two.
             with torch.no_grad():
@@ -61,7 +64,7 @@ class Engine:
             group["lr"] = learning_rate
         losses = self._losses(batch) * batch["mask"]
         self._optimizer.zero_grad()
-        losses.mean().backward()
+        (losses.sum() / (self._job.global_batch / dist.get_world_size())).backward()
         self._optimizer.step()
         return torch.stack([losses.detach().sum(), batch["mask"].sum()]).double()
 
@@ -70,6 +73,8 @@ class Engine:
             return _contrastive(
                 self._parallel(torch.cat(batch["image"].chunk(2, 1))), batch["mask"]
             )
+        if self._job.task == "volume":
+            return _dice_and_entropy(self._parallel(batch["image"]), batch["label"])
         labels = self._labels(batch)
         losses = cross_entropy(self._parallel(batch["image"]), labels, reduction="none")
         if self._job.task == "classify":
@@ -101,6 +106,11 @@ class Engine:
             samples += int(mask.sum())
         return counts.cpu().numpy(), samples
 
+    @torch.no_grad()
+    def predict(self, volumes: np.ndarray) -> np.ndarray:
+        self._model.eval()
+        return np.asarray(self._model(torch.from_numpy(volumes).to(self._device)).cpu())
+
     def summed(self, values: np.ndarray) -> np.ndarray:
         total = torch.tensor(values, device=self._device)
         dist.all_reduce(total)
@@ -131,6 +141,14 @@ def _initial_model(job: Job) -> torch.nn.Module:
     # Only the last layer has another shape, and it starts afresh.
     model.load_state_dict({n: v if v.shape == own[n].shape else own[n] for n, v in encoder.items()})
     return model
+
+
+def _dice_and_entropy(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    logs = logits.flatten(1, 3).mT.log_softmax(1)
+    true = labels.flatten(1)[:, None] == torch.arange(logs.shape[1], device=logs.device)[:, None]
+    found = logs.exp()
+    dice = (2 * (found * true).sum(2) + 1) / (found.sum(2) + true.sum(2) + 1)
+    return 1 - dice[:, 1:].mean(1) - (logs * true).sum(1).mean(1)
 
 
 def _contrastive(projections: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:

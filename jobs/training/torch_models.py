@@ -3,15 +3,20 @@
 import difflib
 import warnings
 from collections import OrderedDict
+from itertools import pairwise
 
 import torch
 from torch import nn
 
 from ingest import ConfigError
-from jobs.training.job import FEATURES, PROJECTION, Job
+from jobs.training.job import FEATURES, PROJECTION, UNET_GROUPS, UNET_WIDTHS, Job
 
 
 def build(job: Job) -> nn.Module:
+    if job.task == "volume":
+        if job.model != "small":
+            raise ConfigError("only --model small can segment volumes")
+        return _UNet(len(job.patch), job.channels, len(job.classes))
     if job.task == "segment":
         return _segmenter(job.model, len(job.classes))
     if job.task == "classify":
@@ -59,6 +64,40 @@ class _AtInputSize(nn.Module):
         if isinstance(logits, dict):
             return torch.as_tensor(logits["out"])
         return nn.functional.interpolate(logits, images.shape[2:], mode="bilinear")
+
+
+class _UNet(nn.Module):
+    """B,D,H,W,C in and out. It starts at half the resolution, which keeps a CPU step short."""
+
+    def __init__(self, dim: int, channels: int, classes: int) -> None:
+        super().__init__()
+        convolution = nn.Conv3d if dim == 3 else nn.Conv2d
+
+        def block(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
+            layer = convolution(inputs, outputs, 3, stride, 1, bias=False)
+            return nn.Sequential(layer, nn.GroupNorm(UNET_GROUPS, outputs), nn.LeakyReLU(0.01))
+
+        self.dim, widths = dim, UNET_WIDTHS
+        self.down = nn.ModuleList(
+            nn.Sequential(block(before, width, 2), block(width, width))
+            for before, width in pairwise((channels, *widths))
+        )
+        self.up = nn.ModuleList(
+            block(deep + width, width) for deep, width in pairwise(widths[::-1])
+        )
+        self.head = convolution(widths[0], classes, 1)
+
+    def forward(self, volumes: torch.Tensor) -> torch.Tensor:
+        images = (volumes if self.dim == 3 else volumes.flatten(0, 1)).movedim(-1, 1)
+        features, skips = images, []
+        for level in self.down:
+            skips.append(features := level(features))
+        for level, skip in zip(self.up, skips[-2::-1], strict=True):
+            enlarged = nn.functional.interpolate(features, skip.shape[2:])
+            features = level(torch.cat([enlarged, skip], 1))
+        mode = "trilinear" if self.dim == 3 else "bilinear"
+        logits = nn.functional.interpolate(self.head(features), images.shape[2:], mode=mode)
+        return torch.as_tensor(logits).movedim(1, -1).reshape(*volumes.shape[:4], -1)
 
 
 def _known(name: str, known: list[str], kind: str) -> str:

@@ -2,7 +2,6 @@
 
 import os
 import posixpath
-from collections.abc import Collection
 
 import pyarrow as pa
 
@@ -84,7 +83,7 @@ def open_pairs(
         listed_maps = walker.images_below(maps, "")
         if not demanded and not _stems(listed).keys() & _stems(listed_maps).keys():
             return None
-        matched = _match(request, images, listed, maps, listed_maps)
+        listed, matched = _match(request, images, listed, maps, listed_maps)
         source = FileSource(request, images, listed, labels, maps=matched, ignored=walker.ignored)
     if not len(source):
         raise SourceError(f"{storage.uri(images)} holds no images")
@@ -100,24 +99,33 @@ def _stems(files: pa.Table) -> dict[bytes, list[int]]:
 
 def _match(
     request: Request, root: str, images: pa.Table, map_root: str, maps: pa.Table
-) -> pa.Table:
-    """The maps in the order of the images, with paths that start from the images' folder."""
+) -> tuple[pa.Table, pa.Table]:
+    """The images, and their maps with paths that start from the images' folder."""
     sides = (root, images, "label map", map_root), (map_root, maps, "image", root)
     stems = _stems(images), _stems(maps)
     for (folder, files, lacking, other), own, others in zip(sides, stems, stems[::-1], strict=True):
 
-        def names(rows: Collection[int], files: pa.Table = files, folder: str = folder) -> str:
-            paths = (posixpath.join(folder, os.fsdecode(files[PATH][r].as_py())) for r in rows)
-            return summarise([*map(request.storage.uri, paths)], 3)
+        def name(row: int, files: pa.Table = files, folder: str = folder) -> str:
+            return request.storage.uri(
+                posixpath.join(folder, os.fsdecode(files[PATH][row].as_py()))
+            )
 
         if twice := next((rows for rows in own.values() if len(rows) > 1), None):
-            raise SourceError(f"{names(twice)} have one stem, so they cannot be paired")
-        if alone := [rows[0] for stem, rows in own.items() if stem not in others]:
-            raise SourceError(f"no {lacking} in {request.storage.uri(other)} for {names(alone)}")
-    matched = maps.take(pa.array([stems[1][stem][0] for stem in stems[0]], pa.int64()))
+            raise SourceError(
+                f"{summarise([*map(name, twice)], 3)} have one stem, so they cannot be paired"
+            )
+        alone = [rows[0] for stem, rows in own.items() if stem not in others]
+        lack, excuse = f"no {lacking} in {request.storage.uri(other)}", request.on_unpaired
+        if refused := [n for n in map(name, alone) if not (excuse and excuse(n, lack))]:
+            raise SourceError(f"{lack} for {summarise(refused, 3)}")
+    shared = [stem for stem in stems[0] if stem in stems[1]]
+    images, matched = (
+        files.take(pa.array([own[stem][0] for stem in shared], pa.int64()))
+        for files, own in zip((images, maps), stems, strict=True)
+    )
     way = os.fsencode(posixpath.relpath(f"/{map_root}", f"/{root}"))
     paths = (way + b"/" + path for path in matched[PATH].to_pylist())
-    return matched.set_column(0, PATH, pa.array(paths, pa.large_binary()))
+    return images, matched.set_column(0, PATH, pa.array(paths, pa.large_binary()))
 
 
 def _ade_names(request: Request, folder: str) -> list[str]:

@@ -71,26 +71,26 @@ class Disk:
 
 class Arrow:
     def __init__(self, filesystem: pyarrow.fs.FileSystem) -> None:
-        self._filesystem = filesystem
+        self.filesystem = filesystem
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _shared_arrow, (pickle.dumps(self._filesystem),)
+        return _shared_arrow, (pickle.dumps(self.filesystem),)
 
     def stat(self, path: str) -> File | None:
-        info = self._filesystem.get_file_info(path)
+        info = self.filesystem.get_file_info(path)
         if info.type == pyarrow.fs.FileType.NotFound:
             raise FileNotFoundError(path)
         if not info.is_file:
             return None
         # The time has a grain of one second, so a quick rewrite shows in the ETag alone.
-        with self._filesystem.open_input_file(path) as opened:
+        with self.filesystem.open_input_file(path) as opened:
             headers = opened.metadata()
         return _file(path, info.size, info.mtime_ns, headers.get("ETag"), headers.get("generation"))
 
     def list(self, folder: str, recursive: bool) -> Listing:
         listing = Listing([], {})
         selector = pyarrow.fs.FileSelector(folder, recursive=recursive)
-        for info in self._filesystem.get_file_info(selector):
+        for info in self.filesystem.get_file_info(selector):
             name = info.path.removeprefix(folder).strip("/")
             if info.is_file:
                 listing.files[name] = _file(info.path, info.size, info.mtime_ns)
@@ -102,7 +102,7 @@ class Arrow:
         from pyarrow.dataset import IpcFileFormat
 
         # Only a fragment can be told the size, which saves a HEAD request before each read.
-        fragment = IpcFileFormat().make_fragment(file.path, self._filesystem, file_size=file.size)
+        fragment = IpcFileFormat().make_fragment(file.path, self.filesystem, file_size=file.size)
         with fragment.open() as opened:
             data: bytes = opened.read_at(length, offset)
         return data

@@ -1,0 +1,77 @@
+"""Reads a NIfTI file into C,D,H,W order, and says what is wrong with a bad one."""
+
+import gzip
+import logging
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from actors.failures import RowFailure
+from ingest.errors import IngestError, SourceError
+from ingest.medical import extra
+from ingest.sources.compression import GZIP_MAGIC
+from ingest.sources.storage import File, Storage, reading
+
+MOST_VOXELS = 1 << 31
+_NIFTI2_STARTS = (540).to_bytes(4, "little"), (540).to_bytes(4, "big")
+
+
+class Geometry(NamedTuple):
+    channels: int
+    sides: tuple[int, ...]
+    """Depth, height and width, like `spacing`."""
+    spacing: tuple[float, ...]
+    affine: np.ndarray
+
+    @classmethod
+    def of(cls, image: Any) -> "Geometry":
+        shape = (*image.shape, 1, 1, 1)
+        spacing = image.header["pixdim"][1:4].tolist()[::-1]
+        if not all(0 < step < math.inf for step in spacing):
+            raise ValueError(f"its spacing is {spacing[::-1]}")
+        if math.prod(shape[4:]) != 1 or min(shape) < 1 or math.prod(shape) > MOST_VOXELS:
+            raise ValueError(
+                f"its shape is {image.shape}; the limits are 4 axes and {MOST_VOXELS:,} voxels"
+            )
+        if image.get_data_dtype().kind not in "biuf":
+            raise ValueError(f"its voxels are {image.get_data_dtype()}, not real numbers")
+        return cls(shape[3], shape[2::-1], tuple(spacing), image.affine)
+
+
+@contextmanager
+def opened(storage: Storage, file: File) -> Iterator[Any]:
+    """A nibabel image. Only its header is read, until `voxels` asks for more."""
+    nibabel, where = extra("nibabel"), storage.uri(file.path)
+    logging.getLogger("nibabel.global").setLevel(logging.CRITICAL)
+    with reading(where), storage.stream(file) as raw:
+        try:
+            stream: Any = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == GZIP_MAGIC else raw
+            is_second = stream.read(4) in _NIFTI2_STARTS
+            stream.seek(0)
+            yield (nibabel.Nifti2Image if is_second else nibabel.Nifti1Image).from_stream(stream)
+        except (RowFailure, IngestError, MemoryError):
+            raise
+        except Exception as error:
+            raise SourceError(f"{where} cannot be read as NIfTI: {error}") from None
+
+
+def read_geometry(storage: Storage, file: File) -> Geometry:
+    with opened(storage, file) as image:
+        return Geometry.of(image)
+
+
+def read_voxels(storage: Storage, file: File) -> np.ndarray:
+    with opened(storage, file) as image:
+        found = voxels(image)
+        image.file_map["image"].fileobj.read(1)  # gzip tests its checksum at the end
+    return found
+
+
+def voxels(image: Any) -> np.ndarray:
+    """float32, scaled as the header says."""
+    geometry = Geometry.of(image)
+    stored = np.array(np.asanyarray(image.dataobj), np.float32, order="F")
+    return stored.T.reshape(geometry.channels, *geometry.sides)

@@ -1,0 +1,172 @@
+"""nnU-Net's patches, as NVIDIA's TensorFlow example draws them."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from typing import Any, Self, cast
+
+import numpy as np
+
+from actors.operations import Canvas, Operation
+from actors.volumes import operations as op
+from actors.volumes.operations import Sides, VolumeCanvas
+from ingest import arguments, transforms
+from ingest.errors import ConfigError
+from ingest.recipes.recipe import Layout, Recipe
+from ingest.sources import Source
+from ingest.transforms.base import SampleTransform, Transform
+from ingest.transforms.chance import Chance
+
+_RARELY = 0.15
+_MOST_PATCH_VOXELS = 1 << 28
+
+
+def nnunet(
+    *,
+    train: bool = True,
+    dim: int | None = None,
+    patch_size: Sequence[int] | None = None,
+    slices: int = 1,
+    oversampling: float = 0.33,
+    benchmark: bool = False,
+    bench_steps: int = 200,
+    layout: Layout = "channels_last",
+) -> Recipe:
+    """Foreground-biased patches with zoom, flips, noise, blur and intensity; or whole volumes.
+
+    `dim` and `patch_size` default to the prepared folder's. In 2D a sample is a slab of `slices`
+    adjacent slices. `benchmark` gives `bench_steps` steps of centre crops, in order.
+    """
+    oversampling = arguments.number("oversampling", oversampling, 0, 1)
+    bench_steps = arguments.integer("bench_steps", bench_steps, least=1)
+    steps: list[Transform] = [WholeVolume(dim, patch_size, slices)]
+    if arguments.flag("benchmark", benchmark):
+        steps = [CentrePatch(dim, patch_size, slices)]
+    elif train:
+        steps = [BiasedPatch(dim, patch_size, slices, oversampling), RandomZoom(), RandomMirrors()]
+        steps += [RandomNoise(), RandomSmoothing(), RandomIntensity()]
+    steps.append(transforms.ConvertLabelMap("uint8"))
+    recipe = Recipe(steps, train=train and not benchmark, layout=layout)
+    recipe._steps_per_epoch = bench_steps if benchmark else None
+    return recipe
+
+
+def has_fixed_patch(recipe: Recipe) -> bool:
+    is_mapped = any(isinstance(step, transforms.Map) for step in recipe.steps)
+    return not is_mapped and any(isinstance(s, CentrePatch | BiasedPatch) for s in recipe.steps)
+
+
+class VolumeTransform(SampleTransform):
+    _takes = ("volumes",)
+
+    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+        return self._draw_volume(cast(VolumeCanvas, canvas), chance)
+
+    def _draw_volume(self, canvas: VolumeCanvas, chance: Chance) -> Iterator[Operation]:
+        yield from ()
+
+
+class WholeVolume(VolumeTransform):
+    """Each recipe's first step knows the network's dimensions, which decide the layout."""
+
+    def __init__(self, dim: int | None, patch_size: Sequence[int] | None, slices: int) -> None:
+        self.dim = arguments.choice("dim", dim, (None, 2, 3))
+        self.slices = arguments.integer("slices", slices, least=1)
+        self.patch_size: tuple[int, ...] = ()
+        if patch_size is not None:
+            self._adopt(patch_size)
+
+    def _adopt(self, patch_size: Any) -> None:
+        lengths = [self.dim] if self.dim else [2, 3]
+        if not isinstance(patch_size, list | tuple) or len(patch_size) not in lengths:
+            wanted = " or ".join(map(str, lengths))
+            raise ConfigError(f"patch_size must have {wanted} sides, not be {patch_size!r}")
+        self.patch_size = tuple(arguments.integer("patch_size", n, least=1) for n in patch_size)
+        self.dim = len(patch_size)
+        if self.dim == 3 and self.slices != 1:
+            raise ConfigError("slices is for 2D; in 3D, patch_size gives the depth")
+        if np.prod(self._sides, dtype=float) > _MOST_PATCH_VOXELS:
+            raise ConfigError(f"a patch may have {_MOST_PATCH_VOXELS:,} voxels, not {self._sides}")
+
+    @property
+    def _sides(self) -> Sides:
+        return cast(Sides, (self.slices, *self.patch_size)[-3:])
+
+    @property
+    def _channel_axis(self) -> int:
+        return 2 if self.dim == 2 else 1
+
+    def _for(self, source: Source) -> Self:
+        if self.patch_size or source._arrays is None:
+            return self
+        prepared = source._arrays.patch
+        if self.dim not in (None, len(prepared)):
+            raise ConfigError(
+                f"the volumes were prepared in {len(prepared)}D; for dim={self.dim}, "
+                "give a patch_size or prepare them again"
+            )
+        bound = copy.copy(self)
+        bound._adopt(prepared)
+        return bound
+
+
+class CentrePatch(WholeVolume):
+    def _draw_volume(self, canvas: VolumeCanvas, chance: Chance) -> Iterator[Operation]:
+        canvas.planar = self.dim == 2
+        starts = (int((n - side) / 2) for n, side in zip(canvas.sides, self._sides, strict=True))
+        yield op.Window(cast(Sides, tuple(starts)), self._sides)
+
+
+class BiasedPatch(WholeVolume):
+    def __init__(
+        self, dim: int | None, patch_size: Sequence[int] | None, slices: int, oversampling: float
+    ) -> None:
+        super().__init__(dim, patch_size, slices)
+        self.oversampling = oversampling
+
+    def _draw_volume(self, canvas: VolumeCanvas, chance: Chance) -> Iterator[Operation]:
+        canvas.planar = self.dim == 2
+        region, boxes = [0, 0, 0, *canvas.sides], canvas.boxes
+        if chance.happens(self.oversampling) and len(boxes):
+            present = np.unique(boxes[:, 0])
+            parts = boxes[boxes[:, 0] == present[chance.integer(0, len(present) - 1)]]
+            region = parts[chance.integer(0, len(parts) - 1), 1:].tolist()
+        starts = []
+        for axis, (whole, side) in enumerate(zip(canvas.sides, self._sides, strict=True)):
+            low, high = sorted((region[axis], region[axis + 3] - side))
+            if whole < side:
+                starts.append(-((side - whole) // 2))
+            else:
+                starts.append(chance.integer(max(low, 0), min(high, whole - side)))
+        yield op.Window(cast(Sides, tuple(starts)), self._sides)
+
+
+class RandomZoom(VolumeTransform):
+    def _draw_volume(self, canvas: VolumeCanvas, chance: Chance) -> Iterator[Operation]:
+        if chance.happens(_RARELY):
+            scale = chance.uniform(0.7, 1)
+            depth, height, width = (round(scale * side) for side in canvas.sides)
+            yield op.Zoom((canvas.depth if canvas.planar else depth, height, width))
+
+
+class RandomMirrors(VolumeTransform):
+    def _draw_volume(self, canvas: VolumeCanvas, chance: Chance) -> Iterator[Operation]:
+        axes = (2, 1) if canvas.planar else (2, 1, 0)
+        yield from (op.Mirror(axis) for axis in axes if chance.happens(0.5))
+
+
+class RandomNoise(VolumeTransform):
+    def _draw_volume(self, canvas: VolumeCanvas, chance: Chance) -> Iterator[Operation]:
+        if chance.happens(_RARELY):
+            yield op.Noise(chance.uniform(0, 0.3), chance.generator())
+
+
+class RandomSmoothing(VolumeTransform):
+    def _draw_volume(self, canvas: VolumeCanvas, chance: Chance) -> Iterator[Operation]:
+        if chance.happens(_RARELY):
+            yield op.Smooth(chance.uniform(0.5, 1.5), canvas.planar)
+
+
+class RandomIntensity(VolumeTransform):
+    def _draw_volume(self, canvas: VolumeCanvas, chance: Chance) -> Iterator[Operation]:
+        if chance.happens(_RARELY):
+            yield op.Intensity(chance.uniform(0.7, 1.3), chance.uniform(0.65, 1.5))

@@ -1,0 +1,258 @@
+"""A folder of volumes as nnU-Net prepares them: `<case>_x.npy`, with `_y` or `_meta` beside it."""
+
+import posixpath
+import re
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from actors import blocks
+from actors.array_work import VOLUME, VOLUME_TYPE, first_window
+from actors.failures import BadSample, RowFailure
+from actors.operations import Draw
+from actors.volumes.operations import VolumeCanvas, Window
+from ingest.errors import ConfigError, SourceError
+from ingest.medical import config, extra
+from ingest.sources import npy
+from ingest.sources.base import Arrays, Load, Reader, Source, load_now
+from ingest.sources.documents import read_json
+from ingest.sources.request import Request, version_of
+from ingest.sources.rows import encoded_block
+from ingest.sources.shard_lists import visible
+from ingest.sources.splits import match_split, summarise
+from ingest.sources.storage import File, Listing, Storage
+
+_TASK_FOLDER = re.compile(r"\d+_[23]d(_tf2)?")
+_SUFFIXES = {"image": "_x.npy", "label": "_y.npy", "meta": "_meta.npy"}
+_DTYPES: dict[str, np.dtype] = {"image": np.dtype(np.float32), "label": np.dtype(np.uint8)}
+_FOLD_SEED = 12345
+_PARTS_PER_CLASS = 2
+_SCANNED = pa.schema(
+    [
+        ("shape", pa.list_(pa.int64())),
+        ("dtype", pa.string()),
+        ("fortran", pa.bool_()),
+        ("offset", pa.int64()),
+        ("numbers", pa.list_(pa.int64())),  # a label's boxes, or the meta array
+    ]
+)
+
+
+def holds_volumes(listing: Listing) -> bool:
+    names = listing.files
+    return (
+        config.UNFINISHED in names
+        or (config.NAME in names and bool({"val", "test"} & {*listing.folders}) and len(names) < 3)
+        or any(name.endswith(_SUFFIXES["image"]) for name in names)
+        or any(_TASK_FOLDER.fullmatch(name) for name in listing.folders)
+    )
+
+
+def open_volumes(request: Request, folder: str, listing: Listing) -> Source:
+    storage, split = request.storage, request.split
+    if request.columns or request.image or request.label:
+        raise ConfigError("volumes have no columns, so image=, label= and columns= do not fit")
+    tasks = [name for name in listing.folders if _TASK_FOLDER.fullmatch(name)]
+    if not _cases(listing, "image") and tasks:
+        if len(tasks) > 1:
+            raise SourceError(f"{storage.uri(folder)} holds {summarise(tasks)}; open one of them")
+        folder = posixpath.join(folder, tasks[0])
+        listing = storage.list(folder)
+    if split is not None and match_split(split, ["test"]):
+        split = None
+        if "test" in listing.folders:
+            folder = posixpath.join(folder, "test")
+            listing = storage.list(folder)
+        elif _cases(listing, "label"):
+            raise SourceError(f"{storage.uri(folder)} has no test; prepare it with --mode test")
+    settings = _config_of(storage, folder, listing)
+    cases = _paired_cases(storage.uri(folder), listing)
+    kinds = [kind for kind in _SUFFIXES if _cases(listing, kind)]
+    chosen = _fold(storage.uri(folder), len(cases), split, request.folds, "label" in kinds)
+    if request.label == () and "label" in kinds:
+        kinds.remove("label")
+    parts = {kind: _index(request, folder, cases, kind).take(chosen) for kind in kinds}
+    source = _Volumes(request, [cases[case] for case in chosen], parts, settings)
+    names = None
+    if config.UNFINISHED in listing.files:
+        names = read_json(storage, posixpath.join(folder, config.UNFINISHED)).get("classes")
+    source.classes = request.classes or names or [str(n) for n in range(settings.n_class)]
+    return source
+
+
+def _cases(listing: Listing, kind: str) -> set[str]:
+    suffix = _SUFFIXES[kind]
+    return {name.removesuffix(suffix) for name in visible(listing.files) if name.endswith(suffix)}
+
+
+def _paired_cases(where: str, listing: Listing) -> list[str]:
+    images = _cases(listing, "image")
+    if not images:
+        raise SourceError(f"{where} holds no <case>{_SUFFIXES['image']} files")
+    for kind, suffix in _SUFFIXES.items():
+        if found := _cases(listing, kind):
+            missing = [case + suffix for case in images - found]
+            missing += [case + _SUFFIXES["image"] for case in found - images]
+            if missing:
+                raise SourceError(f"{where} lacks {summarise(missing)}")
+    # As the original sorts them, by file name, on which the folds depend.
+    return sorted(images, key=lambda case: case + _SUFFIXES["image"])
+
+
+def _config_of(storage: Storage, folder: str, listing: Listing) -> config.Config:
+    if config.NAME not in listing.files:
+        if config.UNFINISHED in listing.files:
+            raise SourceError(f"{storage.uri(folder)} is unfinished; run `ingest prepare` again")
+        if posixpath.basename(folder) in ("val", "test"):
+            folder = posixpath.dirname(folder)
+    return config.read_config(storage, posixpath.join(folder, config.NAME))
+
+
+def _fold(
+    where: str, cases: int, split: str | None, folds: tuple[int, int] | None, labelled: bool
+) -> np.ndarray:
+    """As scikit-learn's shuffled KFold deals them."""
+    if split is None and folds is None:
+        return np.arange(cases)
+    if split is None and labelled:
+        raise ConfigError("fold= needs split='train' or split='val'")
+    if not (meant := match_split(split or "val", ["train", "val"])):
+        raise SourceError(f"{where} has no split {split!r}; it has 'train' and 'val'")
+    fold, count = folds or (0, 5)
+    if count > cases:
+        raise ConfigError(f"{where} has {cases} cases, too few for nfolds={count}")
+    held_out = np.array_split(np.random.RandomState(_FOLD_SEED).permutation(cases), count)[fold]
+    return np.flatnonzero(np.isin(np.arange(cases), held_out) == (meant == ["val"]))
+
+
+def _index(request: Request, folder: str, cases: list[str], kind: str) -> pa.Table:
+    files = request.storage.files(posixpath.join(folder, c + _SUFFIXES[kind]) for c in cases)
+    found = request.workshop.index(request.storage, files, _scan, "volumes", light=kind != "label")
+    listed = pa.Table.from_pylist([file._asdict() for file in files])
+    return pa.table({n: t[n] for t in (listed, found) for n in t.column_names if n[0] != "_"})
+
+
+def _scan(storage: Storage, file: File) -> pa.Table:
+    header, numbers = npy.read_header(storage, file), []
+    if file.path.endswith(_SUFFIXES["meta"]):
+        if header.shape != [3, 3]:
+            raise BadSample(f"its shape is {header.shape}, not [3, 3]")
+        numbers = npy.read_all(storage, file).astype(np.int64).ravel().tolist()
+    elif len(header.shape) != 4 or 0 in header.shape:
+        raise BadSample(f"its shape is {header.shape}, not [depth, height, width, channels]")
+    elif file.path.endswith(_SUFFIXES["label"]):
+        labels = npy.read_all(storage, file)
+        if header.shape[3] != 1 or (labels.astype(np.uint8) != labels).any():
+            raise BadSample("it must hold one channel of class ids from 0 to 255")
+        numbers = _boxes(labels[..., 0].astype(np.uint8))
+    return pa.Table.from_pylist([{**header._asdict(), "numbers": numbers}], _SCANNED)
+
+
+def _boxes(labels: np.ndarray) -> list[int]:
+    ndimage, numbers = extra("scipy.ndimage"), []
+    for label, around in enumerate(ndimage.find_objects(labels), 1):
+        if around is not None:
+            parts = ndimage.find_objects(ndimage.label(labels[around] == label)[0])
+            ends = np.array([[(axis.start, axis.stop) for axis in part] for part in parts])
+            volumes = np.diff(ends).prod((1, 2))
+            for box in ends[np.argsort(-volumes, kind="stable")[:_PARTS_PER_CLASS]]:
+                numbers += [label, *(box.T + np.array([axis.start for axis in around])).ravel()]
+    return numbers
+
+
+class _Volumes(Source):
+    def __init__(
+        self,
+        request: Request,
+        cases: list[str],
+        parts: Mapping[str, pa.Table],
+        settings: config.Config,
+    ) -> None:
+        self._storage, self._setup = request.storage, request.setup
+        self._waits = not request.storage.is_local
+        self._cases = cases
+        self._parts = {kind: blocks.whole(t.to_struct_array()) for kind, t in parts.items()}
+        self._arrays = Arrays("volumes", tuple(settings.patch_size), settings.in_channels)
+        self.classes, self.ignored = None, {}
+        images, labels = (parts.get(kind, parts["image"]).to_pylist() for kind in _DTYPES)
+        for image, label in zip(images, labels, strict=True):
+            if image["shape"][:3] != label["shape"][:3]:
+                raise SourceError(
+                    f"{self._storage.uri(image['path'])} has the shape {image['shape']}, "
+                    f"but {self._storage.uri(label['path'])} has {label['shape']}"
+                )
+
+    def __len__(self) -> int:
+        return len(self._cases)
+
+    def _name(self, i: int) -> str:
+        return self._cases[i]
+
+    def _locate(self, ids: np.ndarray, load: Load = load_now) -> pa.Table:
+        cases = pa.array([self._cases[i] for i in ids], pa.large_string())
+        return pa.table({"case": cases, **{f"__{k}": p.take(ids) for k, p in self._parts.items()}})
+
+    def _reader(self) -> Reader:
+        return _VolumeReader(self._storage, None)
+
+    def _reader_for(self, draw: Draw) -> Reader:
+        return _VolumeReader(self._storage, draw)
+
+    def _identify(self) -> Iterable[bytes | memoryview]:
+        yield ascii([self._cases, self._parts["image"].field("shape").to_pylist()]).encode()
+
+    def _version(self) -> str:
+        entries = (entry for part in self._parts.values() for entry in part.to_pylist())
+        return version_of(self._storage, map(_file, entries))
+
+
+def _file(entry: Mapping[str, Any]) -> File:
+    return File(*(entry[name] for name in File._fields))
+
+
+@dataclass(frozen=True)
+class _VolumeReader:
+    storage: Storage
+    draw: Draw | None
+
+    def __call__(self, ticket: pa.Table) -> pa.Table:
+        started, rows = time.perf_counter(), ticket.to_pylist()
+        kinds = [kind for kind in _DTYPES if f"__{kind}" in ticket.column_names]
+        writers = {kind: blocks.ArrayWriter(len(rows)) for kind in kinds}
+        volumes, failures = [], []
+        for row in rows:
+            sides, boxes = row["__image"]["shape"][:3], row.get("__label", {}).get("numbers", [])
+            window, arrays, failure = None, {}, None
+            try:
+                if self.draw:
+                    window = first_window(self.draw, row[blocks.KEY], VolumeCanvas.of(sides, boxes))
+                part = window or Window((0, 0, 0), tuple(sides))
+                arrays = {k: self._read(row[f"__{k}"], part, writers[k], _DTYPES[k]) for k in kinds}
+            except RowFailure as error:
+                failure = blocks.describe(error)
+            for kind, writer in writers.items():
+                writer.append(arrays.get(kind))
+            volumes.append({"sides": sides, "boxes": boxes, "cut": window is not None})
+            failures.append(failure)
+        columns = {kind: writer.finish() for kind, writer in writers.items()}
+        columns[VOLUME] = pa.array(volumes, VOLUME_TYPE)
+        if "__meta" in ticket.column_names:
+            metas = [np.reshape(row["__meta"]["numbers"], (3, 3)) for row in rows]
+            columns["meta"] = blocks.column_of(metas, blocks.ARRAYS)
+        return encoded_block(ticket, columns, failures, started)
+
+    def _read(
+        self, entry: Mapping[str, Any], window: Window, writer: blocks.ArrayWriter, dtype: np.dtype
+    ) -> np.ndarray:
+        header = npy.Header(*(entry[name] for name in npy.Header._fields))
+        inside, target = window.overlap(tuple(header.shape))
+        out = writer.room((*window.sides, header.shape[3]), dtype)
+        if out[target].shape != out.shape:
+            out[...] = 0
+        part = (*inside, slice(0, header.shape[3]))
+        npy.read_part(self.storage, _file(entry), header, part, out[target])
+        return out

@@ -1,0 +1,108 @@
+"""Where a loader's time goes, and what to do about it."""
+
+import time
+from collections import deque
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+_REMEMBERED_BATCHES = 1024
+_NOTICEABLE_WAIT = 0.1
+_NOTICEABLE_TRANSFER = 0.3
+_REMEDIES = {
+    "storage": "set cache_dir=, move the data closer, or run `ingest pack` on small files",
+    "decoding": "add CPU nodes, decode on GPUs with Pool(device='cuda'), or run `ingest pack`",
+    "transfer": "normalise on a GPU, decode on the trainer's node, or use smaller images",
+}
+
+
+class Times(NamedTuple):
+    """One batch's, in seconds."""
+
+    trainer: float = 0
+    """Since the batch before."""
+    staging: float = 0
+    """Waited for this rank's own reading of shards."""
+    workers: float = 0
+    """Waited for the block to be made."""
+    transfer: float = 0
+    """Waited for it to arrive, and to be normalised on the device."""
+    read: float = 0
+    """In the workers, like `decode`."""
+    decode: float = 0
+
+
+class Stats(dict[str, Any]):
+    """Plain JSON data that prints as a report."""
+
+    def __str__(self) -> str:
+        return (
+            f"{self['samples']:,} samples at {self['images_per_second']:,.0f} a second; "
+            f"the trainer waited {self['wait_share']:.0%} of the time. "
+            f"Reading took {self['read_seconds']:.1f} s, decoding {self['decode_seconds']:.1f} s "
+            f"and transfer {self['transfer_seconds']:.1f} s.\n{self['diagnosis']}"
+        )
+
+
+class Meter:
+    """Rates leave out what is no steady state: a start, and the time between epochs."""
+
+    def __init__(self) -> None:
+        self._batches = self._samples = self._steady_samples = 0
+        self._waited = 0.0
+        self._total, self._steady = np.zeros((2, len(Times._fields)))
+        self._recent: deque[Times] = deque(maxlen=_REMEMBERED_BATCHES)
+        self._handed_out = 0.0
+
+    def record(
+        self, started: float, times: Times, samples: int, *, is_cold: bool, follows: bool
+    ) -> None:
+        """`follows` says that the trainer has spent the time since the last batch on it."""
+        now = time.perf_counter()
+        times = times._replace(
+            trainer=started - self._handed_out if follows else 0,
+            transfer=now - started - times.staging - times.workers,
+        )
+        self._handed_out = now
+        self._batches += 1
+        self._samples += samples
+        self._waited += now - started
+        self._total += times._replace(transfer=0) if is_cold else times
+        if not is_cold:
+            self._steady += times
+            self._steady_samples += samples
+            self._recent.append(times)
+
+    def stats(self) -> Stats:
+        total, steady = Times(*self._total.tolist()), Times(*self._steady.tolist())
+        elapsed = sum(steady[:4])
+        bottleneck, diagnosis = self._diagnose()
+        return Stats(
+            batches=self._batches,
+            samples=self._samples,
+            wait_seconds=self._waited,
+            images_per_second=self._steady_samples / elapsed if elapsed else 0.0,
+            wait_share=1 - steady.trainer / elapsed if elapsed else 0.0,
+            read_seconds=total.read + total.staging,
+            decode_seconds=total.decode,
+            transfer_seconds=total.transfer,
+            bottleneck=bottleneck,
+            diagnosis=diagnosis,
+        )
+
+    def _diagnose(self) -> tuple[str | None, str]:
+        """From the later half of the recent batches, since workers start one after another."""
+        recent = self._recent.copy()
+        if len(recent) < 2:
+            return None, "Too few batches have been loaded to name a bottleneck."
+        times = Times(*np.sum([*islice(recent, len(recent) // 2, None)], axis=0))
+        elapsed, starved = sum(times[:4]), times.staging + times.workers
+        if starved > max(_NOTICEABLE_WAIT * elapsed, times.transfer / 2):
+            is_reading = times.staging > times.workers or times.read > times.decode
+            name = "storage" if is_reading else "decoding"
+        elif times.transfer > _NOTICEABLE_TRANSFER * elapsed:
+            name = "transfer"
+        else:
+            return "trainer", "The bottleneck is the trainer, so speed up the model's step."
+        return name, f"The bottleneck is {name}, so {_REMEDIES[name]}."
