@@ -48,7 +48,7 @@ def opened(storage: Storage, file: File) -> Iterator[Any]:
     logging.getLogger("nibabel.global").setLevel(logging.CRITICAL)
     with reading(where), storage.stream(file) as raw:
         try:
-            stream: Any = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == GZIP_MAGIC else raw
+            stream: Any = gzip.GzipFile(fileobj=raw) if raw.peek().startswith(GZIP_MAGIC) else raw
             is_second = stream.read(4) in _NIFTI2_STARTS
             stream.seek(0)
             yield (nibabel.Nifti2Image if is_second else nibabel.Nifti1Image).from_stream(stream)
