@@ -37,8 +37,8 @@ class LabelMap:
             case op.Crop(top, left, height, width):
                 rows, columns = rows[top : top + height], columns[left : left + width]
             case op.Pad():
-                rows = _bordered(rows, operation.top, operation.bottom)
-                columns = _bordered(columns, operation.left, operation.right)
+                rows = _bordered(rows, operation.top, operation.bottom, operation.border)
+                columns = _bordered(columns, operation.left, operation.right, operation.border)
             case op.Resize(height, width):
                 floors = operation.label_floors or not operation.half_pixel
                 kernel = "nearest" if floors else operation.kernel
@@ -46,7 +46,10 @@ class LabelMap:
                 columns = columns[nearest_taps(len(columns), width, kernel)]
             case op.Flip(horizontal):
                 rows, columns = (rows, columns[::-1]) if horizontal else (rows[::-1], columns)
-            case op.Rotate() | op.Deform():
+            case op.Rotate():
+                self._warp(warps.as_affine(operation, len(rows), len(columns)))
+                return
+            case op.Affine() | op.Deform():
                 self._warp(operation)
                 return
         self._rows, self._columns = rows, columns
@@ -60,10 +63,10 @@ class LabelMap:
             return cv2.calcHist([pixels], [0], None, [256], [0, 256]).ravel()
         return np.bincount(pixels[pixels >= 0].astype(np.int64), minlength=1)
 
-    def _warp(self, operation: op.Rotate | op.Deform) -> None:
+    def _warp(self, operation: op.Affine | op.Deform) -> None:
         pixels = self.array()
         places = warps.sources(operation, *pixels.shape)
-        border = cv2.BORDER_CONSTANT if isinstance(operation, op.Rotate) else cv2.BORDER_REFLECT_101
+        border = cv2.BORDER_CONSTANT if isinstance(operation, op.Affine) else cv2.BORDER_REFLECT_101
         # float32 holds every class index, and is the one type that each OpenCV can remap.
         moved = cv2.remap(
             pixels.astype(np.float32), places, None, cv2.INTER_NEAREST, None, border, self.fill
@@ -74,5 +77,7 @@ class LabelMap:
         return pixels.astype(np.promote_types(pixels.dtype, np.min_scalar_type(self.fill)))
 
 
-def _bordered(taps: np.ndarray, before: int, after: int) -> np.ndarray:
+def _bordered(taps: np.ndarray, before: int, after: int, border: op.Border) -> np.ndarray:
+    if border != "constant":
+        return np.pad(taps, (before, after), border)
     return np.concatenate([np.full(before, _OUTSIDE), taps, np.full(after, _OUTSIDE)])

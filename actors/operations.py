@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 GREY_WEIGHTS = (0.299, 0.587, 0.114)
 
 Kernel = Literal["nearest", "nearest-exact", "bilinear", "bicubic"]
+Border = Literal["constant", "edge", "reflect", "symmetric"]
 Colour = tuple[int, ...]
 """One value for all channels, or one for each."""
 
@@ -54,6 +55,7 @@ class Pad(Operation):
     left: int
     right: int
     fill: Colour = (0,)
+    border: Border = "constant"
 
     def reshape(self, canvas: Canvas) -> None:
         canvas.height += self.top + self.bottom
@@ -94,6 +96,19 @@ class Rotate(Operation):
     degrees: float
     bilinear: bool
     fill: Colour = (0,)
+
+
+@dataclass(slots=True)
+class Affine(Operation):
+    matrix: np.ndarray
+    """2×3, from (x, y, 1) of the result to the source, with pixel centres at whole numbers."""
+    height: int
+    width: int
+    bilinear: bool
+    fill: Colour = (0,)
+
+    def reshape(self, canvas: Canvas) -> None:
+        canvas.height, canvas.width = self.height, self.width
 
 
 @dataclass(slots=True)
@@ -146,7 +161,43 @@ class HsvSaturation(Operation):
 
 @dataclass(slots=True)
 class Grey(Operation):
-    """On all three channels."""
+    channels: int = 3
+
+
+@dataclass(slots=True)
+class Solarize(Operation):
+    """Inverts the values from `threshold` up."""
+
+    threshold: float
+
+
+@dataclass(slots=True)
+class Posterize(Operation):
+    bits: int
+
+
+@dataclass(slots=True)
+class Autocontrast(Operation):
+    """Stretches each channel to the whole range."""
+
+
+@dataclass(slots=True)
+class Equalize(Operation):
+    """Each channel's histogram, by Pillow's rule."""
+
+
+@dataclass(slots=True)
+class Sharpness(Operation):
+    """f * x + (1 - f) * a 3×3 mean that counts its centre five times. The border stays."""
+
+    factor: float
+
+
+@dataclass(slots=True)
+class Erase(Operation):
+    area: Crop
+    values: np.ndarray
+    """They broadcast to the area."""
 
 
 @dataclass(slots=True)

@@ -24,22 +24,28 @@ def nearest_taps(before: int, after: int, kernel: op.Kernel) -> np.ndarray:
     return np.asarray(Image.fromarray(line).resize((after, 1), Image.Resampling.NEAREST))[0]
 
 
-def rotation(rotate: op.Rotate, height: int, width: int) -> np.ndarray:
-    """The 2×3 matrix from a pixel of the result to its source."""
-    _check(height, width)
-    return cv2.getRotationMatrix2D(((width - 1) / 2, (height - 1) / 2), -rotate.degrees, 1)
+def as_affine(rotate: op.Rotate, height: int, width: int) -> op.Affine:
+    matrix = cv2.getRotationMatrix2D(((width - 1) / 2, (height - 1) / 2), -rotate.degrees, 1)
+    return op.Affine(matrix, height, width, rotate.bilinear, rotate.fill)
 
 
-def sources(operation: op.Rotate | op.Deform, height: int, width: int) -> np.ndarray:
-    """float32 H,W,2 of (x, y)."""
-    _check(height, width)
+def sources(operation: op.Affine | op.Deform, height: int, width: int) -> np.ndarray:
+    """float32 H,W,2 of (x, y), for a picture of this size."""
+    check(height, width)
+    if isinstance(operation, op.Affine):
+        check(operation.height, operation.width)
+        return cv2.transform(_places(operation.height, operation.width), operation.matrix)
+    shifts = cv2.resize(operation.shifts, (width, height), interpolation=cv2.INTER_CUBIC)
+    return _places(height, width) + shifts
+
+
+@lru_cache(maxsize=1)
+def _places(height: int, width: int) -> np.ndarray:
     places = np.empty((height, width, 2), np.float32)
     places[..., 0], places[..., 1] = np.arange(width), np.arange(height)[:, None]
-    if isinstance(operation, op.Rotate):
-        return cv2.transform(places, rotation(operation, height, width))
-    return places + cv2.resize(operation.shifts, (width, height), interpolation=cv2.INTER_CUBIC)
+    return places
 
 
-def _check(height: int, width: int) -> None:
+def check(height: int, width: int) -> None:
     if max(height, width) > _MOST_SIDE:
         raise BadSample(f"only sides of up to {_MOST_SIDE:,} pixels can be rotated or deformed")

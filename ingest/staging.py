@@ -83,8 +83,8 @@ class Stager:
         if inside.mean() > 1.5 * across.mean() + 0.02:
             _log.warning(
                 "the shards seem sorted by class and can only be read whole, so a batch holds "
-                "fewer classes than after a full shuffle. Raise shuffle_memory, or store the "
-                "samples shuffled or uncompressed"
+                "fewer classes than after a full shuffle. Raise shuffle_memory, or run "
+                "`ingest pack`, whose output is shuffled in full"
             )
 
     def _chunks_at(self, positions: np.ndarray) -> list[Chunk]:

@@ -15,6 +15,8 @@ _KERNELS: dict[type[op.Operation], Callable[[Any, np.ndarray], np.ndarray]] = {
     op.Resize: cpu_geometry.resize,
     op.Flip: cpu_geometry.flip,
     op.Rotate: cpu_geometry.rotate,
+    op.Affine: cpu_geometry.affine,
+    op.Erase: cpu_geometry.erase,
     op.Deform: cpu_geometry.deform,
     op.Blur: cpu_geometry.blur,
     op.Brightness: cpu_colour.brightness,
@@ -25,6 +27,11 @@ _KERNELS: dict[type[op.Operation], Callable[[Any, np.ndarray], np.ndarray]] = {
     op.Hue: cpu_colour.hue,
     op.Grey: cpu_colour.grey,
     op.EqualizeGrey: cpu_colour.equalize_grey,
+    op.Solarize: cpu_colour.solarize,
+    op.Posterize: cpu_colour.posterize,
+    op.Autocontrast: cpu_colour.autocontrast,
+    op.Equalize: cpu_colour.equalize,
+    op.Sharpness: cpu_colour.sharpness,
 }
 
 
@@ -47,14 +54,19 @@ def run(operations: Sequence[op.Operation], image: np.ndarray) -> np.ndarray:
             assert kept is None or type(kept) is op.Crop
             image = cpu_geometry.resize(operation, image, kept)
             continue
-        if not image.flags.writeable and type(operation) in (op.Brightness, op.Contrast):
+        if not image.flags.writeable and type(operation) in (op.Brightness, op.Contrast, op.Erase):
             image = image.copy()
         image = execute(operation, image)
     return image
 
 
 def execute(operation: op.Operation, image: np.ndarray) -> np.ndarray:
-    result = _KERNELS[type(operation)](operation, image)
+    kernel = _KERNELS[type(operation)]
+    if image.shape[2] == 1 and kernel.__module__ == cpu_colour.__name__:
+        result = kernel(operation, image.repeat(3, axis=2))
+        result = result if type(operation) is op.Grey else result[..., 0].copy()
+    else:
+        result = kernel(operation, image)
     return result if result.ndim == 3 else result[..., None]  # OpenCV drops a lone channel
 
 

@@ -8,6 +8,7 @@ from actors.failures import BadRecipe
 
 _TO_GREY = np.array([op.GREY_WEIGHTS] * 3)
 _IDENTITY = np.eye(3)
+_LEVELS = np.arange(256, dtype=np.uint8)
 _JUST_BELOW_360 = float(np.nextafter(np.float32(360), np.float32(0)))
 
 
@@ -58,7 +59,46 @@ def hue(hue: op.Hue, image: np.ndarray) -> np.ndarray:
 
 
 def grey(grey: op.Grey, image: np.ndarray) -> np.ndarray:
-    return cv2.cvtColor(cv2.cvtColor(_rgb(image), cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
+    levels = cv2.cvtColor(_rgb(image), cv2.COLOR_RGB2GRAY)
+    return levels if grey.channels == 1 else cv2.cvtColor(levels, cv2.COLOR_GRAY2RGB)
+
+
+def solarize(solarize: op.Solarize, image: np.ndarray) -> np.ndarray:
+    return cv2.LUT(_rgb(image), np.where(solarize.threshold > _LEVELS, _LEVELS, 255 - _LEVELS))
+
+
+def posterize(posterize: op.Posterize, image: np.ndarray) -> np.ndarray:
+    return _rgb(image) & np.uint8(0xFF00 >> posterize.bits & 0xFF)
+
+
+def autocontrast(autocontrast: op.Autocontrast, image: np.ndarray) -> np.ndarray:
+    def stretched(plane: np.ndarray) -> np.ndarray:
+        least, most, _, _ = cv2.minMaxLoc(plane)
+        if least == most:
+            return plane
+        table = (_LEVELS - least) * 255 / (most - least)
+        return cv2.LUT(plane, table.clip(0, 255).astype(np.uint8))
+
+    return cv2.merge([*map(stretched, cv2.split(_rgb(image)))])
+
+
+def equalize(equalize: op.Equalize, image: np.ndarray) -> np.ndarray:
+    def spread(plane: np.ndarray) -> np.ndarray:
+        counts = cv2.calcHist([plane], [0], None, [256], [0, 256]).ravel().astype(np.int64)
+        if not (step := (plane.size - counts[counts > 0][-1]) // 255):
+            return plane
+        table = (counts.cumsum() - counts + step // 2) // step
+        return cv2.LUT(plane, table.clip(0, 255).astype(np.uint8))
+
+    return cv2.merge([*map(spread, cv2.split(_rgb(image)))])
+
+
+def sharpness(sharpness: op.Sharpness, image: np.ndarray) -> np.ndarray:
+    kernel = np.full((3, 3), (1 - sharpness.factor) / 13, np.float32)
+    kernel[1, 1] = 5 * kernel[1, 1] + sharpness.factor
+    result = cv2.filter2D(_rgb(image), -1, kernel)
+    result[[0, -1]], result[:, [0, -1]] = image[[0, -1]], image[:, [0, -1]]
+    return result
 
 
 def equalize_grey(equalize: op.EqualizeGrey, image: np.ndarray) -> np.ndarray:
@@ -71,7 +111,7 @@ def equalize_grey(equalize: op.EqualizeGrey, image: np.ndarray) -> np.ndarray:
 def _rgb(image: np.ndarray) -> np.ndarray:
     if image.dtype != np.uint8 or image.shape[2] != 3:
         raise BadRecipe(
-            f"colour transforms need uint8 RGB, but a Map returned {image.dtype} with "
+            f"colour transforms need uint8 RGB or grey, but a Map returned {image.dtype} with "
             f"{image.shape[2]} channels; put the Map after them"
         )
     return image

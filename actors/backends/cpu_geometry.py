@@ -25,6 +25,8 @@ def crop(crop: op.Crop, image: np.ndarray) -> np.ndarray:
 
 
 def pad(pad: op.Pad, image: np.ndarray) -> np.ndarray:
+    if pad.border != "constant":
+        return np.pad(image, [(pad.top, pad.bottom), (pad.left, pad.right), (0, 0)], pad.border)
     if image.dtype == np.uint8 and image.shape[2] == 3:
         sides = pad.top, pad.bottom, pad.left, pad.right
         return cv2.copyMakeBorder(image, *sides, cv2.BORDER_CONSTANT, value=_fill(pad.fill, image))
@@ -121,13 +123,25 @@ def flip(flip: op.Flip, image: np.ndarray) -> np.ndarray:
 
 
 def rotate(rotate: op.Rotate, image: np.ndarray) -> np.ndarray:
+    return affine(warps.as_affine(rotate, *image.shape[:2]), image)
+
+
+def affine(affine: op.Affine, image: np.ndarray) -> np.ndarray:
     height, width = _check_type("rotating", image, most_channels=4).shape[:2]
-    fill = _fill(rotate.fill, image)
-    if not rotate.bilinear:  # by the label map's own way, so that the two agree at ties
-        places = warps.sources(rotate, height, width)
+    fill = _fill(affine.fill, image)
+    if not affine.bilinear:  # by the label map's own way, so that the two agree at ties
+        places = warps.sources(affine, height, width)
         return cv2.remap(image, places, None, cv2.INTER_NEAREST, None, cv2.BORDER_CONSTANT, fill)
-    matrix, flags = warps.rotation(rotate, height, width), cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    return cv2.warpAffine(image, matrix, (width, height), None, flags, cv2.BORDER_CONSTANT, fill)
+    warps.check(height, width)
+    size, flags = (affine.width, affine.height), cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    return cv2.warpAffine(image, affine.matrix, size, None, flags, cv2.BORDER_CONSTANT, fill)
+
+
+def erase(erase: op.Erase, image: np.ndarray) -> np.ndarray:
+    if erase.values.shape[-1] not in (1, image.shape[2]):
+        raise BadRecipe(f"RandomErasing's value does not fit {image.shape[2]} channels")
+    crop(erase.area, image)[...] = erase.values
+    return image
 
 
 def deform(deform: op.Deform, image: np.ndarray) -> np.ndarray:

@@ -1,12 +1,18 @@
-"""Sorts a raw batch into what each framework converts on its device, and what is done."""
+"""What all frameworks do alike with a raw batch: sorting its fields, erasing and mixing."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import xxhash
 
 from actors import blocks
 from ingest.batches import RawBatch
+from ingest.order import hashing
 from ingest.recipes import Recipe
+from ingest.transforms.base import Batch
+from ingest.transforms.chance import Chance
 
 
 class Sorted(NamedTuple):
@@ -29,3 +35,30 @@ def sort_fields(raw: RawBatch, recipe: Recipe) -> Sorted:
         if recipe.train:  # so that a training batch is all tensors
             done.pop("case", None)
     return Sorted({"image": raw.image, **views}, label_map, done)
+
+
+def erase_and_mix(
+    raw: RawBatch,
+    recipe: Recipe,
+    images: Any,
+    done: dict[str, Any],
+    send: Callable[[np.ndarray], Any],
+    blend: Callable[[Any, float], None],
+) -> None:
+    """On the normalised B,H,W,C `images`, and on the label in `done`."""
+    if not recipe._on_batches or not raw.blank_from:
+        return
+    keys, labels = raw.fields[blocks.KEY][: raw.blank_from], None
+    if any(step._mixes for step in recipe._on_batches) and isinstance(
+        done.get("label"), np.ndarray
+    ):
+        done["label"] = done["label"].astype(np.float32)
+        labels = done["label"][: len(keys)]
+
+    def chances(step: int) -> list[Chance]:
+        return [Chance(hashing.key(key, step)) for key in keys.tolist()]
+
+    shared = Chance(xxhash.xxh3_64_intdigest(keys.astype("<u8").tobytes()))
+    for number, step in enumerate(recipe._on_batches):
+        batch = Batch(images[: len(keys)], labels, send, blend, partial(chances, number))
+        step._on_batch(batch, shared)

@@ -7,7 +7,7 @@ import numpy as np
 
 from actors.buffers import BufferPool
 from ingest.batches import RawBatch
-from ingest.frameworks.fields import sort_fields
+from ingest.frameworks.fields import Sorted, erase_and_mix, sort_fields
 from ingest.recipes import Recipe
 
 # Images are converted a few at a time, so that each pass finds them in the cache.
@@ -22,17 +22,31 @@ class NumpyFinisher:
         self._buffers = BufferPool(spares=6)
 
     def __call__(self, batch: RawBatch) -> dict[str, Any]:
-        images, label_map, done = sort_fields(batch, self._recipe)
-        images["image"] = batch.host_image()
-        for name, values in images.items():
-            images[name] = self.convert(values)
-            images[name][batch.blank_from :] = 0
+        images, label_map, done = self.with_finished_images(batch)
         if label_map is not None:
             rule = self._recipe._label_maps
             done["label"] = labels = self._buffers.empty(label_map.shape, rule.dtype)
             np.add(label_map, np.int32(rule.offset), out=labels, casting="unsafe")
             labels[batch.blank_from :] = rule.ignore_index or 0
         return {**images, **done}
+
+    def with_finished_images(self, batch: RawBatch) -> Sorted:
+        images, _, done = fields = sort_fields(batch, self._recipe)
+        images["image"] = batch.host_image()
+        for name, values in images.items():
+            images[name] = self.convert(values)
+            images[name][batch.blank_from :] = 0
+        channels_last = np.moveaxis(images["image"], self._recipe._channel_axis, -1)
+        erase_and_mix(batch, self._recipe, channels_last, done, np.asarray, self._blend)
+        return fields
+
+    def _blend(self, images: np.ndarray, share: float) -> None:
+        rows = np.moveaxis(images, -1, self._recipe._channel_axis).reshape(len(images), 1, -1)
+        last = rows[-1].copy()
+        for row in reversed(range(len(rows))):
+            cv2.addWeighted(
+                rows[row], share, rows[row - 1] if row else last, 1 - share, 0, rows[row]
+            )
 
     def arrange(self, images: np.ndarray) -> np.ndarray:
         """B,H,W,C in the recipe's layout, for a framework that normalises by itself."""

@@ -85,7 +85,7 @@ def _dealt(batch: Batch, replicas: int) -> tf.data.Dataset:
 class _Bridge:
     def __init__(self, loader: "Loader") -> None:
         self._loader, self._recipe = loader, loader._recipe
-        self._arrange = NumpyFinisher(self._recipe).arrange
+        self._finish = NumpyFinisher(self._recipe)
         self._buffers = BufferPool(spares=2 + _PREFETCHED)
         self._schedule = loader._cursor().schedule
         raw = loader._example()
@@ -146,9 +146,12 @@ class _Bridge:
         return closings == self._loader._closings and threading.main_thread().is_alive()
 
     def _arrays(self, raw: RawBatch) -> dict[str, np.ndarray]:
-        images, label_map, done = sort_fields(raw, self._recipe)
-        images["image"] = raw.host_image()
-        arrays = {name: self._arrange(values) for name, values in images.items()}
+        if self._recipe._on_batches:  # they follow the normalisation, which so stays on the host
+            arrays, label_map, done = self._finish.with_finished_images(raw)
+        else:
+            images, label_map, done = sort_fields(raw, self._recipe)
+            images["image"] = raw.host_image()
+            arrays = {name: self._finish.arrange(values) for name, values in images.items()}
         if label_map is not None:  # one type for all batches, whatever their files hold
             arrays["label"] = label_map.astype(np.int32)
         arrays |= {n: v if isinstance(v, np.ndarray) else _texts(v) for n, v in done.items()}
@@ -189,7 +192,7 @@ class _Bridge:
         return [rows, *(example[1:] if name == "label" else [None] * (len(example) - 1))]
 
     def _normalised(self, images: tf.Tensor) -> tf.Tensor:
-        if (normalize := self._recipe._normalize) is None:
+        if (normalize := self._recipe._normalize) is None or self._recipe._on_batches:
             return images
         shape, is_first = tf.shape(images), self._recipe.layout == "channels_first"
         coefficients = normalize._coefficients(images.shape[1 if is_first else 3])

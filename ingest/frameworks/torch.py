@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 
 from ingest.batches import RawBatch
 from ingest.errors import ConfigError
-from ingest.frameworks.fields import sort_fields
+from ingest.frameworks.fields import erase_and_mix, sort_fields
 from ingest.frameworks.numpy import NumpyFinisher
 from ingest.recipes import Recipe
 from ingest.runtime import ranks
@@ -95,6 +96,7 @@ def finish_on(device: torch.device, raw: RawBatch, recipe: Recipe) -> dict[str, 
             offset, scale = _send(coefficients, device)
             image = image.float().sub_(offset).mul_(scale)
         image[raw.blank_from :] = 0
+        erase_and_mix(raw, recipe, image, done, partial(_send, device=device), _blend)
         # The memory stays channels-last, as cuDNN prefers.
         images[name] = image.movedim(-1, recipe._channel_axis)
     if label_map is not None:
@@ -104,6 +106,11 @@ def finish_on(device: torch.device, raw: RawBatch, recipe: Recipe) -> dict[str, 
         labels[raw.blank_from :] = rule.ignore_index or 0
         done["label"] = labels
     return {**images, **done}
+
+
+def _blend(images: torch.Tensor, share: float) -> None:
+    mixed = images * share + images.roll(1, 0) * (1 - share)
+    images.copy_(mixed if images.is_floating_point() else mixed.round_())
 
 
 def _send(array: np.ndarray, device: torch.device) -> torch.Tensor:

@@ -1,9 +1,9 @@
 """Ready-made lists of transforms."""
 
-from ingest.recipes.classification import imagenet
+from ingest.recipes.classification import imagenet, pretrained
 from ingest.recipes.contrastive import simclr
 from ingest.recipes.recipe import Recipe
 from ingest.recipes.segmentation import ade20k, spade
 from ingest.recipes.volumes import nnunet
 
-__all__ = ["Recipe", "ade20k", "imagenet", "nnunet", "simclr", "spade"]
+__all__ = ["Recipe", "ade20k", "imagenet", "nnunet", "pretrained", "simclr", "spade"]

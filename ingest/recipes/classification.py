@@ -1,8 +1,11 @@
 """Recipes for image classification."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from ingest import arguments, transforms
+from ingest.errors import ConfigError
 from ingest.recipes.recipe import Layout, Recipe
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
@@ -37,3 +40,40 @@ def imagenet(
         steps = [transforms.Resize(enlarged, antialias=False), transforms.CenterCrop(size)]
     steps.append(transforms.Normalize(IMAGENET_MEAN, IMAGENET_STD))
     return Recipe(steps, train=train, exif=exif, layout=layout)
+
+
+def pretrained(
+    model: Any, *, train: bool = False, exif: bool = True, layout: Layout = "channels_first"
+) -> Recipe:
+    """The preprocessing that a classifier was trained with.
+
+    `model` is a timm model or its data config, or torchvision's weights, such as
+    `ResNet50_Weights.DEFAULT`. With `train`, a random resized crop and a flip take the place of
+    the resize and centre crop.
+    """
+    size, enlarged, kernel, normalize = _preprocessing(model)
+    steps = [transforms.Resize(enlarged, kernel), transforms.CenterCrop(size)]
+    if train:
+        crop = transforms.RandomResizedCrop(size, interpolation=kernel)
+        steps = [crop, transforms.RandomHorizontalFlip()]
+    return Recipe([*steps, normalize], train=train, exif=exif, layout=layout)
+
+
+def _preprocessing(model: Any) -> tuple[Sequence[int], Sequence[int], Any, transforms.Normalize]:
+    preset = model.transforms() if callable(getattr(model, "transforms", None)) else model
+    if hasattr(preset, "crop_size") and len(preset.mean) == 3:
+        normalize = transforms.Normalize(preset.mean, preset.std)
+        return preset.crop_size, preset.resize_size, preset.interpolation, normalize
+    config = getattr(model, "pretrained_cfg", model)
+    if not isinstance(config, Mapping) or not {"input_size", "mean", "std"} <= config.keys():
+        raise ConfigError(
+            "pretrained takes a timm model, or the weights of a torchvision classifier such as "
+            f"ResNet50_Weights.DEFAULT, not {type(model).__name__}"
+        )
+    channels, *size = config["input_size"]
+    arguments.choice("the model's channels", channels, [3])
+    mode = arguments.choice("crop_mode", config.get("crop_mode") or "center", ("center", "squash"))
+    enlarged = [math.floor(side / (config.get("crop_pct") or 0.875)) for side in size]
+    normalize = transforms.Normalize(config["mean"], config["std"])
+    kernel = config.get("interpolation", "bilinear")
+    return size, enlarged if mode == "squash" else [max(enlarged)], kernel, normalize

@@ -2,7 +2,8 @@
 
 import copy
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal, TypeVar, get_args
+from itertools import takewhile
+from typing import Literal, TypeVar, cast, get_args
 
 from actors.operations import Canvas, Operation
 from actors.worker import Worker
@@ -53,9 +54,12 @@ class Recipe:
         self._sort_steps()
 
     def _sort_steps(self) -> None:
-        self._in_worker = [step for step in self.steps if isinstance(step, SampleTransform)]
+        early = takewhile(lambda step: not _runs_in_trainer(step), self.steps)
+        self._in_worker = cast(list[SampleTransform], [*early])
+        late = self.steps[len(self._in_worker) :]
+        self._on_batches = [step for step in late if step._erases or step._mixes]
         self._normalize = self._only(Normalize)
-        self._one_hot = self._only(OneHot)
+        self._one_hot = self._only(OneHot) or next((s._mixes for s in late if s._mixes), None)
         self._label_maps = self._only(ConvertLabelMap) or ConvertLabelMap()
 
     def __repr__(self) -> str:
@@ -101,17 +105,26 @@ class Recipe:
         return draw_all(self._in_worker, Chance(key), canvas)
 
 
+def _runs_in_trainer(step: Transform) -> bool:
+    return isinstance(step, TrainerTransform) or step._mixes is not None
+
+
 def _check_order(steps: Sequence[Transform]) -> None:
-    for before, step in zip((None, *steps), steps, strict=False):
+    for at, step in enumerate(steps):
         if not isinstance(step, SampleTransform | TrainerTransform):
             raise ConfigError(
                 f"{step!r} is not one of ingest.transforms; use the transform of the same "
                 "name from there, or wrap a function in ingest.transforms.Map"
             )
-        if isinstance(step, SampleTransform) and isinstance(before, TrainerTransform):
+        name, last = type(step).__name__, next(filter(_runs_in_trainer, steps[:at]), None)
+        is_early = any(isinstance(later, Normalize) for later in steps[at:])
+        if last and not _runs_in_trainer(step) and (is_early or not step._erases):
             raise ConfigError(
-                f"{type(step).__name__} cannot follow {type(before).__name__}, which runs last, "
+                f"{name} cannot follow {type(last).__name__}, which runs last, "
                 "on the trainer's device; move it before"
             )
-        if isinstance(step, SampleTransform) and getattr(before, "_forks", False):
-            raise ConfigError(f"{type(step).__name__} cannot follow Views; put it into each view")
+        if any(getattr(before, "_forks", False) for before in steps[:at]):
+            if step._mixes:
+                raise ConfigError(f"{name} cannot follow Views")
+            if isinstance(step, SampleTransform):
+                raise ConfigError(f"{name} cannot follow Views; put it into each view")

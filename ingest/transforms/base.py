@@ -1,8 +1,11 @@
 """What every transform is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
 
 from actors.operations import Canvas, Operation
 from ingest.errors import ConfigError
@@ -10,21 +13,43 @@ from ingest.transforms.chance import Chance
 
 if TYPE_CHECKING:
     from ingest.sources import Source
+    from ingest.transforms.labels import OneHot
 
 ANY_SAMPLES = ("images", "volumes", "features")
+
+
+@dataclass
+class Batch:
+    """A finished batch without its padding, for steps that change it in place."""
+
+    images: Any
+    """A B,H,W,C view of an array or a tensor."""
+    labels: np.ndarray | None
+    send: Callable[[np.ndarray], Any]
+    """To where the images are."""
+    blend: Callable[[Any, float], None]
+    """Keeps this share of each image, and takes the rest from the one before."""
+    chances: Callable[[], Iterable[Chance]]
+    """Each sample's own, for the current step."""
 
 
 class Transform:
     """The type of a recipe's steps. Write your own with `Map`, not as a subclass."""
 
     _takes: tuple[str, ...] = ("images",)
+    _erases = False
+    _mixes: "OneHot | None" = None
+    """For a step that mixes a batch, how class ids become rows."""
+
+    def _on_batch(self, batch: Batch, chance: Chance) -> None:
+        """Erases or mixes. `chance` is the whole batch's."""
 
     def _for(self, source: "Source") -> Self:
         """With the settings that default from the source."""
         return self
 
     def __repr__(self) -> str:
-        settings = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
+        settings = ", ".join(f"{n}={value!r}" for n, value in vars(self).items() if n[0] != "_")
         return f"{type(self).__name__}({settings})"
 
 
@@ -44,7 +69,7 @@ class TrainerTransform(Transform):
 
 def sample_steps(owner: str, steps: Any) -> tuple[SampleTransform, ...]:
     if not isinstance(steps, list | tuple) or not all(
-        isinstance(s, SampleTransform) for s in steps
+        isinstance(s, SampleTransform) and not s._mixes for s in steps
     ):
         raise ConfigError(
             f"{owner} takes a list of ingest.transforms that work on one image, not {steps!r:.80}"

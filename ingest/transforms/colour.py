@@ -46,15 +46,81 @@ class ColorJitter(SampleTransform):
         yield from operations
 
 
-class RandomGrayscale(SampleTransform):
-    """Grey on all three channels, with probability `p`."""
+class Grayscale(SampleTransform):
+    """Grey on one channel, or on three."""
 
-    def __init__(self, p: float = 0.1) -> None:
+    def __init__(self, num_output_channels: int = 1) -> None:
+        self.num_output_channels = arguments.choice(
+            "num_output_channels", num_output_channels, (1, 3)
+        )
+
+    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+        yield op.Grey(self.num_output_channels)
+
+
+class _Sometimes(SampleTransform):
+    _operation: Operation
+
+    def __init__(self, p: float = 0.5) -> None:
         self.p = arguments.number("p", p, 0, 1)
 
     def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         if chance.happens(self.p):
-            yield op.Grey()
+            yield self._operation
+
+
+class RandomGrayscale(_Sometimes):
+    """Grey on all three channels, with probability `p`."""
+
+    _operation = op.Grey()
+
+    def __init__(self, p: float = 0.1) -> None:
+        super().__init__(p)
+
+
+class RandomInvert(_Sometimes):
+    """The negative, with probability `p`."""
+
+    _operation = op.Solarize(0)
+
+
+class RandomAutocontrast(_Sometimes):
+    """Stretches each channel to the whole range, with probability `p`."""
+
+    _operation = op.Autocontrast()
+
+
+class RandomEqualize(_Sometimes):
+    """Evens out each channel's histogram, with probability `p`."""
+
+    _operation = op.Equalize()
+
+
+class RandomSolarize(_Sometimes):
+    """Inverts the values from `threshold` (0 to 255) up, with probability `p`."""
+
+    def __init__(self, threshold: float, p: float = 0.5) -> None:
+        self.threshold = arguments.number("threshold", threshold, 0, 256)
+        self._operation = op.Solarize(self.threshold)
+        super().__init__(p)
+
+
+class RandomPosterize(_Sometimes):
+    """Keeps the highest `bits` of each value, with probability `p`."""
+
+    def __init__(self, bits: int, p: float = 0.5) -> None:
+        self.bits = arguments.choice("bits", arguments.integer("bits", bits), range(9))
+        self._operation = op.Posterize(self.bits)
+        super().__init__(p)
+
+
+class RandomAdjustSharpness(_Sometimes):
+    """A factor of 0 blurs, 1 changes nothing and 2 sharpens; with probability `p`."""
+
+    def __init__(self, sharpness_factor: float, p: float = 0.5) -> None:
+        self.sharpness_factor = arguments.number("sharpness_factor", sharpness_factor, 0)
+        self._operation = op.Sharpness(self.sharpness_factor)
+        super().__init__(p)
 
 
 class GaussianBlur(SampleTransform):

@@ -1,27 +1,84 @@
 """Transforms made of other transforms."""
 
+import copy
+from abc import abstractmethod
+from bisect import bisect
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
 
 from actors.operations import Canvas, Fork, Operation
 from ingest import arguments
 from ingest.errors import ConfigError
-from ingest.transforms.base import SampleTransform, Transform, draw_all, sample_steps
+from ingest.transforms.base import Batch, SampleTransform, Transform, draw_all, sample_steps
 from ingest.transforms.chance import Chance
+
+if TYPE_CHECKING:
+    from ingest.sources import Source
 
 _MOST_VIEWS = 32
 
 
-class RandomApply(SampleTransform):
+class _Container(SampleTransform):
+    """Of steps that work on one image, or of steps that all mix a batch."""
+
+    def __init__(self, transforms: Sequence[Transform]) -> None:
+        is_list = isinstance(transforms, list | tuple) and transforms
+        if is_list and all(getattr(step, "_mixes", None) for step in transforms):
+            self.transforms, self._mixes = tuple(transforms), transforms[0]._mixes
+        else:
+            self.transforms = sample_steps(type(self).__name__, transforms)
+
+    @abstractmethod
+    def _chosen(self, chance: Chance) -> Sequence[Any]: ...
+
+    def _for(self, source: "Source") -> Self:
+        bound = copy.copy(self)
+        _Container.__init__(bound, [step._for(source) for step in self.transforms])
+        return bound
+
+    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+        return draw_all(self._chosen(chance), chance, canvas)
+
+    def _on_batch(self, batch: Batch, chance: Chance) -> None:
+        for step in self._chosen(chance):
+            step._on_batch(batch, chance)
+
+
+class Compose(_Container):
+    """Several transforms as one, such as a branch of `RandomChoice`."""
+
+    def _chosen(self, chance: Chance) -> Sequence[Any]:
+        return self.transforms
+
+
+class RandomApply(_Container):
     """All of `transforms` with probability `p`, or none."""
 
     def __init__(self, transforms: Sequence[Transform], p: float = 0.5) -> None:
-        self.transforms = sample_steps("RandomApply", transforms)
+        super().__init__(transforms)
         self.p = arguments.number("p", p, 0, 1)
 
-    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
-        if chance.happens(self.p):
-            yield from draw_all(self.transforms, chance, canvas)
+    def _chosen(self, chance: Chance) -> Sequence[Any]:
+        return self.transforms if chance.happens(self.p) else ()
+
+
+class RandomChoice(_Container):
+    """One of `transforms`, equally or by the weights `p`."""
+
+    def __init__(self, transforms: Sequence[Transform], p: Sequence[float] | None = None) -> None:
+        super().__init__(transforms)
+        weights = [1] * len(transforms) if p is None else np.ravel(p).tolist()
+        self.p = [arguments.number("p", weight, 0) for weight in weights]
+        if len(self.p) != len(transforms) or not sum(self.p):
+            raise ConfigError("RandomChoice needs a transform, and in p a weight for each")
+
+    def _chosen(self, chance: Chance) -> Sequence[Any]:
+        ends = [*accumulate(self.p)]
+        return [self.transforms[bisect(ends, chance.uniform(0, ends[-1]), hi=len(ends) - 1)]]
 
 
 class Views(SampleTransform):

@@ -17,15 +17,15 @@ Fill = float | Sequence[float]
 _PILLOW_KERNELS = {0: "nearest", 2: "bilinear", 3: "bicubic"}
 
 
-def _kernel(interpolation: Any) -> op.Kernel:
+def kernel_of(interpolation: Any) -> op.Kernel:
     """From a name, torchvision's `InterpolationMode` or Pillow's constant."""
     value = getattr(interpolation, "value", interpolation)
     name = _PILLOW_KERNELS.get(value, value) if isinstance(value, int) else value
     return cast(op.Kernel, arguments.choice("interpolation", name, get_args(op.Kernel)))
 
 
-def _colour(fill: Fill) -> op.Colour:
-    values = fill if isinstance(fill, Sequence) and fill else [fill]
+def colour_of(fill: Fill | None) -> op.Colour:
+    values = fill if isinstance(fill, Sequence) and fill else [0 if fill is None else fill]
     return tuple(round(arguments.number("fill", value, 0, 255)) for value in values)
 
 
@@ -43,7 +43,7 @@ class Resize(SampleTransform):
         if size is not None:
             sides = arguments.size("size", size)
             self.size = sides if isinstance(size, Sequence) and len(size) == 2 else sides[0]
-        self.interpolation = _kernel(interpolation)
+        self.interpolation = kernel_of(interpolation)
         self.max_size = None
         self.antialias = bool(antialias)
         if isinstance(self.size, tuple):
@@ -95,7 +95,7 @@ class RandomResizedCrop(SampleTransform):
         self.size = arguments.size("size", size)
         self.scale = arguments.interval("scale", scale, 0)
         self.ratio = arguments.interval("ratio", ratio, 1e-6)
-        self.interpolation = _kernel(interpolation)
+        self.interpolation = kernel_of(interpolation)
         self.antialias = bool(antialias)
 
     def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
@@ -120,16 +120,19 @@ class RandomResizedCrop(SampleTransform):
 class Pad(SampleTransform):
     """`padding` is one number, (left and right, top and bottom), or (left, top, right, bottom)."""
 
-    def __init__(self, padding: int | Sequence[int], fill: Fill = 0) -> None:
+    def __init__(
+        self, padding: int | Sequence[int], fill: Fill = 0, padding_mode: op.Border = "constant"
+    ) -> None:
         sides = list(padding) if isinstance(padding, Sequence) else [padding]
         if len(sides) not in (1, 2, 4):
             raise ConfigError(f"padding must be 1, 2 or 4 numbers, not {padding!r}")
         self.padding = tuple(arguments.integer("padding", n, least=0) for n in (sides * 4)[:4])
-        self.fill = _colour(fill)
+        self.fill = colour_of(fill)
+        self.padding_mode = arguments.choice("padding_mode", padding_mode, get_args(op.Border))
 
     def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         left, top, right, bottom = self.padding
-        yield op.Pad(top, bottom, left, right, self.fill)
+        yield op.Pad(top, bottom, left, right, self.fill, self.padding_mode)
 
 
 class RandomCrop(SampleTransform):
@@ -141,47 +144,30 @@ class RandomCrop(SampleTransform):
         padding: int | Sequence[int] | None = None,
         pad_if_needed: bool = False,
         fill: Fill = 0,
+        padding_mode: op.Border = "constant",
     ) -> None:
         self.size = arguments.size("size", size)
-        self.padding = None if padding is None else Pad(padding, fill)
+        self.padding = Pad(0 if padding is None else padding, fill, padding_mode)
         self.pad_if_needed = bool(pad_if_needed)
-        self.fill = _colour(fill)
 
     def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
-        if self.padding:
-            yield from self.padding._draw(canvas, chance)
-        height, width = self.size
-        rows, columns = max(height - canvas.height, 0), max(width - canvas.width, 0)
+        (height, width), pad = self.size, self.padding
+        left, top, right, bottom = pad.padding
+        rows = max(height - canvas.height - top - bottom, 0)
+        columns = max(width - canvas.width - left - right, 0)
         if (rows or columns) and not self.pad_if_needed:
             raise BadRecipe(
                 f"RandomCrop cannot take {width}×{height} from {canvas.width}×{canvas.height}; "
                 "pass pad_if_needed=True"
             )
-        if rows or columns:
-            yield op.Pad(rows, rows, columns, columns, self.fill)
+        if any(sides := (top + rows, bottom + rows, left + columns, right + columns)):
+            yield op.Pad(*sides, pad.fill, pad.padding_mode)
         yield random_window(canvas, height, width, chance)
 
 
 def random_window(canvas: Canvas, height: int, width: int, chance: Chance) -> op.Crop:
     top, left = chance.integer(0, canvas.height - height), chance.integer(0, canvas.width - width)
     return op.Crop(top, left, height, width)
-
-
-class RandomRotation(SampleTransform):
-    """Anticlockwise about the centre, by (min, max) degrees, or by a for (-a, a)."""
-
-    def __init__(
-        self, degrees: float | Sequence[float], interpolation: Any = "nearest", *, fill: Fill = 0
-    ) -> None:
-        if not isinstance(degrees, Sequence):
-            degrees = -arguments.number("degrees", degrees, 0), degrees
-        self.degrees = arguments.interval("degrees", degrees)
-        self.interpolation = _kernel(interpolation)
-        arguments.choice("interpolation", self.interpolation, ("nearest", "bilinear"))
-        self.fill = _colour(fill)
-
-    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
-        yield op.Rotate(chance.uniform(*self.degrees), self.interpolation == "bilinear", self.fill)
 
 
 class _RandomFlip(SampleTransform):

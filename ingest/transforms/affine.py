@@ -1,0 +1,124 @@
+"""Transforms that turn, shear, shift and scale. Each moves a label map with the image."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from actors import operations as op
+from actors.operations import Canvas, Operation
+from ingest import arguments
+from ingest.errors import ConfigError
+from ingest.transforms.base import SampleTransform
+from ingest.transforms.chance import Chance
+from ingest.transforms.geometry import Fill, colour_of, kernel_of
+
+Pair = tuple[float, float]
+"""x and y."""
+
+
+class Warping(SampleTransform):
+    def __init__(self, interpolation: Any, fill: Fill | None) -> None:
+        kernel = kernel_of(interpolation)
+        self.interpolation = arguments.choice("interpolation", kernel, ("nearest", "bilinear"))
+        self.fill = colour_of(fill)
+
+    def _warp(
+        self,
+        canvas: Canvas,
+        clockwise: float = 0,
+        shift: Pair = (0, 0),
+        scale: float = 1,
+        shear: Pair = (0, 0),
+        center: Pair | None = None,
+        expand: bool = False,
+    ) -> op.Affine:
+        """Shears, scales and turns about `center`, which counts from the corner, then shifts."""
+        cos, sin = math.cos(math.radians(clockwise)), math.sin(math.radians(clockwise))
+        along_x, along_y = (math.tan(math.radians(angle)) for angle in shear)
+        unshear = np.array([[1 + along_x * along_y, along_x], [along_y, 1]])
+        back = unshear @ np.array([[cos, sin], [-sin, cos]]) / scale
+        size = np.array([canvas.width, canvas.height])
+        fixed = (size / 2 if center is None or expand else np.array(center)) - 0.5
+        target = fixed + shift
+        if expand:
+            reach = np.abs(back) @ size / 2
+            size = np.ceil(size / 2 + reach - 1e-4) - np.floor(size / 2 - reach + 1e-4)
+            target = size / 2 - 0.5
+        matrix = np.column_stack([back, fixed - back @ target])
+        is_smooth = self.interpolation == "bilinear"
+        return op.Affine(matrix, int(size[1]), int(size[0]), is_smooth, self.fill)
+
+
+class RandomRotation(Warping):
+    """Anticlockwise, by (min, max) degrees, or by a for (-a, a). `expand` keeps the corners."""
+
+    def __init__(
+        self,
+        degrees: float | Sequence[float],
+        interpolation: Any = "nearest",
+        expand: bool = False,
+        center: Sequence[float] | None = None,
+        fill: Fill = 0,
+    ) -> None:
+        self.degrees = _angles("degrees", degrees)
+        self.expand = arguments.flag("expand", expand)
+        self.center = _pair("center", center)
+        super().__init__(interpolation, fill)
+
+    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+        degrees = chance.uniform(*self.degrees)
+        if self.expand or self.center:
+            yield self._warp(canvas, -degrees, center=self.center, expand=self.expand)
+        else:
+            yield op.Rotate(degrees, self.interpolation == "bilinear", self.fill)
+
+
+class RandomAffine(Warping):
+    """`translate` is the largest share of (width, height); `shear` has x's range, then y's."""
+
+    def __init__(
+        self,
+        degrees: float | Sequence[float],
+        translate: Sequence[float] | None = None,
+        scale: Sequence[float] | None = None,
+        shear: float | Sequence[float] | None = None,
+        interpolation: Any = "nearest",
+        fill: Fill = 0,
+        center: Sequence[float] | None = None,
+    ) -> None:
+        self.degrees = _angles("degrees", degrees)
+        self.translate = _pair("translate", translate, 0, 1) or (0, 0)
+        self.scale = arguments.interval("scale", (1, 1) if scale is None else scale, 1e-6)
+        ranges: tuple[Any, Any] = shear or 0, 0
+        if isinstance(shear, Sequence) and len(shear) == 4:
+            ranges = shear[:2], shear[2:]
+        self.shear = [_angles("shear", angles) for angles in ranges]
+        self.center = _pair("center", center)
+        super().__init__(interpolation, fill)
+
+    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+        across, down = self.translate[0] * canvas.width, self.translate[1] * canvas.height
+        yield self._warp(
+            canvas,
+            chance.uniform(*self.degrees),
+            (round(chance.uniform(-across, across)), round(chance.uniform(-down, down))),
+            chance.uniform(*self.scale),
+            (chance.uniform(*self.shear[0]), chance.uniform(*self.shear[1])),
+            self.center,
+        )
+
+
+def _angles(name: str, degrees: float | Sequence[float]) -> tuple[float, float]:
+    if not isinstance(degrees, Sequence):
+        degrees = -arguments.number(name, degrees, 0), degrees
+    return arguments.interval(name, degrees)
+
+
+def _pair(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> Pair | None:
+    if value is None:
+        return None
+    if not isinstance(value, Sequence) or len(value) != 2:
+        raise ConfigError(f"{name} must be a pair (x, y), not {value!r}")
+    return arguments.number(name, value[0], low, high), arguments.number(name, value[1], low, high)

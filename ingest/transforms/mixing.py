@@ -1,0 +1,70 @@
+"""Transforms that mix each row of a rank's batch with the row before it."""
+
+import copy
+import math
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from actors.blocks import has_label_maps
+from ingest import arguments
+from ingest.errors import ConfigError
+from ingest.transforms.base import Batch, TrainerTransform
+from ingest.transforms.chance import Chance
+from ingest.transforms.labels import OneHot
+
+if TYPE_CHECKING:
+    from ingest.sources import Source
+
+
+class _Mixing(TrainerTransform, ABC):
+    _mixes: OneHot
+
+    def __init__(self, *, alpha: float = 1.0, num_classes: int | None = None) -> None:
+        self.alpha = arguments.number("alpha", alpha, 1e-6)
+        self._mixes = OneHot(num_classes)
+
+    def _for(self, source: "Source") -> Self:
+        if has_label_maps(source._schema):
+            raise ConfigError(f"{type(self).__name__} mixes classes or numbers, not label maps")
+        bound = copy.copy(self)
+        bound._mixes = self._mixes._for(source)
+        return bound
+
+    def _on_batch(self, batch: Batch, chance: Chance) -> None:
+        share = self._mix(batch, float(chance.generator().beta(self.alpha, self.alpha)), chance)
+        if (labels := batch.labels) is not None:
+            labels[...] = share * labels + (1 - share) * np.roll(labels, 1, axis=0)
+
+    @abstractmethod
+    def _mix(self, batch: Batch, share: float, chance: Chance) -> float:
+        """Returns the share of each image that is its own."""
+
+
+class MixUp(_Mixing):
+    """Blends images and labels by one weight from Beta(alpha, alpha). Classes become float32 rows.
+
+    `num_classes` defaults to the source's.
+    """
+
+    def _mix(self, batch: Batch, share: float, chance: Chance) -> float:
+        batch.blend(batch.images, share)
+        return share
+
+
+class CutMix(_Mixing):
+    """Pastes in one rectangle, and mixes labels by its area. Classes become float32 rows.
+
+    `num_classes` defaults to the source's.
+    """
+
+    def _mix(self, batch: Batch, share: float, chance: Chance) -> float:
+        rows, height, width, _ = batch.images.shape
+        spans = []
+        for side in (height, width):
+            centre, reach = chance.integer(0, side - 1), int(math.sqrt(1 - share) / 2 * side)
+            spans.append(slice(max(0, centre - reach), centre + reach))
+        box = batch.images[:, spans[0], spans[1]]
+        box[...] = box[[rows - 1, *range(rows - 1)]]
+        return float(1 - box.shape[1] * box.shape[2] / (height * width))
