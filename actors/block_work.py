@@ -40,10 +40,12 @@ class BlockWork:
         sample: Sample | None = self._attempt(row, self._open, row)
         return sample
 
-    def render(self, row: int, sample: Sample | None) -> Images | None:
+    def render(self, row: int, sample: Sample | None, reduced: bool = False) -> Images | None:
         if sample is None:
             return None
-        done: Images | None = self._attempt(row, sample.render, lambda: self._fields.of(row))
+        done: Images | None = self._attempt(
+            row, sample.render, lambda: self._fields.of(row), reduced
+        )
         return done
 
     def finish(

@@ -13,7 +13,7 @@ from actors.failures import BadRecipe
 from actors.images import Picture
 from actors.images.geometry import check_size
 from actors.label_maps import LabelMap
-from actors.operations import Canvas, Draw, Fork, Operation, UserFunction
+from actors.operations import Canvas, Crop, Draw, Fork, Operation, UserFunction
 
 Images = dict[str, np.ndarray]
 """`image`, and any further views."""
@@ -83,13 +83,14 @@ class Sample(_Chain):
     def forks_at_once(self) -> bool:
         return isinstance(self.pause, Fork) and not self.operations
 
-    def render(self, fields: GetFields) -> Images:
+    def render(self, fields: GetFields, reduced: bool) -> Images:
         """All on the host."""
-        chains = (
-            [v for views in self._views.values() for v in views] if self.forks_at_once else [self]
-        )
-        rows = max(cpu.rows_needed(self.picture, chain.operations) for chain in chains)
-        return self.finish(self.picture.decode(rows), self.operations, fields)
+        picture = self.picture
+        if not self.forks_at_once:
+            return self.finish(*cpu.decode(picture, self.operations, reduced), fields)
+        crops = (cpu.first_crop(picture, v.operations) for vs in self._views.values() for v in vs)
+        rows = max(crop.top + crop.height for crop in crops)
+        return self.finish(picture.decode(Crop(0, 0, rows, picture.width)), (), fields)
 
     def finish(self, image: np.ndarray, pending: Sequence[Operation], fields: GetFields) -> Images:
         """On the host: the `pending` operations, then all that is not drawn yet."""

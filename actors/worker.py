@@ -36,6 +36,8 @@ class Worker:
     optional: bool = False
     """Whether `cpu` stands in for a back end that cannot start, because nobody asked for it."""
     label_fill: int = 0
+    reduced: bool = False
+    """Whether `cpu` may decode a JPEG at a smaller scale."""
 
     def __call__(self, encoded: pa.Table) -> pa.Table:
         return self._decode(encoded, keep_on_device=False)[0]
@@ -52,7 +54,7 @@ class Worker:
         kept: DeviceRows = []
         if batcher is None:  # row by row, so that only one full-size image exists at a time
             for row in work.rows:
-                work.write(work.render(row, work.open(row)))
+                work.write(work.render(row, work.open(row), self.reduced))
         else:
             on_host, kept = _decode_in_batches(work, batcher, keep_on_device)
             for row in work.rows:

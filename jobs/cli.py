@@ -10,9 +10,12 @@ from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 
 import ingest
-from jobs import bench, prepare, train
+from jobs import bench, check, features, pack, prepare, preview, train
 
-_COMMANDS = {"train": train, "bench": bench, "prepare": prepare}
+_COMMANDS = {
+    command.__name__.removeprefix("jobs."): command
+    for command in (train, bench, check, preview, pack, prepare, features)
+}
 _FAILED, _WRONG_USAGE, _INTERRUPTED = 1, 2, 130
 
 
@@ -35,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"ingest {options.command}: interrupted", file=sys.stderr)
         return _INTERRUPTED
     print(json.dumps(result) if options.json else command.describe(result))
-    return 0
+    return _FAILED if result.get("bad") else 0
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -111,6 +111,11 @@ def main_split(options: argparse.Namespace) -> str | None:
     return options.split or ("train" if has_split(options, "train") else None)
 
 
+def all_splits(options: argparse.Namespace) -> list[str | None]:
+    """The one asked for, or each that the location shows, or else None for the location itself."""
+    return [options.split] if options.split else [*sorted(split_names(options.data))] or [None]
+
+
 def has_split(options: argparse.Namespace, split: str) -> bool:
     return bool(match_split(split, split_names(options.data)))
 

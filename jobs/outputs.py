@@ -77,6 +77,17 @@ class Output:
             raise ConfigError(f"{self} is of version {found['version']}; upgrade ray-ingest")
         return found
 
+    def continued(self, name: str, version: int, settings: dict[str, Any]) -> dict[str, Any] | None:
+        """The record of an earlier run with these settings, or None in an empty folder."""
+        if (earlier := self.record(name, version)) is None:
+            self.require_empty()
+        elif differs := next((key for key in settings if earlier.get(key) != settings[key]), None):
+            raise ConfigError(
+                f"{self} was made with another {differs.replace('_', ' ')}: "
+                f"{earlier.get(differs)!r:.80}, not {settings[differs]!r:.80}. Choose a new folder"
+            )
+        return earlier
+
     def require_empty(self, *allowed: str) -> None:
         folders, files = self.listing()
         if others := sorted(n for n in {*folders, *files} - {*allowed} if n[0] != "."):
@@ -125,15 +136,22 @@ class Output:
         with self.filesystem.open_output_stream(self.path(name), compression=None) as stream:
             stream.write(data)
 
+    def create(self) -> None:
+        try:
+            if self.storage.is_local:
+                os.makedirs(self.folder, exist_ok=True)
+        except OSError as error:
+            raise ConfigError(f"cannot write to the output {self}: {error.strerror}") from None
+
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Against a second run. Object storage has no locks."""
         if not self.storage.is_local:
             yield
             return
+        self.create()
         lock = filelock.FileLock(self.path(_LOCK), blocking=False)
         try:
-            os.makedirs(self.folder, exist_ok=True)
             lock.acquire()
         except filelock.Timeout:
             raise ConfigError(f"another run is writing to {self}; choose another output") from None
@@ -163,3 +181,16 @@ def require_visible(location: str, title: str | None = None) -> None:
             f"the workers cannot see {title or location}: it does not exist on the node "
             f"{nodes[0]}. Mount it at the same path on every node, or use object storage"
         )
+
+
+def read_file(flag: str, location: str, within: str | None = None) -> bytes:
+    """The file that a flag names; or if that is a folder, its file `within`."""
+    place = Output.at(location)
+    try:
+        with reading(str(place)):
+            is_folder = place.storage.stat(place.folder) is None
+        if is_folder and within:
+            return place.read(within)
+        return replace(place, folder="").read(place.folder)
+    except SourceError as error:
+        raise ConfigError(f"{flag}: {error}") from None

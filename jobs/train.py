@@ -7,7 +7,6 @@ from importlib.util import find_spec
 from typing import Any
 
 import ingest
-from ingest.sources.storage import reading
 from ingest.stats import Stats
 from jobs.options import (
     add_loader_arguments,
@@ -17,7 +16,7 @@ from jobs.options import (
     pool_from,
     size_from,
 )
-from jobs.outputs import Output
+from jobs.outputs import Output, read_file
 from jobs.training.data import open_splits
 from jobs.training.engine import FRAMEWORKS, engine_of
 from jobs.training.job import Job
@@ -92,7 +91,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     from jobs.training.driver import launch
 
     if options.recipe != "simclr" or options.mode or options.init:
-        weights = _read_weights(job, options.init) if options.init else None
+        weights = options.init and read_file("--init", options.init, engine_of(framework).WEIGHTS)
         return launch(replace(job, initial_weights=weights), options)[0]
     folder = job.output and job.output.below(_PRETRAINING_FOLDER)
     first = replace(
@@ -125,15 +124,3 @@ def _framework(asked: str | None) -> str:
         raise ingest.ConfigError(f"training needs {name}: pip install 'ray-ingest[{name}]'")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     return name
-
-
-def _read_weights(job: Job, location: str) -> bytes:
-    place = Output.at(location)
-    try:
-        with reading(str(place)):
-            is_folder = place.storage.stat(place.folder) is None
-        if is_folder:
-            return place.read(engine_of(job.framework).WEIGHTS)
-        return replace(place, folder="").read(place.folder)
-    except ingest.SourceError as error:
-        raise ingest.ConfigError(f"--init: {error}") from None

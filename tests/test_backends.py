@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from helpers import batch_of, render
+from helpers import batch_of, raw_batch, render
 
 import ingest
 from actors import operations as op
@@ -18,6 +18,7 @@ from actors.worker import Worker
 from ingest import transforms as T
 from ingest.batches import Rows, assemble
 from ingest.frameworks.handover import decode_for_trainer
+from ingest.frameworks.numpy import NumpyFinisher
 from ingest.frameworks.torch import finish_on
 from ingest.order.stream import Stream
 from ingest.pool import installed_backends
@@ -83,6 +84,17 @@ CASES = {
     "six colour steps": ([SHRINK, *[T.ColorJitter(0.2, 0.2, 0.2)] * 2], ""),
     "map": ([SHRINK, T.Map(invert), T.RandomResizedCrop(32)], ""),
     "rotation": ([SHRINK, T.RandomRotation(30, "bilinear")], ""),
+    "affine": ([SHRINK, T.RandomAffine(20, (0.1, 0.1), (0.8, 1.2), 10)], ""),
+    "mirrored border": ([SHRINK, T.Pad(9, padding_mode="reflect")], ""),
+    "solarise": ([SHRINK, T.RandomSolarize(128, p=1)], ""),
+    "posterise": ([SHRINK, T.RandomPosterize(6, p=1)], ""),
+    "autocontrast": ([SHRINK, T.RandomAutocontrast(1)], ""),
+    "histograms": ([SHRINK, T.RandomEqualize(1)], ""),
+    "sharpness": ([SHRINK, T.RandomAdjustSharpness(1.8, p=1)], ""),
+    "one channel": ([SHRINK, T.Grayscale()], ""),
+    "erasing": ([SHRINK, T.RandomErasing(1, value="random")], ""),
+    "randaugment": ([SHRINK, T.RandAugment()], ""),
+    "trivialaugment": ([SHRINK, T.TrivialAugmentWide()], ""),
     "deformation": ([SHRINK, contrastive.ElasticDeformation()], ""),
     "blur": ([SHRINK, T.GaussianBlur(9)], ""),
     "grey": ([SHRINK, T.RandomGrayscale(1)], ""),
@@ -131,6 +143,16 @@ def test_photographs_and_odd_files_conform(data, on, train):
     for source in (odd, ingest.open(data / "imagenet", split="train")):
         found = errors(source, recipe, on)
         assert found.max() < 2, source.name(int(found.argmax()))
+
+
+def test_erasing_and_mixing_on_the_device_equal_the_hosts(val, on):
+    last = [T.RandomErasing(0.7, value="random"), T.RandomErasing(), T.CutMix(), T.MixUp()]
+    recipe = ingest.Recipe([*ingest.recipes.imagenet(size=48).steps, *last])
+    raw = raw_batch(val, recipe, range(7), size=9)
+    found = finish_on(torch.device(on[1]), raw, recipe._for(val))
+    expected = NumpyFinisher(recipe._for(val))(raw)
+    assert np.allclose(found["image"].cpu(), expected["image"], atol=1e-5)
+    assert np.array_equal(found["label"], expected["label"])
 
 
 def test_a_sample_does_not_depend_on_its_batch(val, on):

@@ -10,6 +10,7 @@ from PIL import Image, ImageFile, ImageOps
 
 import ingest
 from actors.images import open_picture
+from actors.operations import Crop
 
 AS_IS = ingest.Recipe([], layout="channels_last")
 NOISE = np.random.default_rng(0).integers(0, 256, (96, 80, 3), np.uint8)
@@ -53,7 +54,8 @@ def test_stopping_early_changes_no_pixel(data):
         reference = pillow_reference(path)
         picture = open_picture(bytearray(path.read_bytes()), exif=True)
         for rows in [1, 16, 17, *rng.integers(1, picture.height, 3).tolist()]:
-            assert np.array_equal(picture.decode(rows)[:rows], reference[:rows]), (path, rows)
+            top = Crop(0, 0, rows, picture.width)
+            assert np.array_equal(picture.decode(top), reference[:rows]), (path, rows)
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF"])

@@ -68,3 +68,11 @@ def test_the_train_command_learns_on_the_gpu(no_ray, cifar):
     done = run(sys.executable, "-m", "jobs", "train", cifar, *flags)
     result = json.loads(done.stdout)
     assert result["accuracy"] > 0.4 and result["val_samples"] == 1000
+
+
+def test_features_on_the_gpu_equal_those_on_the_cpu(no_ray, data, tmp_path):
+    for device in ("cuda", "cpu"):
+        flags = ["--model", "resnet18", "--weights", "none", "--split", "val", "--device", device]
+        run(sys.executable, "-m", "jobs", "features", data / "imagenet", tmp_path / device, *flags)
+    found, expected = (np.load(tmp_path / device / "feature_0.npy") for device in ("cuda", "cpu"))
+    assert found.shape == (30, 512) and np.allclose(found, expected, atol=1e-3)

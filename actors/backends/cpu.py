@@ -9,6 +9,7 @@ from actors import operations as op
 from actors.backends import cpu_colour, cpu_geometry
 from actors.images import Picture
 
+_SHRINKS = 1, 2, 4, 8
 _KERNELS: dict[type[op.Operation], Callable[[Any, np.ndarray], np.ndarray]] = {
     op.Crop: cpu_geometry.crop,
     op.Pad: cpu_geometry.pad,
@@ -36,12 +37,25 @@ _KERNELS: dict[type[op.Operation], Callable[[Any, np.ndarray], np.ndarray]] = {
 
 
 def render(picture: Picture, operations: Sequence[op.Operation]) -> np.ndarray:
-    return run(operations, picture.decode(rows_needed(picture, operations)))
+    image, rest = decode(picture, operations)
+    return run(rest, image)
 
 
-def rows_needed(picture: Picture, operations: Sequence[op.Operation]) -> int:
+def decode(
+    picture: Picture, operations: Sequence[op.Operation], reduced: bool = False
+) -> tuple[np.ndarray, Sequence[op.Operation]]:
+    """What a leading crop keeps, and the operations that are left."""
+    crop = first_crop(picture, operations)
+    rest = operations[1:] if operations and operations[0] is crop else operations
+    if reduced and rest and type(resize := rest[0]) is op.Resize:
+        room = min(crop.height // resize.height, crop.width // resize.width)
+        return picture.decode(crop, max(n for n in _SHRINKS if n <= max(room, 1))), rest
+    return picture.decode(crop), rest
+
+
+def first_crop(picture: Picture, operations: Sequence[op.Operation]) -> op.Crop:
     first = operations[0] if operations else None
-    return first.top + first.height if type(first) is op.Crop else picture.height
+    return first if type(first) is op.Crop else op.Crop(0, 0, picture.height, picture.width)
 
 
 def run(operations: Sequence[op.Operation], image: np.ndarray) -> np.ndarray:

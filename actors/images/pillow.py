@@ -11,6 +11,7 @@ from PIL import Image, ImageFile, UnidentifiedImageError
 
 from actors.failures import BadSample
 from actors.images.geometry import MAX_PIXELS, check_size, inverse, read_orientation, turn_upright
+from actors.operations import Crop
 
 # A fixed list: some of Pillow's other plug-ins hand the file to an outside program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "JPEG2000", "AVIF")
@@ -24,8 +25,8 @@ class Bitmap:
         self._pixels = pixels
         self.height, self.width = pixels.shape[:2]
 
-    def decode(self, rows: int) -> np.ndarray:
-        return self._pixels
+    def decode(self, crop: Crop, shrink: int = 1) -> np.ndarray:
+        return self._pixels[crop.top :, crop.left :][: crop.height, : crop.width]
 
 
 def decode_with_pillow(data: bytearray, *, exif: bool) -> np.ndarray:
@@ -104,3 +105,14 @@ def _rgb(image: Image.Image) -> np.ndarray:
     if grey.min() < 0 or grey.max() > 0xFFFF:
         raise BadSample("its pixel values do not fit 16 unsigned bits")
     return np.repeat(((grey + 128) // 257).astype(np.uint8)[..., None], 3, axis=2)
+
+
+def format_and_mode(data: bytearray) -> tuple[str, str]:
+    """Of a file that decodes. Tests a PNG's checksums, which decoding does not."""
+    try:
+        with _strict_pillow(), Image.open(io.BytesIO(data), formats=_FORMATS) as image:
+            found = str(image.format), image.mode
+            image.verify()
+    except Exception as error:
+        raise BadSample(f"it is damaged: {error}") from None
+    return found

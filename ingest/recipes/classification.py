@@ -17,6 +17,7 @@ def imagenet(
     train: bool = True,
     size: int | Sequence[int] = 224,
     keep_aspect: bool = False,
+    reduced_decode: bool = False,
     exif: bool = True,
     layout: Layout = "channels_first",
 ) -> Recipe:
@@ -39,7 +40,7 @@ def imagenet(
     else:
         steps = [transforms.Resize(enlarged, antialias=False), transforms.CenterCrop(size)]
     steps.append(transforms.Normalize(IMAGENET_MEAN, IMAGENET_STD))
-    return Recipe(steps, train=train, exif=exif, layout=layout)
+    return Recipe(steps, train=train, exif=exif, layout=layout, reduced_decode=reduced_decode)
 
 
 def pretrained(

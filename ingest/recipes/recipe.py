@@ -29,6 +29,8 @@ class Recipe:
     `train` sets a loader's defaults: shuffle and drop the last step, or neither.
     `exif=False` ignores the orientation that a photograph records.
     `cache=True` keeps the encoded samples that a rank has read in its memory.
+    `reduced_decode=True` decodes a JPEG at 1/2, 1/4 or 1/8 where the first resize shrinks it that
+    much: faster for large photographs, but with other pixels, and on the CPU alone.
     """
 
     def __init__(
@@ -39,6 +41,7 @@ class Recipe:
         exif: bool = True,
         layout: Layout = "channels_first",
         cache: bool = False,
+        reduced_decode: bool = False,
     ) -> None:
         if not isinstance(steps, Iterable):
             raise ConfigError(f"steps must be a list of ingest.transforms, not {steps!r:.80}")
@@ -47,6 +50,7 @@ class Recipe:
         self.exif = arguments.flag("exif", exif)
         self.layout = arguments.choice("layout", layout, get_args(Layout))
         self.cache = arguments.flag("cache", cache)
+        self.reduced_decode = arguments.flag("reduced_decode", reduced_decode)
         _check_order(self.steps)
         self._last: Literal["drop", "short", "pad"] = "drop" if train else "short"
         self._steps_per_epoch: int | None = None
@@ -99,6 +103,8 @@ class Recipe:
         return next((s._channel_axis for s in self.steps if hasattr(s, "_channel_axis")), 1)
 
     def _worker(self, backend: str = "cpu", device: str = "cpu", optional: bool = False) -> Worker:
+        if self.reduced_decode:
+            return Worker(self._draw, self.exif, label_fill=self._label_maps._fill, reduced=True)
         return Worker(self._draw, self.exif, backend, device, optional, self._label_maps._fill)
 
     def _draw(self, key: int, canvas: Canvas) -> Iterator[Operation]:

@@ -86,7 +86,9 @@ def choose_for(
     pool: Pool, recipe: Recipe, source: Source | None, capacity: Capacity, *, in_trainer: bool
 ) -> Choice:
     own_gpu = None
-    if recipe._takes != "images":  # every back end leaves arrays to the host
+    if (
+        recipe._takes != "images" or recipe.reduced_decode
+    ):  # every back end leaves these to the host
         pool = Pool("cpu", workers=pool.workers)
     elif pool == Pool() and not _suits_a_gpu(recipe, source):
         pool = Pool("cpu")

@@ -202,14 +202,17 @@ class Source(ABC):
         pieces = np.split(ids, np.flatnonzero(np.diff(groups[ids])) + 1)
 
         def answer(piece: np.ndarray) -> pa.Table:
-            load, read, answers = cache(load_now), self._reader(), []
-            for start in range(0, len(piece), step):
-                rows = piece[start : start + step]
-                answers.append(ask(read(self._locate(rows, load).append_column("index", [rows]))))
-            return pa.concat_tables(answers)
+            load, starts = cache(load_now), range(0, len(piece), step)
+            return pa.concat_tables(
+                ask(self._encoded(piece[at : at + step], load)) for at in starts
+            )
 
         answers = self._setup.workshop.spread(answer, pieces, title=title, large=large)
         return pa.concat_tables(answers).take(np.argsort(ids))
+
+    def _encoded(self, ids: np.ndarray, load: Load = load_now) -> pa.Table:
+        """An encoded block, here and now."""
+        return self._reader()(self._locate(ids, load).append_column("index", [ids]))
 
     def _class_ids(self) -> np.ndarray | None:
         """None if the labels are no classes. A sample that cannot be parsed has the id -1."""

@@ -15,7 +15,17 @@ from ingest.sources import shard_lists
 from ingest.sources.base import Source
 from ingest.sources.compression import GZIP_MAGIC
 from ingest.sources.documents import read_json
-from ingest.sources.formats import arrayrecord, mds, pairs, table_files, tfds, tfrecord, volumes
+from ingest.sources.formats import (
+    arrayrecord,
+    features,
+    mds,
+    packs,
+    pairs,
+    table_files,
+    tfds,
+    tfrecord,
+    volumes,
+)
 from ingest.sources.formats.folders import NoImages, open_folder
 from ingest.sources.formats.manifests import open_manifest
 from ingest.sources.formats.tables import open_tables
@@ -38,7 +48,7 @@ _FOLDERS: dict[str, Callable[[Request, str], Source]] = {
 }
 _MANIFESTS = ("manifest", "csv", "jsonl")
 _PAIRS = ("pairs", "ade20k")
-FORMATS = (*_FOLDERS, *_PAIRS, "mds", "tfds", "nnunet", *_SHARDED, *_MANIFESTS)
+FORMATS = (*_FOLDERS, *_PAIRS, "mds", "tfds", "nnunet", "pack", "features", *_SHARDED, *_MANIFESTS)
 
 _HEAD_BYTES = 4096
 _VERSION = re.compile(r"\d+\.\d+\.\d+")
@@ -150,11 +160,15 @@ def _open_described(
         return volumes.open_volumes(request, folder, listing)
     if format is None and "dataset.json" in listing.files and "imagesTr" in folders:
         raise SourceError(f"{storage.uri(folder)} is a raw task; run `ingest prepare` on it first")
-    if format not in (None, "mds"):
+    if format not in (None, "mds", "pack", "features"):
         return None
     if split is not None and match_split(split, folders):
         folder = posixpath.join(folder, find_split(split, folders, storage.uri(folder)))
         listing, split = storage.list(folder), None
+    if format == "pack" or (format is None and packs.DESCRIPTION in listing.files):
+        return packs.open_pack(request, folder, split)
+    if format == "features" or (format is None and features.holds_features(listing)):
+        return features.open_features(replace(request, split=split), folder)
     has_shards = any(".mds" in name for name in listing.files)
     if mds.INDEX not in listing.files:
         return None

@@ -59,7 +59,7 @@ class Index(NamedTuple):
     spans: np.ndarray | None
     """Sample, part, then offset and length."""
     checksums: np.ndarray | None = None
-    """CRC-32C of each sample's first part."""
+    """CRC-32C of each sample's first part, or a row with that of each part."""
     keys: pa.Array | None = None
 
     @classmethod
@@ -142,7 +142,8 @@ class RecordSource(Source):
             }
         columns["__spans"] = pa.FixedSizeListArray.from_arrays(spans.ravel(), 2 * spans.shape[1])
         if index.checksums is not None:
-            columns["__checksum"] = pa.array(index.checksums[ids])
+            sums = index.checksums[ids]
+            columns["__checksums"] = pa.array((sums if sums.ndim == 2 else sums[:, None]).tolist())
         return pa.table({**columns, **self._labels.column(ids)})
 
     def _gather(
@@ -204,8 +205,8 @@ class _RecordReader:
             return read_rows(ticket, split, self.types, None)
         paths = map(os.fsdecode, ticket["__path"].to_pylist())
         files = [*map(File, paths, ticket["__size"].to_pylist(), ticket["__stamp"].to_pylist())]
-        has_sums = "__checksum" in ticket.column_names
-        checksums = ticket["__checksum"].to_pylist() if has_sums else [None] * len(ticket)
+        has_sums = "__checksums" in ticket.column_names
+        checksums = ticket["__checksums"].to_pylist() if has_sums else [[]] * len(ticket)
 
         def read(row: int) -> Mapping[str, Any]:
             return self.storage.load(files[row], partial(self._parse, spans[row], checksums[row]))
@@ -213,12 +214,13 @@ class _RecordReader:
         return read_rows(ticket, read, self.types, self.storage)
 
     def _parse(
-        self, spans: list[list[int]], checksum: int | None, fetch: Fetch
+        self, spans: list[list[int]], checksums: list[int], fetch: Fetch
     ) -> Mapping[str, Any]:
-        parts, (offset, length) = _fetch_parts(spans, fetch), spans[0]
-        if checksum is not None and crc32c(parts[0] or b"") != checksum:
-            raise BadSample(f"bytes {offset:,} to {offset + length:,} do not match their checksum")
-        return self.parser(parts, offset)
+        parts = _fetch_parts(spans, fetch)
+        for checksum, part, (at, length) in zip(checksums, parts, spans, strict=False):
+            if crc32c(part or b"") != checksum:
+                raise BadSample(f"bytes {at:,} to {at + length:,} do not match their checksum")
+        return self.parser(parts, spans[0][0])
 
 
 def _cut(data: memoryview, spans: list[list[int]]) -> Parts:

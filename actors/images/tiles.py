@@ -1,0 +1,72 @@
+"""Cuts a smaller JPEG out of one whose restart markers divide every row of blocks alike.
+
+What lies between two markers depends on nothing else, so a rectangle of such tiles, behind the
+same header with another size, decodes to the same pixels.
+"""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from actors.operations import Crop
+
+if TYPE_CHECKING:
+    from actors.images.jpeg import Jpeg
+
+_FIRST_RESTART, _END_OF_IMAGE = 0xD0, 0xD9
+# libjpeg upsamples the chroma of a very narrow image in another way.
+_LEAST_WIDTH = 16
+
+
+class Part(NamedTuple):
+    data: bytearray
+    area: Crop
+
+
+def block_size(jpeg: "Jpeg") -> tuple[int, int]:
+    """The height and width of a coded unit."""
+    if jpeg.components == 1:
+        return 8, 8
+    factors = jpeg.data[jpeg.frame_at + 11 : jpeg.frame_at + 10 + 3 * jpeg.components : 3]
+    return 8 * max(f & 15 for f in factors), 8 * max(f >> 4 for f in factors)
+
+
+def cut(jpeg: "Jpeg", crop: Crop, margin: int) -> Part | None:
+    """None if the file is not laid out so, or not as its header says."""
+    height, width = block_size(jpeg)
+    if not height * width or (blocks := -(-jpeg.width // width)) % jpeg.restart_interval:
+        return None
+    across, width = blocks // jpeg.restart_interval, width * jpeg.restart_interval
+    scan = np.frombuffer(jpeg.data, np.uint8)[jpeg.scan_at :]
+    escapes = np.flatnonzero(scan[:-1] == 0xFF)
+    count = across * -(-jpeg.height // height)
+    markers = escapes[scan[escapes + 1] != 0][:count] + 1
+    if len(markers) < count or not np.array_equal(scan[markers], _markers(count)):
+        return None
+    top, bottom = _tiles(crop.top - margin, crop.top + crop.height + margin, jpeg.height, height)
+    first_column = min(crop.left - margin, jpeg.width - _LEAST_WIDTH)
+    left, right = _tiles(first_column, crop.left + crop.width + margin, jpeg.width, width)
+    starts = np.append(0, markers + 1) + jpeg.scan_at
+    edges = starts[np.arange(top, bottom)[:, None] * across + np.arange(left, right + 1)]
+    whole = memoryview(jpeg.data)
+    rows = (whole[start:stop] for start, stop in edges[:, [0, -1]].tolist())
+    data = bytearray().join([whole[: jpeg.scan_at], *rows])
+    ends = np.diff(edges).cumsum() + (jpeg.scan_at - 1)
+    np.frombuffer(data, np.uint8)[ends] = _markers(len(ends))
+    top, left = top * height, left * width
+    area = Crop(
+        top, left, min(bottom * height, jpeg.height) - top, min(right * width, jpeg.width) - left
+    )
+    data[jpeg.frame_at + 5 : jpeg.frame_at + 9] = area.height.to_bytes(2) + area.width.to_bytes(2)
+    return Part(data, area)
+
+
+def _markers(count: int) -> np.ndarray:
+    """Those that end so many tiles."""
+    codes = _FIRST_RESTART + (np.arange(count) & 7)
+    codes[-1] = _END_OF_IMAGE
+    return codes
+
+
+def _tiles(start: int, stop: int, whole: int, tile: int) -> tuple[int, int]:
+    return max(start, 0) // tile, -(-min(stop, whole) // tile)

@@ -1,0 +1,135 @@
+"""What `ingest pack` writes: Arrow IPC shards, and an index of where each file lies in them."""
+
+import posixpath
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from crc32c import crc32c
+
+from actors import blocks
+from actors.failures import BadSample
+from ingest.errors import ConfigError, SourceError
+from ingest.sources.base import Load, Source, load_now
+from ingest.sources.documents import described_by, read_json
+from ingest.sources.labels import Labels, make_labels
+from ingest.sources.records import Index, Parts, RecordSource
+from ingest.sources.request import Request
+from ingest.sources.splits import match_split, summarise
+from ingest.sources.storage import File, reading
+
+VERSION = 1
+# pyarrow's datasets pass over names that start with an underscore.
+DESCRIPTION, INDEX = "_pack.json", "_index.ipc"
+NAME = "__name"
+_SPANS, _CHECKSUMS = "__spans", "__checksums"
+
+
+def shard_name(number: int) -> str:
+    return f"shard-{number:05}.arrow"
+
+
+def serialised(table: pa.Table) -> pa.Buffer:
+    with pa.ipc.new_file(sink := pa.BufferOutputStream(), table.schema) as writer:
+        writer.write_table(table.combine_chunks())
+    return sink.getvalue()
+
+
+def index_of(shard: pa.Buffer) -> pa.Table:
+    """Its columns, with the places and checksums of the pictures instead of their bytes."""
+    table = pa.ipc.open_file(shard).read_all()
+    pictures = ["image", "label"] if blocks.has_label_maps(table.schema) else ["image"]
+    spans, sums = [], []
+    for name in pictures:
+        column = blocks.whole(table[name])
+        _, offsets, data = column.buffers()
+        ends = np.frombuffer(offsets, np.int64, len(table) + 1) + (data.address - shard.address)
+        spans += [ends[:-1], np.diff(ends)]
+        sums.append([crc32c(value.as_buffer()) for value in column])
+    for name, values in ((_SPANS, np.array(spans)), (_CHECKSUMS, np.array(sums, np.uint32))):
+        table = table.append_column(
+            name, pa.FixedSizeListArray.from_arrays(values.T.ravel(), len(values))
+        )
+    return table.drop_columns(pictures)
+
+
+def open_pack(request: Request, folder: str, split: str | None) -> Source:
+    storage, where = request.storage, request.storage.uri(folder)
+    found = read_json(storage, posixpath.join(folder, DESCRIPTION))
+    with described_by(f"{where}/{DESCRIPTION}", "a pack"):
+        if found["version"] > VERSION:
+            raise SourceError(f"{where} is of version {found['version']}; upgrade ray-ingest")
+        if "shards" not in found:
+            raise SourceError(f"{where} is unfinished; run `ingest pack` again")
+        if split is not None and not match_split(split, [found["split"] or ""]):
+            raise SourceError(f"{where} is one split's own folder; leave split= out")
+        counts, sizes = ([int(s[key]) for s in found["shards"]] for key in ("samples", "bytes"))
+        classes, order, checksum = found["classes"], found["order"], found["index_crc32c"]
+    paths = (posixpath.join(folder, name) for name in [INDEX, *map(shard_name, range(len(sizes)))])
+    index_file, *files = storage.files(paths)
+    for file, size in zip(files, sizes, strict=True):
+        if file.size != size:
+            raise SourceError(f"{storage.uri(file.path)} has {file.size:,} bytes, not {size:,}")
+
+    def parse(data: memoryview) -> pa.Table:
+        if crc32c(data) != checksum:
+            raise BadSample("it does not match its checksum")
+        return pa.ipc.open_file(pa.py_buffer(data)).read_all()
+
+    with reading(storage.uri(index_file.path)):
+        index = storage.load_whole(index_file, parse)
+    if len(index) != sum(counts):
+        raise SourceError(f"{where}/{DESCRIPTION} does not count the samples of {INDEX}")
+    source = _Pack(request, files, np.array(counts), index, classes)
+    if order and source.classes == classes and request.label != ():
+        source._fingerprint = order  # so that a state saved on the original resumes here
+    return source
+
+
+@dataclass(frozen=True)
+class _Pictures:
+    types: Mapping[str, pa.DataType]
+
+    def __call__(self, parts: Parts, offset: int) -> Mapping[str, Any]:
+        return dict(zip(self.types, parts, strict=True))
+
+
+class _Pack(RecordSource):
+    def __init__(
+        self,
+        request: Request,
+        files: list[File],
+        counts: np.ndarray,
+        table: pa.Table,
+        classes: list[str] | None,
+    ) -> None:
+        columns = {name: blocks.whole(table[name]) for name in table.column_names}
+        others = [name for name in columns if name != "label" and not name.startswith("__")]
+        asked = {*request.columns, request.image or "image", *(request.label or ())}
+        if unknown := asked - {"image", "label", *others}:
+            raise ConfigError(
+                f"the pack has no column {summarise(unknown)}; `ingest pack --columns` keeps them"
+            )
+        if request.image not in (None, "image") or request.label not in (None, (), ("label",)):
+            raise ConfigError("a pack's image and label were chosen when it was made")
+        self._columns = {name: columns[name] for name in others if name in request.columns}
+        spans = columns[_SPANS].flatten().to_numpy().reshape(len(table), -1, 2)
+        sums = columns[_CHECKSUMS].flatten().to_numpy().reshape(len(table), -1)
+        labels = Labels(None, request.classes or classes)
+        if request.label == ():
+            spans, sums = spans[:, :1], sums[:, :1]
+        elif "label" in columns and columns["label"].type == blocks.ARRAYS:
+            self._columns["label"] = columns["label"]
+        elif "label" in columns:
+            label = {"label": columns["label"]}
+            labels = make_labels(label, request.classes, str, stored_classes=classes)
+        parser = _Pictures(dict.fromkeys(["image", "label"][: spans.shape[1]], pa.large_binary()))
+        super().__init__(request, files, Index(counts, spans, sums, columns[NAME]), parser, labels)
+
+    def _locate(self, ids: np.ndarray, load: Load = load_now) -> pa.Table:
+        ticket = super()._locate(ids, load)
+        for name, column in self._columns.items():
+            ticket = ticket.append_column(name, column.take(ids))
+        return ticket

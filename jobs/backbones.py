@@ -1,0 +1,139 @@
+"""A pretrained classifier without its last layer, from timm or torchvision."""
+
+import difflib
+import io
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+import xxhash
+
+import ingest
+from actors import blocks
+from ingest import ConfigError
+from ingest.batches import Block, Rows, assemble
+from ingest.frameworks.numpy import NumpyFinisher
+from ingest.frameworks.torch import finish_on
+from ingest.sources.labels import Labels
+from jobs.outputs import read_file
+
+UNTRAINED = "none"
+
+
+@dataclass(frozen=True)
+class Backbone:
+    network: torch.nn.Module
+    recipe: ingest.Recipe
+    """That it was trained with."""
+
+    def digest(self) -> str:
+        digest = xxhash.xxh3_128()
+        for values in self.network.state_dict().values():
+            digest.update(values.flatten().view(torch.uint8).numpy())
+        return digest.hexdigest()
+
+
+def load(name: str, weights: str | None) -> Backbone:
+    torch.manual_seed(0)
+    make = _from_timm if name.startswith("timm/") else _from_torchvision
+    try:
+        backbone = make(name, weights)
+    except (OSError, RuntimeError, ValueError) as error:
+        raise ConfigError(
+            f"cannot load --model {name}: {error!s:.300}. Without a network, pass --weights FILE"
+        ) from None
+    backbone.network.eval().requires_grad_(False)
+    return backbone
+
+
+def width_of(network: torch.nn.Module, size: list[int], name: str) -> int:
+    try:
+        return int(network(torch.zeros(1, 3, *size)).numel())
+    except (RuntimeError, AssertionError, ValueError) as error:
+        raise ConfigError(f"--model {name} cannot take images of {size}: {error}") from None
+
+
+def _from_timm(name: str, weights: str | None) -> Backbone:
+    if find_spec("timm") is None:
+        raise ConfigError(f"--model {name} needs timm: pip install 'ray-ingest[timm]'")
+    import timm
+
+    if not timm.is_model(known := name.removeprefix("timm/")):
+        raise _unknown(name, [f"timm/{other}" for other in timm.list_models()])
+    network: Any = timm.create_model(known, pretrained=weights is None)
+    _load_weights(network, weights)
+    network.reset_classifier(0)
+    return Backbone(network, ingest.recipes.pretrained(network))
+
+
+def _from_torchvision(name: str, weights: str | None) -> Backbone:
+    from torchvision import models
+
+    known = name.removeprefix("torchvision/").lower()
+    if known not in (classifiers := models.list_models(module=models)):
+        raise _unknown(name, classifiers)
+    usual = models.get_model_weights(known).DEFAULT
+    network = models.get_model(known, weights=None if weights else usual)
+    _load_weights(network, weights)
+    heads = [n for n, layer in network.named_modules() if isinstance(layer, torch.nn.Linear)]
+    if not heads:
+        raise ConfigError(f"--model {name} does not end in a linear layer, so it has no features")
+    network.set_submodule(heads[-1], torch.nn.Identity())
+    return Backbone(network, ingest.recipes.pretrained(usual))
+
+
+def _unknown(name: str, known: list[str]) -> ConfigError:
+    close = difflib.get_close_matches(name, known)
+    hint = f"; did you mean {' or '.join(close)}?" if close else ""
+    return ConfigError(f"--model {name} is neither a torchvision classifier nor timm/NAME{hint}")
+
+
+def _load_weights(network: torch.nn.Module, location: str | None) -> None:
+    """The last layer may be for other classes, or missing."""
+    if location in (None, UNTRAINED):
+        return
+    content, own = read_file("--weights", str(location)), network.state_dict()
+    try:
+        if str(location).endswith(".safetensors"):
+            from safetensors.torch import load as load_safetensors
+
+            stored: Any = load_safetensors(content)
+        else:
+            stored = torch.load(io.BytesIO(content), "cpu", weights_only=True)
+        fitting = {n: v for n, v in stored.items() if n in own and v.shape == own[n].shape}
+    except Exception as error:
+        raise ConfigError(f"--weights {location} is no plain state dict: {error!r:.200}") from None
+    if lacking := [name for name in [*own][:-2] if name not in fitting]:
+        raise ConfigError(f"--weights {location} does not fit the model: it lacks {lacking[0]}")
+    network.load_state_dict(fitting, strict=False)
+
+
+@dataclass(frozen=True)
+class Embed:
+    """Runs in an actor: from a decoded block to its features and labels, or to its failures."""
+
+    network: torch.nn.Module
+    recipe: ingest.Recipe
+    device: str
+
+    @torch.no_grad()
+    def __call__(self, decoded: pa.Table) -> pa.Table:
+        block, result = Block(decoded), decoded.select(["index", blocks.FAILURE])
+        if block.failures:
+            return result
+        raw = assemble(Rows(block, range(len(decoded))), len(decoded), str)
+        if self.device == "cpu":
+            torch.set_num_threads(1)  # sums then have one order, on any machine
+            batch = NumpyFinisher(self.recipe)(raw)
+        else:
+            torch.backends.cudnn.allow_tf32 = False
+            batch = finish_on(torch.device(self.device), raw, self.recipe)
+        found = self.network.to(self.device)(torch.as_tensor(batch["image"]))
+        features = found.flatten(1).float().cpu().numpy()
+        column = pa.FixedSizeListArray.from_arrays(features.ravel(), features.shape[1])
+        for name, labels in Labels(batch.get("label")).column(np.arange(len(decoded))).items():
+            result = result.append_column(name, labels)
+        return result.append_column("feature", column)

@@ -1,0 +1,41 @@
+"""What the jobs that copy a source into an output share."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+import ingest
+from actors import blocks
+from ingest.batches import error_for
+
+_PROBED, _PROBED_CHUNKS = 32, 3
+_REMEDY = "`ingest check --json` lists all bad samples, and --exclude leaves them out"
+
+
+class Probe(NamedTuple):
+    identity: str
+    """Of all names and labels, and of the content of some evenly spaced images."""
+    image_bytes: float
+
+
+def probe(source: ingest.Source, location: str) -> Probe:
+    if source._arrays:
+        raise ingest.ConfigError(f"{location} holds {source._arrays.kind}, not images")
+    if not len(source):
+        raise ingest.SourceError(f"{location} has no samples left")
+    count = min(len(source), _PROBED_CHUNKS if source._chunks else _PROBED)
+    block = source._encoded(np.linspace(0, len(source) - 1, count).astype(np.int64))
+    content = blocks.BytesReader(blocks.whole(block["image"])).span(0, count)
+    return Probe(source._fingerprint + xxhash.xxh3_64_hexdigest(content.data), len(content) / count)
+
+
+def raise_failures(source: ingest.Source, block: pa.Table) -> None:
+    for sample, failure in zip(block["index"], block[blocks.FAILURE], strict=True):
+        if failure.is_valid:
+            raise bad_sample(source, sample.as_py(), failure.as_py())
+
+
+def bad_sample(source: ingest.Source, sample: int, failure: blocks.Failure) -> ingest.IngestError:
+    return error_for(failure, source.name(sample), _REMEDY)

@@ -1,0 +1,139 @@
+"""Draw a contact sheet of exactly what training sees."""
+
+import argparse
+import posixpath
+from typing import Any
+
+import numpy as np
+
+import ingest
+from actors import blocks
+from ingest.batches import Block, error_for
+from ingest.order import hashing
+from jobs import sheets
+from jobs.options import (
+    RECIPES,
+    add_recipe_arguments,
+    at_least,
+    batch_size_from,
+    main_split,
+    make_recipe,
+    open_data,
+    size_from,
+)
+from jobs.outputs import Output
+
+EXAMPLE = "ingest preview data/imagenet --recipe imagenet --output sheet.png --epoch 3 --step 120"
+_USUAL_COUNT, _MOST_SAMPLES = 16, 1024
+_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_recipe_arguments(parser, RECIPES, batch_size=32)
+    parser.add_argument("--output", required=True, metavar="FILE", help="a .png or .jpg file")
+    parser.add_argument("--split", help="default: train, or else the location itself")
+    parser.add_argument("--epoch", type=at_least(0), help="counted from 0, which is the default")
+    which = parser.add_mutually_exclusive_group()
+    which.add_argument(
+        "--index", type=at_least(0), nargs="+", action="extend", help="sample ids to show"
+    )
+    which.add_argument(
+        "--step", type=at_least(0), help="replay this step of the epoch, or of the whole run"
+    )
+    parser.add_argument("--workers", type=at_least(1), default=1, help="ranks of the replayed run")
+    parser.add_argument("--rank", type=at_least(0), help="only this rank's part of the step")
+    parser.add_argument("--mode", choices=("pretrain", "finetune"), help="of simclr")
+    parser.add_argument("--eval", action="store_true", help="the evaluation recipe instead")
+
+
+def run(options: argparse.Namespace) -> dict[str, Any]:
+    target = Output.at(options.output, outside=options.data)
+    folder, name = posixpath.split(target.folder)
+    if not (format := _FORMATS.get(posixpath.splitext(name)[1].lower())):
+        raise ingest.ConfigError(f"--output must end in .png or .jpg, not be {options.output}")
+    if options.mode and options.recipe != "simclr":
+        raise ingest.ConfigError("--mode goes with --recipe simclr")
+    source, mode = (
+        open_data(options, main_split(options)),
+        {"mode": options.mode} if options.mode else {},
+    )
+    recipe = make_recipe(options.recipe, size_from(options), source, train=not options.eval, **mode)
+    epoch, step, ids, keys = _chosen(options, source, recipe)
+    if len(ids) > _MOST_SAMPLES:
+        raise ingest.ConfigError(
+            f"a sheet holds {_MOST_SAMPLES} samples, not {len(ids)}; try --rank"
+        )
+    recipe, tiles, bad = recipe._for(source), [], []
+    read, decode = source._reader_for(recipe._draw), recipe._worker()
+    tickets = source._locate(ids).append_column("index", [ids]).append_column(blocks.KEY, [keys])
+    for row, sample in enumerate(ids.tolist()):
+        block = Block(decode(read(tickets.slice(row, 1))))
+        if block.failures:
+            error = error_for(block.failures[0], source.name(sample))
+            if not isinstance(error, ingest.SampleError):
+                raise error
+            bad.append({"name": error.name, "reason": error.reason})
+        tiles.append(_tile(source, recipe, block))
+    title = f"{options.recipe}, seed {options.seed}, epoch {epoch}"
+    sheet = sheets.compose(title + ("" if step is None else f", step {step}"), tiles, format)
+    output = Output(target.storage, folder)
+    output.create()
+    output.write(name, sheet)
+    shown = {"index": ids.tolist(), "names": [*map(source.name, ids)], "bad": bad}
+    return {"output": str(target), "epoch": epoch, "step": step, **shown}
+
+
+def describe(result: dict[str, Any]) -> str:
+    bad = "".join(f"\n{entry['name']}: {entry['reason']}" for entry in result["bad"])
+    return f"{len(result['index'])} samples in {result['output']}{bad}"
+
+
+def _chosen(
+    options: argparse.Namespace, source: ingest.Source, recipe: ingest.Recipe
+) -> tuple[int, int | None, np.ndarray, np.ndarray]:
+    """The epoch and step, and the samples' ids and augmentation keys."""
+    epoch, step, rank = options.epoch or 0, options.step, options.rank
+    if rank is not None and (step is None or rank >= options.workers):
+        raise ingest.ConfigError("--rank needs --step, and must be below --workers")
+    if options.index:
+        if (last := max(options.index)) >= len(source):
+            raise ingest.ConfigError(f"--index {last}: the ids are 0 to {len(source) - 1}")
+        ids = np.array(options.index, np.int64)
+        return epoch, None, ids, hashing.augmentation_keys(options.seed, epoch, ids)
+    size = (
+        min(_USUAL_COUNT, len(source))
+        if step is None
+        else batch_size_from(options) * options.workers
+    )
+    loader = ingest.Loader(
+        source, recipe, batch_size=size or 1, seed=options.seed, rank=0, world_size=1
+    )
+    if step is not None and options.epoch is None:
+        epoch, step = divmod(step, len(loader))
+    elif step is not None and step >= len(loader):
+        raise ingest.ConfigError(f"--step {step}: an epoch has the steps 0 to {len(loader) - 1}")
+    loader.set_epoch(epoch, step=step or 0)
+    cursor = loader._cursor()
+    positions = cursor.schedule.span(cursor.upcoming())
+    positions = positions if rank is None else positions[rank :: options.workers]
+    if not positions:
+        raise ingest.ConfigError(f"rank {rank} has no sample in step {step}")
+    return epoch, step, *loader._stream.at(np.array(positions))
+
+
+def _tile(source: ingest.Source, recipe: ingest.Recipe, block: Block) -> sheets.Tile:
+    sample = int(block.ids[0])
+    caption, name = str(sample), posixpath.basename(source.name(sample))
+    if block.failures:
+        return sheets.Tile([], [f"{caption}: bad sample", name])
+    values: dict[str, Any] = {key: column[0] for key, column in block.columns.items()}  # type: ignore[index]
+    if np.ndim(label := values.get("label", ())) == 0:
+        is_class = source.classes and isinstance(label, np.integer) and label >= 0
+        caption += f": {source.classes[label] if source.classes and is_class else label}"
+    image, labels = values["image"], values.get(blocks.LABEL_MAP)
+    if image.ndim == 4:
+        return sheets.Tile(sheets.slices(image, labels), [caption, name])
+    panels = np.split(image, image.shape[2] // 3, axis=2)
+    if labels is not None:
+        panels.append(sheets.overlaid(image, labels, recipe._label_maps._fill))
+    return sheets.Tile(panels, [caption, name])
