@@ -9,23 +9,28 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from tempfile import TemporaryDirectory
 
 from benchmarks.datasets import linked
 from benchmarks.peers import Epoch
 
 LOADERS = {
     "ours": "ingest",
+    "pack": "ingest, from a pack",
     "dataloader": "torch DataLoader",
     "dali": "DALI on the CPU",
     "tfdata": "tf.data",
     "raydata": "stock Ray Data",
+    "spdl": "SPDL",
+    "grain": "Grain",
+    "bound": "decoding alone",
 }
-_LEAST_SECONDS = 10
+_LEAST_SECONDS = 8
 
 
 def measure(name: str, folder: str, size: int, batch_size: int) -> float:
     """Images per second over whole epochs, after one that warms up and is checked."""
-    module = importlib.import_module(f"benchmarks.peers.{name}")
+    module = importlib.import_module(f"benchmarks.peers.{'ours' if name == 'pack' else name}")
     epoch = module.build(folder, size, batch_size, len(os.sched_getaffinity(0)))
     for images, _ in epoch():
         assert images.shape == (batch_size, 3, size, size), images.shape
@@ -51,17 +56,33 @@ def _in_fresh_process(name: str, folder: str, size: int, batch_size: int) -> flo
     return next(json.loads(line) for line in done.stdout.splitlines() if line[:1] == "[")[0]
 
 
-def table(rates: dict[str, list[float]]) -> str:
+def table(rates: dict[str, list[float]], digits: int = 0) -> str:
     """The first entry is the one that the ratios are about."""
     first = next(iter(rates))
     lines = [f"| Loader | images/s | Range | {first} is faster by |", "|---|---|---|---|"]
     for name, values in rates.items():
         median = statistics.median(values)
         ratio = "" if name == first else f"{statistics.median(rates[first]) / median:.2f}×"
-        lines.append(
-            f"| {name} | {median:,.0f} | {min(values):,.0f} to {max(values):,.0f} | {ratio} |"
-        )
+        middle, least, most = (f"{v:,.{digits}f}" for v in (median, min(values), max(values)))
+        lines.append(f"| {name} | {middle} | {least} to {most} | {ratio} |")
     return "\n".join(lines)
+
+
+def chart(rates: dict[str, list[float]], path: str) -> None:
+    from matplotlib.figure import Figure
+
+    names = sorted(rates, key=lambda name: statistics.median(rates[name]))
+    medians = [statistics.median(rates[name]) for name in names]
+    ends = [
+        [abs(end(rates[n]) - m) for n, m in zip(names, medians, strict=True)] for end in (min, max)
+    ]
+    axes = Figure((7, 3.2), layout="constrained").subplots()
+    colours = ["#1f6fb2" if name.startswith("ingest") else "#b8bec4" for name in names]
+    bars = axes.barh(names, medians, xerr=ends, color=colours, error_kw={"lw": 0.8})
+    axes.bar_label(bars, [f"{median:,.0f}" for median in medians], padding=4)
+    axes.set_xlabel("images a second: median and range")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.figure.savefig(path, dpi=110)
 
 
 def in_turns(epochs: dict[str, Epoch], rounds: int) -> str:
@@ -82,19 +103,25 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=224)
     parser.add_argument("--batch-size", type=int, default=64)
     parser.add_argument("--only", nargs="+", choices=LOADERS, default=list(LOADERS))
+    parser.add_argument("--chart", metavar="FILE", help="also draw the result")
     parser.add_argument("--measure", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.measure:
         print([measure(options.measure, options.data, options.size, options.batch_size)])
         return
     rates: dict[str, list[float]] = {LOADERS[name]: [] for name in options.only}
-    with linked(options.data, options.links) as folder:
+    with linked(options.data, options.links) as folder, TemporaryDirectory() as pack:
+        if "pack" in options.only:
+            subprocess.run([sys.executable, "-m", "jobs", "pack", folder, pack], check=True)
         for turn in range(options.rounds):
             for name in options.only:
-                rate = _in_fresh_process(name, folder, options.size, options.batch_size)
+                place = pack if name == "pack" else folder
+                rate = _in_fresh_process(name, place, options.size, options.batch_size)
                 rates[LOADERS[name]].append(rate)
                 print(f"round {turn + 1}: {LOADERS[name]} {rate:,.0f}", file=sys.stderr)
     print(table(rates))
+    if options.chart:
+        chart(rates, options.chart)
 
 
 if __name__ == "__main__":

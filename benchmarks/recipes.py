@@ -5,13 +5,14 @@ import os
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import ingest
 from benchmarks.compare import in_turns
 from benchmarks.datasets import linked
-from benchmarks.peers import Epoch, segmentation
+from benchmarks.peers import MEAN, STD, Epoch, segmentation
 
-CASES = ("ade20k", "spade", "imagenet", "simclr")
+CASES = ("ade20k", "spade", "randaugment", "imagenet", "simclr")
 
 
 def pair_of(batch: dict) -> tuple:
@@ -30,6 +31,38 @@ def segmenting(name: str, data: Path, stack: ExitStack) -> dict[str, Epoch]:
     loader = ingest.Loader(ingest.open(folder), getattr(ingest.recipes, name)(), batch_size=16)
     view = stack.enter_context(loader).torch("cpu", map=pair_of)
     return {f"ingest {name}": lambda: view, "Pillow under a DataLoader": theirs}
+
+
+def augmenting(name: str, data: Path, stack: ExitStack) -> dict[str, Epoch]:
+    import torch
+    from torchvision.transforms import v2
+
+    from benchmarks.peers import dataloader
+
+    def first_steps(T: Any) -> list[Any]:
+        return [T.RandomResizedCrop(224), T.RandomHorizontalFlip(), T.RandAugment()]
+
+    folder, T = stack.enter_context(linked(str(data / "imagenet"), 12)), ingest.transforms
+    source = ingest.open(folder)
+    last_steps = [
+        v2.ToDtype(torch.float32, scale=True),
+        v2.Normalize(MEAN, STD),
+        v2.RandomErasing(),
+    ]
+    mix = v2.MixUp(num_classes=len(source.classes))
+    theirs = dataloader.loader_of(
+        folder,
+        v2.Compose([*first_steps(v2), *last_steps]),
+        64,
+        len(os.sched_getaffinity(0)),
+        collate_fn=lambda samples: mix(*torch.utils.data.default_collate(samples)),
+    )
+    next(iter(theirs))
+    recipe = ingest.Recipe([*first_steps(T), T.Normalize(MEAN, STD), T.RandomErasing(), T.MixUp()])
+    view = stack.enter_context(ingest.Loader(source, recipe, batch_size=64)).torch(
+        "cpu", map=pair_of
+    )
+    return {f"ingest {name}": lambda: view, "torchvision v2 under a DataLoader": lambda: theirs}
 
 
 def into_tensorflow(name: str, data: Path, stack: ExitStack) -> dict[str, Epoch]:
@@ -51,7 +84,8 @@ def main() -> None:
     options = parser.parse_args()
     for name in options.only:
         with ExitStack() as stack:
-            build = segmenting if name in CASES[:2] else into_tensorflow
+            builders = {"ade20k": segmenting, "spade": segmenting, "randaugment": augmenting}
+            build = builders.get(name, into_tensorflow)
             print(in_turns(build(name, Path(options.data).resolve(), stack), options.rounds))
 
 

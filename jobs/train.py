@@ -42,7 +42,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="trainers; default: 1. A range follows the cluster, at the global batch of MAX",
     )
     parser.add_argument(
-        "--trainer-resource", metavar="NAME", help="a Ray resource of which each trainer takes 1"
+        "--trainer-resource",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="a Ray resource, such as GPU, of which each trainer takes 1; may be repeated",
     )
     parser.add_argument("--epochs", type=at_least(1), default=10, help="in all; default: 10")
     parser.add_argument(

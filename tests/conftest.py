@@ -1,3 +1,5 @@
+import json
+import logging
 import os
 import tarfile
 from functools import cache
@@ -8,6 +10,8 @@ from helpers import write_photos
 from writers import WRITERS, samples_of
 
 import ingest
+
+os.environ["HF_HUB_OFFLINE"] = "1"
 
 
 def pytest_collection_modifyitems(items):
@@ -83,3 +87,31 @@ def no_ray(monkeypatch):
     ray.shutdown()
     yield
     ray.shutdown()
+
+
+@pytest.fixture
+def cli(capfd):
+    """Runs `ingest … --json` in this process. With `shared_ray`, it uses that cluster."""
+    from jobs.cli import main
+
+    def call(*arguments, status=0):
+        capfd.readouterr()
+        assert main([*map(str, arguments), "--json"]) == status, capfd.readouterr()
+        return json.loads(capfd.readouterr().out.splitlines()[-1])
+
+    log = logging.getLogger("ingest")
+    before = log.handlers[:], log.level, log.propagate
+    yield call
+    log.handlers, level, log.propagate = before
+    log.setLevel(level)
+
+
+@pytest.fixture
+def resnet18():
+    import timm
+
+    try:
+        model = timm.create_model("resnet18.a1_in1k", pretrained=True)
+    except OSError:
+        pytest.skip("timm/resnet18.a1_in1k has not been downloaded")
+    return model.eval().requires_grad_(False)

@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -48,3 +49,17 @@ def run(*command, status=0, timeout=280, **options):
         stdout, stderr = process.communicate(timeout=timeout)
     assert process.returncode == status, stdout + stderr
     return subprocess.CompletedProcess(command, status, stdout, stderr)
+
+
+def command(*arguments, status=0, **options):
+    """The JSON that `ingest` prints."""
+    done = run(BIN / "ingest", *arguments, "--json", status=status, **options)
+    assert "Traceback" not in done.stderr, done.stderr
+    return json.loads(done.stdout)
+
+
+def killed(condition, *arguments, **options):
+    """Runs `ingest` until the condition holds, and gives it no chance to tidy up."""
+    with started(BIN / "ingest", *arguments, **options) as process:
+        wait_until(lambda: condition() or process.poll() is not None)
+        assert process.poll() is None, process.communicate()

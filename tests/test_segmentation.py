@@ -162,7 +162,9 @@ STEPS = st.one_of(
     st.builds(T.CenterCrop, SIDES),
     st.builds(T.RandomCrop, SIDES, st.integers(0, 3), st.just(True)),
     st.builds(T.Pad, st.lists(st.integers(0, 5), min_size=4, max_size=4)),
-    st.builds(T.RandomRotation, st.integers(0, 180)),
+    st.builds(T.RandomRotation, st.integers(0, 180), expand=st.booleans()),
+    st.builds(T.Pad, st.integers(0, 5), padding_mode=st.sampled_from(["edge", "reflect"])),
+    st.just(T.RandomAffine(30, (0.2, 0.2), (0.5, 2), (-20, 20, -20, 20))),
     st.sampled_from([T.RandomHorizontalFlip(), T.RandomVerticalFlip()]),
     st.just(T.Map(lambda s, rng: {n: s[n].swapaxes(0, 1) for n in ("image", "label")})),
 )
@@ -171,7 +173,7 @@ STEPS = st.one_of(
 def paired(steps, labels, key, fill):
     picture = Bitmap(np.repeat(labels[..., None], 3, axis=2))
     sample = Sample(picture, ingest.Recipe(steps)._draw, key, LabelMap(labels, fill))
-    return sample.render(dict)["image"][..., 0], sample.canvas.labels.array()
+    return sample.render(dict, False)["image"][..., 0], sample.canvas.labels.array()
 
 
 @settings(max_examples=400, deadline=None, derandomize=True)

@@ -4,57 +4,30 @@ import json
 import os
 import shutil
 import signal
-import socket
-import subprocess
 import sys
 import time
 from contextlib import closing
-from pathlib import Path
 from unittest import mock
 
-import boto3
 import fsspec
 import numpy as np
 import pyarrow.fs
 import pytest
+from buckets import LOGIN, serving
 from helpers import SMALL, SMALL_EVAL, epoch_of, pairs, ranks, render, stored
-from processes import BIN, run, started, wait_until
-from unreliable import Proxy, free_port
+from processes import BIN, run, started
+from unreliable import Proxy
 from writers import write_mds
 
 import ingest
 from ingest.runtime import spreading
 from ingest.sources.storage.cache import Cache, key_of
 
-LOGIN = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test"}
-
-
-class Bucket:
-    def __init__(self, port):
-        url = f"http://127.0.0.1:{port}"
-        login = {name.lower(): value for name, value in LOGIN.items()}
-        self.client = boto3.client("s3", "us-east-1", endpoint_url=url, **login)
-        self.client.create_bucket(Bucket="data")
-        self.port = port
-
-    def upload(self, folder, prefix):
-        for path in filter(Path.is_file, folder.rglob("*")):
-            key = f"{prefix}/{path.relative_to(folder)}"
-            self.client.put_object(Bucket="data", Key=key, Body=path.read_bytes())
-        return f"s3://data/{prefix}"
-
 
 @pytest.fixture(scope="module")
 def bucket():
-    port = free_port()
-    command = [BIN / "moto_server", "-H", "127.0.0.1", "-p", str(port)]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
-        try:
-            with socket.socket() as probe:
-                wait_until(lambda: probe.connect_ex(("127.0.0.1", port)) == 0)
-            yield Bucket(port)
-        finally:
-            server.kill()
+    with serving() as bucket:
+        yield bucket
 
 
 @pytest.fixture
@@ -200,7 +173,7 @@ def test_the_cache_keeps_its_limit_under_two_jobs_and_kills(tmp_path):
 def test_a_large_index_is_built_on_ray(shared_ray, written, samples, tmp_path, monkeypatch, format):
     monkeypatch.setattr("ingest.sources.request._LARGE_BYTES", 0)
     folder = shutil.copytree(written(format), tmp_path / "copy")
-    with mock.patch.object(spreading, "_on_ray", wraps=spreading._on_ray) as on_ray:
+    with mock.patch.object(spreading, "on_ray", wraps=spreading._on_ray) as on_ray:
         assert pairs(ingest.open(folder)) == samples and on_ray.called
     shard = sorted(folder.glob("s*"))[1]
     shard.write_bytes(shard.read_bytes()[::-1])

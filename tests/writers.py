@@ -1,10 +1,13 @@
 """Datasets written by each format's own library."""
 
 import importlib
+import pickle
 import sys
 import types
 from importlib.util import find_spec
 from pathlib import Path
+
+import numpy as np
 
 
 def mosaic(module):
@@ -117,3 +120,23 @@ WRITERS = {
     "arrayrecord": lambda to, rows: write_arrayrecord(to, rows, "group_size:1"),
     "arrayrecord grouped": lambda to, rows: write_arrayrecord(to, rows, "group_size:7"),
 }
+
+
+PATCH = [8, 12, 10]
+
+
+def write_volumes(folder, count=11, patch=PATCH):
+    """Channel 0 numbers the voxels from 1, and channel 1 repeats the label."""
+    folder.mkdir(exist_ok=True)
+    for case in range(count):
+        sides = 6 + 3 * case, 20, 9 + case
+        y = np.zeros((*sides, 1), np.uint8)
+        y[1:4, 2:6, 3:8], y[-2:, -3:, -2:] = bool(case), 2 * bool(case)
+        numbers = np.arange(1, y.size + 1).reshape(y.shape)
+        x = np.concatenate([numbers, y], 3).astype(np.float32)
+        np.save(folder / f"case_{case}_x.npy", np.asfortranarray(x) if case % 2 else x)
+        np.save(folder / f"case_{case}_y.npy", y)
+    config = {"patch_size": patch, "spacings": [1.0] * len(patch), "n_class": 3, "in_channels": 2}
+    (folder / "config.pkl").write_bytes(pickle.dumps(config))
+    (folder / "._case_0_x.npy").write_bytes(b"\0\5\26\7")
+    return folder

@@ -12,6 +12,7 @@ from unittest import mock
 
 import ray
 from ray._private import ray_constants
+from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 from ray._private.node import Node
 from ray._private.utils import get_num_cpus
 
@@ -96,9 +97,23 @@ def _start_private(options: dict[str, Any]) -> None:
         mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
         # Even with no dashboard, this process would start, and probe cloud metadata addresses.
         mock.patch.object(Node, "start_api_server", _no_api_server),
+        mock.patch.object(ray._private.worker, "ensure_token_if_auth_enabled", _quiet_token),
     ):
         share = max(1, _cores() // ranks.local_processes())
         ray.init("local", num_cpus=share, include_dashboard=False, **options)
+
+
+def _quiet_token(*arguments: Any, **options: Any) -> None:
+    """Ray's native code announces a user's first token on standard output."""
+    sys.stdout.flush()
+    stdout = os.dup(1)
+    try:
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), 1)
+        ensure_token_if_auth_enabled(*arguments, **options)
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)
 
 
 def _no_api_server(node: Node, **options: Any) -> None:

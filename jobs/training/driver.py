@@ -90,7 +90,7 @@ def _claimed(output: Output | None) -> Iterator[Output]:
             yield output
 
 
-def _scaling(job: Job, resource: str | None) -> ScalingConfig:
+def _scaling(job: Job, resources: list[str]) -> ScalingConfig:
     """Trainers reserve at most half of the free CPUs, which leaves the rest to decoding."""
     found, (least, most) = capacity.survey(), job.workers
     asked = f"--workers {least}:{most}" if job.is_elastic else f"--workers {least}"
@@ -99,8 +99,9 @@ def _scaling(job: Job, resource: str | None) -> ScalingConfig:
     if not found.autoscales:
         if 0 < gpus < least:
             raise ClusterError(f"{asked} needs a GPU each, but {found.arithmetic('GPU')}")
-        if resource and sum(map(math.floor, found.free(resource))) < least:
-            raise ClusterError(f"{asked} needs a {resource} each, but {found.arithmetic(resource)}")
+        for name in resources:
+            if sum(map(math.floor, found.free(name))) < least:
+                raise ClusterError(f"{asked} needs a {name} each, but {found.arithmetic(name)}")
         if cpus < 0.1:
             raise ClusterError(
                 f"{asked} needs {0.2 * least:g} free CPUs, half of them for decoding, "
@@ -108,12 +109,10 @@ def _scaling(job: Job, resource: str | None) -> ScalingConfig:
             )
     if job.is_elastic and cpus >= 0.1:  # the same share of each node, however many there are
         cpus = min(cpus, max(0.1, math.floor(50 * min(filter(None, found.free("CPU")))) / 100))
-    resources = {"CPU": cpus if cpus >= 0.1 else 1}
-    if resource and resource != "GPU":
-        resources[resource] = 1
+    each = {"CPU": cpus if cpus >= 0.1 else 1} | {name: 1 for name in resources if name != "GPU"}
     return ScalingConfig(
         num_workers=job.workers if job.is_elastic else least,
-        use_gpu=gpus > 0 or resource == "GPU",
-        resources_per_worker=resources,
+        use_gpu=gpus > 0 or "GPU" in resources,
+        resources_per_worker=each,
         elastic_resize_monitor_interval_s=_RESIZE_SECONDS,
     )

@@ -1,0 +1,89 @@
+"""nnU-Net's training patches from DALI's CPU operators, as the original chains them, and MONAI."""
+
+from pathlib import Path
+from typing import Any
+
+from benchmarks.peers import Epoch
+
+PATCH, RARELY = (128, 128, 128), 0.15
+
+
+def files(folder: Path, kind: str) -> list[str]:
+    return sorted(map(str, folder.glob(f"*_{kind}.npy")))
+
+
+def with_dali(folder: Path, batch_size: int, cores: int) -> Epoch:
+    from nvidia.dali import fn, pipeline_def, types
+
+    def sometimes(changed: Any, unchanged: Any) -> Any:
+        chosen = fn.random.coin_flip(probability=RARELY, dtype=types.BOOL)
+        return chosen * changed + (chosen ^ True) * unchanged
+
+    @pipeline_def(batch_size=batch_size, num_threads=cores, device_id=None)
+    def patches() -> Any:
+        image, label = (
+            fn.reshape(
+                fn.readers.numpy(files=files(folder, kind), shuffle_after_epoch=True), layout="DHWC"
+            )
+            for kind in "xy"
+        )
+        start, end = fn.segmentation.random_object_bbox(
+            label, format="start_end", foreground_prob=0.33, k_largest=2, cache_objects=True
+        )
+        anchor = fn.roi_random_crop(label, roi_start=start, roi_end=end, crop_shape=[*PATCH, 1])
+        cut = {"start": anchor[:3], "shape": PATCH, "axis_names": "DHW"}
+        image, label = (fn.slice(v, out_of_bounds_policy="pad", **cut) for v in (image, label))
+        side = PATCH[0] * sometimes(fn.random.uniform(range=(0.7, 1.0)), 1.0)
+        image, label = (
+            fn.resize(
+                fn.crop(v, crop_d=side, crop_h=side, crop_w=side), size=PATCH, interp_type=how
+            )
+            for v, how in ((image, types.INTERP_CUBIC), (label, types.INTERP_NN))
+        )
+        flips = {axis: fn.random.coin_flip() for axis in ("horizontal", "vertical", "depthwise")}
+        image, label = fn.flip(image, **flips), fn.flip(label, **flips)
+        image = sometimes(fn.noise.gaussian(image, stddev=fn.random.uniform(range=(0, 0.3))), image)
+        image = sometimes(fn.gaussian_blur(image, sigma=fn.random.uniform(range=(0.5, 1.5))), image)
+        brightness = sometimes(fn.random.uniform(range=(0.7, 1.3)), 1.0)
+        contrast = sometimes(fn.random.uniform(range=(0.65, 1.5)), 1.0)
+        return brightness * (0.5 + contrast * (image - 0.5)), label
+
+    pipeline, steps = patches(), len(files(folder, "x")) // batch_size
+    return lambda: (pipeline.run() for _ in range(steps))
+
+
+def with_monai(folder: Path, batch_size: int, cores: int) -> Epoch:
+    from monai import data
+    from monai import transforms as T
+
+    both = ["image", "label"]
+    steps = [
+        T.LoadImaged(both, dtype=None),
+        T.EnsureChannelFirstd(both, channel_dim=-1),
+        T.EnsureTyped(both, track_meta=False),
+        T.FgBgToIndicesd("label"),
+        T.RandCropByPosNegLabeld(
+            both,
+            "label",
+            PATCH,
+            1,
+            2,
+            fg_indices_key="label_fg_indices",
+            bg_indices_key="label_bg_indices",
+        ),
+        T.SelectItemsd(both),
+        T.RandZoomd(both, RARELY, 1, 1 / 0.7, mode=("trilinear", "nearest")),
+        *(T.RandFlipd(both, 0.5, axis) for axis in range(3)),
+        T.RandGaussianNoised("image", RARELY, std=0.3),
+        T.RandGaussianSmoothd("image", *[(0.5, 1.5)] * 3, prob=RARELY),
+        T.RandScaleIntensityd("image", 0.3, RARELY),
+    ]
+    cases = [
+        dict(zip(both, pair, strict=True))
+        for pair in zip(*(files(folder, k) for k in "xy"), strict=True)
+    ]
+    dataset = data.PersistentDataset(cases, T.Compose(steps), folder / "cache")
+    loader = data.DataLoader(
+        dataset, batch_size=batch_size, shuffle=True, num_workers=cores, persistent_workers=True
+    )
+    return lambda: ((b["image"], b["label"]) for b in loader)

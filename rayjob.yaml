@@ -1,0 +1,63 @@
+# One training run on an autoscaling KubeRay cluster: `kubectl apply -f rayjob.yaml`.
+# It has never been run on Kubernetes. docs/clusters.md says what to edit.
+apiVersion: ray.io/v1
+kind: RayJob
+metadata:
+  name: ingest-train
+spec:
+  entrypoint: >-
+    ingest train s3://YOUR-BUCKET/imagenet --output s3://YOUR-BUCKET/runs/resnet50
+    --model resnet50 --batch-size 128 --epochs 90 --workers 4:16
+    --trainer-resource GPU --trainer-resource trainer
+  shutdownAfterJobFinishes: true
+  rayClusterSpec:
+    rayVersion: "2.61.0"
+    enableInTreeAutoscaling: true
+    autoscalerOptions:
+      idleTimeoutSeconds: 180
+    headGroupSpec:
+      rayStartParams: {num-cpus: "0"}
+      template:
+        spec:
+          containers:
+            - name: ray
+              image: &image YOUR-IMAGE  # Ray 2.61 with this project installed
+              resources:
+                limits: {cpu: 4, memory: 16Gi}
+    workerGroupSpecs:
+      - groupName: cpu-decode
+        replicas: 0
+        minReplicas: 0
+        maxReplicas: 16
+        rayStartParams: {}
+        template:
+          spec:
+            containers:
+              - name: ray
+                image: *image
+                resources:
+                  limits: {cpu: 30, memory: 56Gi}
+      - groupName: gpu-decode
+        replicas: 0
+        minReplicas: 0
+        maxReplicas: 4
+        rayStartParams: {}
+        template:
+          spec:
+            containers:
+              - name: ray
+                image: *image
+                resources:
+                  limits: {cpu: 7, memory: 28Gi, nvidia.com/gpu: 1}
+      - groupName: trainer
+        replicas: 0
+        minReplicas: 0
+        maxReplicas: 4
+        rayStartParams: {resources: '"{\"trainer\": 4}"'}
+        template:
+          spec:
+            containers:
+              - name: ray
+                image: *image
+                resources:
+                  limits: {cpu: 44, memory: 170Gi, nvidia.com/gpu: 4}

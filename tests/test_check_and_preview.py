@@ -1,0 +1,118 @@
+import io
+import json
+import shutil
+
+import numpy as np
+import pytest
+from helpers import write_photos
+from PIL import Image
+from processes import BIN, run
+from writers import write_volumes
+
+import ingest
+from jobs.cli import _COMMANDS
+
+
+def test_check_finds_damage_and_duplicates_and_its_list_leaves_them_out(data, cli, tmp_path):
+    root = shutil.copytree(data / "imagenet", tmp_path / "set")
+    photo = min((root / "train/dog").iterdir())
+    jpeg, folder = photo.read_bytes(), photo.parent
+    early = jpeg[: len(jpeg) // 2] + b"\xff\xd9"
+    Image.open(io.BytesIO(early)).load()  # Pillow lets it pass
+    Image.open(photo).save(root / "val/dog/copy.png")
+    png = bytearray((root / "val/dog/copy.png").read_bytes())
+    png[-14] ^= 1  # in the last chunk's checksum
+    damaged = {
+        "early.jpg": early,
+        "early_behind_a_warning.jpg": early.replace(b"\xff\xdb", b"junk\xff\xdb", 1),
+        "cut.jpg": jpeg[:5000],
+        "page.jpg": b"<html>",
+        "checksum.png": png,
+    }
+    for name, content in damaged.items():
+        (folder / name).write_bytes(content)
+    report = cli("check", root, status=1)
+    assert {entry["name"] for entry in report["bad"]} == {str(folder / name) for name in damaged}
+    assert all(entry["reason"] for entry in report["bad"]) and report["samples"] == 153 + 6
+    twins = [str(photo), str(root / "val/dog/copy.png")]
+    assert report["duplicates"] == [{"names": twins, "splits": ["train", "val"]}]
+    assert report["splits"]["val"]["classes"]["dog"] == len([*(root / "val/dog").iterdir()])
+    assert report["formats"] == {"JPEG": 153, "PNG": 1} and sum(report["modes"].values()) == 154
+    assert report["sizes"]["{}x{}".format(*Image.open(photo).size)] >= 2
+    (tmp_path / "report.json").write_text(json.dumps(report))
+    for exclude in (report, report["bad"], tmp_path / "report.json", [f"dog/{n}" for n in damaged]):
+        assert len(ingest.open(root, split="train", exclude=exclude)) == 123
+    assert cli("check", root, "--exclude", tmp_path / "report.json")["bad"] == []
+
+
+def test_check_passes_odd_but_valid_files(data, cli):
+    names = {
+        entry["name"].rpartition("/")[2] for entry in cli("check", data / "odd", status=1)["bad"]
+    }
+    assert {name for name in names if not name.endswith("12.jpg")} == {
+        "hpredict_cmyk.tiff",
+        "rgb32f_bw.tiff",
+    }
+
+
+def test_check_reports_unpaired_and_unequal_label_maps(data, cli, tmp_path):
+    root = shutil.copytree(data / "ade20k/ADEChallengeData2016", tmp_path / "ADEChallengeData2016")
+    images, maps = (sorted(root.glob(f"{kind}/training/*")) for kind in ("images", "annotations"))
+    maps[0].unlink()
+    images[1].unlink()
+    Image.new("L", (5, 5)).save(maps[2])
+    report = cli("check", root, "--split", "train", status=1)
+    assert report["unpaired"] == [str(images[0]), str(maps[1])]
+    assert str(maps[2]) in report["bad"][2]["reason"]
+    assert len(ingest.open(root, split="train", exclude=report)) == 3
+    walls = sum((np.array(Image.open(path)) == 1).any() for path in maps[3:])
+    assert report["classes"]["wall"] == walls
+
+
+def test_check_spreads_a_large_dataset_over_ray(cifar, shared_ray, cli):
+    report = cli("check", cifar)
+    assert report["sizes"] == {"32x32": 5000} and len(report["classes"]) == 10
+
+
+def panel(sheet, number=0):
+    return np.array(Image.open(sheet))[32:256, 8 + 224 * number :][:, :224]
+
+
+def test_preview_replays_the_loaders_own_batch(photos, source, shared_ray, cli, tmp_path):
+    recipe, sheet = ingest.Recipe(ingest.recipes.imagenet().steps[:-1]), tmp_path / "new/sheet.png"
+    with ingest.Loader(source, recipe, batch_size=4, seed=7, rank=1, world_size=3) as loader:
+        loader.set_epoch(2, step=5)
+        batch = next(iter(loader))
+    flags = ["--output", sheet, "--seed", 7, "--batch-size", 4, "--workers", 3]
+    for choice in (
+        ["--epoch", 2, "--step", 5, "--rank", 1],
+        ["--step", 2 * len(loader) + 5, "--rank", 1],
+        ["--epoch", 2, "--index", *batch["index"]],
+    ):
+        assert cli("preview", photos, *flags, *choice)["index"] == batch["index"].tolist()
+        assert np.array_equal(panel(sheet), batch["image"][0].transpose(1, 2, 0))
+    assert "only read" in cli("preview", photos, "--output", photos / "a.png", status=2)["error"]
+
+
+@pytest.mark.parametrize("recipe", ["simclr", "ade20k", "spade", "nnunet"])
+def test_preview_shows_views_overlays_and_slices(data, cli, tmp_path, recipe):
+    folders = {"simclr": data / "imagenet", "nnunet": write_volumes(tmp_path / "volumes")}
+    sheet, folder = tmp_path / "sheet.png", folders.get(recipe, data / "ade20k")
+    cli("preview", folder, "--recipe", recipe, "--output", sheet, "--index", 1)
+    first, second = panel(sheet), panel(sheet, 1)
+    assert second.shape == first.shape and second.std() > 5 and (first != second).any()
+
+
+def test_the_console_is_quiet(no_ray, tmp_path):
+    photos = write_photos(tmp_path / "photos", 8)
+    done = run(BIN / "ingest", "bench", photos, "--rounds", 1, "--steps", 3, HOME=str(tmp_path))
+    assert done.stderr.splitlines() == ["decoding with the cpu back end on cpu, in Ray workers"]
+    assert done.stdout.splitlines()[-1].startswith("The bottleneck is")
+
+
+@pytest.mark.parametrize("name", _COMMANDS)
+def test_each_command_has_an_example_that_parses(name):
+    from jobs.cli import _parser
+
+    example = _COMMANDS[name].EXAMPLE.partition(" >")[0]
+    assert _parser().parse_args(example.split()[1:]).command == name
