@@ -5,6 +5,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
+from unittest import mock
 
 import psutil
 import pytest
@@ -200,3 +201,12 @@ def test_nothing_grows_over_30_epochs_or_with_each_new_loader(source):
         for _ in range(5):
             next(iter(ingest.Loader(source, SMALL, batch_size=10)))  # dropped, never closed
         wait_until(lambda: all(count <= before[name] for name, count in counts(loader).items()), 30)
+
+
+def test_closing_cancels_no_task_that_may_be_ending(source, shared_ray):
+    with mock.patch.object(ray, "cancel") as cancel:
+        for _ in range(5):
+            with ingest.Loader(source, SMALL, batch_size=10) as loader:
+                next(iter(loader))
+    assert not cancel.called
+    wait_until(lambda: ray.available_resources().get("CPU") == 2, 30)

@@ -8,13 +8,14 @@ import ingest
 from ingest import transforms as T
 
 
+class Distant(LocalFileSystem):
+    def cat_file(self, *arguments, **options):
+        time.sleep(0.3)
+        return super().cat_file(*arguments, **options)
+
+
 @pytest.mark.parametrize("slow", ["storage", "decoding", "trainer"])
 def test_the_diagnosis_names_what_was_slowed(photos, shared_ray, slow):
-    class Distant(LocalFileSystem):
-        def cat_file(self, *arguments, **options):
-            time.sleep(0.3)
-            return super().cat_file(*arguments, **options)
-
     source = ingest.open(photos, filesystem=Distant() if slow == "storage" else None)
     dawdle = T.Map(lambda sample, rng: time.sleep(0.02 * (slow == "decoding")) or sample)
     recipe = ingest.Recipe([T.Resize((8, 8)), dawdle])

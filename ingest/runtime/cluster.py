@@ -104,16 +104,15 @@ def _start_private(options: dict[str, Any]) -> None:
 
 
 def _quiet_token(*arguments: Any, **options: Any) -> None:
-    """Ray's native code announces a user's first token on standard output."""
-    sys.stdout.flush()
-    stdout = os.dup(1)
+    """Ray's native code announces a user's first token on the console."""
+    stderr = os.dup(2)
     try:
         with open(os.devnull, "w") as nowhere:
-            os.dup2(nowhere.fileno(), 1)
+            os.dup2(nowhere.fileno(), 2)
         ensure_token_if_auth_enabled(*arguments, **options)
     finally:
-        os.dup2(stdout, 1)
-        os.close(stdout)
+        os.dup2(stderr, 2)
+        os.close(stderr)
 
 
 def _no_api_server(node: Node, **options: Any) -> None:

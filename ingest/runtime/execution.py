@@ -8,6 +8,7 @@ import atexit
 import logging
 import math
 import threading
+import time
 import uuid
 import warnings
 import weakref
@@ -43,7 +44,7 @@ CALLS_PER_ACTOR = 2
 _NAME = "ingest-loader"
 # A sample that crashes its decoder would otherwise be retried for ever.
 _RETRIES = 5
-_IDLE_TURN_SECONDS = 2.0
+_IDLE_TURN_SECONDS = _STUCK_SECONDS = 2.0
 
 _running: "weakref.WeakSet[Execution]" = weakref.WeakSet()
 _starting = threading.Lock()
@@ -99,6 +100,7 @@ class Execution(ExecutionCallback):
         self._open: deque[Future[ray.ObjectRef]] = deque()
         self._wake = threading.Event()
         self._closed = False
+        self._moved = time.monotonic()
         context = _context()
         self._tickets = last = _Tickets(context)
         self._operators: list[MapOperator] = []
@@ -140,6 +142,8 @@ class Execution(ExecutionCallback):
     def submit(self, ticket: pa.Table) -> Future[ray.ObjectRef]:
         future: Future[ray.ObjectRef] = Future()
         entry = BlockEntry(ray.put(ticket), BlockMetadata(len(ticket), ticket.nbytes, None, None))
+        if not self._open:
+            self._moved = time.monotonic()
         self._open.append(future)
         self._tickets.queue.append(RefBundle([entry], schema=None, owns_blocks=True))
         self._wake.set()
@@ -170,6 +174,11 @@ class Execution(ExecutionCallback):
     def _shut_down(self) -> None:
         if self.is_connected:
             self._executor.join(_IDLE_TURN_SECONDS)
+            # Ray aborts this process if a task is cancelled just as it ends. So unless they are
+            # stuck, the few open tasks are left to finish.
+            if time.monotonic() - self._moved < _STUCK_SECONDS:
+                for operator in self._operators:
+                    operator._data_tasks.clear()
             # Ray Data would let actors finish their queues, and hold their GPUs meanwhile.
             for pool in self._actor_pools():
                 pool.shutdown(force=True)
@@ -187,6 +196,7 @@ class Execution(ExecutionCallback):
             (block,) = output.get_output_blocking(None).block_refs
             ray.wait([block], timeout=0, fetch_local=True)  # starts the transfer from another node
             self._open.popleft().set_result(block)
+            self._moved = time.monotonic()
         for operator in self._operators:
             operator._output_blocks_stats.clear()  # Ray adds a record per block, without end
         if not any(operator.num_active_tasks() for operator in self._operators):
