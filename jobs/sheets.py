@@ -47,7 +47,7 @@ def slices(volume: np.ndarray, labels: np.ndarray | None) -> list[np.ndarray]:
 def compose(title: str, tiles: list[Tile], format: str) -> bytes:
     across = max(1, *(len(tile.panels) for tile in tiles))
     width, height = across * _PANEL + _GAP, _PANEL + 2 * _LINE + 2 * _GAP
-    columns = min(len(tiles), max(1, round(math.sqrt(len(tiles) * 1.3 / across))))
+    columns = min(len(tiles), max(1, 4 // across, round(math.sqrt(len(tiles) * 1.3 / across))))
     columns = min((columns, max(1, columns - 1)), key=lambda n: -len(tiles) % n)  # the fuller rows
     size = columns * width + _GAP, math.ceil(len(tiles) / columns) * height + 2 * _LINE
     sheet, font = Image.new("RGB", size, "white"), ImageFont.load_default(13)

@@ -13,12 +13,12 @@ import pytest
 import ray
 from processes import BIN, wait_until
 from ray._private import ray_constants
+from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 
 HEAD = "10.77.0.1"
 ADDRESS = f"{HEAD}:6390"
 ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",
-    "RAY_AUTH_MODE": "disabled",
     "GLOO_SOCKET_IFNAME": "eth0",
     "PATH": f"{BIN}:{os.environ['PATH']}",
 }
@@ -129,6 +129,7 @@ def cluster(logs, head_cpus=0, dashboard=False, **environment):
     with ExitStack() as stack:
         stack.enter_context(mock.patch.dict(os.environ, ENVIRONMENT, RAY_ADDRESS=ADDRESS))
         stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", True))
+        ensure_token_if_auth_enabled()
         made = Cluster(stack, logs, environment)
         try:
             made.start_head(head_cpus, dashboard)

@@ -5,7 +5,7 @@ import logging
 import time
 from collections import Counter
 from itertools import islice
-from urllib.request import urlopen
+from urllib.request import Request, urlopen
 
 import namespaces
 import numpy as np
@@ -14,6 +14,7 @@ import ray
 from buckets import serving
 from helpers import batch_of, write_photos
 from processes import BIN, command, run, started, wait_until
+from ray._raylet import AuthenticationTokenLoader
 
 import ingest
 from ingest import transforms as T
@@ -63,7 +64,8 @@ def test_three_nodes_give_the_same_samples_and_each_block_crosses_once(network, 
             feed = loader._feed._tickets
             ahead = sum(ticket.rows for ticket in list(feed)[1:]) + feed[0].rows
             sent, received = np.sum([node.traffic() for node in nodes], axis=0)
-            page = "http://10.77.0.1:8090/metrics"
+            login = AuthenticationTokenLoader.instance().get_token_for_http_header()
+            page = Request(f"http://{namespaces.HEAD}:8090/metrics", headers=login)
             wait_until(lambda: b"ray_ingest_images_per_second{" in urlopen(page).read(), 60)
         assert samples_of(batches) == on_one_node(source, 200, 20)
         assert {n for batch in batches for n in batch["node"]} == {node.id for node in nodes}
@@ -194,7 +196,7 @@ def test_every_command_runs_as_a_job_on_object_storage(network, data, tmp_path):
 
 
 @pytest.fixture
-def autoscaled(no_ray, tmp_path, monkeypatch):
+def autoscaled(no_ray, tmp_path):
     from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID
 
     def kind(most, **resources):
@@ -229,7 +231,7 @@ def autoscaled(no_ray, tmp_path, monkeypatch):
         config[f"{when}_commands"] = []
     config |= {"head_start_ray_commands": [], "worker_start_ray_commands": []}
     (tmp_path / "fake.json").write_text(json.dumps(config))
-    monkeypatch.setenv("RAY_AUTH_MODE", "disabled")
+    namespaces.ensure_token_if_auth_enabled()
     environment = {
         "RAY_FAKE_CLUSTER": "1",
         "AUTOSCALER_UPDATE_INTERVAL_S": "1",

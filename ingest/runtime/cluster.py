@@ -60,7 +60,7 @@ def connect(**options: Any) -> None:
             return
         try:
             ray.init(address, **options)
-        except (ConnectionError, ValueError) as error:
+        except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
             raise ClusterError(
                 f"cannot connect to RAY_ADDRESS={address}: {error}. "
                 "Unset it to decode on this machine alone"
