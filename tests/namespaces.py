@@ -89,7 +89,7 @@ class Cluster:
         wait_until(lambda: "Ray runtime started" in (self._logs / "node1.log").read_text())
         ray.init(ADDRESS, _node_ip_address=HEAD, logging_level=logging.ERROR, log_to_driver=False)
 
-    def add(self, cpus=1, hide=None):
+    def add(self, cpus=1, hide=None, **resources):
         """The folder `hide` is empty on this node."""
         self._count += 1
         address = f"10.77.0.{self._count}"
@@ -98,6 +98,7 @@ class Cluster:
         steps += [f"mount -t tmpfs none {hide}"] if hide else []
         script = " && ".join([*steps, 'exec "$@"'])
         flags = [f"--address={ADDRESS}", f"--node-ip-address={address}", f"--num-cpus={cpus}"]
+        flags.append(f"--resources={json.dumps(resources)}")
         process = self._spawn(["unshare", "-nm", "sh", "-c", script, "node", *START, *flags])
         node, own = Node(self._count, process), os.readlink("/proc/self/ns/net")
         wait_until(lambda: os.readlink(f"/proc/{process.pid}/ns/net") != own)

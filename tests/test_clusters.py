@@ -124,8 +124,8 @@ def test_elastic_training_keeps_its_global_batch_as_nodes_come_and_go(network, t
     photos, log = write_photos(tmp_path / "photos", 100), []
     flags = ["--workers", "1:2", "--size", 16, "--batch-size", 8, "--epochs", 10**4]
     with namespaces.cluster(tmp_path) as cluster:
-        cluster.add()
-        with started(BIN / "ingest", "train", photos, *flags, "--trainer-resource", "CPU") as job:
+        cluster.add(seat=1)
+        with started(BIN / "ingest", "train", photos, *flags, "--trainer-resource", "seat") as job:
 
             def wait_for(text):
                 for line in job.stderr:
@@ -135,7 +135,7 @@ def test_elastic_training_keeps_its_global_batch_as_nodes_come_and_go(network, t
                 pytest.fail("".join(log))
 
             wait_for("epoch 2:")
-            second = cluster.add()
+            second = cluster.add(seat=1)
             wait_for("with 2 of 2 trainers")
             wait_for("epoch ")
             second.kill()

@@ -107,12 +107,21 @@ def _scaling(job: Job, resources: list[str]) -> ScalingConfig:
                 f"{asked} needs {0.2 * least:g} free CPUs, half of them for decoding, "
                 f"but {found.arithmetic('CPU')}"
             )
-    if job.is_elastic and cpus >= 0.1:  # the same share of each node, however many there are
-        cpus = min(cpus, max(0.1, math.floor(50 * min(filter(None, found.free("CPU")))) / 100))
-    each = {"CPU": cpus if cpus >= 0.1 else 1} | {name: 1 for name in resources if name != "GPU"}
+    needs = {*resources, "GPU"} if gpus else {*resources}
+    cpus = cpus if cpus >= 0.1 else 1
+    if job.is_elastic:
+        cpus = min([cpus, *_half_of_each_node(found, needs, most)])
+    each = {"CPU": cpus} | {name: 1 for name in resources if name != "GPU"}
     return ScalingConfig(
         num_workers=job.workers if job.is_elastic else least,
-        use_gpu=gpus > 0 or "GPU" in resources,
+        use_gpu="GPU" in needs,
         resources_per_worker=each,
         elastic_resize_monitor_interval_s=_RESIZE_SECONDS,
     )
+
+
+def _half_of_each_node(found: capacity.Capacity, needs: set[str], most: int) -> Iterator[float]:
+    """Per trainer that fits on it, since an elastic run may be left with that node alone."""
+    for cpus, *others in zip(*map(found.free, ["CPU", *needs]), strict=True):
+        if cpus and (trainers := math.floor(min([most, *others]))):
+            yield max(1, math.floor(50 * cpus / trainers)) / 100
