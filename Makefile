@@ -3,6 +3,7 @@ BIN := .venv/bin
 # Where the wrapper exists, everything that starts Ray runs in it, on loopback alone.
 OFFLINE ?= $(wildcard ../shared/tools/offline)
 export INGEST_TEST_DATA ?= $(abspath $(wildcard ../shared/data))
+export INGEST_TEST_TURBOJPEG ?= $(abspath .venv/turbojpeg/lib/libturbojpeg.so.0)
 
 .PHONY: install demo lint test test-slow bench gpu
 
@@ -15,6 +16,8 @@ install: .venv/installed
 	$(BIN)/pip install --quiet --no-deps mosaicml-streaming==0.13.0
 	@# The tests that compare with this model skip without it.
 	-$(BIN)/hf download --quiet timm/resnet18.a1_in1k config.json model.safetensors
+	@# And those of region decoding, without this library.
+	-micromamba create --quiet --yes --prefix $(abspath .venv/turbojpeg) -c conda-forge 'libjpeg-turbo>=3'
 	touch $@
 
 demo: install

@@ -1,7 +1,6 @@
 """The state of one block while it is decoded."""
 
 import time
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -33,7 +32,7 @@ class BlockWork:
             self._maps = blocks.BytesReader(blocks.whole(encoded["label"]))
         self._fields = Fields(encoded, ["image", "label"] if self._maps else ["image"])
         self._canvases: dict[int, Canvas] = {}
-        self._arrays = defaultdict(self._new_column, image=blocks.ArrayWriter(len(encoded)))
+        self._arrays = {"image": blocks.ArrayWriter(len(encoded))}
         self._written = 0
 
     def open(self, row: int) -> Sample | None:
@@ -62,8 +61,9 @@ class BlockWork:
         canvas = self._canvases.pop(self._written, None)
         if canvas and canvas.labels and not self._failures[self._written]:
             arrays[blocks.LABEL_MAP] = canvas.labels.array()
-        for name in {**arrays, **self._arrays}:
-            self._arrays[name].append(arrays.get(name))
+        self._arrays |= {name: self._new_column() for name in arrays if name not in self._arrays}
+        for name, writer in self._arrays.items():
+            writer.append(arrays.get(name))
         self._written += 1
 
     def block(self) -> pa.Table:

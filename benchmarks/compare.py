@@ -11,11 +11,13 @@ import time
 from collections.abc import Callable
 from tempfile import TemporaryDirectory
 
+from actors.images import regions
 from benchmarks.datasets import linked
 from benchmarks.peers import Epoch
 
 LOADERS = {
     "ours": "ingest",
+    "regions": "ingest, with TurboJPEG 3",
     "pack": "ingest, from a pack",
     "dataloader": "torch DataLoader",
     "dali": "DALI on the CPU",
@@ -30,7 +32,10 @@ _LEAST_SECONDS = 8
 
 def measure(name: str, folder: str, size: int, batch_size: int) -> float:
     """Images per second over whole epochs, after one that warms up and is checked."""
-    module = importlib.import_module(f"benchmarks.peers.{'ours' if name == 'pack' else name}")
+    if name != "regions":
+        os.environ[regions.VARIABLE] = ""
+    is_ours = LOADERS[name].startswith("ingest")
+    module = importlib.import_module(f"benchmarks.peers.{'ours' if is_ours else name}")
     epoch = module.build(folder, size, batch_size, len(os.sched_getaffinity(0)))
     for images, _ in epoch():
         assert images.shape == (batch_size, 3, size, size), images.shape
@@ -109,6 +114,8 @@ def main() -> None:
     if options.measure:
         print([measure(options.measure, options.data, options.size, options.batch_size)])
         return
+    if "regions" in options.only and not regions.library():
+        options.only.remove("regions")
     rates: dict[str, list[float]] = {LOADERS[name]: [] for name in options.only}
     with linked(options.data, options.links) as folder, TemporaryDirectory() as pack:
         if "pack" in options.only:

@@ -8,7 +8,7 @@ import simplejpeg
 from PIL import Image
 
 from actors.failures import BadSample
-from actors.images import tiles
+from actors.images import regions, tiles
 from actors.images.geometry import check_size, read_orientation, swaps_axes, turn_upright
 from actors.images.pillow import decode_with_pillow
 from actors.operations import Crop
@@ -52,7 +52,11 @@ class Jpeg:
 
         With a `shrink` of 2, 4 or 8, the result may be so much smaller.
         """
-        part = self._part_around(crop, _UPSAMPLING_MARGIN * shrink)
+        margin = _UPSAMPLING_MARGIN * shrink
+        has_regions = self.can_stop_early and self.components != 4 and shrink == 1
+        if has_regions and (region := regions.decode(self, crop, margin)) is not None:
+            return region
+        part = self._part_around(crop, margin)
         pixels = self._with_libjpeg(part, shrink)
         top, left = crop.top - part.area.top, crop.left - part.area.left
         if pixels is None or self.components == 4:

@@ -44,8 +44,7 @@ def cut(jpeg: "Jpeg", crop: Crop, margin: int) -> Part | None:
     if len(markers) < count or not np.array_equal(scan[markers], _markers(count)):
         return None
     top, bottom = _tiles(crop.top - margin, crop.top + crop.height + margin, jpeg.height, height)
-    first_column = min(crop.left - margin, jpeg.width - _LEAST_WIDTH)
-    left, right = _tiles(first_column, crop.left + crop.width + margin, jpeg.width, width)
+    left, right = columns(jpeg, crop, margin, width)
     starts = np.append(0, markers + 1) + jpeg.scan_at
     edges = starts[np.arange(top, bottom)[:, None] * across + np.arange(left, right + 1)]
     whole = memoryview(jpeg.data)
@@ -59,6 +58,12 @@ def cut(jpeg: "Jpeg", crop: Crop, margin: int) -> Part | None:
     )
     data[jpeg.frame_at + 5 : jpeg.frame_at + 9] = area.height.to_bytes(2) + area.width.to_bytes(2)
     return Part(data, area)
+
+
+def columns(jpeg: "Jpeg", crop: Crop, margin: int, width: int) -> tuple[int, int]:
+    """The range of columns of this width that the crop's pixels depend on."""
+    first = min(crop.left - margin, jpeg.width - _LEAST_WIDTH)
+    return _tiles(first, crop.left + crop.width + margin, jpeg.width, width)
 
 
 def _markers(count: int) -> np.ndarray:
