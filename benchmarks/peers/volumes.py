@@ -31,7 +31,7 @@ def with_dali(folder: Path, batch_size: int, cores: int) -> Epoch:
             label, format="start_end", foreground_prob=0.33, k_largest=2, cache_objects=True
         )
         anchor = fn.roi_random_crop(label, roi_start=start, roi_end=end, crop_shape=[*PATCH, 1])
-        cut = {"start": anchor[:3], "shape": PATCH, "axis_names": "DHW"}
+        cut = {"start": fn.cast(anchor[:3], dtype=types.INT32), "shape": PATCH, "axes": [0, 1, 2]}
         image, label = (fn.slice(v, out_of_bounds_policy="pad", **cut) for v in (image, label))
         side = PATCH[0] * sometimes(fn.random.uniform(range=(0.7, 1.0)), 1.0)
         image, label = (
