@@ -48,6 +48,14 @@ def test_torch_and_tensorflow_ranks_get_the_same(source, recipe, last):
         assert loader.epoch == 2
 
 
+@pytest.mark.parametrize("onednn", [False, True])
+def test_both_ways_of_normalising_large_batches_are_exact(source, monkeypatch, onednn):
+    monkeypatch.setattr("ingest.frameworks.tensorflow.IsMklEnabled", lambda: onednn)
+    recipe = ingest.recipes.imagenet(train=False, size=256, layout="channels_last")
+    with ingest.Loader(source, recipe, batch_size=48, last="pad") as loader:
+        assert_same(arrays(loader.tensorflow()), list(loader))
+
+
 @pytest.mark.parametrize("recipe", ["ade20k", "spade"])
 def test_label_maps(data, recipe):
     source = ingest.open(data / "ade20k", split="train")

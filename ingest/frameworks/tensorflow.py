@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.util._pywrap_util_port import IsMklEnabled
 
 from actors.buffers import BufferPool
 from ingest.batches import RawBatch
@@ -204,6 +205,10 @@ class _Bridge:
 
         def convert(part: tf.Tensor) -> tf.Tensor:
             return (tf.cast(part, tf.float32) - offset) * scale
+
+        # With oneDNN, TensorFlow recycles memory itself. XLA would compile anew for each shape.
+        if IsMklEnabled() and images.shape.is_fully_defined():
+            return tf.reshape(tf.function(convert, jit_compile=True)(rows), shape)
 
         def in_recycled_memory() -> tf.Tensor:
             def fill(row: tf.Tensor, result: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
