@@ -103,10 +103,13 @@ def test_preview_shows_views_overlays_and_slices(data, cli, tmp_path, recipe):
     assert second.shape == first.shape and second.std() > 5 and (first != second).any()
 
 
-def test_the_console_is_quiet(no_ray, tmp_path):
+@pytest.mark.parametrize("backend", ["cpu", "dali"])
+def test_the_console_is_quiet(no_ray, tmp_path, backend):
     photos = write_photos(tmp_path / "photos", 8)
-    done = run(BIN / "ingest", "bench", photos, "--rounds", 1, "--steps", 3, HOME=str(tmp_path))
-    assert done.stderr.splitlines() == ["decoding with the cpu back end on cpu, in Ray workers"]
+    flags = ["--rounds", 1, "--steps", 3, "--backend", backend, "--device", "cpu"]
+    done = run(BIN / "ingest", "bench", photos, *flags, HOME=str(tmp_path))
+    (line,) = done.stderr.splitlines()
+    assert line == f"decoding with the {backend} back end on cpu, in Ray workers"
     assert done.stdout.splitlines()[-1].startswith("The bottleneck is")
 
 

@@ -90,9 +90,12 @@ def test_nodes_may_die_and_join_in_mid_epoch(network, source, tmp_path):
             before = loader._feed._pipeline.plan.open_tickets
             joined = cluster.add(cpus=3).id
             wait_until(lambda: comes_from(joined))
-            wait_until(
-                lambda: comes_from(None) or loader._feed._pipeline.plan.open_tickets > before
-            )
+
+            def asks_for_more():
+                batches.extend(islice(stream, 50))  # without a pause, so that blocks are late
+                return loader._feed._pipeline.plan.open_tickets > before
+
+            wait_until(asks_for_more)
     assert samples_of(batches) == on_one_node(source, len(batches), 10)
 
 

@@ -3,14 +3,17 @@
 import os
 import signal
 import sys
+from unittest import mock
 
 import psutil
 import pytest
 import ray
 from helpers import SMALL_EVAL, ids_of
 from processes import run, started, wait_until
+from ray._private.node import Node
 
 import ingest
+from ingest.runtime import cluster
 
 LOOP = """
 import sys, ingest
@@ -53,6 +56,17 @@ def test_a_private_ray_is_quiet_and_leaves_no_process(photos, no_ray, ending):
 
 # Ray ends the thread that is waiting in it with SystemExit, which only pytest remarks on.
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+def test_a_loader_moves_to_a_cluster_that_replaces_its_own(source, no_ray):
+    with ingest.Loader(source, SMALL_EVAL, batch_size=10) as loader:
+        batches = iter(loader)
+        first = next(batches)
+        ray.shutdown()
+        with mock.patch.object(Node, "start_api_server", cluster._no_api_server):
+            ray.init("local", num_cpus=1, include_dashboard=False)
+        assert not cluster.is_private()
+        assert ids_of([first, *batches]) == list(range(100))
+
+
 def test_a_loader_outlives_ray_shutdown(source, no_ray):
     with ingest.Loader(source, SMALL_EVAL, batch_size=10) as loader:
         batches = iter(loader)

@@ -17,7 +17,7 @@ from ray._private.node import Node
 from ray._private.utils import get_num_cpus
 
 from ingest.errors import ClusterError
-from ingest.runtime import ranks
+from ingest.runtime import console, ranks
 
 _lock = threading.Lock()
 _private_session: object = None
@@ -25,10 +25,10 @@ _private_session: object = None
 
 def session() -> object:
     """Differs after every `ray.init`, and is None while Ray is down."""
-    if not ray.is_initialized():
-        return None
     worker = ray._private.worker.global_worker
-    return worker.worker_id
+    if (node := worker.node) is None or not ray.is_initialized():
+        return None
+    return node.session_name, worker.worker_id  # every cluster's first driver has the same id
 
 
 def is_private() -> bool:
@@ -104,15 +104,8 @@ def _start_private(options: dict[str, Any]) -> None:
 
 
 def _quiet_token(*arguments: Any, **options: Any) -> None:
-    """Ray's native code announces a user's first token on the console."""
-    stderr = os.dup(2)
-    try:
-        with open(os.devnull, "w") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
+    with console.without_lines(b"token"):  # a user's first is announced
         ensure_token_if_auth_enabled(*arguments, **options)
-    finally:
-        os.dup2(stderr, 2)
-        os.close(stderr)
 
 
 def _no_api_server(node: Node, **options: Any) -> None:

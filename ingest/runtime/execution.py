@@ -15,6 +15,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 from unittest import mock
@@ -36,12 +37,14 @@ from ray.data._internal.execution.streaming_executor import StreamingExecutor
 from ray.data.block import BlockMetadata
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from ingest.runtime import cluster
+from ingest.runtime import cluster, console
 
 CALLS_PER_ACTOR = 2
 """While one thread reads headers and draws in Python, the other's batch keeps the GPU busy."""
 
 _NAME = "ingest-loader"
+# Ray warns that these may go out of scope, but the operator keeps them.
+_ACTOR_NOTICE = b"has constructor arguments in the object store"
 # A sample that crashes its decoder would otherwise be retried for ever.
 _RETRIES = 5
 _IDLE_TURN_SECONDS = _STUCK_SECONDS = 2.0
@@ -113,8 +116,9 @@ class Execution(ExecutionCallback):
         self._executor = _Executor(context, f"{_NAME}-{uuid.uuid4().hex[:8]}")
         # The threaded fetcher delivers each block a turn of the scheduling loop later.
         self._executor._metadata_fetcher = InlineMetadataFetcher()
-        # Kept because dropping the iterator shuts the executor down.
-        self._output = self._executor.execute(last, callbacks=[self])
+        with console.without_lines(_ACTOR_NOTICE) if stages[-1].actors else nullcontext():
+            # Kept because dropping the iterator shuts the executor down.
+            self._output = self._executor.execute(last, callbacks=[self])
         _running.add(self)
         # Registered anew so that it runs before Ray's own exit handler.
         atexit.unregister(_close_all)
