@@ -1,14 +1,19 @@
 """What earlier releases stored still opens."""
 
+import io
 import json
+from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from helpers import SMALL
+from PIL import Image
 
 import ingest
 from jobs.training import checkpoints
 
+STORED = Path(__file__).parent / "stored"
 STATE = {"version": 1, "seed": 0, "shuffle": True, "epoch": 3, "step": 1, "steps_per_epoch": None}
 
 
@@ -40,3 +45,35 @@ def test_a_checkpoint_without_a_framework_is_torchs(tmp_path):
     job.framework = "tensorflow"
     with pytest.raises(ingest.ConfigError, match="framework 'torch', not 'tensorflow'"):
         checkpoints.load(tmp_path, job, engine)
+
+
+def stored_samples(name, recipe):
+    source = ingest.open(STORED / name)
+    with ingest.Loader(source, recipe, batch_size=1, shuffle=False) as loader:
+        return source, [(batch["image"][0], batch["label"][0]) for batch in loader]
+
+
+def test_pack_version_1(shared_ray):
+    rows, columns = np.indices((160, 192))
+    ramp = np.dstack([rows, columns, (rows + columns) // 2]).astype(np.uint8)
+    Image.fromarray(ramp).save(jpeg := io.BytesIO(), "JPEG", quality=50)
+    source, (first, second) = stored_samples("pack-1", ingest.Recipe([], layout="channels_last"))
+    assert source.classes == ["a", "b"] and (first[1], second[1]) == (0, 1)
+    assert np.array_equal(first[0], Image.open(jpeg))
+    assert np.array_equal(second[0], np.full((8, 8, 3), [10, 20, 30]))
+
+
+def test_features_version_1(shared_ray):
+    source, samples = stored_samples("features-1", ingest.Recipe([]))
+    vectors, labels = zip(*samples, strict=True)
+    assert source.classes == ["a", "b"] and labels == (0, 1) and source.name(1).endswith("flat.png")
+    assert np.array_equal(vectors, np.load(STORED / "features-1/feature_0.npy"))
+
+
+def test_prepared_volumes_version_1(shared_ray):
+    source, samples = stored_samples("volumes-1", ingest.recipes.nnunet(train=False))
+    voxels = np.arange(1, 721).reshape(8, 9, 10).T[..., None]
+    assert source.classes == ["class 0", "class 1"]
+    for scale, (image, label) in zip((1, 2), samples, strict=True):
+        assert np.allclose(image, (voxels - voxels.mean()) / voxels.std(), atol=1e-5)
+        assert np.array_equal(label, voxels > 240 * scale)
