@@ -12,6 +12,7 @@ import psutil
 import pytest
 import ray
 from processes import BIN, wait_until
+from ray._common.utils import reset_ray_address
 from ray._private import ray_constants
 from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 
@@ -137,3 +138,4 @@ def cluster(logs, head_cpus=0, dashboard=False, **environment):
             yield made
         finally:
             ray.shutdown()
+            reset_ray_address()  # or a later `ray.init()` would look for this cluster

@@ -251,6 +251,7 @@ def autoscaled(no_ray, tmp_path):
         ray.init("127.0.0.1:6391", logging_level=logging.ERROR, log_to_driver=False)
         yield
         ray.shutdown()
+        namespaces.reset_ray_address()
 
 
 @pytest.mark.parametrize("resource", ["GPU", "CPU"])

@@ -8,7 +8,7 @@ from benchmarks.peers import Epoch, dataloader
 
 
 def build(folder: str, size: int, batch_size: int, cores: int) -> Epoch:
-    ray.init(num_cpus=cores, include_dashboard=False, logging_level="ERROR")
+    ray.init("local", num_cpus=cores, include_dashboard=False, logging_level="ERROR")
     ray.data.DataContext.get_current().enable_progress_bars = False
     labels = {path.name: label for label, path in enumerate(sorted(Path(folder).iterdir()))}
     transform = dataloader.transform(size)
