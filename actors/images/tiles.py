@@ -13,7 +13,7 @@ from actors.operations import Crop
 if TYPE_CHECKING:
     from actors.images.jpeg import Jpeg
 
-_FIRST_RESTART, _END_OF_IMAGE = 0xD0, 0xD9
+_RESTARTS, _END_OF_IMAGE = bytes(range(0xD0, 0xD8)), b"\xd9"
 # libjpeg upsamples the chroma of a very narrow image in another way.
 _LEAST_WIDTH = 16
 
@@ -38,20 +38,20 @@ def cut(jpeg: "Jpeg", crop: Crop, margin: int) -> Part | None:
         return None
     across, width = blocks // jpeg.restart_interval, width * jpeg.restart_interval
     scan = np.frombuffer(jpeg.data, np.uint8)[jpeg.scan_at :]
-    escapes = np.flatnonzero(scan[:-1] == 0xFF)
-    count = across * -(-jpeg.height // height)
-    markers = escapes[scan[escapes + 1] != 0][:count] + 1
-    if len(markers) < count or not np.array_equal(scan[markers], _markers(count)):
+    (escapes,) = (scan[:-1] == 0xFF).nonzero()
+    codes, count = scan[1:].take(escapes), across * -(-jpeg.height // height)
+    markers = (codes != 0).nonzero()[0][:count]
+    if codes.take(markers).tobytes() != _markers(count):
         return None
     top, bottom = _tiles(crop.top - margin, crop.top + crop.height + margin, jpeg.height, height)
     left, right = columns(jpeg, crop, margin, width)
-    starts = np.append(0, markers + 1) + jpeg.scan_at
-    edges = starts[np.arange(top, bottom)[:, None] * across + np.arange(left, right + 1)]
+    edges = np.concatenate(([-2], escapes.take(markers))) + (jpeg.scan_at + 2)
+    starts, stops = (e.reshape(-1, across)[top:bottom, left:right] for e in (edges[:-1], edges[1:]))
     whole = memoryview(jpeg.data)
-    rows = (whole[start:stop] for start, stop in edges[:, [0, -1]].tolist())
-    data = bytearray().join([whole[: jpeg.scan_at], *rows])
-    ends = np.diff(edges).cumsum() + (jpeg.scan_at - 1)
-    np.frombuffer(data, np.uint8)[ends] = _markers(len(ends))
+    spans = zip(starts[:, 0].tolist(), stops[:, -1].tolist(), strict=True)
+    data = bytearray().join([whole[: jpeg.scan_at], *(whole[start:stop] for start, stop in spans)])
+    ends = (stops - starts).cumsum()
+    np.frombuffer(data, np.uint8)[jpeg.scan_at - 1 :].put(ends, memoryview(_markers(len(ends))))
     top, left = top * height, left * width
     area = Crop(
         top, left, min(bottom * height, jpeg.height) - top, min(right * width, jpeg.width) - left
@@ -66,11 +66,9 @@ def columns(jpeg: "Jpeg", crop: Crop, margin: int, width: int) -> tuple[int, int
     return _tiles(first, crop.left + crop.width + margin, jpeg.width, width)
 
 
-def _markers(count: int) -> np.ndarray:
+def _markers(count: int) -> bytes:
     """Those that end so many tiles."""
-    codes = _FIRST_RESTART + (np.arange(count) & 7)
-    codes[-1] = _END_OF_IMAGE
-    return codes
+    return (_RESTARTS * (count // 8 + 1))[: count - 1] + _END_OF_IMAGE
 
 
 def _tiles(start: int, stop: int, whole: int, tile: int) -> tuple[int, int]:
