@@ -109,6 +109,15 @@ def test_only_a_finished_iteration_moves_the_loader(source):
     assert loader._feed is None
 
 
+def test_a_batch_first_fetched_after_closing_gives_the_same_error(source):
+    with ingest.Loader(source, SMALL, batch_size=5) as loader:
+        left_open = loader.tensorflow().as_numpy_iterator()
+        next(left_open)
+    for _ in range(8):  # past all that was prefetched
+        with pytest.raises(tf.errors.OpError, match="closed during this iteration"):
+            next(left_open)
+
+
 def test_text_and_errors_cross(photos, tmp_path):
     (tmp_path / "bad.jpg").write_text("<html>")
     (tmp_path / "a.csv").write_text(f"path,note\n{photos}/class0/000.jpg,é\nbad.jpg,\n")

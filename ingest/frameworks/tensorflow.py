@@ -133,7 +133,7 @@ class _Bridge:
         epoch, first, position, closings = start.tolist()
         position += (int(step) - first) * self._schedule.global_batch
         # Reading ahead must not start closed workers again. `_end` lets no such stand-in out.
-        arrays = self._example
+        arrays = None
         with self._loader._lock:
             try:
                 if self._is_open(closings):
@@ -141,6 +141,9 @@ class _Bridge:
             except Exception:
                 if self._is_open(closings):
                     raise
+        if arrays is None:  # of a batch's shape, which the graph relies on
+            rows = [0] * self._loader.batch_size
+            arrays = {n: a[rows] if a.ndim else a for n, a in self._example.items()}
         return [arrays[name] for name in self._example]
 
     def _is_open(self, closings: int) -> bool:

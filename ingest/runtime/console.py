@@ -5,6 +5,10 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from ray._private import worker
 
 _lock = threading.RLock()
 
@@ -20,3 +24,15 @@ def without_lines(containing: bytes) -> Iterator[None]:
             os.dup2(stderr.fileno(), 2)
             held.seek(0)
             stderr.writelines(line for line in held if containing not in line)
+
+
+@cache
+def hide_killed_calls(stage: str) -> None:
+    """Closing a pool kills actors that are working ahead, which Ray reports as a failure."""
+    show, marks = worker.print_to_stdstream, (f"MapWorker({stage})", "`ray.kill`")
+
+    def show_others(data: dict[str, Any], ignore_prefix: bool) -> None:
+        if data.get("pid") != "raylet" or not all(mark in data["lines"][0] for mark in marks):
+            show(data, ignore_prefix)
+
+    worker.print_to_stdstream = show_others
