@@ -27,9 +27,9 @@ def without_lines(containing: bytes) -> Iterator[None]:
 
 
 @cache
-def hide_killed_calls(stage: str) -> None:
-    """Closing a pool kills actors that are working ahead, which Ray reports as a failure."""
-    show, marks = worker.print_to_stdstream, (f"MapWorker({stage})", "`ray.kill`")
+def hide_retried_calls(stage: str) -> None:
+    """Ray reports them even when a pool is closed. A call that fails for good raises an error."""
+    show, marks = worker.print_to_stdstream, (f"MapWorker({stage})", "will be retried")
 
     def show_others(data: dict[str, Any], ignore_prefix: bool) -> None:
         if data.get("pid") != "raylet" or not all(mark in data["lines"][0] for mark in marks):

@@ -111,7 +111,7 @@ class Execution(ExecutionCallback):
             last = _operator(stage, last, context)
             self._operators.append(last)
             if stage.actors:
-                console.hide_killed_calls(stage.name)
+                console.hide_retried_calls(stage.name)
         self._tickets.taker = self._operators[0]
         self.limit_tasks(stages[0].tasks)
         _silence_console()
