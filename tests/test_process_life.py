@@ -55,7 +55,10 @@ def test_a_private_ray_is_quiet_and_leaves_no_process(photos, no_ray, ending):
 
 
 # Ray ends the thread that is waiting in it with SystemExit, which only pytest remarks on.
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+shuts_ray_down = pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+
+
+@shuts_ray_down
 def test_a_loader_moves_to_a_cluster_that_replaces_its_own(source, no_ray):
     with ingest.Loader(source, SMALL_EVAL, batch_size=10) as loader:
         batches = iter(loader)
@@ -67,6 +70,7 @@ def test_a_loader_moves_to_a_cluster_that_replaces_its_own(source, no_ray):
         assert ids_of([first, *batches]) == list(range(100))
 
 
+@shuts_ray_down
 def test_a_loader_outlives_ray_shutdown(source, no_ray):
     with ingest.Loader(source, SMALL_EVAL, batch_size=10) as loader:
         batches = iter(loader)

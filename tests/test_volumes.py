@@ -205,5 +205,5 @@ def test_the_u_net_learns(shared_ray, tmp_path, framework, patch):
         np.save(str(path).replace("_x.npy", "_y.npy"), y)
     flags = ["--recipe", "nnunet", "--workers", 2, "--epochs", 25, "--framework", framework]
     result = command("train", tmp_path, *flags, "--fold", 1, RAY_ADDRESS=shared_ray)
-    assert result["val_samples"] == 2 and result["dice"] > 0.6
+    assert result["val_samples"] == 2 and 0.6 < result["dice"] <= 1
     assert np.mean(result["losses"][-5:]) < 0.7 * result["losses"][0]
