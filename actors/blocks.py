@@ -1,20 +1,19 @@
 """The Arrow blocks that travel between reading, decoding and the rank.
 
-An encoded block has `image` (the file's bytes), `index`, `KEY`, `FAILURE` and any other fields.
-In a decoded block, `image` and other arrays are structs of bytes, shape and dtype, so that rows
-may differ in size. A `label` of bytes is a label map, and becomes `LABEL_MAP`.
-A failed row keeps its place, with a `FAILURE` and no pixels.
+An encoded block has a column for each field of its schema, and `index`, `KEY` and `FAILURE`.
+Images are the files' bytes there. In a decoded block, they and other arrays are structs of bytes,
+shape and dtype, so that rows may differ in size. A failed row keeps its place, and has no pixels.
 """
 
 import json
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from actors.buffers import BufferPool
+from actors.buffers import BufferPool, copy_into
 from actors.failures import RowFailure
 
 KEY = "__key"
@@ -23,11 +22,8 @@ SECONDS = "__seconds"
 READ_SECONDS = "__read_seconds"
 """The part of a decoded block's `SECONDS` that its encoded block took."""
 BOOKKEEPING = frozenset({KEY, FAILURE, SECONDS, READ_SECONDS})
-MAP_NAME = "__map_name"
-"""Where an encoded label map came from, if that is a file of its own."""
-LABEL_MAP = "__label_map"
-VIEW = "__view:"
-"""Starts the names of further images."""
+NOTES = "__notes:"
+"""With a field's name, a column for what its reader knows besides the value."""
 
 _FAILURE_TYPE = pa.struct([("kind", pa.string()), ("reason", pa.string())])
 _ARRAY_FIELDS = [
@@ -53,16 +49,11 @@ def failure_column(failures: Sequence[Failure | None]) -> pa.Array:
     return pa.array(failures, _FAILURE_TYPE)
 
 
-def decoded(
-    encoded: pa.Table,
-    columns: Mapping[str, Any],
-    failures: Sequence[Failure | None],
-    seconds: float,
-) -> pa.Table:
+def timings(encoded: pa.Table, seconds: float) -> dict[str, np.ndarray]:
+    """Of a decoded block that took so long."""
     rows = len(encoded)
     reading = encoded[SECONDS].to_numpy() if SECONDS in encoded.column_names else np.zeros(rows)
-    times = {SECONDS: reading + seconds / max(rows, 1), READ_SECONDS: reading}
-    return pa.table({**columns, KEY: encoded[KEY], FAILURE: failure_column(failures), **times})
+    return {SECONDS: reading + seconds / max(rows, 1), READ_SECONDS: reading}
 
 
 def column_of(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
@@ -85,21 +76,42 @@ def column_of(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
     return column.fill_null(pa.scalar(0).cast(kind)) if is_numeric(kind) else column
 
 
+def are_numbers(column: pa.Array) -> bool:
+    """Otherwise `values_of` gives a list."""
+    kind = column.type
+    if pa.types.is_fixed_size_list(kind):
+        return is_numeric(kind.value_type) and not column.null_count
+    return kind == ARRAYS or (pa.types.is_primitive(kind) and not pa.types.is_temporal(kind))
+
+
 def values_of(column: pa.Array) -> "ArrayReader | np.ndarray | list[Any]":
     kind = column.type
     if kind == ARRAYS:
         return ArrayReader(column)
     if kind == JSON:
         return [json.loads(text) for text in column.field(0).to_pylist()]
-    if pa.types.is_primitive(kind) and not pa.types.is_temporal(kind):
-        return column.to_numpy(zero_copy_only=False)
-    if pa.types.is_fixed_size_list(kind) and is_numeric(kind.value_type) and not column.null_count:
+    if not are_numbers(column):
+        return column.to_pylist()
+    if pa.types.is_fixed_size_list(kind):
         return column.flatten().to_numpy(zero_copy_only=False).reshape(-1, kind.list_size)
-    return column.to_pylist()
+    return column.to_numpy(zero_copy_only=False)
 
 
-def has_label_maps(encoded: pa.Schema) -> bool:
-    return "label" in encoded.names and encoded.field("label").type == pa.large_binary()
+class Cell(NamedTuple):
+    value: memoryview | np.ndarray
+    """A file's bytes, or an array. It is read-only, since the block may be a rank's cached copy."""
+    notes: Any = None
+
+
+def cells_of(block: pa.Table, name: str) -> Callable[[int], Cell]:
+    """From a row to its cell in a column of files or of arrays, without a copy."""
+    column, has_notes = whole(block[name]), NOTES + name in block.column_names
+    notes = block[NOTES + name].to_pylist() if has_notes else [None] * len(block)
+    if column.type == ARRAYS:
+        arrays = ArrayReader(column)
+        return lambda row: Cell(arrays.take(range(row, row + 1))[0], notes[row])
+    files = BytesReader(column)
+    return lambda row: Cell(files.span(row, row + 1).data, notes[row])
 
 
 def is_numeric(kind: pa.DataType) -> bool:
@@ -158,6 +170,7 @@ class BytesReader:
         _, offsets, data = column.buffers()
         self._offsets = np.frombuffer(offsets, np.int64)[column.offset :][: len(column) + 1]
         self._data = np.frombuffer(data or b"", np.uint8)
+        self._data.flags.writeable = False
 
     def span(self, start: int, stop: int) -> np.ndarray:
         return self._data[self._offsets[start] : self._offsets[stop]]
@@ -177,12 +190,9 @@ class ArrayWriter:
         )
         return self._room
 
-    def append(
-        self, array: np.ndarray | None, copy: Callable[[np.ndarray, np.ndarray], Any] | None = None
-    ) -> None:
+    def append(self, array: np.ndarray | None) -> None:
         if array is not None and array is not self._room:
-            room = self.room(array.shape, array.dtype)
-            copy(array, room) if copy else np.copyto(room, array)
+            copy_into(self.room(array.shape, array.dtype), array)
         self._room = None
         self._bytes.commit(0 if array is None else array.nbytes)
         self._shapes.append(None if array is None else array.shape)

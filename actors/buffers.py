@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 _SMALLEST_WORTH_KEEPING = 1 << 18
+_ALIGNMENT = 64  # TensorFlow takes such memory without a copy
 
 
 class BufferPool:
@@ -35,4 +36,16 @@ class BufferPool:
             if size <= memory.size <= 4 * size:
                 return memory
             self._spares.append(memory)
-        return np.empty(size, np.uint8)
+        memory = np.empty(size + _ALIGNMENT, np.uint8)
+        return memory[-memory.ctypes.data % _ALIGNMENT :][:size]
+
+
+def copy_into(out: np.ndarray, array: np.ndarray) -> np.ndarray:
+    """NumPy copies a mirrored row several times faster if each pixel is one element."""
+    is_mirrored = array.ndim > 1 and array.strides[-2] < 0
+    if is_mirrored and array.strides[-1] == array.itemsize and array.dtype == out.dtype:
+        pixel = np.dtype(f"V{array.itemsize * array.shape[-1]}")
+        out.view(pixel)[...] = array.view(pixel)
+    else:
+        out[...] = array
+    return out

@@ -1,4 +1,4 @@
-"""A block's columns beside the pictures. Only a user's function needs them as Python values."""
+"""A block's columns that operations leave alone. Only users need them as Python values."""
 
 from collections.abc import Collection
 from typing import Any
@@ -11,9 +11,9 @@ from actors.failures import BadRecipe
 
 
 class Fields:
-    def __init__(self, encoded: pa.Table, pictures: Collection[str]) -> None:
+    def __init__(self, encoded: pa.Table, moved: Collection[str]) -> None:
         self._table = encoded.select(
-            [n for n in encoded.column_names if n not in pictures and not n.startswith("__")]
+            [n for n in encoded.column_names if n not in moved and not n.startswith("__")]
         )
         self._rows: list[dict[str, Any]] = []
         self._originals: list[dict[str, Any]] = []

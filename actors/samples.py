@@ -1,125 +1,78 @@
-"""One sample on its way through a worker."""
+"""One sample on its way through a worker: opened, with its operations drawn."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
-import cv2
 import numpy as np
 
 from actors import user_functions
-from actors.backends import cpu
 from actors.failures import BadRecipe
-from actors.images import Picture
-from actors.images.geometry import check_size
-from actors.label_maps import LabelMap
-from actors.operations import Canvas, Crop, Draw, Fork, Operation, UserFunction
+from actors.kinds import Decoded, Leading
+from actors.media import Picture
+from actors.operations import Canvas, Fork, Operation, UserFunction
 
 Images = dict[str, np.ndarray]
 """`image`, and any further views."""
-GetFields = Callable[[], dict[str, Any]]
 
 
-class _Chain:
+class Chain:
     """`operations` are drawn up to `pause`, whose result later draws must see."""
 
     def __init__(self, canvas: Canvas, drawn: Iterator[Operation]) -> None:
-        self.canvas = canvas
-        self._drawn = drawn
-        self.operations, self.pause = self._draw_on()
+        self.canvas, self._drawn = canvas, drawn
+        self.draw_on()
 
-    def _run(
-        self, image: np.ndarray, pending: Sequence[Operation], fields: GetFields
-    ) -> np.ndarray:
-        image = cpu.run(pending, image)
-        while isinstance(self.pause, UserFunction):
-            image = self._call(
-                self.pause, image if image.flags.writeable else image.copy(), fields()
-            )
-            self.canvas.height, self.canvas.width = image.shape[:2]
-            pending, self.pause = self._draw_on()
-            image = cpu.run(pending, image)
-        return image
-
-    def _call(
-        self, function: UserFunction, image: np.ndarray, fields: dict[str, Any]
-    ) -> np.ndarray:
-        if (labels := self.canvas.labels) is None:
-            return user_functions.call(function, image, fields)
-        fields["label"] = labels.array()
-        image = user_functions.call(function, image, fields)
-        pixels = np.asarray(fields.pop("label"))
-        if pixels.shape != image.shape[:2] or pixels.dtype.kind not in "biu":
-            raise BadRecipe(
-                f"Map must keep the label map as integers of the image's size {image.shape[:2]}, "
-                f"not {pixels.dtype} {pixels.shape}"
-            )
-        self.canvas.labels = LabelMap(pixels.copy(), labels.fill)
-        return image
-
-    def _draw_on(self) -> tuple[list[Operation], UserFunction | Fork | None]:
-        operations: list[Operation] = []
+    def draw_on(self) -> None:
+        self.operations: list[Operation] = []
+        self.pause: UserFunction | Fork | None = None
         for operation in self._drawn:
-            if isinstance(operation, UserFunction | Fork):
-                return operations, operation
-            operation.reshape(self.canvas)
-            # A thin strip, resized by its short side, can become enormous.
-            check_size(self.canvas.height, self.canvas.width)
-            if self.canvas.labels:
-                self.canvas.labels.follow(operation)
-            operations.append(operation)
-        return operations, None
+            if isinstance(operation, (UserFunction, Fork)):
+                self.pause = operation
+                return
+            self.canvas.apply(operation)
+            self.operations.append(operation)
 
 
-class Sample(_Chain):
+class Sample(Chain):
     def __init__(
-        self, picture: Picture, draw: Draw, key: int, labels: LabelMap | None = None
+        self,
+        kind: Leading,
+        content: Picture | Decoded,
+        canvas: Canvas,
+        drawn: Iterator[Operation],
+        fields: Callable[[], dict[str, Any]] = dict,
     ) -> None:
-        self.picture = picture
-        canvas = Canvas(picture.height, picture.width, labels)
-        super().__init__(canvas, draw(key, canvas))
+        """`fields` gives the values that operations leave alone, for a user's function."""
+        self.kind, self.content, self._fields = kind, content, fields
+        super().__init__(canvas, drawn)
 
     @property
     def forks_at_once(self) -> bool:
         return isinstance(self.pause, Fork) and not self.operations
 
-    def render(self, fields: GetFields, reduced: bool) -> Images:
-        """All on the host."""
-        picture = self.picture
-        if not self.forks_at_once:
-            return self.finish(*cpu.decode(picture, self.operations, reduced), fields)
-        crops = (cpu.first_crop(picture, v.operations) for vs in self._views.values() for v in vs)
-        rows = max(crop.top + crop.height for crop in crops)
-        return self.finish(picture.decode(Crop(0, 0, rows, picture.width)), (), fields)
-
-    def finish(self, image: np.ndarray, pending: Sequence[Operation], fields: GetFields) -> Images:
-        """On the host: the `pending` operations, then all that is not drawn yet."""
-        image = self._run(image, pending, fields)
-        if self.pause is None:
-            return {"image": image}
-        image.flags.writeable = False  # all views start from it
-        return {
-            name: _joined(name, [view._run(image, view.operations, fields) for view in views])
-            for name, views in self._views.items()
-        }
-
     @cached_property
-    def _views(self) -> dict[str, list[_Chain]]:
+    def views(self) -> dict[str, list[Chain]]:
+        """Once the sample has paused at a `Fork`."""
         assert isinstance(self.pause, Fork)
-        if self.canvas.labels:
+        if self.canvas.followers:
             raise BadRecipe("one label map cannot follow several views; open with label=False")
 
-        def start(draw: Callable[[Canvas], Iterator[Operation]]) -> _Chain:
-            canvas = Canvas(self.canvas.height, self.canvas.width)
-            return _Chain(canvas, draw(canvas))
+        def start(draw: Callable[[Canvas], Iterator[Operation]]) -> Chain:
+            canvas = Canvas(*self.canvas.sides)
+            return Chain(canvas, draw(canvas))
 
         return {name: [*map(start, draws)] for name, draws in self.pause.views.items()}
 
-
-def _joined(name: str, views: list[np.ndarray]) -> np.ndarray:
-    if len({(view.shape, view.dtype) for view in views}) > 1:
-        shapes = ", ".join(f"{view.dtype} {view.shape}" for view in views)
-        raise BadRecipe(f"the views of {name!r} must end alike, but are {shapes}")
-    if views[0].dtype != np.uint8 or views[0].shape[2] != 3:
-        return np.concatenate(views, axis=2)
-    return cv2.merge(views)  # several times faster than NumPy on runs of three bytes
+    def call(self, chain: Chain, image: np.ndarray) -> np.ndarray:
+        """Runs the user's function at which this sample or its view paused, and draws on."""
+        assert isinstance(chain.pause, UserFunction)
+        fields, canvas = self._fields(), chain.canvas
+        fields |= {name: np.array(one.array()) for name, one in canvas.followers.items()}
+        own = image if image.flags.writeable else image.copy()
+        image = user_functions.call(chain.pause, self.kind, own, fields)
+        canvas.sides = image.shape[:-1]
+        for name, follower in canvas.followers.items():
+            follower.assign(fields.pop(name), canvas.sides)
+        chain.draw_on()
+        return image

@@ -8,13 +8,15 @@ import numpy as np
 
 from actors.blocks import BOOKKEEPING
 from actors.failures import BadRecipe, BadSample
+from actors.kinds import Leading
 from actors.operations import UserFunction
 
 _NOT_THE_USERS = BOOKKEEPING | {"index", "mask"}
-_AXES = {1: "a vector", 3: "H,W,C", 4: "D,H,W,C"}
 
 
-def call(operation: UserFunction, image: np.ndarray, fields: dict[str, Any]) -> np.ndarray:
+def call(
+    operation: UserFunction, kind: Leading, image: np.ndarray, fields: dict[str, Any]
+) -> np.ndarray:
     """Returns the new image, and puts the other results into `fields`."""
     try:
         result = operation.function({**fields, "image": image})
@@ -32,11 +34,11 @@ def call(operation: UserFunction, image: np.ndarray, fields: dict[str, Any]) -> 
             raise BadRecipe(f"Map cannot set {name!r}; choose another name")
         untouched = name in fields and value is fields[name]
         fields[name] = value if untouched or isinstance(value, str | bytes) else _array(name, value)
-    axes, image = _AXES[image.ndim], _array("image", result["image"])
-    if image.ndim == 2 and axes == "H,W,C":
+    image = _array("image", result["image"])
+    if image.ndim == 2 == kind.dimensions:
         image = image[..., None]
-    if _AXES.get(image.ndim) != axes or not image.size:
-        raise BadRecipe(f"Map must return 'image' as {axes}, not with the shape {image.shape}")
+    if image.ndim != kind.dimensions + 1 or not image.size:
+        raise BadRecipe(f"Map must return 'image' as {kind.axes}, not with the shape {image.shape}")
     # A copy, since later operations write in place and the function may keep its array.
     return np.array(image, order="C")
 

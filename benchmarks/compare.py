@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from tempfile import TemporaryDirectory
 
-from actors.images import regions
+from actors.media import regions
 from benchmarks.datasets import linked
 from benchmarks.peers import Epoch
 

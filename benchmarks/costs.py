@@ -44,7 +44,7 @@ def cpu_by_process() -> Counter[str]:
 def rays_share(folder: str) -> None:
     """All CPU time that is not reading, decoding or normalising counts as Ray's."""
 
-    class Timed(plan.InRayWorker):
+    class Timed(plan.Maker):
         def __call__(self, ticket: pa.Table) -> pa.Table:
             started = time.thread_time()
             block = super().__call__(ticket)
@@ -53,17 +53,18 @@ def rays_share(folder: str) -> None:
 
     def finish(raw: object) -> object:
         started = time.thread_time()
-        batch = loader._finish(raw)
+        batch = finisher(raw)
         useful["normalising"] += time.thread_time() - started
         return batch
 
-    plan.InRayWorker, useful = Timed, Counter[str]()
+    plan.Maker, useful = Timed, Counter[str]()
     recipe = ingest.recipes.imagenet()
     with ingest.Loader(ingest.open(folder), recipe, batch_size=64, steps_per_epoch=200) as loader:
+        finisher = loader.stepper.recipe.finisher()
         for _ in range(2):  # the first warms up
             useful.clear()
             before, earlier = cpu_by_process(), loader.stats()
-            for _ in loader._iterate(finish):
+            for _ in loader.stepper.iterate(finish):
                 pass
         used, stats = cpu_by_process() - before, loader.stats()
     useful["workers"] = sum(stats[n] - earlier[n] for n in ("read_seconds", "decode_seconds"))

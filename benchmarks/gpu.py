@@ -21,12 +21,12 @@ import ingest
 from benchmarks.compare import rate, table
 from benchmarks.datasets import linked
 from benchmarks.peers import Epoch, dataloader, list_files
-from ingest.batches import Block, Rows, assemble
-from ingest.frameworks.handover import decode_for_trainer
-from ingest.frameworks.torch import finish_on
+from ingest.batches.assembly import Block, Rows, assemble
+from ingest.batches.handover import decode_for_trainer
+from ingest.batches.torch import TorchLibrary
 from ingest.order.stream import Stream
 from ingest.pool import installed_backends
-from ingest.tickets import TicketWriter
+from ingest.runtime.tickets import TicketWriter
 
 SIZE = 224
 
@@ -34,9 +34,17 @@ SIZE = 224
 def ours(backend: str, threads: int, folder: str, batch_size: int, device: str) -> Epoch:
     """What `placement="trainer"` does, with threads reading in place of Ray tasks."""
     source, recipe = ingest.open(folder), ingest.recipes.imagenet(size=SIZE)
-    tickets = TicketWriter(source, Stream(len(source), 0, shuffle=True))
-    worker = recipe._worker(backend, device)
-    read, readers, decoders = source._reader(), ThreadPoolExecutor(2), ThreadPoolExecutor(threads)
+    tickets = TicketWriter(source.catalog, Stream(len(source), 0, shuffle=True))
+    bound = recipe.bind(source.catalog.schema)
+    worker, finish = (
+        bound.worker(backend, device),
+        bound.finisher(TorchLibrary(torch.device(device))),
+    )
+    read, readers, decoders = (
+        source.catalog.reader(),
+        ThreadPoolExecutor(2),
+        ThreadPoolExecutor(threads),
+    )
 
     def batches() -> Iterator[tuple[torch.Tensor, np.ndarray]]:
         ahead: deque[Future[Block]] = deque()
@@ -46,7 +54,7 @@ def ours(backend: str, threads: int, folder: str, batch_size: int, device: str) 
             if len(ahead) > 2 * threads:
                 rows = Rows(ahead.popleft().result(), range(batch_size))
                 raw = assemble(rows, batch_size, source.name)
-                yield finish_on(torch.device(device), raw, recipe)["image"], raw.fields["label"]
+                yield finish(raw)["image"], raw.fields["label"]
 
     return partial(islice, batches(), len(source) // batch_size)
 

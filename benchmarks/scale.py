@@ -4,6 +4,7 @@ import argparse
 import threading
 import time
 from contextlib import ExitStack
+from functools import partial
 
 import numpy as np
 import psutil
@@ -12,17 +13,19 @@ import pyarrow as pa
 import ingest
 from actors import blocks
 from ingest.opening import _request
-from ingest.runtime import cluster, plan
-from ingest.sources.files import FileSource
+from ingest.runtime import cluster
+from ingest.sources.catalog import Reader
+from ingest.sources.files import FileCatalog
 from ingest.sources.labels import Labels
+from ingest.sources.rows import encoded_block
 
 NAME_BYTES = 30
 
 
-class Synthetic(FileSource):
-    """A real listing of names that nobody reads."""
+class Synthetic(FileCatalog):
+    """A real listing of names, for each of which a task answers with a black image."""
 
-    def __init__(self, samples: int) -> None:
+    def __init__(self, samples: int, side: int) -> None:
         names = np.full(samples * NAME_BYTES, ord("n"), np.uint8)
         offsets = np.arange(samples + 1) * NAME_BYTES
         paths = pa.Array.from_buffers(
@@ -30,24 +33,20 @@ class Synthetic(FileSource):
         )
         labels = Labels(np.ones(samples, np.int32), ["a", "b"])
         super().__init__(_request("/", None, None, ())[0], "/", pa.table({"path": paths}), labels)
+        self._image = np.zeros((side, side, 3), np.uint8)
+
+    def reader(self) -> Reader:
+        return partial(black, self._image)
 
 
-def decode_trivially(side: int) -> None:
-    """From now on, a task answers each ticket with black images."""
-
-    def black(ticket: pa.Table) -> pa.Table:
-        images, image = blocks.ArrayWriter(len(ticket)), np.zeros((side, side, 3), np.uint8)
-        for _ in range(len(ticket)):
-            images.append(image)
-        columns = {"image": images.finish(), "index": ticket["index"]}
-        return blocks.decoded(ticket, columns, [None] * len(ticket), 0)
-
-    plan.InRayWorker = lambda worker, reader: black
+def black(image: np.ndarray, ticket: pa.Table) -> pa.Table:
+    images = blocks.column_of([image] * len(ticket), blocks.ARRAYS)
+    return encoded_block(ticket, {"image": images}, [None] * len(ticket), time.perf_counter())
 
 
-def loader_of(source: ingest.Source, **options: int) -> ingest.Loader:
+def loader_of(catalog: Synthetic, **options: int) -> ingest.Loader:
     recipe = ingest.Recipe([], layout="channels_last")
-    return ingest.Loader(source, recipe, batch_size=64, **options)
+    return ingest.Loader(ingest.Source(catalog), recipe, batch_size=64, **options)
 
 
 def ray_processes(title: str) -> list[psutil.Process]:
@@ -60,12 +59,11 @@ def cpu_seconds(processes: list[psutil.Process]) -> float:
 
 
 def listing_size(samples: int) -> None:
-    decode_trivially(8)
-    with loader_of(Synthetic(1000)) as warm:
+    with loader_of(Synthetic(1000, 8)) as warm:
         for _ in range(30):
             list(warm)
     before = psutil.Process().memory_info().rss
-    source = Synthetic(samples)
+    source = Synthetic(samples, 8)
     with loader_of(source) as loader:
         started = time.perf_counter()
         batches = iter(loader)
@@ -84,8 +82,7 @@ def listing_size(samples: int) -> None:
 
 
 def one_rank(side: int, images_per_second: float | None) -> None:
-    decode_trivially(side)
-    with loader_of(Synthetic(1_300_000), steps_per_epoch=10**9) as loader:
+    with loader_of(Synthetic(1_300_000, side), steps_per_epoch=10**9) as loader:
         batches = iter(loader)
         for _ in range(200):
             next(batches)
@@ -102,8 +99,7 @@ def one_rank(side: int, images_per_second: float | None) -> None:
 
 
 def many_ranks(count: int) -> None:
-    decode_trivially(8)
-    source = Synthetic(1_300_000)
+    source = Synthetic(1_300_000, 8)
     with ExitStack() as stack:
         loaders = [loader_of(source, rank=rank, world_size=count) for rank in range(count)]
         streams = [iter(stack.enter_context(loader)) for loader in loaders]

@@ -12,8 +12,7 @@ from ingest.medical.restoring import to_nifti
 from ingest.opening import open
 from ingest.pool import Pool
 from ingest.recipes import Recipe
-from ingest.sources import Source
-from ingest.sources.mixing import balance, mix
+from ingest.sources.source import Source, balance, mix
 
 __all__ = [
     "ClusterError",

@@ -27,7 +27,7 @@ def apply(
     """
     from ingest.runtime.datasets import decode_dataset
 
-    arguments.instance("recipe", recipe, Recipe, "ingest.recipes or Recipe")._check_takes("images")
+    arguments.instance("recipe", recipe, Recipe, "ingest.recipes or Recipe")
     return decode_dataset(
         dataset,
         recipe,

@@ -1,5 +1,8 @@
 """The errors that users catch."""
 
+from actors import blocks
+from actors.failures import BadRecipe, BadSample
+
 
 class IngestError(Exception):
     """The base of every error that ingest raises."""
@@ -28,3 +31,14 @@ class ConfigError(IngestError):
 
 class ClusterError(IngestError):
     """Ray cannot run the work."""
+
+
+def error_for(failure: blocks.Failure, name: str, remedy: str = "") -> IngestError:
+    if failure["kind"] == BadSample.kind:
+        return SampleError(name, failure["reason"], remedy)
+    if failure["kind"] == BadRecipe.kind:
+        return ConfigError(f"{name}: {failure['reason']}")
+    return SourceError(
+        f"cannot read {name}: {failure['reason']}. "
+        "The data must stay in place, and be visible at the same path on every node"
+    )

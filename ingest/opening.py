@@ -10,15 +10,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, cast
 
+from actors.kinds import Volume
 from ingest import _pickling, arguments
 from ingest.errors import ConfigError
 from ingest.runtime.spreading import spread
-from ingest.sources import Source, ade20k, exclusion, recognition
+from ingest.sources import recognition
+from ingest.sources.catalog import Catalog
 from ingest.sources.formats.pairs import open_pairs
 from ingest.sources.request import Request, Setup, Workshop
+from ingest.sources.source import Source
 from ingest.sources.splits import match_split
-from ingest.sources.storage.cache import Cache
-from ingest.sources.storage.locations import path_in, storage_at
+from ingest.sources.wrappers import ade20k, exclusion
+from ingest.storage.cache import Cache
+from ingest.storage.locations import path_in, storage_at
 
 Location = str | os.PathLike[str]
 
@@ -63,8 +67,8 @@ def open(
         source = recognition.open_paths(request, paths, format)
     else:
         maps = path_in(request.storage, os.fspath(label_maps))
-        source = cast(Source, open_pairs(request, paths[0], maps, split))
-    if request.folds and not source._are_volumes:
+        source = cast(Catalog, open_pairs(request, paths[0], maps, split))
+    if request.folds and not isinstance(source.schema.lead, Volume):
         raise ConfigError("fold= and nfolds= are for prepared volumes; use source.select")
     # MDS numbers each split from 1, so validation has a 1701 too.
     if skip_grey and not any(
@@ -81,7 +85,7 @@ def open(
     if source.ignored:
         counts = ", ".join(f"{count} {reason}" for reason, count in source.ignored.items())
         _log.info("%s: %d images; ignored %s", request.storage.uri(paths[0]), len(source), counts)
-    return source
+    return Source(source)
 
 
 def split_names(location: Location, **options: Any) -> set[str]:

@@ -2,6 +2,7 @@
 
 from dataclasses import KW_ONLY, dataclass
 from importlib.util import find_spec
+from numbers import Integral
 
 from actors.backends import BATCH_BACKENDS
 from ingest import arguments
@@ -14,7 +15,8 @@ class Pool:
 
     `backend` is "cpu", "dali" or "torch", and `device` is "cpu" or "cuda". `placement` is
     "cluster" (Ray workers) or "trainer" (the rank's own process and GPU). `workers` is per rank:
-    a count or (min, max). `gpus_per_worker` may be a fraction.
+    a count or (min, max). With 0, all work is done in the rank's own thread, without Ray.
+    `gpus_per_worker` may be a fraction.
     """
 
     backend: str = "auto"
@@ -28,7 +30,12 @@ class Pool:
         arguments.choice("backend", self.backend, ("auto", "cpu", *BATCH_BACKENDS))
         arguments.choice("device", self.device, ("auto", "cpu", "cuda"))
         arguments.choice("placement", self.placement, ("auto", "cluster", "trainer"))
-        self._worker_range()
+        if (
+            self.worker_range is None
+            and self.is_in_process
+            and (self.placement == "cluster" or self.gpus_per_worker)
+        ):
+            raise ConfigError("workers=0 uses no cluster; drop placement and gpus_per_worker")
         if self.backend == "cpu" and (self.device == "cuda" or self.gpus_per_worker):
             raise ConfigError("the cpu back end uses no GPU; choose the back end 'dali' or 'torch'")
         if self.gpus_per_worker is not None:
@@ -43,8 +50,15 @@ class Pool:
                 f"pip install 'ray-ingest[{self.backend}]'"
             )
 
-    def _worker_range(self) -> tuple[int, int] | None:
-        if self.workers is None:
+    @property
+    def is_in_process(self) -> bool:
+        return (
+            isinstance(self.workers, Integral) and arguments.integer("workers", self.workers) == 0
+        )
+
+    @property
+    def worker_range(self) -> tuple[int, int] | None:
+        if self.workers is None or self.is_in_process:
             return None
         ends = self.workers if isinstance(self.workers, tuple | list) else (self.workers,) * 2
         arguments.interval("workers", ends)

@@ -14,9 +14,9 @@ import xxhash
 import ingest
 from actors import blocks
 from ingest import ConfigError
-from ingest.batches import Block, Rows, assemble
-from ingest.frameworks.numpy import NumpyFinisher
-from ingest.frameworks.torch import finish_on
+from ingest.batches.assembly import Block, Rows, assemble
+from ingest.batches.torch import TorchLibrary
+from ingest.recipes.bound import BoundRecipe
 from ingest.sources.labels import Labels
 from jobs.outputs import read_file
 
@@ -116,7 +116,7 @@ class Embed:
     """Runs in an actor: from a decoded block to its features and labels, or to its failures."""
 
     network: torch.nn.Module
-    recipe: ingest.Recipe
+    recipe: BoundRecipe
     device: str
 
     @torch.no_grad()
@@ -127,10 +127,10 @@ class Embed:
         raw = assemble(Rows(block, range(len(decoded))), len(decoded), str)
         if self.device == "cpu":
             torch.set_num_threads(1)  # sums then have one order, on any machine
-            batch = NumpyFinisher(self.recipe)(raw)
+            batch = self.recipe.finisher()(raw)
         else:
             torch.backends.cudnn.allow_tf32 = False
-            batch = finish_on(torch.device(self.device), raw, self.recipe)
+            batch = self.recipe.finisher(TorchLibrary(torch.device(self.device)))(raw)
         found = self.network.to(self.device)(torch.as_tensor(batch["image"]))
         features = found.flatten(1).float().cpu().numpy()
         column = pa.FixedSizeListArray.from_arrays(features.ravel(), features.shape[1])

@@ -44,7 +44,8 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         rank=0,
         world_size=1,
     )
-    connect(options.data)
+    if options.decode_workers != 0:
+        connect(options.data)
     rates = []
     total = (options.rounds + 1) * options.steps
     with loader, tqdm(total=total, unit="batch", leave=False, disable=None) as bar:

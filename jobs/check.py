@@ -12,8 +12,9 @@ import xxhash
 import ingest
 from actors import blocks
 from actors.failures import BadSample
-from actors.images.pillow import decode_label_map
-from actors.images.strict import decode_strictly
+from actors.media.pillow import decode_label_map
+from actors.media.strict import decode_strictly
+from ingest.sources.scanning import scan
 from jobs.options import add_data_arguments, all_splits, connect, open_data
 
 EXAMPLE = "ingest check data/imagenet --json > report.json"
@@ -29,6 +30,7 @@ _FINDINGS = pa.schema(
 )
 _WORTH_A_CLUSTER = 2000
 _SHOWN = 10
+_MAP_NAME = blocks.NOTES + "label"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -101,9 +103,9 @@ def describe(result: dict[str, Any]) -> str:
 def _scan(source: ingest.Source, split: str | None, location: str) -> pa.Table:
     if not len(source):
         return _FINDINGS.empty_table()
-    if is_large := len(source) > _WORTH_A_CLUSTER or source._are_volumes:
+    if is_large := len(source) > _WORTH_A_CLUSTER or source.catalog.schema.lead.is_large:
         connect(location)
-    return source._scan(f"checking {split or ''}".strip(), _examine, large=is_large)
+    return scan(source.catalog, f"checking {split or ''}".strip(), _examine, large=is_large)
 
 
 def _examine(block: pa.Table) -> pa.Table:
@@ -111,7 +113,7 @@ def _examine(block: pa.Table) -> pa.Table:
 
 
 def _findings(block: pa.Table) -> Iterator[dict[str, Any]]:
-    names = [name for name in ("image", "label", blocks.MAP_NAME) if name in block.column_names]
+    names = [name for name in ("image", "label", _MAP_NAME) if name in block.column_names]
     columns = {name: blocks.values_of(blocks.whole(block[name])) for name in names}
     for row, failure in enumerate(block[blocks.FAILURE].to_pylist()):
         try:
@@ -132,7 +134,7 @@ def _sample(values: dict[str, Any]) -> dict[str, Any]:
         pixels, format, mode, sides = image, "array", str(image.dtype), image.shape
     if isinstance(label, bytes):
         label = _label_map(
-            bytearray(label), f"its label map {values.get(blocks.MAP_NAME, '')}".strip(), sides
+            bytearray(label), f"its label map {values.get(_MAP_NAME, '')}".strip(), sides
         )
     digest = xxhash.xxh3_128(str(pixels.shape).encode())
     digest.update(np.ascontiguousarray(pixels).data)

@@ -8,7 +8,7 @@ import xxhash
 
 import ingest
 from actors import blocks
-from ingest.batches import error_for
+from ingest.errors import error_for
 
 _PROBED, _PROBED_CHUNKS = 32, 3
 _REMEDY = "`ingest check --json` lists all bad samples, and --exclude leaves them out"
@@ -21,14 +21,15 @@ class Probe(NamedTuple):
 
 
 def probe(source: ingest.Source, location: str) -> Probe:
-    if source._arrays:
-        raise ingest.ConfigError(f"{location} holds {source._arrays.kind}, not images")
+    catalog = source.catalog
+    if (held := catalog.schema.lead.samples) != "images":
+        raise ingest.ConfigError(f"{location} holds {held}, not images")
     if not len(source):
         raise ingest.SourceError(f"{location} has no samples left")
-    count = min(len(source), _PROBED_CHUNKS if source._chunks else _PROBED)
-    block = source._encoded(np.linspace(0, len(source) - 1, count).astype(np.int64))
+    count = min(len(source), _PROBED_CHUNKS if catalog.chunks else _PROBED)
+    block = catalog.read(np.linspace(0, len(source) - 1, count).astype(np.int64))
     content = blocks.BytesReader(blocks.whole(block["image"])).span(0, count)
-    return Probe(source._fingerprint + xxhash.xxh3_64_hexdigest(content.data), len(content) / count)
+    return Probe(catalog.fingerprint + xxhash.xxh3_64_hexdigest(content.data), len(content) / count)
 
 
 def raise_failures(source: ingest.Source, block: pa.Table) -> None:

@@ -15,9 +15,12 @@ from tqdm import tqdm
 import ingest
 from actors import blocks
 from ingest.order.stream import Stream
-from ingest.sources.base import load_now
+from ingest.runtime import executors
+from ingest.runtime.executor import in_order
+from ingest.runtime.plan import model_plan
+from ingest.runtime.tickets import Maker, TicketWriter
+from ingest.sources.catalog import load_now
 from ingest.sources.formats import features
-from ingest.tickets import TicketWriter
 from jobs.encoded import probe, raise_failures
 from jobs.options import add_data_arguments, at_least, connect, main_split, open_data
 from jobs.outputs import Output
@@ -54,7 +57,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         raise ingest.ConfigError("--preprocessing model has a size of its own; drop --size")
     output = Output.at(options.output, outside=options.data)
     source = open_data(options, split := main_split(options))
-    if blocks.has_label_maps(source._schema):
+    if source.catalog.schema.followers:
         source = open_data(options, split, label=False)
     identity = probe(source, options.data).identity
     from jobs import backbones
@@ -72,7 +75,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     }
     output.continued(features.INDEX, features.VERSION, settings)
     width = backbones.width_of(backbone.network, settings["size"], options.model)
-    labelled = "label" in source._schema.names
+    labelled = "label" in source.catalog.schema
     record = {"version": features.VERSION, **settings, "width": width, "labelled": labelled}
     size, count = options.batch_size, len(source)
     batches = [range(at, min(at + size, count)) for at in range(0, count, size)]
@@ -82,7 +85,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         missing = {n: ids for n, ids in enumerate(batches) if not there >= {*names(n)}}
         if missing:
             output.write_json(features.INDEX, record)
-            embed = partial(backbones.Embed, backbone.network, recipe)
+            embed = partial(backbones.Embed, backbone.network)
             with closing(_embedded(options, source, recipe, embed, [*missing.values()])) as tables:
                 bar = tqdm(
                     tables, "features", len(missing), leave=False, unit="batch", disable=None
@@ -116,19 +119,21 @@ def _embedded(
     embed: Any,
     batches: list[range],
 ) -> Generator[pa.Table, None, None]:
-    from ingest.runtime import capacity
-    from ingest.runtime.pipeline import Pipeline
-    from ingest.runtime.plan import InRayWorker, model_plan
+    from ingest.runtime import cluster
 
     connect(options.data)
-    has_gpus = capacity.survey().spare_gpus(real_only=True) >= 1
+    has_gpus = cluster.survey().spare_gpus(real_only=True) >= 1
     on_gpu = options.device == "cuda" or (options.device == "auto" and has_gpus)
-    decode = InRayWorker(recipe._worker(), source._reader())
-    model = embed("cuda:0" if on_gpu else "cpu")
-    write = TicketWriter(source, Stream(len(source), 0, shuffle=False))
+    bound = recipe.bind(source.catalog.schema)
+    make, model = (
+        Maker.of(source.catalog, bound.worker()),
+        embed(bound, "cuda:0" if on_gpu else "cpu"),
+    )
+    write = TicketWriter(source.catalog, Stream(len(source), 0, shuffle=False))
     load = lru_cache(_KEPT_CHUNKS)(load_now)
-    with closing(Pipeline(partial(model_plan, decode, model, on_gpu, options.workers))) as pipeline:
-        yield from pipeline.map(write(np.array(ids), load) for ids in batches)
+    planner = partial(model_plan, make, model, on_gpu, options.workers)
+    with closing(executors.start(planner)) as executor:
+        yield from in_order(executor, (write(np.array(ids), load) for ids in batches))
 
 
 def _write(output: Output, names: list[str], source: ingest.Source, table: pa.Table) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import ingest
 from actors.backends import BATCH_BACKENDS
+from actors.kinds import Volume
 from ingest.opening import split_names
 from ingest.sources.splits import match_split
 from jobs.outputs import require_visible
@@ -25,8 +26,8 @@ RECIPES: dict[str, tuple[int | None, list[str]]] = {
 def make_recipe(
     name: str, size: int | None, source: ingest.Source, **options: Any
 ) -> ingest.Recipe:
-    if name == "nnunet" and size and source._arrays:
-        options["patch_size"] = [size] * len(source._arrays.patch)
+    if name == "nnunet" and size and isinstance(lead := source.catalog.schema.lead, Volume):
+        options["patch_size"] = [size] * len(lead.patch)
     recipe: ingest.Recipe = getattr(ingest.recipes, name)(
         **dict.fromkeys(RECIPES[name][1], size), **options
     )
@@ -88,7 +89,10 @@ def add_loader_arguments(
     )
     parser.add_argument("--placement", choices=("auto", "cluster", "trainer"), default="auto")
     parser.add_argument(
-        "--decode-workers", type=count_or_range, metavar="N|MIN:MAX", help="for each rank"
+        "--decode-workers",
+        type=lambda text: 0 if text == "0" else count_or_range(text),
+        metavar="N|MIN:MAX",
+        help="for each rank; 0 decodes in the rank itself",
     )
     parser.add_argument("--gpus-per-worker", type=float, metavar="SHARE", help="of decoding")
 

@@ -17,9 +17,9 @@ import pyarrow.fs
 import tenacity
 
 from ingest import ClusterError, ConfigError, IngestError, SourceError
-from ingest.sources.documents import read_json
-from ingest.sources.storage import Listing, Storage, reading
-from ingest.sources.storage.locations import path_in, storage_at
+from ingest.storage import Listing, Storage, reading
+from ingest.storage.documents import read_json
+from ingest.storage.locations import path_in, storage_at
 
 _LOCK = ".lock"
 _PARTIAL = ".partial"

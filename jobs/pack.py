@@ -17,7 +17,7 @@ from tqdm import tqdm
 import ingest
 from actors import blocks
 from actors.failures import BadSample
-from actors.images.rewriting import rewrite
+from actors.media.rewriting import rewrite
 from ingest.runtime.spreading import on_ray
 from ingest.sources.formats import packs
 from jobs.encoded import bad_sample, probe, raise_failures
@@ -87,7 +87,7 @@ def _record(
     settings = {
         "source": identity,
         "classes": source.classes,
-        "columns": sorted(set(source._schema.names) - {blocks.MAP_NAME}),
+        "columns": sorted(source.catalog.schema),
         "max_side": options.max_side,
     }
     if earlier := output.continued(packs.DESCRIPTION, packs.VERSION, settings):
@@ -98,7 +98,7 @@ def _record(
         **settings,
         "split": split,
         # Compressed shards are shuffled in lanes, and a pack in full.
-        "order": None if source._chunks or options.max_side else source._fingerprint,
+        "order": None if source.catalog.chunks or options.max_side else source.catalog.fingerprint,
         "shard_samples": min(math.ceil(_SHARD_BYTES / (image_bytes + 1)), _MOST_SAMPLES, spread),
     }
 
@@ -147,9 +147,9 @@ class _Packer:
         return pa.ipc.open_file(index).read_all(), shard.size
 
     def _table(self, ids: np.ndarray) -> pa.Table:
-        block, jpegtran = self.source._encoded(ids), shutil.which("jpegtran")
+        block, jpegtran = self.source.catalog.read(ids), shutil.which("jpegtran")
         raise_failures(self.source, block)
-        has_maps, rows = blocks.has_label_maps(block.schema), []
+        has_maps, rows = self.source.catalog.schema.has_label_maps, []
         for row, sample in enumerate(ids.tolist()):
             files = block["image"][row].as_py(), block["label"][row].as_py() if has_maps else None
             try:

@@ -17,7 +17,7 @@ from ingest.medical.preparation import CtRange
 from ingest.medical.tasks import Case, Task, read_task
 from ingest.runtime.spreading import on_ray
 from ingest.sources.request import version_of
-from ingest.sources.storage.locations import path_in, storage_at
+from ingest.storage.locations import path_in, storage_at
 from jobs.options import at_least, connect
 from jobs.outputs import Output
 

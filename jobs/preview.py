@@ -8,8 +8,11 @@ import numpy as np
 
 import ingest
 from actors import blocks
-from ingest.batches import Block, error_for
+from actors.kinds import Settings
+from ingest.batches.assembly import Block
+from ingest.errors import error_for
 from ingest.order import hashing
+from ingest.runtime.tickets import Maker
 from jobs import sheets
 from jobs.options import (
     RECIPES,
@@ -63,17 +66,18 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         raise ingest.ConfigError(
             f"a sheet holds {_MOST_SAMPLES} samples, not {len(ids)}; try --rank"
         )
-    recipe, tiles, bad = recipe._for(source), [], []
-    read, decode = source._reader_for(recipe._draw), recipe._worker()
-    tickets = source._locate(ids).append_column("index", [ids]).append_column(blocks.KEY, [keys])
+    catalog, tiles, bad = source.catalog, [], []
+    bound = recipe.bind(catalog.schema, len(source.classes or ()))
+    make = Maker.of(catalog, bound.worker())
+    tickets = catalog.locate(ids).append_column("index", [ids]).append_column(blocks.KEY, [keys])
     for row, sample in enumerate(ids.tolist()):
-        block = Block(decode(read(tickets.slice(row, 1))))
+        block = Block(make(tickets.slice(row, 1)))
         if block.failures:
             error = error_for(block.failures[0], source.name(sample))
             if not isinstance(error, ingest.SampleError):
                 raise error
             bad.append({"name": error.name, "reason": error.reason})
-        tiles.append(_tile(source, recipe, block))
+        tiles.append(_tile(source, bound.settings, block))
     title = f"{options.recipe}, seed {options.seed}, epoch {epoch}"
     sheet = sheets.compose(title + ("" if step is None else f", step {step}"), tiles, format)
     output = Output(target.storage, folder)
@@ -113,15 +117,15 @@ def _chosen(
     elif step is not None and step >= len(loader):
         raise ingest.ConfigError(f"--step {step}: an epoch has the steps 0 to {len(loader) - 1}")
     loader.set_epoch(epoch, step=step or 0)
-    cursor = loader._cursor()
+    cursor = loader.stepper.cursor
     positions = cursor.schedule.span(cursor.upcoming())
     positions = positions if rank is None else positions[rank :: options.workers]
     if not positions:
         raise ingest.ConfigError(f"rank {rank} has no sample in step {step}")
-    return epoch, step, *loader._stream.at(np.array(positions))
+    return epoch, step, *loader.stepper.stream.at(np.array(positions))
 
 
-def _tile(source: ingest.Source, recipe: ingest.Recipe, block: Block) -> sheets.Tile:
+def _tile(source: ingest.Source, settings: Settings, block: Block) -> sheets.Tile:
     sample = int(block.ids[0])
     caption, name = str(sample), posixpath.basename(source.name(sample))
     if block.failures:
@@ -130,10 +134,10 @@ def _tile(source: ingest.Source, recipe: ingest.Recipe, block: Block) -> sheets.
     if np.ndim(label := values.get("label", ())) == 0:
         is_class = source.classes and isinstance(label, np.integer) and label >= 0
         caption += f": {source.classes[label] if source.classes and is_class else label}"
-    image, labels = values["image"], values.get(blocks.LABEL_MAP)
+    image, labels = values["image"], values["label"] if source.catalog.schema.followers else None
     if image.ndim == 4:
         return sheets.Tile(sheets.slices(image, labels), [caption, name])
     panels = np.split(image, image.shape[2] // 3, axis=2)
     if labels is not None:
-        panels.append(sheets.overlaid(image, labels, recipe._label_maps._fill))
+        panels.append(sheets.overlaid(image, labels, settings.label_fill))
     return sheets.Tile(panels, [caption, name])

@@ -10,6 +10,7 @@ from helpers import write_photos
 from writers import WRITERS, samples_of
 
 import ingest
+from ingest.runtime import executors
 
 os.environ["HF_HUB_OFFLINE"] = "1"
 
@@ -61,6 +62,28 @@ def written(samples, tmp_path_factory):
 @pytest.fixture(scope="session", autouse=True)
 def own_index_cache(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def without_ray_unless_asked_for(request, monkeypatch):
+    if not {"shared_ray", "no_ray", "executor", "ray_executor"} & {*request.fixturenames}:
+        monkeypatch.setenv(executors.VARIABLE, executors.IN_PROCESS)
+
+
+@pytest.fixture(params=executors.EXECUTORS)
+def executor(request, monkeypatch):
+    """The matrix: a test with this fixture holds every executor to its promise."""
+    if request.param != executors.IN_PROCESS:
+        request.getfixturevalue("shared_ray")
+    monkeypatch.setenv(executors.VARIABLE, request.param)
+    return request.param
+
+
+@pytest.fixture(params=["ray-data", pytest.param("ray", marks=pytest.mark.slow)])
+def ray_executor(request, monkeypatch):
+    """For what only a cluster can do, which takes longer."""
+    monkeypatch.setenv(executors.VARIABLE, request.param)
+    return request.param
 
 
 @pytest.fixture

@@ -7,12 +7,16 @@ import pyarrow as pa
 from PIL import Image
 
 import ingest
-from actors import blocks
-from ingest.batches import Block, Rows, assemble, error_for
-from ingest.frameworks.numpy import NumpyFinisher
+from actors import blocks, kinds
+from actors.operations import Canvas
+from actors.samples import Chain
+from actors.schema import Schema
+from ingest.batches.assembly import Block, Rows, assemble
+from ingest.errors import error_for
 from ingest.order.stream import Stream
-from ingest.tickets import TicketWriter
+from ingest.runtime.tickets import Maker, TicketWriter
 
+IMAGES = Schema({"image": kinds.Image()})
 SMALL = ingest.recipes.imagenet(size=16)
 SMALL_EVAL = ingest.recipes.imagenet(size=16, train=False)
 
@@ -38,7 +42,7 @@ def render(source, recipe, ids=None, seed=0, on=()):
     """
     ids = np.arange(len(source)) if ids is None else np.array(ids)
     block = _decode(source, recipe, ids, seed, on)
-    finish = NumpyFinisher(recipe._for(source))
+    finish = bound(recipe, source).finisher()
     rows = (Rows(block, range(row, row + 1)) for row in range(len(ids)))
     return [finish(assemble(row, 1, source.name))["image"][0] for row in rows]
 
@@ -46,7 +50,7 @@ def render(source, recipe, ids=None, seed=0, on=()):
 def stored(source, ids=None):
     """The samples as their reader gives them, before decoding: a dict of columns."""
     ids = np.arange(len(source)) if ids is None else np.array(ids)
-    block = source._reader()(source._locate(ids))
+    block = source.catalog.reader()(source.catalog.locate(ids))
     for sample, failure in zip(ids, block[blocks.FAILURE].to_pylist(), strict=True):
         if failure:
             raise error_for(failure, source.name(sample))
@@ -62,7 +66,7 @@ def pairs(source):
 
 def batch_of(source, recipe, ids=None, seed=0, on=()):
     """Like `render`, but one whole batch."""
-    return NumpyFinisher(recipe._for(source))(raw_batch(source, recipe, ids, seed, on))
+    return bound(recipe, source).finisher()(raw_batch(source, recipe, ids, seed, on))
 
 
 def raw_batch(source, recipe, ids=None, seed=0, on=(), size=None):
@@ -71,10 +75,24 @@ def raw_batch(source, recipe, ids=None, seed=0, on=(), size=None):
     return assemble(Rows(block, range(len(ids))), size or len(ids), source.name)
 
 
+def bound(recipe, source):
+    return recipe.bind(source.catalog.schema, len(source.classes or ()))
+
+
+def drawn(recipe, key, *sides):
+    """The operations for a sample of these sides, up to any `Map` or `Views`."""
+    schema = IMAGES if len(sides) == 2 else Schema({"image": kinds.Volume()})
+    chain = Chain(canvas := Canvas(*sides), recipe.bind(schema).draw(key, canvas))
+    return [*chain.operations, *filter(None, [chain.pause])]
+
+
+def scheduler_of(loader):
+    return loader.stepper._prefetcher.executor._scheduler
+
+
 def _decode(source, recipe, ids, seed, on):
-    ticket = TicketWriter(source, Stream(len(source), seed, shuffle=False))(ids)
-    recipe = recipe._for(source)
-    block = Block(recipe._worker(*on)(source._reader_for(recipe._draw)(ticket)))
+    ticket = TicketWriter(source.catalog, Stream(len(source), seed, shuffle=False))(ids)
+    block = Block(Maker.of(source.catalog, bound(recipe, source).worker(*on))(ticket))
     for row, failure in block.failures.items():
         raise error_for(failure, source.name(ids[row]))
     return block
@@ -91,7 +109,7 @@ def decode_bytes(data, recipe=None, key=0):
         }
     )
     recipe = recipe or ingest.Recipe([])
-    block = Block(recipe._worker()(table))
+    block = Block(recipe.bind(IMAGES).worker()(table))
     if block.failures:
         raise error_for(block.failures[0], "the bytes")
     return block.columns["image"].take([0])[0]

@@ -7,24 +7,22 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from helpers import batch_of, raw_batch, render
+from helpers import IMAGES, batch_of, bound, drawn, raw_batch, render
 
 import ingest
 from actors import operations as op
 from actors.backends import BATCH_BACKENDS, cpu
 from actors.backends.batching import Batcher
 from actors.failures import BackendBroken
-from actors.worker import Worker
 from ingest import transforms as T
-from ingest.batches import Rows, assemble
-from ingest.frameworks.handover import decode_for_trainer
-from ingest.frameworks.numpy import NumpyFinisher
-from ingest.frameworks.torch import finish_on
+from ingest.batches.assembly import Rows, assemble
+from ingest.batches.handover import decode_for_trainer
+from ingest.batches.torch import TorchLibrary
 from ingest.order.stream import Stream
 from ingest.pool import installed_backends
 from ingest.recipes import contrastive
 from ingest.recipes.probing import suits_a_gpu
-from ingest.tickets import TicketWriter
+from ingest.runtime.tickets import TicketWriter
 
 
 @pytest.fixture(params=[(b, d) for b in BATCH_BACKENDS for d in ("cpu", "cuda:0")], ids="-".join)
@@ -43,12 +41,12 @@ def val(data):
 
 
 def uint8(recipe):
-    return ingest.Recipe(recipe._in_worker, layout="channels_last")
+    return ingest.Recipe(recipe.bind(IMAGES).in_worker, layout="channels_last")
 
 
 def encoded(source):
-    tickets = TicketWriter(source, Stream(len(source), 0, shuffle=False))
-    return source._reader()(tickets(np.arange(len(source))))
+    tickets = TicketWriter(source.catalog, Stream(len(source), 0, shuffle=False))
+    return source.catalog.reader()(tickets(np.arange(len(source))))
 
 
 def errors(source, recipe, on):
@@ -115,12 +113,14 @@ def test_conformance(val, on, case):
     recipe = ingest.Recipe(steps)
     assert errors(val, recipe, on).max() < 2
     # Agreement would mean nothing if the host had done the work.
-    _, kept = Worker(recipe._draw, True, *on).decode_on_device(encoded(val))
+    _, kept = bound(recipe, val).worker(*on).decode(encoded(val), keep_on_device=True)
     assert sum(len(rows) for rows, _ in kept) == (len(val) if on[0] in on_device else 0)
-    assert suits_a_gpu(recipe, antialiases=on[0] == "dali") == (on[0] in on_device)
+    assert suits_a_gpu(bound(recipe, val), antialiases=on[0] == "dali") == (on[0] in on_device)
 
 
-@pytest.mark.parametrize("steps", [TRAINING.steps, ingest.recipes.ade20k(final_size=96)._in_worker])
+@pytest.mark.parametrize(
+    "steps", [TRAINING.steps, ingest.recipes.ade20k(final_size=96).bind(IMAGES).in_worker]
+)
 def test_label_maps_are_equal(data, on, steps):
     source, recipe = ingest.open(data / "ade20k", split="train"), ingest.Recipe(steps)
     found, expected = batch_of(source, recipe, on=on), batch_of(source, recipe)
@@ -130,8 +130,9 @@ def test_label_maps_are_equal(data, on, steps):
 
 def test_the_matrix_covers_every_operation():
     recipes = [ingest.Recipe(steps) for steps, _ in CASES.values()]
-    drawn = {type(o) for recipe in recipes for o in recipe._draw(1, op.Canvas(100, 100))}
-    assert drawn == {*cpu._KERNELS, op.UserFunction, op.Fork}
+    found = {type(o) for recipe in recipes for o in drawn(recipe, 1, 100, 100)}
+    on_images = {kind for kind in cpu.KERNELS if kind.__module__ != op.Window.__module__}
+    assert found == {*on_images, op.UserFunction, op.Fork}
 
 
 @pytest.mark.parametrize("train", [True, False])
@@ -149,8 +150,8 @@ def test_erasing_and_mixing_on_the_device_equal_the_hosts(val, on):
     last = [T.RandomErasing(0.7, value="random"), T.RandomErasing(), T.CutMix(), T.MixUp()]
     recipe = ingest.Recipe([*ingest.recipes.imagenet(size=48).steps, *last])
     raw = raw_batch(val, recipe, range(7), size=9)
-    found = finish_on(torch.device(on[1]), raw, recipe._for(val))
-    expected = NumpyFinisher(recipe._for(val))(raw)
+    found = bound(recipe, val).finisher(TorchLibrary(torch.device(on[1])))(raw)
+    expected = bound(recipe, val).finisher()(raw)
     assert np.allclose(found["image"].cpu(), expected["image"], atol=1e-5)
     assert np.array_equal(found["label"], expected["label"])
 
@@ -170,7 +171,7 @@ def test_a_corrupt_file_fails_alone_and_leaves_the_back_end_working(data, on, tm
     (folder / "1_tables.jpg").write_bytes(jpeg)
     source = ingest.open(folder)
     good = range(2, len(source))
-    block = decode_for_trainer(Worker(TRAINING._draw, True, *on), encoded(source))
+    block = decode_for_trainer(bound(TRAINING, source).worker(*on), encoded(source))
     assert {row: failure["kind"] for row, failure in block.failures.items()} == {
         0: "sample",
         1: "sample",
@@ -185,12 +186,12 @@ def test_handover_joins_device_rows_host_rows_and_fillers(data, on):
     names = ("hopper_gray.jpg", "cymk.jpg", "monkey12.jpg", "testorig.jpg", "hopper.bmp")
     source = odd.select(next(i for i in range(len(odd)) if odd.name(i).endswith(n)) for n in names)
     recipe = ingest.recipes.imagenet(size=32)
-    block = decode_for_trainer(Worker(recipe._draw, True, *on), encoded(source))
+    block = decode_for_trainer(bound(recipe, source).worker(*on), encoded(source))
     raw = assemble(Rows(block, range(5)), 6, source.name)
-    assert raw.image.device == torch.device(on[1])
-    images = finish_on(raw.image.device, raw, recipe)["image"].cpu()
+    assert raw.fields["image"].device == torch.device(on[1])
+    images = bound(recipe, source).finisher(TorchLibrary(torch.device(on[1])))(raw)["image"].cpu()
     assert np.array_equal(images[:5], render(source, recipe, [0, 1, 0, 3, 4], on=on))
-    assert not images[5].any() and raw.fields["index"].tolist() == [0, 1, -1, 3, 4, -1]
+    assert not images[5].any() and raw.index.tolist() == [0, 1, -1, 3, 4, -1]
 
 
 def test_the_torch_back_end_launches_no_kernel_per_sample(val):

@@ -7,7 +7,7 @@ from helpers import SMALL, SMALL_EVAL, ids_of, ranks, render
 
 import ingest
 
-pytestmark = pytest.mark.usefixtures("shared_ray")
+pytestmark = pytest.mark.usefixtures("executor")
 
 
 @pytest.fixture

@@ -108,7 +108,8 @@ def test_the_console_is_quiet(no_ray, tmp_path, backend):
     photos = write_photos(tmp_path / "photos", 8)
     flags = ["--rounds", 1, "--steps", 3, "--backend", backend, "--device", "cpu"]
     done = run(BIN / "ingest", "bench", photos, *flags, HOME=str(tmp_path))
-    (line,) = done.stderr.splitlines()
+    *first_start, line = done.stderr.splitlines()
+    assert len(first_start) == 1 and "authentication token" in first_start[0]
     assert line == f"decoding with the {backend} back end on cpu, in Ray workers"
     assert done.stdout.splitlines()[-1].startswith("The bottleneck is")
 

@@ -2,7 +2,7 @@ import pytest
 
 import ingest
 from ingest import Pool, pool
-from ingest.choice import Situation, choose
+from ingest.runtime.choice import Situation, choose
 
 BOTH = ["dali", "torch"]
 NO_GPU = Situation(BOTH, None, 0, False)
@@ -50,7 +50,10 @@ def test_asking_for_what_is_absent(monkeypatch):
     [
         {"backend": "opencl"},
         {"backend": "cpu", "device": "cuda"},
-        {"workers": 0},
+        {"workers": 0, "placement": "cluster"},
+        {"workers": 0, "gpus_per_worker": 0.5},
+        {"workers": (0, 2)},
+        {"workers": False},
         {"workers": (3, 1)},
         {"gpus_per_worker": 2},
         {"gpus_per_worker": 0.5, "placement": "trainer"},

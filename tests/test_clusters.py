@@ -12,14 +12,14 @@ import numpy as np
 import pytest
 import ray
 from buckets import serving
-from helpers import batch_of, write_photos
+from helpers import batch_of, bound, write_photos
 from processes import BIN, command, run, started, wait_until
 from ray._raylet import AuthenticationTokenLoader
 
 import ingest
 from ingest import transforms as T
 from ingest.order.stream import Stream
-from ingest.tickets import TicketWriter
+from ingest.runtime.tickets import TicketWriter
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 SIDE = 160
@@ -42,8 +42,15 @@ def traced(seconds=0.0):
 def on_one_node(source, steps, rows):
     """The stream's ids and pixels, made in this process."""
     recipe = ingest.Recipe(traced().steps[:-1])
-    ticket = TicketWriter(source, Stream(len(source), 0, shuffle=True))(np.arange(steps * rows))
-    images = recipe._worker()(source._reader()(ticket))["image"].combine_chunks().field("data")
+    ticket = TicketWriter(source.catalog, Stream(len(source), 0, shuffle=True))(
+        np.arange(steps * rows)
+    )
+    images = (
+        bound(recipe, source)
+        .worker()(source.catalog.reader()(ticket))["image"]
+        .combine_chunks()
+        .field("data")
+    )
     return list(zip(ticket["index"].to_pylist(), images.to_pylist(), strict=True))
 
 
@@ -61,7 +68,7 @@ def test_three_nodes_give_the_same_samples_and_each_block_crosses_once(network, 
         with ingest.Loader(source, traced(), batch_size=20, steps_per_epoch=200) as loader:
             batches = list(loader)
             time.sleep(3)
-            feed = loader._feed._tickets
+            feed = loader.stepper._prefetcher._tickets
             ahead = sum(ticket.rows for ticket in list(feed)[1:]) + feed[0].rows
             sent, received = np.sum([node.traffic() for node in nodes], axis=0)
             login = AuthenticationTokenLoader.instance().get_token_for_http_header()
@@ -87,13 +94,13 @@ def test_nodes_may_die_and_join_in_mid_epoch(network, source, tmp_path):
             wait_until(lambda: comes_from(doomed.id))
             doomed.kill()
             batches += islice(stream, 100)
-            before = loader._feed._pipeline.plan.open_tickets
+            before = loader.stepper._prefetcher.executor.plan.open_tickets
             joined = cluster.add(cpus=3).id
             wait_until(lambda: comes_from(joined))
 
             def asks_for_more():
                 batches.extend(islice(stream, 50))  # without a pause, so that blocks are late
-                return loader._feed._pipeline.plan.open_tickets > before
+                return loader.stepper._prefetcher.executor.plan.open_tickets > before
 
             wait_until(asks_for_more)
     assert samples_of(batches) == on_one_node(source, len(batches), 10)

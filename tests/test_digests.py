@@ -5,11 +5,13 @@ import json
 import pytest
 from streams import STORED, STREAMS, libraries, record
 
+import ingest
+
 RECORDED = json.loads((STORED / "streams-1.json").read_text())
 
 
 @pytest.mark.parametrize("name", STREAMS)
-def test_the_stream_is_the_releases(data, shared_ray, name):
+def test_the_stream_is_the_releases(data, name):
     found, expected = record(name, data), RECORDED[name]
     assert found["means"] == pytest.approx(expected["means"], rel=2e-3, abs=2e-3)
     for key in ("state", "index", "label"):
@@ -17,3 +19,9 @@ def test_the_stream_is_the_releases(data, shared_ray, name):
     if libraries(data) != RECORDED["libraries"]:
         pytest.skip("OpenCV, Pillow or NumPy round otherwise here, so only means were compared")
     assert found["image"] == expected["image"]
+
+
+@pytest.mark.parametrize("name", ["simclr options", "spade in lanes", "nnunet"])
+def test_every_executor_gives_that_stream(data, executor, name):
+    found = record(name, data)
+    assert found == record(name, data, ingest.Pool(workers=0))

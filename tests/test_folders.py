@@ -19,7 +19,7 @@ def make(root, *paths):
 
 def listing(source, root):
     names = [os.path.relpath(source.name(i), root) for i in range(len(source))]
-    located = source._locate(np.arange(len(source)))
+    located = source.catalog.locate(np.arange(len(source)))
     if "label" not in located.column_names:
         return names
     return list(zip(names, located["label"].to_pylist(), strict=True))

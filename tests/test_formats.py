@@ -31,7 +31,7 @@ def test_it_is_recognised_and_gives_what_was_written(written, source, samples, f
 @every_format
 def test_a_copy_elsewhere_is_the_same_source(written, tmp_path, format):
     copy = shutil.copytree(written(format), tmp_path / "copy")
-    assert ingest.open(copy)._fingerprint == ingest.open(written(format))._fingerprint
+    assert ingest.open(copy).catalog.fingerprint == ingest.open(written(format)).catalog.fingerprint
 
 
 @every_format

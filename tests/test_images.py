@@ -12,7 +12,7 @@ from helpers import SMALL, decode_bytes, render
 from PIL import Image, ImageFile, ImageOps
 
 import ingest
-from actors.images import open_picture, regions
+from actors.media import open_picture, regions
 from actors.operations import Crop
 
 AS_IS = ingest.Recipe([], layout="channels_last")

@@ -20,8 +20,8 @@ from ingest.order.permutation import permute_each
 from ingest.order.schedule import Passes, Place
 from ingest.order.stream import Stream
 from ingest.runtime.ranks import ALONE
-from ingest.staging import Stager
-from ingest.tickets import TicketWriter
+from ingest.runtime.staging import Stager
+from ingest.runtime.tickets import TicketWriter
 
 MIB = 1 << 20
 
@@ -83,7 +83,7 @@ def test_ten_shards_of_one_class_each_mix_like_a_full_shuffle(samples, tmp_path)
         return np.mean([scipy.stats.entropy(np.bincount(b)) for b in ids.reshape(-1, 40) // 200])
 
     full = entropy(np.random.default_rng(0).permutation(2000))
-    assert entropy(source._order.at(np.arange(6000), seed=0)[0]) >= 0.95 * full
+    assert entropy(source.catalog.order.at(np.arange(6000), seed=0)[0]) >= 0.95 * full
 
 
 @pytest.fixture(scope="module")
@@ -91,7 +91,7 @@ def many_chunks(samples, tmp_path_factory):
     """96 row groups sorted by class, of which about a third fit in memory."""
     rows = [(samples[0][0] + number.to_bytes(2), number // 480) for number in range(1920)]
     folder = write_parquet(tmp_path_factory.mktemp("chunks"), rows, 20)
-    largest = max(chunk.size for chunk in ingest.open(folder)._chunks)
+    largest = max(chunk.size for chunk in ingest.open(folder).catalog.chunks)
     return ingest.open(folder, shuffle_memory=32 * largest)
 
 
@@ -99,12 +99,12 @@ def counting(source, loads):
     def counted(number, chunk):
         return replace(chunk, load=lambda: loads.append(number) or chunk.load())
 
-    source = copy.copy(source)
-    source._chunks = [counted(*pair) for pair in enumerate(source._chunks)]
-    return source
+    catalog = copy.copy(source.catalog)
+    catalog.chunks = [counted(*pair) for pair in enumerate(catalog.chunks)]
+    return ingest.Source(catalog)
 
 
-def test_ranks_get_the_same_stream_and_read_each_chunk_about_once(shared_ray, many_chunks, caplog):
+def test_ranks_get_the_same_stream_and_read_each_chunk_about_once(many_chunks, caplog):
     streams = []
     for count in (1, 4):
         loads = []
@@ -118,18 +118,18 @@ def test_ranks_get_the_same_stream_and_read_each_chunk_about_once(shared_ray, ma
 
 
 def test_a_rank_holds_no_more_than_the_budget(many_chunks):
-    stream = Stream(1920, 0, True, many_chunks._order)
+    stream = Stream(1920, 0, True, many_chunks.catalog.order)
     schedule = Passes.over(1920, 16, drop_last=True)
     place, most = Place(0, 0, 0), 0
-    with closing(Stager(TicketWriter(many_chunks, stream), schedule, ALONE)) as stager:
+    with closing(Stager(TicketWriter(many_chunks.catalog, stream), schedule, ALONE)) as stager:
         while place.epoch < 2:
             stager.ticket(place, np.array(schedule.span(place)))
             most = max(most, sum(chunk.size for chunk in stager._windows._held))
             place = schedule.after(place)
-    assert 0.5 < most / many_chunks._setup.shuffle_memory <= 1
+    assert 0.5 < most / many_chunks.catalog.setup.shuffle_memory <= 1
 
 
-def test_a_resume_on_other_ranks_rereads_one_window(shared_ray, many_chunks, caplog):
+def test_a_resume_on_other_ranks_rereads_one_window(executor, many_chunks, caplog):
     with ingest.Loader(many_chunks, SMALL, batch_size=48) as loader:
         steps = iter(loader)
         for _ in range(20):
@@ -152,9 +152,7 @@ def test_a_resume_on_other_ranks_rereads_one_window(shared_ray, many_chunks, cap
 
 
 @pytest.mark.parametrize("compression", [None, "zstd"])
-def test_one_shard_on_four_ranks_equals_the_folder(
-    shared_ray, source, samples, tmp_path, compression
-):
+def test_one_shard_on_four_ranks_equals_the_folder(source, samples, tmp_path, compression):
     shard = ingest.open(write_mds(tmp_path / "one", samples, compression=compression))
     for recipe in (SMALL, SMALL_EVAL):
         with (
@@ -164,7 +162,7 @@ def test_one_shard_on_four_ranks_equals_the_folder(
             assert epoch_of(four) == epoch_of(one)
 
 
-def test_a_selection_is_shuffled_by_its_own_chunks(shared_ray, many_chunks):
+def test_a_selection_is_shuffled_by_its_own_chunks(many_chunks):
     chosen = many_chunks.select(np.random.default_rng(0).permutation(1920)[:1200])
     loads = []
     with ingest.Loader(chosen, SMALL, batch_size=100) as loader:
@@ -175,7 +173,7 @@ def test_a_selection_is_shuffled_by_its_own_chunks(shared_ray, many_chunks):
         assert len(ids_of(loader) + ids_of(loader)) == 80 and sorted(loads) == [0, 1]
 
 
-def test_a_damaged_chunk_reaches_the_trainer_as_a_source_error(shared_ray, written, tmp_path):
+def test_a_damaged_chunk_reaches_the_trainer_as_a_source_error(executor, written, tmp_path):
     folder = shutil.copytree(written("mds zstd"), tmp_path / "copy")
     loader = ingest.Loader(ingest.open(folder), SMALL, batch_size=50, max_errors=100)
     shard = folder / "shard.00001.mds.zstd"

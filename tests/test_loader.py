@@ -4,14 +4,13 @@ import shutil
 
 import numpy as np
 import pytest
-import ray
 import torch
 from helpers import SMALL, SMALL_EVAL, dealt, epoch_of, ids_of, ranks, render
 
 import ingest
 from ingest import transforms as T
 
-pytestmark = pytest.mark.usefixtures("shared_ray")
+pytestmark = pytest.mark.usefixtures("executor")
 
 
 def test_two_epochs_are_equal_on_1_2_and_4_ranks(data):
@@ -140,14 +139,6 @@ def test_a_copy_and_a_closed_loader_go_on_from_the_same_place(source):
         copy = pickle.loads(pickle.dumps(loader))
     with loader, copy:
         assert ids_of(copy) == ids_of(loader) and loader.epoch == 2
-
-
-def test_the_users_data_context_is_untouched(source):
-    before = repr(ray.data.DataContext.get_current())
-    with ingest.Loader(source, SMALL, batch_size=50) as loader:
-        list(loader)
-        loader.to_ray_dataset().take_all()
-    assert repr(ray.data.DataContext.get_current()) == before
 
 
 @pytest.mark.parametrize(

@@ -41,12 +41,12 @@ def test_a_merged_index_is_read_in_its_own_order(data, tmp_path):
     ]
     with pytest.raises(ingest.ConfigError, match=r"no column of images among 'dept', 'id'"):
         stored(source)
-    reader = source._reader()
+    reader = source.catalog.reader()
     records = []
     object.__setattr__(
         reader, "parser", lambda parts, at: records.append(parts[0]) or {"image": b""}
     )
-    assert not any(reader(source._locate(np.arange(5)))[blocks.FAILURE].to_pylist())
+    assert not any(reader(source.catalog.locate(np.arange(5)))[blocks.FAILURE].to_pylist())
     expected = list(mosaic_rows(data / "mds/merged_index", tmp_path))
     assert [bytes(r[8:]).decode() for r in records] == [row["dept"] + row["id"] for row in expected]
 

@@ -14,7 +14,7 @@ from ingest.order.stream import Passwise
 
 
 def drawn(source, count, seed=0):
-    return source._order.at(np.arange(count), seed)[0]
+    return source.catalog.order.at(np.arange(count), seed)[0]
 
 
 def assert_cycles(ids, members):
@@ -78,7 +78,7 @@ def test_formats_mix_and_classes_join_by_name(source, samples, written):
 
 
 @pytest.mark.parametrize("kind", ["mix", "balance"])
-def test_exact_on_any_ranks_and_through_a_resume(shared_ray, source, written, kind):
+def test_exact_on_any_ranks_and_through_a_resume(source, written, kind):
     parts = [source.select(range(10)), ingest.open(written("parquet"), classes=source.classes)]
     blend = ingest.mix(parts, weights=[3, 1])
     blend = blend if kind == "mix" else ingest.balance(blend.select(range(45)))

@@ -17,7 +17,7 @@ from ray._private import internal_api
 import ingest
 from ingest import transforms as T
 
-pytestmark = pytest.mark.usefixtures("shared_ray")
+pytestmark = pytest.mark.usefixtures("shared_ray", "ray_executor")
 
 
 @ray.remote
@@ -37,6 +37,10 @@ def cpus_come_back(shared_ray):
     yield
     gc.collect()
     wait_until(lambda: ray.available_resources().get("CPU") == 2)
+
+
+def is_idle(loader):
+    return all(ticket.order.result().sent.done() for ticket in loader.stepper._prefetcher._tickets)
 
 
 def store():
@@ -90,8 +94,7 @@ def test_a_paused_loader_decodes_a_bounded_amount_and_frees_its_cpus(source, tmp
     ) as loader:
         batches = iter(loader)
         next(batches)
-        execution = loader._feed._pipeline._execution
-        wait_until(lambda: not execution._open and ray.available_resources().get("CPU") == 2)
+        wait_until(lambda: is_idle(loader) and ray.available_resources().get("CPU") == 2)
         decoded = (tmp_path / "calls").stat().st_size
         time.sleep(2.5)
         assert (tmp_path / "calls").stat().st_size == decoded <= 6 * 100
@@ -179,7 +182,7 @@ def test_ranks_that_are_ray_tasks_lend_their_cpus(source):
 
 def test_nothing_grows_over_30_epochs_or_with_each_new_loader(source):
     def counts(loader):
-        wait_until(lambda: not loader._feed._pipeline._execution._open)
+        wait_until(lambda: is_idle(loader))
         gc.collect()
         return {
             "threads": threading.active_count(),

@@ -14,7 +14,7 @@ from PIL import Image
 from processes import command, killed
 
 import ingest
-from actors.images import open_picture, tiles
+from actors.media import open_picture, tiles
 from actors.operations import Crop
 from ingest import transforms as T
 

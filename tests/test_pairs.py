@@ -10,7 +10,7 @@ from PIL import Image
 from writers import write_mds
 
 import ingest
-from ingest.sources import ade20k
+from ingest.sources.wrappers import ade20k
 
 AS_STORED = ingest.Recipe([], layout="channels_last")
 
@@ -160,12 +160,12 @@ def test_a_filter_is_kept_until_its_code_or_values_change(root, monkeypatch):
         for predicate in (enough, lambda labels: enough(labels), above(least)):
             assert len(source.filter(predicate)) == (counts > least).sum()
     assert len(source.filter(lambda labels: not enough(labels))) == (counts <= 9).sum()
-    monkeypatch.setattr("ingest.sources.filtering.decode_label_map", None)
+    monkeypatch.setattr("ingest.sources.wrappers.filtering.decode_label_map", None)
     assert len(ingest.open(root, split="val").filter(above(5))) == (counts > 5).sum()
 
 
 def test_a_large_filter_runs_on_ray(shared_ray, data, source, monkeypatch):
-    monkeypatch.setattr("ingest.sources.base._LARGE_SURVEY", 0)
+    monkeypatch.setattr("ingest.sources.scanning._LARGE_SURVEY", 0)
     assert len(source.filter(lambda label: label in (1, 2))) == 50
     shards = ingest.open(data / "mds/ade20k", split="val", outdoor_only=True)
     first = ingest.open(data / "ade20k", split="val").select(range(12))
@@ -190,4 +190,4 @@ def test_the_grey_files_can_be_left_out(copy, tmp_path):
     lengths = [
         len(ingest.open(tmp_path / "mds", split=s, skip_grey=True)) for s in ("train", "val")
     ]
-    assert lengths == [1, 2] and "label" in ingest.open(tmp_path / "mds/val")._schema.names
+    assert lengths == [1, 2] and "label" in ingest.open(tmp_path / "mds/val").catalog.schema

@@ -17,7 +17,7 @@ import ingest
 from ingest import transforms as T
 from ingest.pool import installed_backends
 
-pytestmark = pytest.mark.usefixtures("shared_ray")
+pytestmark = pytest.mark.usefixtures("shared_ray", "ray_executor")
 
 
 @pytest.fixture(params=installed_backends())

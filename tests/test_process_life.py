@@ -8,12 +8,12 @@ from unittest import mock
 import psutil
 import pytest
 import ray
-from helpers import SMALL_EVAL, ids_of
+from helpers import SMALL_EVAL, ids_of, scheduler_of
 from processes import run, started, wait_until
 from ray._private.node import Node
 
 import ingest
-from ingest.runtime import cluster
+from ingest.runtime import cluster, internals
 
 LOOP = """
 import sys, ingest
@@ -37,7 +37,7 @@ def test_a_users_own_actors_module_is_named(tmp_path):
 
 
 @pytest.mark.parametrize("ending", ["exit", "ctrl-c"])
-def test_a_private_ray_is_quiet_and_leaves_no_process(photos, no_ray, ending):
+def test_a_private_ray_is_quiet_and_leaves_no_process(photos, no_ray, ray_executor, ending):
     with started(sys.executable, "-c", LOOP, photos, 10 if ending == "exit" else 10**6) as process:
         assert process.stdout.readline() == "epoch\n"
         family = psutil.Process(process.pid).children(recursive=True)
@@ -59,23 +59,23 @@ shuts_ray_down = pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThrea
 
 
 @shuts_ray_down
-def test_a_loader_moves_to_a_cluster_that_replaces_its_own(source, no_ray):
+def test_a_loader_moves_to_a_cluster_that_replaces_its_own(source, no_ray, ray_executor):
     with ingest.Loader(source, SMALL_EVAL, batch_size=10) as loader:
         batches = iter(loader)
         first = next(batches)
         ray.shutdown()
-        with mock.patch.object(Node, "start_api_server", cluster._no_api_server):
+        with mock.patch.object(Node, "start_api_server", internals._no_api_server):
             ray.init("local", num_cpus=1, include_dashboard=False)
         assert not cluster.is_private()
         assert ids_of([first, *batches]) == list(range(100))
 
 
 @shuts_ray_down
-def test_a_loader_outlives_ray_shutdown(source, no_ray):
+def test_a_loader_outlives_ray_shutdown(source, no_ray, ray_executor):
     with ingest.Loader(source, SMALL_EVAL, batch_size=10) as loader:
         batches = iter(loader)
         first = next(batches)
         ray.shutdown()  # with blocks in flight
-        wait_until(lambda: loader._feed._pipeline._execution.failure())
+        wait_until(lambda: scheduler_of(loader).failure())
         assert not ray.is_initialized()
         assert ids_of([first, *batches]) == list(range(100))

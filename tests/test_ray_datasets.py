@@ -61,3 +61,11 @@ def test_apply_names_a_bad_row_and_a_missing_column():
         ingest.apply(dataset, SMALL, id_column="id").take_all()
     with pytest.raises(ingest.ConfigError, match="no column 'key'"):
         ingest.apply(dataset, SMALL, id_column="key").take_all()
+
+
+def test_the_users_data_context_is_untouched(source):
+    before = repr(ray.data.DataContext.get_current())
+    with ingest.Loader(source, SMALL, batch_size=50) as loader:
+        list(loader)
+        loader.to_ray_dataset().take_all()
+    assert repr(ray.data.DataContext.get_current()) == before

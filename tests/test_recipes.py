@@ -2,6 +2,7 @@ import math
 from collections import Counter
 
 import cv2
+import helpers
 import numpy as np
 import pytest
 import torch
@@ -24,11 +25,7 @@ def normalised(pixels):
 
 
 def drawn(recipe, height, width, sample):
-    canvas, operations = op.Canvas(height, width), []
-    for operation in recipe._draw(hashing.key(hashing.AUGMENTATION, 0, 0, sample), canvas):
-        operation.reshape(canvas)
-        operations.append(operation)
-    return operations
+    return helpers.drawn(recipe, hashing.key(hashing.AUGMENTATION, 0, 0, sample), height, width)
 
 
 def specified_jitter(x, operation):
@@ -151,15 +148,16 @@ def test_colour_after_a_crop_touches_only_the_crop():
 
 
 def test_layouts_and_devices_hold_the_same_values(source):
-    from ingest.batches import RawBatch
-    from ingest.frameworks.torch import finish_on
+    from ingest.batches.torch import TorchLibrary
 
     first = ingest.recipes.imagenet(size=(20, 30))
     expected = np.stack(render(source, first, range(5)))
     last = render(source, ingest.recipes.imagenet(size=(20, 30), layout="channels_last"), range(5))
     assert np.array_equal(np.stack(last).transpose(0, 3, 1, 2), expected)
-    raw = render(source, ingest.Recipe(first.steps[:-1], layout="channels_last"), range(5))
-    on_device = finish_on(torch.device("cpu"), RawBatch(np.stack(raw), {}, 4), first)["image"]
+    raw = helpers.raw_batch(source, first, range(4), size=5)
+    on_device = helpers.bound(first, source).finisher(TorchLibrary(torch.device("cpu")))(raw)[
+        "image"
+    ]
     assert np.array_equal(on_device[:4], expected[:4]) and not on_device[4].any()
     assert on_device.is_contiguous(memory_format=torch.channels_last)
 

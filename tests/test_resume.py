@@ -9,11 +9,9 @@ from helpers import SMALL, SMALL_EVAL, dealt, epoch_of, ids_of, ranks
 import ingest
 from ingest.order.stream import Stream
 
-pytestmark = pytest.mark.usefixtures("shared_ray")
-
 
 @pytest.fixture
-def loader(source):
+def loader(source, executor):
     with ingest.Loader(source, SMALL, batch_size=10) as loader:
         yield loader
 
@@ -23,7 +21,7 @@ def order(epoch, n=100):
 
 
 @pytest.mark.parametrize(("world_size", "batch_size"), [(2, 4), (3, 5)])
-def test_stop_at_step_7_and_resume_on_other_ranks(source, world_size, batch_size):
+def test_stop_at_step_7_and_resume_on_other_ranks(executor, source, world_size, batch_size):
     with ranks(1, source, SMALL, batch_size=10, last="short") as loaders:
         reference = epoch_of(loaders) + epoch_of(loaders)
     with ranks(2, source, SMALL, batch_size=4, last="short") as loaders:
@@ -58,12 +56,12 @@ def test_what_moves_the_loader_and_what_does_not(loader):
     assert ids_of(loader) == order(7)[80:]
 
 
-def test_a_peek_at_the_only_batch_ends_the_epoch(source):
+def test_a_peek_at_the_only_batch_ends_the_epoch(executor, source):
     with ingest.Loader(source, SMALL, batch_size=60) as loader:
         assert [ids_of([next(iter(loader))]) for _ in range(2)] == [order(0)[:60], order(1)[:60]]
 
 
-def test_steps_per_epoch_lays_permutations_end_to_end(source):
+def test_steps_per_epoch_lays_permutations_end_to_end(executor, source):
     few = source.select(range(25, 30))
     with ranks(2, few, SMALL, batch_size=4, steps_per_epoch=3) as loaders:
         samples = epoch_of(loaders) + epoch_of(loaders)
@@ -95,12 +93,13 @@ def test_a_state_of_version_1_loads(source, loader):
         ({"epoch": "0"}, "integer"),
     ],
 )
-def test_a_foreign_state_says_what_differs(loader, change, message):
+def test_a_foreign_state_says_what_differs(source, change, message):
+    loader = ingest.Loader(source, SMALL, batch_size=10)
     with pytest.raises(ingest.ConfigError, match=message):
         loader.load_state_dict({**loader.state_dict(), **change})
 
 
-def test_evaluation_resumes_in_order(source):
+def test_evaluation_resumes_in_order(executor, source):
     with ingest.Loader(source, SMALL_EVAL, batch_size=30) as loader:
         loader.set_epoch(0, step=3)
         assert [ids_of(loader), ids_of(loader)] == [list(range(90, 100)), list(range(100))]
@@ -132,8 +131,17 @@ class Model:
         return self.epoch + 1, 0, at
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_random_use_follows_the_model(source, seed):
+@pytest.mark.parametrize("seed", range(2))
+def test_random_use_follows_the_model(executor, source, seed):
+    use_at_random(source, seed)
+
+
+@pytest.mark.parametrize("seed", range(2, 6))
+def test_more_random_use_in_process(source, seed):
+    use_at_random(source, seed)
+
+
+def use_at_random(source, seed):
     rng = random.Random(seed)
     n, steps = rng.randint(12, 40), rng.choice([4, 7]) if seed % 2 else None
     model, saved = Model(n, steps), None

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import scipy.stats
 import torch
-from helpers import batch_of, raw_batch
+from helpers import IMAGES, batch_of, bound, raw_batch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
@@ -14,12 +14,11 @@ from torchvision.transforms.v2 import functional as F
 import ingest
 from actors import operations as op
 from actors.backends import cpu
-from actors.images import Bitmap
-from actors.label_maps import LabelMap
+from actors.kinds.label_map import Indices
+from actors.media import Bitmap
 from actors.samples import Sample
 from ingest import transforms as T
-from ingest.frameworks.numpy import NumpyFinisher
-from ingest.frameworks.torch import finish_on
+from ingest.batches.torch import TorchLibrary
 from ingest.order.hashing import augmentation_keys
 from ingest.recipes import ade20k, spade
 from ingest.recipes.contrastive import ElasticDeformation
@@ -38,9 +37,11 @@ def pair(source, i):
     return Image.open(name).convert("RGB"), labels
 
 
-def drawn(recipe, key, labels):
-    picture = Bitmap(np.zeros((*labels.shape, 3), np.uint8))
-    return Sample(picture, recipe._draw, key, LabelMap(labels, 0))
+def drawn(recipe, key, labels, fill=0):
+    canvas = op.Canvas(*labels.shape)
+    canvas.followers["label"] = Indices(labels, labels.shape, fill)
+    picture = Bitmap(np.repeat(labels[..., None], 3, axis=2))
+    return Sample(IMAGES.lead, picture, canvas, recipe.bind(IMAGES).draw(key, canvas))
 
 
 def test_ade20k_evaluation_is_pillows(val):
@@ -123,7 +124,7 @@ def test_spade_draws():
     assert [(o.height, o.width) for o in plain.operations] == [(256, 256)]
 
 
-def test_padding_and_fillers_take_the_ignore_value(shared_ray, val):
+def test_padding_and_fillers_take_the_ignore_value(val):
     small = ade20k(base_size=21, final_size=40, min_resize_scale=1, max_resize_scale=1)
     with ingest.Loader(val.select([0]), small, batch_size=2, last="pad") as loader:
         (batch,) = loader
@@ -138,14 +139,16 @@ def test_the_device_path_equals_the_hosts(val):
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     for recipe in (ade20k(final_size=64), spade(image_shape=32)):
         raw = raw_batch(val, recipe, [0, 1], size=3)
-        on_device, on_host = finish_on(device, raw, recipe), NumpyFinisher(recipe)(raw)
+        on_device, on_host = (
+            bound(recipe, val).finisher(library)(raw) for library in (TorchLibrary(device), None)
+        )
         for name in ("image", "label"):
             found = on_device[name].cpu().numpy()
             assert found.dtype == on_host[name].dtype and np.array_equal(found, on_host[name])
 
 
 @pytest.mark.parametrize(("split", "count"), [("train", 6), ("val", 12)])
-def test_folders_and_mds_give_identical_batches(shared_ray, data, split, count):
+def test_folders_and_mds_give_identical_batches(data, split, count):
     def epochs(location):
         source = ingest.open(data / location, split=split).select(range(count))
         with ingest.Loader(source, ade20k(base_size=64, final_size=64), batch_size=3) as loader:
@@ -171,9 +174,8 @@ STEPS = st.one_of(
 
 
 def paired(steps, labels, key, fill):
-    picture = Bitmap(np.repeat(labels[..., None], 3, axis=2))
-    sample = Sample(picture, ingest.Recipe(steps)._draw, key, LabelMap(labels, fill))
-    return sample.render(dict, False)["image"][..., 0], sample.canvas.labels.array()
+    sample = drawn(ingest.Recipe(steps), key, labels, fill)
+    return cpu.render(sample)["image"][..., 0], sample.canvas.followers["label"].array()
 
 
 @settings(max_examples=400, deadline=None, derandomize=True)

@@ -2,6 +2,7 @@
 
 import shutil
 
+import helpers
 import numpy as np
 import pytest
 import scipy.ndimage
@@ -84,7 +85,7 @@ def test_operations(pictures, operation, reference):
 
 def views(recipe, count=3000, size=(300, 400)):
     for key in range(count):
-        (fork,) = recipe._draw(hashing.key(key), op.Canvas(*size))
+        (fork,) = helpers.drawn(recipe, hashing.key(key), *size)
         yield [list(draw(op.Canvas(*size))) for draw in fork.views["image"]]
 
 
@@ -124,7 +125,7 @@ def test_chances_and_ranges():
 
 def test_fine_tuning_rotates_and_keeps_colours(val):
     recipe = simclr(mode="finetune", rotation=10, size=32)
-    drawn = [o for key in range(500) for o in recipe._draw(key, op.Canvas(50, 50))]
+    drawn = [o for key in range(500) for o in helpers.drawn(recipe, key, 50, 50)]
     assert {type(o) for o in drawn} == {op.Rotate, op.Crop, op.Resize, op.Flip}
     assert 9.8 < max(abs(o.degrees) for o in drawn if type(o) is op.Rotate) <= 10
     batch = batch_of(val, recipe, [0, 29])
@@ -144,12 +145,12 @@ def test_evaluation_is_the_centre_square(val, pictures):
 def test_elastic_deformation_is_smooth_and_small():
     ramp = np.dstack(np.meshgrid(*[np.arange(200, dtype=np.float32)] * 2))
     recipe = simclr(mode="finetune", use_elastic_deform=True)
-    deforms = [next(recipe._draw(key, op.Canvas(200, 200))) for key in range(20)]
+    deforms = [helpers.drawn(recipe, key, 200, 200)[0] for key in range(20)]
     shifts = np.array([(cpu.execute(d, ramp) - ramp)[20:-20, 20:-20] for d in deforms])
     assert 0.7 * 4 < shifts.std() < 4 and np.abs(np.diff(shifts, axis=1)).max() < 0.8
 
 
-def test_evaluation_masks_sum_to_70(shared_ray, data):
+def test_evaluation_masks_sum_to_70(data):
     source = ingest.open(data / "tfds/cifar_sample", split="validation")
     with ingest.Loader(source, simclr(train=False, size=32, mode="finetune"), batch_size=32) as it:
         batches = list(it)

@@ -21,7 +21,7 @@ from writers import write_mds
 
 import ingest
 from ingest.runtime import spreading
-from ingest.sources.storage.cache import Cache, key_of
+from ingest.storage.cache import Cache, key_of
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +50,9 @@ def test_faults_lose_repeat_and_spoil_nothing(shared_ray, bucket, proxy, written
     location = bucket.upload(folder, f"faults {format}")
     proxy.delay, proxy.refuse, proxy.cut = 0.005, 0.1, 0.15
     remote, local = ingest.open(location, filesystem=proxy.filesystem), ingest.open(folder)
-    assert remote._fingerprint == local._fingerprint and remote.classes == local.classes
+    assert (
+        remote.catalog.fingerprint == local.catalog.fingerprint and remote.classes == local.classes
+    )
     assert remote.name(5) == local.name(5).replace(str(folder), location)
     with (
         ranks(1, remote, SMALL, batch_size=25, max_errors=100) as ours,
@@ -142,7 +144,7 @@ def test_a_damaged_or_unwritable_cache_changes_nothing(source, photos, tmp_path)
 
 FILL_CACHE = """
 import itertools, pathlib, random, sys
-from ingest.sources.storage.cache import Cache, key_of
+from ingest.storage.cache import Cache, key_of
 cache = Cache(pathlib.Path(sys.argv[1]), 2_000_000)
 for turn in itertools.count():
     number = random.randrange(100)

@@ -53,7 +53,7 @@ def stored_samples(name, recipe):
         return source, [(batch["image"][0], batch["label"][0]) for batch in loader]
 
 
-def test_pack_version_1(shared_ray):
+def test_pack_version_1():
     rows, columns = np.indices((160, 192))
     ramp = np.dstack([rows, columns, (rows + columns) // 2]).astype(np.uint8)
     Image.fromarray(ramp).save(jpeg := io.BytesIO(), "JPEG", quality=50)
@@ -63,14 +63,14 @@ def test_pack_version_1(shared_ray):
     assert np.array_equal(second[0], np.full((8, 8, 3), [10, 20, 30]))
 
 
-def test_features_version_1(shared_ray):
+def test_features_version_1():
     source, samples = stored_samples("features-1", ingest.Recipe([]))
     vectors, labels = zip(*samples, strict=True)
     assert source.classes == ["a", "b"] and labels == (0, 1) and source.name(1).endswith("flat.png")
     assert np.array_equal(vectors, np.load(STORED / "features-1/feature_0.npy"))
 
 
-def test_prepared_volumes_version_1(shared_ray):
+def test_prepared_volumes_version_1():
     source, samples = stored_samples("volumes-1", ingest.recipes.nnunet(train=False))
     voxels = np.arange(1, 721).reshape(8, 9, 10).T[..., None]
     assert source.classes == ["class 0", "class 1"]

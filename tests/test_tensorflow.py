@@ -10,7 +10,6 @@ from processes import run
 import ingest
 from ingest import transforms as T
 
-pytestmark = pytest.mark.usefixtures("shared_ray")
 CHANNELS_LAST = ingest.recipes.imagenet(size=16, layout="channels_last")
 
 
@@ -48,9 +47,7 @@ def test_torch_and_tensorflow_ranks_get_the_same(source, recipe, last):
         assert loader.epoch == 2
 
 
-@pytest.mark.parametrize("onednn", [False, True])
-def test_both_ways_of_normalising_large_batches_are_exact(source, monkeypatch, onednn):
-    monkeypatch.setattr("ingest.frameworks.tensorflow.IsMklEnabled", lambda: onednn)
+def test_large_batches_are_exact(source, executor):
     recipe = ingest.recipes.imagenet(train=False, size=256, layout="channels_last")
     with ingest.Loader(source, recipe, batch_size=48, last="pad") as loader:
         assert_same(arrays(loader.tensorflow()), list(loader))
@@ -89,7 +86,7 @@ def test_shapes_are_static_where_they_are_fixed(source):
     assert shape(ingest.Recipe([T.CenterCrop(9), T.Map(lambda s, rng: s)]), 2)[2:] == [None] * 2
 
 
-def test_only_a_finished_iteration_moves_the_loader(source):
+def test_only_a_finished_iteration_moves_the_loader(source, executor):
     with ingest.Loader(source, SMALL, batch_size=25) as loader:
         first, second = ids_of(loader), ids_of(loader)
         loader.set_epoch(0)
@@ -106,10 +103,10 @@ def test_only_a_finished_iteration_moves_the_loader(source):
         next(left_open)
     with pytest.raises(tf.errors.OpError, match="closed during this iteration"):
         next(left_open)
-    assert loader._feed is None
+    assert loader.stepper._prefetcher is None
 
 
-def test_a_batch_first_fetched_after_closing_gives_the_same_error(source):
+def test_a_batch_first_fetched_after_closing_gives_the_same_error(source, shared_ray):
     with ingest.Loader(source, SMALL, batch_size=5) as loader:
         left_open = loader.tensorflow().as_numpy_iterator()
         next(left_open)

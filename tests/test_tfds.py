@@ -123,7 +123,7 @@ def test_array_record_as_tfds_writes_it(data, tmp_path):
         download_config=tfds.download.DownloadConfig(try_download_gcs=False)
     )
     source = ingest.open(tmp_path / "photos", split="train")
-    assert pairs(source) == photos and not source._chunks
+    assert pairs(source) == photos and not source.catalog.chunks
 
 
 @pytest.mark.parametrize("codec", ["uncompressed", "brotli", "snappy", "zstd", "transpose"])

@@ -1,5 +1,6 @@
 """Transforms against torchvision v2: its functions at fixed parameters, and its own draws."""
 
+import helpers
 import numpy as np
 import pytest
 import torch
@@ -14,7 +15,6 @@ import ingest
 from actors import operations as op
 from actors.backends import cpu
 from ingest import transforms as T
-from ingest.frameworks.numpy import NumpyFinisher
 from ingest.transforms import policies
 
 BILINEAR = v2.InterpolationMode.BILINEAR
@@ -97,7 +97,7 @@ def test_every_operation_of_a_policy_matches_torchvision(val, name):
         for level, negative in ((0, False), (9, True), (17, False), (29, True)):
             ours = T.RandAugment(1, level) if name == "RandAugment" else T.TrivialAugmentWide()
             chance = Scripted([number] if name == "RandAugment" else [level, number], negative)
-            operations = list(ours._draw(op.Canvas(90, 120), chance))
+            operations = list(ours.draw(op.Canvas(90, 120), chance))
             found = cpu.run(operations, image.transpose(1, 2, 0).copy()).transpose(2, 0, 1)
             levels = magnitudes(31, 90, 120)
             amount = (
@@ -111,7 +111,7 @@ def test_every_operation_of_a_policy_matches_torchvision(val, name):
 
 def drawn(step, count=1500):
     recipe = ingest.Recipe([step])
-    return [list(recipe._draw(key, op.Canvas(60, 80))) for key in range(count)]
+    return [helpers.drawn(recipe, key, 60, 80) for key in range(count)]
 
 
 def test_erased_areas_are_distributed_as_torchvisions():
@@ -152,7 +152,7 @@ def test_mixing_matches_torchvision_and_leaves_padding_out(source, mixer, layout
     plain = batch_of(source, ingest.Recipe([SHRINK, NORMALIZE]))
     images, labels = torch.from_numpy(plain["image"]), torch.from_numpy(plain["label"])
     recipe = ingest.Recipe([SHRINK, NORMALIZE, mixer()], layout=layout)
-    mixed = NumpyFinisher(recipe._for(source))(raw_batch(source, recipe, size=7))
+    mixed = helpers.bound(recipe, source).finisher()(raw_batch(source, recipe, size=7))
     found = mixed["image"] if layout == "channels_first" else mixed["image"].transpose(0, 3, 1, 2)
     share = float(mixed["label"][1, 1])
     parameters = {"lam": share, "lam_adjusted": share, "labels": labels, "batch_size": 5}
@@ -166,7 +166,7 @@ def test_mixing_matches_torchvision_and_leaves_padding_out(source, mixer, layout
         assert 1 - share == pytest.approx((np.ptp(rows) + 1) * (np.ptp(columns) + 1) / 90 / 120)
 
 
-def test_mixing_draws_by_batch_and_reaches_every_framework(source, shared_ray):
+def test_mixing_draws_by_batch_and_reaches_every_framework(source):
     either = T.RandomApply([T.RandomChoice([T.CutMix(), T.MixUp(alpha=0.4)])], p=0.7)
     recipe = ingest.Recipe([T.Resize((16, 16)), NORMALIZE, T.RandomErasing(), either])
     with ingest.Loader(source, recipe, batch_size=10) as loader:

@@ -1,4 +1,3 @@
-import copy
 import logging
 
 import pytest
@@ -7,7 +6,7 @@ from helpers import SMALL, epoch_of, ranks
 from ray.cluster_utils import Cluster
 
 import ingest
-from ingest.sources.files import FileSource
+from ingest.sources.wrappers.selection import Selection
 
 pytestmark = pytest.mark.slow
 
@@ -28,10 +27,10 @@ def cluster(no_ray):
         cluster.shutdown()
 
 
-def test_reading_keeps_off_gpu_nodes_until_no_other_is_left(source, cluster):
-    class Traced(FileSource):
-        def _reader(self):
-            read = super()._reader()
+def test_reading_keeps_off_gpu_nodes_until_no_other_is_left(source, cluster, ray_executor):
+    class Traced(Selection):
+        def reader_for(self, draw):
+            read = super().reader_for(draw)
 
             def traced(ticket):
                 node = ray.get_runtime_context().get_node_id()
@@ -39,8 +38,7 @@ def test_reading_keeps_off_gpu_nodes_until_no_other_is_left(source, cluster):
 
             return traced
 
-    traced = copy.copy(source)
-    traced.__class__ = Traced
+    traced = ingest.Source(Traced(source.catalog, range(len(source))))
     pool = ingest.Pool("dali", device="cpu", gpus_per_worker=0.5)
     with ranks(1, traced, SMALL, batch_size=10, pool=pool) as (loader,):
         expected = [epoch_of([loader]) for _ in range(15)]

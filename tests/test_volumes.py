@@ -7,15 +7,16 @@ import fsspec
 import numpy as np
 import pytest
 import torch
-from helpers import batch_of, epoch_of, ranks
+from helpers import batch_of, drawn, epoch_of, ranks
 from processes import command
 from scipy import ndimage, stats
 from sklearn.model_selection import KFold
 from writers import PATCH, write_volumes
 
 import ingest
-from actors.volumes import kernels
-from actors.volumes import operations as op
+from actors import operations as op
+from actors.backends import cpu
+from actors.kinds.label_map import Indices
 from ingest.recipes import nnunet
 
 
@@ -100,13 +101,9 @@ def test_foreground_bias(folder):
 
 @pytest.mark.parametrize("patch", [(20, 30, 40), (30, 40)])
 def test_drawn_distributions(patch):
-    recipe, drawn = nnunet(patch_size=patch), []
-    for key in range(4000):
-        canvas = op.VolumeCanvas.of((50, 50, 50))
-        for operation in recipe._draw(key, canvas):
-            operation.reshape(canvas)
-            drawn.append(operation)
-    of = lambda kind: [operation for operation in drawn if type(operation) is kind]  # noqa: E731
+    recipe = nnunet(patch_size=patch)
+    operations = [operation for key in range(4000) for operation in drawn(recipe, key, 50, 50, 50)]
+    of = lambda kind: [operation for operation in operations if type(operation) is kind]  # noqa: E731
     for kind in (op.Zoom, op.Noise, op.Smooth, op.Intensity):
         assert len(of(kind)) / 4000 == pytest.approx(0.15, abs=0.02)
     flips = Counter(mirror.axis for mirror in of(op.Mirror))
@@ -130,7 +127,10 @@ def test_kernels_match_torch_and_scipy(channels):
     labels = rng.integers(4, size=(11, 14, 17, 1), dtype=np.uint8)
 
     def run(operation):
-        return kernels.execute(operation, image.copy(), labels)
+        canvas = op.Canvas(11, 14, 17)
+        canvas.followers["label"] = moved = Indices(labels, canvas.sides, 0)
+        canvas.apply(operation)
+        return cpu.execute(operation, image.copy()), moved.array()
 
     expected, moved = image[1:9, 1:12, 2:15], torch.tensor(labels[1:9, 1:12, 2:15, 0])[None, None]
     for axis in range(3):  # torch has no tricubic kernel, but it is separable
@@ -179,7 +179,7 @@ def test_shapes_of_slabs_layouts_and_benchmark_mode(folder, tmp_path):
         ingest.Loader(source, ingest.recipes.imagenet(), batch_size=2)
 
 
-def test_ranks_agree_and_may_outnumber_the_validation_cases(folder, shared_ray):
+def test_ranks_agree_and_may_outnumber_the_validation_cases(folder):
     train, val = (ingest.open(folder, split=split) for split in ("train", "val"))
     with (
         ranks(1, train, nnunet(), batch_size=4) as one,

@@ -22,7 +22,7 @@ def mosaic(module):
 
 def samples_of(source):
     """A folder's samples as (bytes, label)."""
-    labels = source._listed_labels()
+    labels = source.catalog.listed_labels()
     return [(Path(source.name(i)).read_bytes(), int(labels[i])) for i in range(len(source))]
 
 

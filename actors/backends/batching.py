@@ -1,7 +1,7 @@
 """Runs programs on a batch back end, and isolates the files that its decoder refuses."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import cv2
@@ -11,12 +11,17 @@ from actors import backends
 from actors import operations as op
 from actors.backends import cpu
 from actors.backends.program import MAX_BATCH, Program, compile_program
+from actors.block_work import BlockWork
 from actors.failures import BackendBroken
-from actors.images.jpeg import read_jpeg_header
+from actors.media.jpeg import Jpeg, read_jpeg_header
+from actors.samples import Images, Sample
 
 # With one largest image more, a batch's bytes can still be indexed by int32.
 _BATCH_PIXELS = 300_000_000
 _TOLERATED_ERROR = 2.0
+
+DeviceRows = list[tuple[list[int], Any]]
+"""Rows of a block, and the batch on the device that holds their images."""
 
 
 class Batcher:
@@ -28,7 +33,42 @@ class Batcher:
             raise BackendBroken(f"{self._description}: {error!r:.800}") from error
         self._check()
 
-    def run(self, programs: Mapping[int, Program]) -> Iterator[tuple[list[int], Any]]:
+    def fill(self, work: BlockWork, keep_on_device: bool) -> DeviceRows:
+        on_host: dict[int, Images | None] = {}
+        programs: dict[int, Program] = {}
+        waiting: dict[int, tuple[Sample, Sequence[op.Operation]]] = {}
+        for row in work.rows:
+            if (sample := work.open(row)) is None:
+                continue
+            if compiled := self._compile(sample):
+                programs[row], waiting[row] = compiled[0], (sample, compiled[1])
+            elif images := work.attempt(row, cpu.render, sample):
+                # Copies, or a crop would keep the full-size image alive.
+                on_host[row] = {name: image.copy() for name, image in images.items()}
+        kept: DeviceRows = []
+        for rows, batch in self._run(programs):
+            tails = [waiting.pop(row) for row in rows]
+            if keep_on_device and not any(sample.pause or pending for sample, pending in tails):
+                kept.append((rows, batch))
+                continue
+            for row, (sample, pending), image in zip(
+                rows, tails, self.backend.to_host(batch), strict=True
+            ):
+                on_host[row] = work.attempt(row, cpu.finish, sample, image, pending)
+        for row, (sample, _) in waiting.items():  # refused; the host decodes it or says why not
+            on_host[row] = work.attempt(row, cpu.render, sample)
+        for row in work.rows:
+            work.write(on_host.get(row))
+        return kept
+
+    def _compile(self, sample: Sample) -> tuple[Program, Sequence[op.Operation]] | None:
+        """None if the host does better to make the whole sample."""
+        jpeg = sample.content
+        if not isinstance(jpeg, Jpeg) or not jpeg.is_plain or sample.forks_at_once:
+            return None
+        return compile_program(jpeg, sample.operations, antialiases=self.backend.antialiases)
+
+    def _run(self, programs: Mapping[int, Program]) -> Iterator[tuple[list[int], Any]]:
         """Some rows and their batch on the device. A row that the decoder refuses is in none."""
         forms: dict[object, list[int]] = defaultdict(list)
         for row, program in programs.items():
@@ -73,7 +113,8 @@ class Batcher:
         assert compiled is not None
         try:
             (found,) = self.backend.to_host(self.backend.run([compiled[0]]))
-            error = np.abs(found - cpu.render(jpeg, operations).astype(float)).mean()
+            image, rest = cpu.decode(jpeg, operations)
+            error = np.abs(found - cpu.run(rest, image).astype(float)).mean()
         except Exception as failure:
             raise BackendBroken(f"{self._description}: {failure!r:.800}") from failure
         if error > _TOLERATED_ERROR:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from actors import operations as op
-from actors.images import Jpeg
+from actors.media import Jpeg
 
 COLOUR_SLOTS = 3
 MAX_BATCH = 128

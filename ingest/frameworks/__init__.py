@@ -1,1 +1,1 @@
-"""A loader's faces: normalisation, layout and the array type of each framework."""
+"""A loader's faces for the frameworks."""

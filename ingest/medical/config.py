@@ -6,7 +6,7 @@ import pickle
 from typing import Any, NamedTuple, NoReturn
 
 from ingest.errors import SourceError
-from ingest.sources.storage import Storage, reading
+from ingest.storage import Storage, reading
 
 NAME = "config.pkl"
 UNFINISHED = ".preparation.json"

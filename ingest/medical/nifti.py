@@ -12,8 +12,7 @@ import numpy as np
 from actors.failures import RowFailure
 from ingest.errors import IngestError, SourceError
 from ingest.medical import extra
-from ingest.sources.compression import GZIP_MAGIC
-from ingest.sources.storage import File, Storage, reading
+from ingest.storage import GZIP_MAGIC, File, Storage, reading
 
 MOST_VOXELS = 1 << 31
 _NIFTI2_STARTS = (540).to_bytes(4, "little"), (540).to_bytes(4, "big")

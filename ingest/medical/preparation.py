@@ -1,11 +1,11 @@
 """nnU-Net's steps from a raw C,D,H,W volume to the arrays that it trains on."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from actors.volumes.operations import Sides, Window
+from actors.operations import Window
 from ingest.medical import extra
 from ingest.medical.config import Config
 
@@ -96,7 +96,7 @@ def prepare(
     box = box_of(image)
     sides = resampled_sides(image[0][box].shape, spacing, config.spacings)
     by_slice = is_anisotropic(spacing, config.spacings)
-    window = Window((0, 0, 0), cast(Sides, sides))
+    window = Window((0, 0, 0), sides)
     if labels is not None:
         window = training_window(sides, config.patch_size)
     inside, target = window.overlap(sides)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ingest.errors import ConfigError
 from ingest.medical import config, nifti, preparation
-from ingest.sources.storage.locations import path_in, storage_at
+from ingest.storage.locations import path_in, storage_at
 
 Location = str | os.PathLike[str]
 

@@ -11,8 +11,8 @@ import numpy as np
 from ingest.errors import SourceError
 from ingest.medical import nifti
 from ingest.medical.preparation import CtRange
-from ingest.sources.documents import described_by, read_json
-from ingest.sources.storage import File, Storage
+from ingest.storage import File, Storage
+from ingest.storage.documents import described_by, read_json
 
 _DESCRIPTION = "dataset.json"
 _TOLERANCE_MM = 0.01

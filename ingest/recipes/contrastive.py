@@ -83,14 +83,14 @@ def simclr(
     steps += [transforms.Normalize([0], [1]), labels(num_classes)]
     recipe = Recipe(steps, train=train, exif=exif, layout=layout, cache=cache)
     if not train:
-        recipe._last = "pad"
+        recipe.usual_last = "pad"
     return recipe
 
 
 class DistortedCrop(SampleTransform):
     """The rule of `tf.image.sample_distorted_bounding_box`: the height is uniform, not the area."""
 
-    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         area = canvas.height * canvas.width
         for _ in range(100):
             ratio = chance.uniform(3 / 4, 4 / 3)
@@ -103,7 +103,7 @@ class DistortedCrop(SampleTransform):
 
 
 class CentreSquare(SampleTransform):
-    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         side = round(_EVALUATION_SHARE * min(canvas.height, canvas.width))
         yield op.Crop((canvas.height - side + 1) // 2, (canvas.width - side + 1) // 2, side, side)
 
@@ -114,7 +114,7 @@ class LegacyBicubic(SampleTransform):
     def __init__(self, size: int) -> None:
         self.size = size
 
-    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         yield op.Resize(self.size, self.size, "bicubic", antialias=False, half_pixel=False)
 
 
@@ -124,7 +124,7 @@ class ColourDistortion(SampleTransform):
     def __init__(self, brightness: float, contrast: float, saturation: float, hue: float) -> None:
         self.spreads, self.hue = (brightness, contrast, saturation), hue
 
-    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         kinds = op.Brightness, op.ChannelContrast, op.HsvSaturation
         operations: list[Operation] = [
             kind(chance.uniform(max(0, 1 - spread), 1 + spread))
@@ -140,19 +140,19 @@ class ZeroBorderBlur(transforms.GaussianBlur):
 
 
 class EqualizeGrey(SampleTransform):
-    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         yield op.EqualizeGrey()
 
 
 class ElasticDeformation(SampleTransform):
     """Normal shifts on a 5×5 grid, whose deviation is 2% of the short side."""
 
-    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         deviation = _SHIFT_SHARE * min(canvas.height, canvas.width)
         shifts = chance.generator().normal(0, deviation, (_GRID_POINTS, _GRID_POINTS, 2))
         yield op.Deform(shifts.astype(np.float32))
 
 
 class BlankLabels(transforms.OneHot):
-    def _apply(self, ids: np.ndarray) -> np.ndarray:
-        return np.zeros_like(super()._apply(ids))
+    def rows(self, ids: np.ndarray) -> np.ndarray:
+        return np.zeros_like(super().rows(ids))

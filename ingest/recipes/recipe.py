@@ -1,21 +1,23 @@
-"""A list of transforms, and how it splits between the workers and the trainer."""
+"""A list of transforms."""
 
-import copy
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import takewhile
-from typing import Literal, TypeVar, cast, get_args
+from typing import Any, Literal, cast, get_args
 
-from actors.operations import Canvas, Operation
-from actors.worker import Worker
-from ingest import arguments
-from ingest.errors import ConfigError
-from ingest.sources import Source
-from ingest.transforms import ConvertLabelMap, Normalize, OneHot, Transform
-from ingest.transforms.base import SampleTransform, TrainerTransform, draw_all
-from ingest.transforms.chance import Chance
+import numpy as np
+
+from actors import blocks
+from actors.kinds import Settings
+from actors.schema import Schema
+from ingest import arguments, samples
+from ingest.batches.assembly import Block, Rows, assemble
+from ingest.errors import ConfigError, error_for
+from ingest.order import hashing
+from ingest.recipes.bound import BoundRecipe
+from ingest.transforms import Normalize, Transform
+from ingest.transforms.base import SampleTransform, TrainerTransform
 
 Layout = Literal["channels_first", "channels_last"]
-T = TypeVar("T")
 _RECIPE_FOR = {
     "images": "a recipe for images, or prepare volumes with `ingest prepare`",
     "volumes": "ingest.recipes.nnunet()",
@@ -52,19 +54,8 @@ class Recipe:
         self.cache = arguments.flag("cache", cache)
         self.reduced_decode = arguments.flag("reduced_decode", reduced_decode)
         _check_order(self.steps)
-        self._last: Literal["drop", "short", "pad"] = "drop" if train else "short"
-        self._steps_per_epoch: int | None = None
-        self._takes = "images"
-        self._sort_steps()
-
-    def _sort_steps(self) -> None:
-        early = takewhile(lambda step: not _runs_in_trainer(step), self.steps)
-        self._in_worker = cast(list[SampleTransform], [*early])
-        late = self.steps[len(self._in_worker) :]
-        self._on_batches = [step for step in late if step._erases or step._mixes]
-        self._normalize = self._only(Normalize)
-        self._one_hot = self._only(OneHot) or next((s._mixes for s in late if s._mixes), None)
-        self._label_maps = self._only(ConvertLabelMap) or ConvertLabelMap()
+        self.usual_last: Literal["drop", "short", "pad"] = "drop" if train else "short"
+        self.usual_steps: int | None = None
 
     def __repr__(self) -> str:
         return (
@@ -72,47 +63,40 @@ class Recipe:
             f"layout={self.layout!r})"
         )
 
-    def _only(self, kind: type[T]) -> T | None:
-        found = [step for step in self.steps if isinstance(step, kind)]
-        if len(found) > 1:
-            raise ConfigError(f"{kind.__name__} cannot follow {kind.__name__}")
-        return found[0] if found else None
+    def __call__(
+        self, sample: Mapping[str, Any], *, seed: int = 0, epoch: int = 0
+    ) -> dict[str, Any]:
+        """The row that a loader gives for `source[i]`, bit for bit, but mixed with no other."""
+        encoded, origin = samples.encode(sample)
+        seed, epoch = arguments.integer("seed", seed), arguments.integer("epoch", epoch, least=0)
+        keys = hashing.augmentation_keys(seed, epoch, np.array(encoded["index"]))
+        bound = self.bind(origin.schema, origin.classes)
+        block = Block(bound.worker()(encoded.append_column(blocks.KEY, [keys])))
+        if block.failures:
+            raise error_for(block.failures[0], origin.name)
+        batch = bound.finisher()(assemble(Rows(block, range(1)), 1, str), mixes=False)
+        return {name: values[0] for name, values in batch.items()}
 
-    def _for(self, source: Source) -> "Recipe":
-        """With the settings that default from the source, whose samples the steps must fit."""
-        recipe = copy.copy(self)
-        recipe._takes = source._arrays.kind if source._arrays else "images"
-        self._check_takes(recipe._takes)
-        recipe.steps = tuple(step._for(source) for step in self.steps)
-        recipe._sort_steps()
-        return recipe
-
-    def _check_takes(self, kind: str) -> None:
+    def bind(self, schema: Schema, classes: int = 0) -> BoundRecipe:
+        """For samples of this schema, which the steps must fit, and of so many named classes."""
+        held, axis = schema.lead.samples, -1 if self.layout == "channels_last" else 1
         for step in self.steps:
-            if kind not in step._takes:
+            if held not in step.takes:
                 raise ConfigError(
-                    f"{type(step).__name__} works on {step._takes[0]}, but the source holds "
-                    f"{kind}; use {_RECIPE_FOR[kind]}"
+                    f"{type(step).__name__} works on {step.takes[0]}, but the source holds "
+                    f"{held}; use {_RECIPE_FOR[held]}"
                 )
-
-    @property
-    def _channel_axis(self) -> int:
-        """Where the layout puts the channels of a batch."""
-        if self.layout == "channels_last":
-            return -1
-        return next((s._channel_axis for s in self.steps if hasattr(s, "_channel_axis")), 1)
-
-    def _worker(self, backend: str = "cpu", device: str = "cpu", optional: bool = False) -> Worker:
-        if self.reduced_decode:
-            return Worker(self._draw, self.exif, label_fill=self._label_maps._fill, reduced=True)
-        return Worker(self._draw, self.exif, backend, device, optional, self._label_maps._fill)
-
-    def _draw(self, key: int, canvas: Canvas) -> Iterator[Operation]:
-        return draw_all(self._in_worker, Chance(key), canvas)
+        steps = [step.bound(schema, classes) for step in self.steps]
+        settings = Settings(self.train, self.exif, self.reduced_decode, axis)
+        for step in steps:
+            settings = step.configure(settings)
+        early = cast(list[SampleTransform], [*takewhile(lambda s: not _runs_in_trainer(s), steps)])
+        late = [step for step in steps[len(early) :] if step.erases or step.mixes]
+        return BoundRecipe(schema, settings, early, late)
 
 
 def _runs_in_trainer(step: Transform) -> bool:
-    return isinstance(step, TrainerTransform) or step._mixes is not None
+    return isinstance(step, TrainerTransform) or step.mixes
 
 
 def _check_order(steps: Sequence[Transform]) -> None:
@@ -124,13 +108,17 @@ def _check_order(steps: Sequence[Transform]) -> None:
             )
         name, last = type(step).__name__, next(filter(_runs_in_trainer, steps[:at]), None)
         is_early = any(isinstance(later, Normalize) for later in steps[at:])
-        if last and not _runs_in_trainer(step) and (is_early or not step._erases):
+        if last and not _runs_in_trainer(step) and (is_early or not step.erases):
             raise ConfigError(
                 f"{name} cannot follow {type(last).__name__}, which runs last, "
                 "on the trainer's device; move it before"
             )
-        if any(getattr(before, "_forks", False) for before in steps[:at]):
-            if step._mixes:
+        if step.is_single and any(
+            isinstance(s, type(step)) or isinstance(step, type(s)) for s in steps[:at]
+        ):
+            raise ConfigError(f"{name} cannot follow {name}")
+        if any(before.forks for before in steps[:at]):
+            if step.mixes:
                 raise ConfigError(f"{name} cannot follow Views")
             if isinstance(step, SampleTransform):
                 raise ConfigError(f"{name} cannot follow Views; put it into each view")

@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from actors import operations as op
+from actors.kinds.label_map import Indices
 from actors.operations import Canvas, Operation
+from actors.schema import LABEL
 from ingest import arguments, transforms
 from ingest.recipes.classification import IMAGENET_MEAN, IMAGENET_STD
 from ingest.recipes.recipe import Layout, Recipe
@@ -79,7 +81,7 @@ class RandomSquare(SampleTransform):
     def __init__(self, base_size: int, scales: tuple[float, float]) -> None:
         self.base_size, self.scales = base_size, scales
 
-    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         side = max(1, int(self.base_size * chance.uniform(*self.scales)))
         yield op.Resize(side, side, "bilinear", antialias=True, partial=True)
 
@@ -90,14 +92,15 @@ class ClassBalancedCrop(SampleTransform):
     def __init__(self, size: int) -> None:
         self.size = size
 
-    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         height, width = min(self.size, canvas.height), min(self.size, canvas.width)
         if (height, width) == (canvas.height, canvas.width):
             return
-        for _ in range(_CROP_TRIES if canvas.labels else 0):
-            assert canvas.labels is not None
+        labels = canvas.followers.get(LABEL)
+        for _ in range(_CROP_TRIES if labels else 0):
+            assert isinstance(labels, Indices)
             crop = random_window(canvas, height, width, chance)
-            counts = canvas.labels.counts(crop)[1:]
+            counts = labels.counts(crop.mapping(canvas.sides))[1:]
             if counts.max(initial=0) < _MOST_OF_ONE_CLASS * counts.sum():
                 yield crop
                 return
@@ -105,7 +108,7 @@ class ClassBalancedCrop(SampleTransform):
 
 
 class PhotometricDistortion(SampleTransform):
-    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         operations = [
             op.Brightness(chance.uniform(1 - 32 / 255, 1 + 32 / 255)),
             op.Saturation(chance.uniform(0.5, 1.5)),
@@ -119,7 +122,7 @@ class PadToSquare(SampleTransform):
     def __init__(self, size: int) -> None:
         self.size = size
 
-    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         rows, columns = max(0, self.size - canvas.height), max(0, self.size - canvas.width)
         if rows or columns:
             yield op.Pad(rows // 2, (rows + 1) // 2, columns // 2, (columns + 1) // 2, _MEAN_COLOUR)
@@ -129,5 +132,5 @@ class OpenCvBicubic(SampleTransform):
     def __init__(self, height: int, width: int) -> None:
         self.size = height, width
 
-    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         yield op.Resize(*self.size, "bicubic", antialias=False, label_floors=True)

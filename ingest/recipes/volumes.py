@@ -2,17 +2,19 @@
 
 import copy
 from collections.abc import Iterator, Sequence
-from typing import Any, Self, cast
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 
-from actors.operations import Canvas, Operation
-from actors.volumes import operations as op
-from actors.volumes.operations import Sides, VolumeCanvas
+from actors import operations as op
+from actors.kinds import Settings, Volume
+from actors.kinds.volume_labels import VoxelIndices
+from actors.operations import Canvas, Operation, Sides
+from actors.schema import LABEL, Schema
 from ingest import arguments, transforms
 from ingest.errors import ConfigError
 from ingest.recipes.recipe import Layout, Recipe
-from ingest.sources import Source
 from ingest.transforms.base import SampleTransform, Transform
 from ingest.transforms.chance import Chance
 
@@ -46,23 +48,12 @@ def nnunet(
         steps += [RandomNoise(), RandomSmoothing(), RandomIntensity()]
     steps.append(transforms.ConvertLabelMap("uint8"))
     recipe = Recipe(steps, train=train and not benchmark, layout=layout)
-    recipe._steps_per_epoch = bench_steps if benchmark else None
+    recipe.usual_steps = bench_steps if benchmark else None
     return recipe
 
 
-def has_fixed_patch(recipe: Recipe) -> bool:
-    is_mapped = any(isinstance(step, transforms.Map) for step in recipe.steps)
-    return not is_mapped and any(isinstance(s, CentrePatch | BiasedPatch) for s in recipe.steps)
-
-
 class VolumeTransform(SampleTransform):
-    _takes = ("volumes",)
-
-    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
-        return self._draw_volume(cast(VolumeCanvas, canvas), chance)
-
-    def _draw_volume(self, canvas: VolumeCanvas, chance: Chance) -> Iterator[Operation]:
-        yield from ()
+    takes = ("volumes",)
 
 
 class WholeVolume(VolumeTransform):
@@ -89,16 +80,19 @@ class WholeVolume(VolumeTransform):
 
     @property
     def _sides(self) -> Sides:
-        return cast(Sides, (self.slices, *self.patch_size)[-3:])
+        return (self.slices, *self.patch_size)[-3:]
 
-    @property
-    def _channel_axis(self) -> int:
-        return 2 if self.dim == 2 else 1
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+        yield from ()
 
-    def _for(self, source: Source) -> Self:
-        if self.patch_size or source._arrays is None:
+    def configure(self, settings: Settings) -> Settings:
+        is_after_slices = self.dim == 2 and settings.channel_axis == 1
+        return replace(settings, channel_axis=2) if is_after_slices else settings
+
+    def bound(self, schema: Schema, classes: int) -> Self:
+        if self.patch_size or not isinstance(schema.lead, Volume):
             return self
-        prepared = source._arrays.patch
+        prepared = schema.lead.patch
         if self.dim not in (None, len(prepared)):
             raise ConfigError(
                 f"the volumes were prepared in {len(prepared)}D; for dim={self.dim}, "
@@ -110,10 +104,10 @@ class WholeVolume(VolumeTransform):
 
 
 class CentrePatch(WholeVolume):
-    def _draw_volume(self, canvas: VolumeCanvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         canvas.planar = self.dim == 2
         starts = (int((n - side) / 2) for n, side in zip(canvas.sides, self._sides, strict=True))
-        yield op.Window(cast(Sides, tuple(starts)), self._sides)
+        yield op.Window(tuple(starts), self._sides)
 
 
 class BiasedPatch(WholeVolume):
@@ -123,9 +117,10 @@ class BiasedPatch(WholeVolume):
         super().__init__(dim, patch_size, slices)
         self.oversampling = oversampling
 
-    def _draw_volume(self, canvas: VolumeCanvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         canvas.planar = self.dim == 2
-        region, boxes = [0, 0, 0, *canvas.sides], canvas.boxes
+        region, labels = [0, 0, 0, *canvas.sides], canvas.followers.get(LABEL)
+        boxes = labels.boxes if isinstance(labels, VoxelIndices) else np.empty((0, 7))
         if chance.happens(self.oversampling) and len(boxes):
             present = np.unique(boxes[:, 0])
             parts = boxes[boxes[:, 0] == present[chance.integer(0, len(present) - 1)]]
@@ -137,36 +132,36 @@ class BiasedPatch(WholeVolume):
                 starts.append(-((side - whole) // 2))
             else:
                 starts.append(chance.integer(max(low, 0), min(high, whole - side)))
-        yield op.Window(cast(Sides, tuple(starts)), self._sides)
+        yield op.Window(tuple(starts), self._sides)
 
 
 class RandomZoom(VolumeTransform):
-    def _draw_volume(self, canvas: VolumeCanvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         if chance.happens(_RARELY):
             scale = chance.uniform(0.7, 1)
             depth, height, width = (round(scale * side) for side in canvas.sides)
-            yield op.Zoom((canvas.depth if canvas.planar else depth, height, width))
+            yield op.Zoom((canvas.sides[0] if canvas.planar else depth, height, width))
 
 
 class RandomMirrors(VolumeTransform):
-    def _draw_volume(self, canvas: VolumeCanvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         axes = (2, 1) if canvas.planar else (2, 1, 0)
         yield from (op.Mirror(axis) for axis in axes if chance.happens(0.5))
 
 
 class RandomNoise(VolumeTransform):
-    def _draw_volume(self, canvas: VolumeCanvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         if chance.happens(_RARELY):
             yield op.Noise(chance.uniform(0, 0.3), chance.generator())
 
 
 class RandomSmoothing(VolumeTransform):
-    def _draw_volume(self, canvas: VolumeCanvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         if chance.happens(_RARELY):
             yield op.Smooth(chance.uniform(0.5, 1.5), canvas.planar)
 
 
 class RandomIntensity(VolumeTransform):
-    def _draw_volume(self, canvas: VolumeCanvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         if chance.happens(_RARELY):
             yield op.Intensity(chance.uniform(0.7, 1.3), chance.uniform(0.65, 1.5))

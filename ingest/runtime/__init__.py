@@ -1,1 +1,1 @@
-"""Ray: starting a cluster, finding one's rank, sizing the pool and running the plan."""
+"""Running tickets: one executor protocol, its implementations, and how work is sized for them."""

@@ -1,43 +1,28 @@
-"""Connects to Ray, or starts a private one."""
+"""Connects to Ray, or starts a private one, and looks at what it has."""
 
 import logging
 import math
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
-from unittest import mock
 
 import ray
-from ray._private import ray_constants
-from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
-from ray._private.node import Node
-from ray._private.utils import get_num_cpus
 
 from ingest.errors import ClusterError
-from ingest.runtime import console, ranks
+from ingest.runtime import internals, ranks
+from ingest.runtime.capacity import DECODE_ACTOR, Capacity
 
 _lock = threading.Lock()
 _private_session: object = None
 
 
-def session() -> object:
-    """Differs after every `ray.init`, and is None while Ray is down."""
-    worker = ray._private.worker.global_worker
-    if (node := worker.node) is None or not ray.is_initialized():
-        return None
-    return node.session_name, worker.worker_id  # every cluster's first driver has the same id
-
-
 def is_private() -> bool:
     """Whether this process started the cluster for itself."""
-    return _private_session is not None and session() == _private_session
-
-
-def own_node() -> str:
-    return str(ray.get_runtime_context().get_node_id())
+    return _private_session is not None and internals.session() == _private_session
 
 
 def connect(**options: Any) -> None:
@@ -56,7 +41,7 @@ def connect(**options: Any) -> None:
         options = {"logging_level": logging.ERROR, **options}
         if address == "local":
             _start_private(options)
-            _private_session = session()
+            _private_session = internals.session()
             return
         try:
             ray.init(address, **options)
@@ -79,34 +64,33 @@ def borrowed() -> Iterator[None]:
             ray.shutdown()
 
 
+def survey(without: Collection[str] = ()) -> Capacity:
+    """As if the actors with these names or labels did not exist."""
+    total = {node["NodeID"]: Counter(node["Resources"]) for node in ray.nodes() if node["Alive"]}
+    held: dict[str, Counter[str]] = {node: Counter() for node in total}
+    for group in ray.util.placement_group_table().values():
+        if group["state"] == "CREATED":
+            for index, node in group["bundles_to_node_id"].items():
+                held.get(node, Counter()).update(group["bundles"][index])
+    decoding: Counter[str] = Counter()
+    for actor in internals.actors():
+        if not any(mark in without for mark in actor.marks):
+            held.get(actor.node, Counter()).update(actor.resources)
+            if DECODE_ACTOR in actor.class_name:
+                decoding[actor.node] += actor.resources["GPU"]
+    own_node = None if is_private() else ray.get_runtime_context().get_node_id()
+    return Capacity(total, held, decoding, internals.autoscales(), own_node)
+
+
 def _cores() -> int:
     """Ray counts a container's quota, but not the cores that a batch system has pinned us to."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else math.inf
-    return int(min(get_num_cpus(override_docker_cpu_warning=True), allowed))
+    return int(min(internals.cpu_quota(), allowed))
 
 
 def _start_private(options: dict[str, Any]) -> None:
-    environment = {
-        "RAY_USAGE_STATS_ENABLED": "0",
-        ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",  # loopback only
-        # Workers can then import whatever this process can, such as the module of a Map.
-        "PYTHONPATH": os.pathsep.join(os.path.abspath(path) for path in sys.path),
-    }
-    with (
-        mock.patch.dict(os.environ, environment),
-        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-        # Even with no dashboard, this process would start, and probe cloud metadata addresses.
-        mock.patch.object(Node, "start_api_server", _no_api_server),
-        mock.patch.object(ray._private.worker, "ensure_token_if_auth_enabled", _quiet_token),
-    ):
+    # Workers can then import whatever this process can, such as the module of a Map.
+    paths = os.pathsep.join(os.path.abspath(path) for path in sys.path)
+    with internals.on_loopback_alone({"RAY_USAGE_STATS_ENABLED": "0", "PYTHONPATH": paths}):
         share = max(1, _cores() // ranks.local_processes())
         ray.init("local", num_cpus=share, include_dashboard=False, **options)
-
-
-def _quiet_token(*arguments: Any, **options: Any) -> None:
-    with console.without_lines(b"token"):  # a user's first is announced
-        ensure_token_if_auth_enabled(*arguments, **options)
-
-
-def _no_api_server(node: Node, **options: Any) -> None:
-    node._webui_url = ""

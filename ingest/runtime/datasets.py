@@ -10,23 +10,28 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import ray
-from ray.data import Dataset, TaskPoolStrategy
+from ray.data import ActorPoolStrategy, Dataset, TaskPoolStrategy
 
 from actors import blocks
-from ingest.batches import Block, Rows, assemble
+from actors.kinds import Image
+from actors.schema import IMAGE, Schema
+from ingest.batches.assembly import Block, Rows, assemble
+from ingest.batches.skipping import ErrorBudget
 from ingest.errors import ConfigError
-from ingest.frameworks.numpy import NumpyFinisher
 from ingest.order import hashing
 from ingest.order.schedule import Pieces, Place
 from ingest.pool import Pool
 from ingest.recipes import Recipe
-from ingest.runtime import capacity, cluster
-from ingest.runtime.plan import InRayWorker, actor_stage, choose_for
+from ingest.recipes.bound import BoundRecipe
+from ingest.runtime import cluster
+from ingest.runtime.choice import Choice, choose_for
+from ingest.runtime.executor import CALLS_PER_ACTOR, Stage
+from ingest.runtime.plan import actor_stage
 from ingest.runtime.ranks import ALONE
-from ingest.skipping import ErrorBudget
-from ingest.sources import Source
-from ingest.staging import Stager
-from ingest.tickets import TicketWriter
+from ingest.runtime.staging import Stager
+from ingest.runtime.tickets import TicketWriter
+
+Batches = Iterator[dict[str, Any]]
 
 _BLOCK_ROWS = 64
 # Ray Data plans every task before it runs the first, at about 2 ms each.
@@ -34,29 +39,42 @@ _MOST_TASKS = 4096
 _ENCODED_BLOCK_BYTES = 16 << 20
 
 
+def compute_strategy(stage: Stage) -> ActorPoolStrategy | TaskPoolStrategy:
+    if stage.actors is None:
+        return TaskPoolStrategy(stage.tasks)
+    least, most = stage.actors
+    return ActorPoolStrategy(
+        min_size=least, max_size=most, max_concurrent_calls_per_actor=CALLS_PER_ACTOR
+    )
+
+
 def stream_dataset(
-    tickets: TicketWriter, spans: Sequence[range], recipe: Recipe, pool: Pool, max_errors: int
+    tickets: TicketWriter, spans: Sequence[range], recipe: BoundRecipe, pool: Pool, max_errors: int
 ) -> Dataset:
-    cluster.connect()
-    if tickets.source._chunks:
-        return _chunked_dataset(tickets, spans, recipe, pool, max_errors)
-    rows = 1 if tickets.source._are_volumes else _BLOCK_ROWS
+    catalog, choice = tickets.catalog, _choose(pool, recipe)
+    reader = catalog.reader_for(recipe.draw)
+    finish = partial(_finished, recipe, choice, catalog.name, max_errors)
+    if catalog.chunks:
+        return _map(_staged(tickets, spans), finish, pool, choice, _BLOCK_ROWS)
+
+    def make(bounds: pa.Table) -> Batches:
+        positions = np.arange(bounds["start"][0].as_py(), bounds["stop"][0].as_py())
+        yield from finish(reader(tickets(positions)))
+
+    rows = 1 if catalog.schema.lead.is_large else _BLOCK_ROWS
     starts = [(at, span.stop) for span in spans for at in span[::rows]]
     bounds = np.array([(at, min(at + rows, stop)) for at, stop in starts]).reshape(-1, 2)
     parts = np.array_split(bounds, min(max(len(bounds), 1), _MOST_TASKS))
     dataset = ray.data.from_arrow([pa.table({"start": p[:, 0], "stop": p[:, 1]}) for p in parts])
     dataset.context.execution_options.preserve_order = True
-    function = partial(_ReadStream, tickets=tickets, max_errors=max_errors)
-    return _map(dataset, function, recipe, pool, batch_size=1)
+    return _map(dataset, make, pool, choice, batch_size=1)
 
 
-def _chunked_dataset(
-    tickets: TicketWriter, spans: Sequence[range], recipe: Recipe, pool: Pool, max_errors: int
-) -> Dataset:
+def _staged(tickets: TicketWriter, spans: Sequence[range]) -> Dataset:
     """One task holds the windows and reads, since each of several would read every chunk."""
 
     def read(_: pa.Table) -> Iterator[pa.Table]:
-        schedule, reader = Pieces(_BLOCK_ROWS, 1), tickets.source._reader()
+        schedule, reader = Pieces(_BLOCK_ROWS, 1), tickets.catalog.reader()
         with closing(Stager(tickets, schedule, ALONE)) as stager:
             for span in spans:
                 for at in span[::_BLOCK_ROWS]:
@@ -68,35 +86,34 @@ def _chunked_dataset(
     start.context.execution_options.preserve_order = True
     start.context.target_max_block_size = _ENCODED_BLOCK_BYTES
     # A share of a CPU that differs from the next stage's also keeps Ray from fusing the two.
-    encoded = start.map_batches(read, batch_size=None, batch_format="pyarrow", num_cpus=0.25)
-    function = partial(_DecodeStream, source=tickets.source, max_errors=max_errors)
-    return _map(encoded, function, recipe, pool, batch_size=_BLOCK_ROWS)
+    return start.map_batches(read, batch_size=None, batch_format="pyarrow", num_cpus=0.25)
 
 
 def decode_dataset(dataset: Dataset, recipe: Recipe, pool: Pool, **options: Any) -> Dataset:
     if not isinstance(dataset, Dataset):
         raise ConfigError(f"apply takes a ray.data.Dataset, not {dataset!r:.80}")
-    return _map(dataset, partial(_ApplyRecipe, **options), recipe, pool, batch_size=_BLOCK_ROWS)
+    choice = _choose(pool, recipe.bind(Schema({IMAGE: Image()})))
+    return _map(dataset, _ApplyRecipe(recipe, choice, **options), pool, choice, _BLOCK_ROWS)
 
 
-def _map(
-    dataset: Dataset, make: Callable[..., Any], recipe: Recipe, pool: Pool, batch_size: int
-) -> Dataset:
-    if pool.placement == "trainer":
+def _choose(pool: Pool, recipe: BoundRecipe) -> Choice:
+    if pool.placement == "trainer" or pool.is_in_process:
         raise ConfigError(
-            "a Ray dataset runs in the cluster, so it cannot take placement='trainer'"
+            "a Ray dataset runs in the cluster, so it cannot take placement='trainer' or workers=0"
         )
     if pool.backend == pool.device == "auto":
         # GPUs that are free now may be meant for trainers that start before the dataset does.
         pool = replace(pool, device="cpu")
-    found = capacity.survey()
-    choice = choose_for(pool, recipe, None, found, in_trainer=False)
-    decode = InRayWorker(choice.worker(recipe))
-    function, limits = make(recipe=recipe, decode=decode), pool._worker_range()
+    cluster.connect()
+    return choose_for(pool, recipe, cluster.survey(), in_trainer=False)
+
+
+def _map(dataset: Dataset, function: Any, pool: Pool, choice: Choice, batch_size: int) -> Dataset:
+    limits = pool.worker_range
     options: dict[str, Any] = {"compute": TaskPoolStrategy(limits[1] if limits else None)}
     if choice.backend != "cpu":
-        stage = actor_stage(decode, pool, choice, 1, found)
-        options = {"compute": stage.compute(), "fn_constructor_args": [function]}
+        stage = actor_stage(function, pool, choice, 1, cluster.survey())
+        options = {"compute": compute_strategy(stage), "fn_constructor_args": [function]}
         options |= {"num_cpus": stage.cpus, "num_gpus": stage.gpus}
         function = _Actor
     mapped = dataset.map_batches(
@@ -109,49 +126,23 @@ def _map(
 class _Actor:
     """Ray Data builds actor pools only from classes."""
 
-    def __init__(self, function: Callable[[pa.Table], Iterator[dict[str, Any]]]) -> None:
+    def __init__(self, function: Callable[[pa.Table], Batches]) -> None:
         self._function = function
 
-    def __call__(self, table: pa.Table) -> Iterator[dict[str, Any]]:
+    def __call__(self, table: pa.Table) -> Batches:
         yield from self._function(table)
-
-
-@dataclass(frozen=True)
-class _ReadStream:
-    tickets: TicketWriter
-    recipe: Recipe
-    decode: InRayWorker
-    max_errors: int
-
-    def __call__(self, bounds: pa.Table) -> Iterator[dict[str, Any]]:
-        source = self.tickets.source
-        ticket = self.tickets(np.arange(bounds["start"][0].as_py(), bounds["stop"][0].as_py()))
-        decoded = self.decode(source._reader_for(self.recipe._draw)(ticket))
-        yield from _finish(Block(decoded), self.recipe, source.name, self.max_errors)
-
-
-@dataclass(frozen=True)
-class _DecodeStream:
-    source: Source
-    recipe: Recipe
-    decode: InRayWorker
-    max_errors: int
-
-    def __call__(self, encoded: pa.Table) -> Iterator[dict[str, Any]]:
-        block = Block(self.decode(encoded))
-        yield from _finish(block, self.recipe, self.source.name, self.max_errors)
 
 
 @dataclass(frozen=True)
 class _ApplyRecipe:
     recipe: Recipe
-    decode: InRayWorker
+    choice: Choice
     id_column: str
     image_column: str | None
     seed: int
     epoch: int
 
-    def __call__(self, table: pa.Table) -> Iterator[dict[str, Any]]:
+    def __call__(self, table: pa.Table) -> Batches:
         names = table.column_names
         image_column = self.image_column or ("image" if "image" in names else "bytes")
         for name in (self.id_column, image_column):
@@ -172,8 +163,10 @@ class _ApplyRecipe:
             blocks.KEY: keys,
             blocks.FAILURE: blocks.failure_column([None] * len(table)),
         }
-        block = Block(self.decode(pa.table(encoded)))
-        for batch in _finish(block, self.recipe, lambda row: f"{self.id_column}={ids[row]}", 0):
+        recipe = self.recipe.bind(Schema.usual(block := pa.table(encoded)))
+        for batch in _finished(
+            recipe, self.choice, lambda r: f"{self.id_column}={ids[r]}", 0, block
+        ):
             rows = batch.pop("index")
             del batch["mask"]
             yield {**batch, **{name: values[rows] for name, values in set_aside.items()}}
@@ -202,11 +195,15 @@ def _files(table: pa.Table, name: str) -> pa.Array:
     return column.cast(pa.large_binary())
 
 
-def _finish(
-    block: Block, recipe: Recipe, name_of: Callable[[int], str], max_errors: int
-) -> Iterator[dict[str, Any]]:
+def _finished(
+    recipe: BoundRecipe,
+    choice: Choice,
+    name_of: Callable[[int], str],
+    max_errors: int,
+    encoded: pa.Table,
+) -> Batches:
     """Runs of good rows with equal shapes, since a dataset's rows need not stack."""
+    block, finish = Block(choice.worker(recipe)(encoded)), recipe.finisher()
     ErrorBudget(max_errors, name_of).charge(Rows(block, range(len(block.ids))))
-    finish = NumpyFinisher(recipe)
     for span in block.uniform_runs():
         yield finish(assemble(Rows(block, span), len(span), name_of))

@@ -12,6 +12,9 @@ import pyarrow as pa
 from tqdm import tqdm
 
 from ingest.errors import IngestError
+from ingest.runtime import executors
+from ingest.runtime.executor import in_order
+from ingest.runtime.plan import task_plan
 
 T = TypeVar("T")
 _THREADS = 16
@@ -37,19 +40,18 @@ def on_ray(
     function: Callable[[Any], T], items: Sequence[Any], *, together: int = 1, memory: int = 0
 ) -> Iterator[T]:
     """The results in order. A task takes up to `together` items, and reserves `memory` bytes."""
-    from ingest.runtime import cluster
-    from ingest.runtime.pipeline import Pipeline
-    from ingest.runtime.plan import task_plan
-
     if not len(items):
         return
     with ExitStack() as stack:
-        stack.enter_context(cluster.borrowed())
-        plan_for = partial(task_plan, _Task(function), memory)
-        pipeline = stack.enter_context(closing(Pipeline(plan_for)))
-        step = max(1, min(together, len(items) // pipeline.plan.open_tickets))
+        if executors.chosen() != executors.IN_PROCESS:
+            from ingest.runtime import cluster
+
+            stack.enter_context(cluster.borrowed())
+        planner = partial(task_plan, _Task(function), memory)
+        executor = stack.enter_context(closing(executors.start(planner)))
+        step = max(1, min(together, len(items) // executor.plan.open_tickets))
         tickets = (_pack(items[at : at + step]) for at in range(0, len(items), step))
-        for results in map(_unpack, pipeline.map(tickets)):
+        for results in map(_unpack, in_order(executor, tickets)):
             if isinstance(results, IngestError):
                 raise results
             yield from results

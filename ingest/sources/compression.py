@@ -11,9 +11,8 @@ import pyarrow as pa
 
 from actors.failures import BadSample
 from ingest.sources.records import Packing, Unpacked
-from ingest.sources.storage import File, Storage
+from ingest.storage import GZIP_MAGIC, File, Storage
 
-GZIP_MAGIC = b"\x1f\x8b\x08"
 MAX_UNPACKED_BYTES = 8 << 30
 UNPACKED_SIZE = "unpacked"
 _STEP_BYTES = 16 << 20

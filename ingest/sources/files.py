@@ -12,20 +12,22 @@ import pyarrow as pa
 
 from actors import blocks
 from actors.failures import BadSample, Unreadable
-from ingest.sources.base import Load, Reader, Source, load_now
+from ingest.sources.catalog import Catalog, Load, Reader, load_now
 from ingest.sources.labels import Labels
 from ingest.sources.request import Request, version_of
-from ingest.sources.rows import MAX_SAMPLE_BYTES, check_length, encoded_block, read_rows
-from ingest.sources.storage import File, Storage
-from ingest.sources.storage.cache import key_of
+from ingest.sources.rows import encoded_block, read_rows
 from ingest.sources.walking import PATH, SIZE, STAMP
+from ingest.storage import MAX_SAMPLE_BYTES, File, Storage, check_length
+from ingest.storage.cache import key_of
+
+_MAP_NAME = blocks.NOTES + "label"
 
 
 def file_table(paths: Iterable[str]) -> pa.Table:
     return pa.table({PATH: pa.array(map(os.fsencode, paths), pa.large_binary())})
 
 
-class FileSource(Source):
+class FileCatalog(Catalog):
     """Paths start from `root`."""
 
     def __init__(
@@ -39,8 +41,8 @@ class FileSource(Source):
         columns: Mapping[str, pa.Array] | None = None,
         ignored: Mapping[str, int] | None = None,
     ) -> None:
-        self._storage, self._setup = request.storage, request.setup
-        self._waits = not request.storage.is_local
+        self._storage, self.setup = request.storage, request.setup
+        self.waits = not request.storage.is_local
         self._root = root
         self._files = {"image": blocks.whole(images.to_struct_array())}
         if maps is not None:
@@ -53,23 +55,23 @@ class FileSource(Source):
     def __len__(self) -> int:
         return len(self._files["image"])
 
-    def _name(self, i: int) -> str:
+    def name(self, i: int) -> str:
         return self._storage.uri(join(self._root, self._files["image"][i][PATH].as_py()))
 
-    def _locate(self, ids: np.ndarray, load: Load = load_now) -> pa.Table:
+    def locate(self, ids: np.ndarray, load: Load = load_now) -> pa.Table:
         files = {f"__{name}": column.take(ids) for name, column in self._files.items()}
         columns = {name: column.take(ids) for name, column in self._columns.items()}
         return pa.table({**files, **self._labels.column(ids), **columns})
 
-    def _reader(self) -> Reader:
+    def reader(self) -> Reader:
         return _FileReader(self._storage, self._root, tuple(self._files))
 
-    def _identify(self) -> Iterable[bytes | memoryview]:
+    def identify(self) -> Iterable[bytes | memoryview]:
         for files in self._files.values():
             yield blocks.BytesReader(files.field(PATH)).span(0, len(self)).data
         yield from self._labels.identify()
 
-    def _version(self) -> str:
+    def version(self) -> str:
         versions = []
         for column in self._files.values():
             files = [_listed(self._root, entry) for entry in column.to_pylist()]
@@ -77,17 +79,17 @@ class FileSource(Source):
                 files = self._storage.files(file.path for file in files)
             versions.append(version_of(self._storage, files))
         columns = [(name, column.to_pylist()) for name, column in self._columns.items()]
-        return key_of(versions, self._fingerprint, columns)
+        return key_of(versions, self.fingerprint, columns)
 
-    def _without_images(self) -> Source:
+    def without_images(self) -> Catalog:
         if "label" not in self._files:
             return self
         light = copy.copy(self)
-        light._fingerprint = self._fingerprint
+        light.fingerprint = self.fingerprint
         light._files = dict.fromkeys(self._files, self._files["label"])
         return light
 
-    def _listed_labels(self) -> np.ndarray | None:
+    def listed_labels(self) -> np.ndarray | None:
         return self._labels.values
 
 
@@ -119,14 +121,14 @@ class _FileReader:
             if "label" in entries:
                 name = self.storage.uri(join(self.root, entries["label"][row][PATH]))
                 try:
-                    values |= {"label": self._read(entries["label"][row]), blocks.MAP_NAME: name}
+                    values |= {"label": self._read(entries["label"][row]), _MAP_NAME: name}
                 except (BadSample, Unreadable) as failure:
                     raise type(failure)(f"its label map {name}: {failure}") from None
             return values
 
         types = dict.fromkeys(self.names, pa.large_binary())
         if "label" in entries:
-            types[blocks.MAP_NAME] = pa.large_string()
+            types[_MAP_NAME] = pa.large_string()
         return read_rows(ticket, read, types, self.storage)
 
     def _read(self, entry: Mapping[str, bytes | int]) -> memoryview:

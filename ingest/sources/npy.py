@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from actors.failures import BadSample, Unreadable
-from ingest.sources.storage import File, Storage
+from ingest.storage import File, Storage
 
 _MOST_HEADER_BYTES = 4096
 

@@ -12,9 +12,7 @@ from functools import partial
 from actors.failures import Unreadable
 from ingest.errors import ConfigError, IngestError, SourceError
 from ingest.sources import shard_lists
-from ingest.sources.base import Source
-from ingest.sources.compression import GZIP_MAGIC
-from ingest.sources.documents import read_json
+from ingest.sources.catalog import Catalog
 from ingest.sources.formats import (
     arrayrecord,
     features,
@@ -33,16 +31,17 @@ from ingest.sources.formats.webdataset import open_tars
 from ingest.sources.request import Request
 from ingest.sources.shard_lists import MANIFEST_NAME, SHARD_NAME, visible
 from ingest.sources.splits import find_split, is_split_name, match_split, summarise
-from ingest.sources.storage import File, Listing, Storage, reading
+from ingest.storage import GZIP_MAGIC, File, Listing, Storage, reading
+from ingest.storage.documents import read_json
 
-_SHARDED: dict[str, Callable[[Request, list[File]], Source]] = {
+_SHARDED: dict[str, Callable[[Request, list[File]], Catalog]] = {
     "webdataset": open_tars,
     "parquet": partial(open_tables, table_files.Parquet()),
     "arrow": partial(open_tables, table_files.Arrow()),
     "tfrecord": tfrecord.open_tfrecords,
     "array_record": arrayrecord.open_arrayrecords,
 }
-_FOLDERS: dict[str, Callable[[Request, str], Source]] = {
+_FOLDERS: dict[str, Callable[[Request, str], Catalog]] = {
     "class_folders": partial(open_folder, labelled=True),
     "images": partial(open_folder, labelled=False),
 }
@@ -55,7 +54,7 @@ _VERSION = re.compile(r"\d+\.\d+\.\d+")
 _log = logging.getLogger("ingest")
 
 
-def open_paths(request: Request, paths: Sequence[str], format: str | None) -> Source:
+def open_paths(request: Request, paths: Sequence[str], format: str | None) -> Catalog:
     storage = request.storage
     if len(paths) == 1:
         (path,) = paths
@@ -74,7 +73,7 @@ def open_paths(request: Request, paths: Sequence[str], format: str | None) -> So
     return _open_files(request, expanded, format)
 
 
-def _open_files(request: Request, paths: list[str], format: str | None) -> Source:
+def _open_files(request: Request, paths: list[str], format: str | None) -> Catalog:
     storage = request.storage
     files = storage.files(paths)
     where = storage.uri(paths[0])
@@ -88,10 +87,10 @@ def _open_files(request: Request, paths: list[str], format: str | None) -> Sourc
         raise SourceError(f"{where} is a file, but the format {format!r} is a folder")
     if request.split is not None:
         raise ConfigError(f"{where} is a shard, which has no splits; leave split= out")
-    source = _SHARDED[format](request, files)
-    if not len(source):
+    catalog = _SHARDED[format](request, files)
+    if not len(catalog):
         raise SourceError(f"{where} holds no samples")
-    return source
+    return catalog
 
 
 def _sniff(storage: Storage, file: File) -> str:
@@ -117,7 +116,7 @@ def _sniff(storage: Storage, file: File) -> str:
     )
 
 
-def _open_folder(request: Request, folder: str, format: str | None) -> Source:
+def _open_folder(request: Request, folder: str, format: str | None) -> Catalog:
     if format in _FOLDERS:
         return _FOLDERS[format](request, folder)
     listing = request.storage.list(folder)
@@ -131,7 +130,7 @@ def _open_folder(request: Request, folder: str, format: str | None) -> Source:
         return _open_listed(request, folder, listing, format) or _no_match(request, folder, format)
     # Images come first: a folder of them often has an archive or a table lying in it too.
     try:
-        source = open_folder(request, folder)
+        catalog = open_folder(request, folder)
     except SourceError as error:
         has_split = request.split is None or match_split(request.split, listing.folders)
         may_be_other = isinstance(error, NoImages) or not has_split
@@ -139,18 +138,18 @@ def _open_folder(request: Request, folder: str, format: str | None) -> Source:
             return other
         raise
     manifests = [name for name in visible(listing.files) if MANIFEST_NAME.search(name)]
-    if manifests and len(source.classes or ()) < 2:
+    if manifests and len(catalog.classes or ()) < 2:
         _log.warning(
             "%s was opened as a folder of images. For the labels in %s, open that file",
             request.storage.uri(folder),
             manifests[0],
         )
-    return source
+    return catalog
 
 
 def _open_described(
     request: Request, folder: str, listing: Listing, format: str | None
-) -> Source | None:
+) -> Catalog | None:
     """Formats with a file that describes them."""
     storage, split = request.storage, request.split
     folders = visible(listing.folders)
@@ -198,7 +197,7 @@ def _tfds_folder(storage: Storage, folder: str, listing: Listing) -> str | None:
 
 def _open_listed(
     request: Request, folder: str, listing: Listing, format: str | None
-) -> Source | None:
+) -> Catalog | None:
     """Shards or a manifest: in the folder, in the split's folder, or in `data`."""
     storage, split, where = request.storage, request.split, request.storage.uri(folder)
     names = visible(listing.files)
@@ -230,7 +229,7 @@ def _open_listed(
     return _open_listed(request, below, storage.list(below), format)
 
 
-def _no_match(request: Request, folder: str, format: str | None) -> Source:
+def _no_match(request: Request, folder: str, format: str | None) -> Catalog:
     if format is None:
         return open_folder(request, folder)  # which explains that it has no columns
     split = f" for the split {request.split!r}" if request.split else ""

@@ -1,6 +1,5 @@
 """A source of shards, in which a sample is one or more ranges of bytes."""
 
-import copy
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,13 +12,14 @@ from crc32c import crc32c
 
 from actors import blocks
 from actors.failures import BadSample
-from ingest.batches import error_for
-from ingest.sources.base import Chunk, Load, Reader, Source, load_now, only_labels
+from ingest.errors import error_for
+from ingest.sources.catalog import Catalog, Chunk, Load, Reader, load_now
 from ingest.sources.labels import Labels, make_labels
 from ingest.sources.request import SHARD, Request, version_of
-from ingest.sources.rows import check_length, read_rows
-from ingest.sources.storage import Fetch, File, Storage, reading
-from ingest.sources.storage.cache import key_of
+from ingest.sources.rows import read_rows
+from ingest.sources.scanning import stored_labels
+from ingest.storage import Fetch, File, Storage, check_length, reading
+from ingest.storage.cache import key_of
 
 ABSENT = -1
 """The length of a part that a sample lacks."""
@@ -76,7 +76,7 @@ def span_table(spans: Any, checksums: Sequence[int | None] | None = None) -> pa.
     return pa.table({"offset": offsets, "length": lengths, **sums})
 
 
-class RecordSource(Source):
+class RecordCatalog(Catalog):
     def __init__(
         self,
         request: Request,
@@ -87,11 +87,11 @@ class RecordSource(Source):
         packings: Sequence[Packing] = (),
         ignored: Mapping[str, int] | None = None,
     ) -> None:
-        self._storage, self._setup = request.storage, request.setup
-        self._waits = not (request.storage.is_local or packings)
+        self._storage, self.setup = request.storage, request.setup
+        self.waits = not (request.storage.is_local or packings)
         self._files, self._index, self._parser, self._labels = files, index, parser, labels
         self._starts = np.append(0, np.cumsum(index.counts)).astype(np.int64)
-        self._chunks = [
+        self.chunks = [
             Chunk(packing.size, partial(_unpack, request.storage, file, packing))
             for file, packing in zip(files, packings, strict=False)
         ]
@@ -101,36 +101,34 @@ class RecordSource(Source):
     def __len__(self) -> int:
         return int(self._starts[-1])
 
-    def _with_class_names(self) -> "RecordSource":
+    def with_class_names(self) -> "RecordCatalog":
         """Labels that are text become ids, which takes a pass over the samples."""
         kind = self._parser.types.get("label")
         if kind != pa.large_string() or not len(self):
             return self
-        found = self._survey("reading class names", "labels", only_labels)
+        found = stored_labels(self, "reading class names")
         for row in np.flatnonzero(found[blocks.FAILURE].is_valid())[:1].tolist():
-            raise error_for(found[blocks.FAILURE][row].as_py(), self._name(row))
-        named = copy.copy(self)
-        vars(named).pop("_fingerprint", None)
-        named._labels = make_labels(
-            {"label": blocks.whole(found["label"])}, self.classes, self._name
-        )
-        named.classes = named._labels.classes
-        return named
+            raise error_for(found[blocks.FAILURE][row].as_py(), self.name(row))
+        self._labels = make_labels({"label": blocks.whole(found["label"])}, self.classes, self.name)
+        self.classes = self._labels.classes
+        for stale in ("fingerprint", "schema"):  # made for the survey, while labels were names
+            vars(self).pop(stale, None)
+        return self
 
     def _shard_of(self, ids: Any) -> Any:
         return np.searchsorted(self._starts, ids, side="right") - 1
 
-    def _name(self, i: int) -> str:
+    def name(self, i: int) -> str:
         shard, keys = self._shard_of(i), self._index.keys
         key = i - self._starts[shard] if keys is None else os.fsdecode(keys[i].as_py())
         return f"{self._storage.uri(self._files[shard].path)}#{key}"
 
-    def _chunk_of(self, ids: np.ndarray) -> np.ndarray:
-        return self._shard_of(ids) if self._chunks else super()._chunk_of(ids)
+    def chunk_of(self, ids: np.ndarray) -> np.ndarray:
+        return self._shard_of(ids) if self.chunks else super().chunk_of(ids)
 
-    def _locate(self, ids: np.ndarray, load: Load = load_now) -> pa.Table:
+    def locate(self, ids: np.ndarray, load: Load = load_now) -> pa.Table:
         index, shards = self._index, self._shard_of(ids)
-        if self._chunks:
+        if self.chunks:
             spans, columns = self._gather(ids, shards, cache(load))
         else:
             assert index.spans is not None
@@ -153,30 +151,30 @@ class RecordSource(Source):
         spans = np.empty((len(ids), 1, 2), np.int64) if listed is None else listed[ids]
         writer = blocks.BytesWriter(len(ids))
         for row, (sample, shard) in enumerate(zip(ids.tolist(), shards.tolist(), strict=True)):
-            data, own_spans = load(self._chunks[shard])
+            data, own_spans = load(self.chunks[shard])
             if own_spans is not None:
                 spans[row] = own_spans[sample - self._starts[shard]]
             writer.append(*(data[at : at + max(0, size)] for at, size in spans[row].tolist()))
         return spans, {"__bytes": writer.finish()}
 
-    def _reader(self) -> Reader:
+    def reader(self) -> Reader:
         types = dict(self._parser.types)
         if self._labels.values is not None:
             types.pop("label", None)
         return _RecordReader(self._storage, self._parser, types)
 
-    def _identify(self) -> Iterable[bytes | memoryview]:
+    def identify(self) -> Iterable[bytes | memoryview]:
         yield b"\0".join(os.fsencode(os.path.basename(file.path)) for file in self._files)
         yield np.array([file.size for file in self._files], "<i8").data
         yield self._starts.astype("<i8").data
         yield from self._labels.identify()
 
-    def _version(self) -> str:
+    def version(self) -> str:
         spans = b"" if self._index.spans is None else np.ascontiguousarray(self._index.spans).data
         files = version_of(self._storage, self._files)
-        return key_of(files, self._parser, self._fingerprint, crc32c(spans))
+        return key_of(files, self._parser, self.fingerprint, crc32c(spans))
 
-    def _listed_labels(self) -> np.ndarray | None:
+    def listed_labels(self) -> np.ndarray | None:
         return self._labels.values
 
 

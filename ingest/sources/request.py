@@ -8,8 +8,8 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
-from ingest.sources.storage import File, Storage, reading
-from ingest.sources.storage.cache import Cache, key_of
+from ingest.storage import File, Storage, reading
+from ingest.storage.cache import Cache, key_of
 
 # Below this, starting Ray takes longer than the work.
 _LARGE_BYTES = 2 << 30

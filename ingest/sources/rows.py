@@ -8,15 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from actors import blocks
-from actors.failures import BadSample, RowFailure, Unreadable
-from ingest.sources.storage import Storage
-
-MAX_SAMPLE_BYTES = 1 << 31
-
-
-def check_length(size: int) -> None:
-    if size > MAX_SAMPLE_BYTES:
-        raise BadSample(f"its {size:,} bytes are over the limit of 2 GiB")
+from actors.failures import RowFailure, Unreadable
+from ingest.storage import Storage
 
 
 def read_rows(

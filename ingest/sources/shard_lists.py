@@ -11,8 +11,8 @@ from braceexpand import braceexpand
 
 from ingest.errors import ConfigError, SourceError
 from ingest.sources.splits import find_split, is_split_name, match_split, summarise
-from ingest.sources.storage import Storage
 from ingest.sources.walking import is_hidden
+from ingest.storage import Storage
 
 MANIFEST_NAME = re.compile(r"\.(csv|tsv|jsonl|ndjson)$", re.IGNORECASE)
 _NUMBERED = re.compile(r"(.*\D)(\d+)-of-(\d+)(\D*)")

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ingest.errors import SourceError
-from ingest.sources.storage import File, Storage
+from ingest.storage import File, Storage
 
 IMAGE_EXTENSIONS = frozenset(
     {

@@ -1,4 +1,4 @@
-"""Transforms that turn, shear, shift and scale. Each moves a label map with the image."""
+"""Transforms that turn, shear, shift and scale."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -67,7 +67,7 @@ class RandomRotation(Warping):
         self.center = _pair("center", center)
         super().__init__(interpolation, fill)
 
-    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         degrees = chance.uniform(*self.degrees)
         if self.expand or self.center:
             yield self._warp(canvas, -degrees, center=self.center, expand=self.expand)
@@ -98,7 +98,7 @@ class RandomAffine(Warping):
         self.center = _pair("center", center)
         super().__init__(interpolation, fill)
 
-    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         across, down = self.translate[0] * canvas.width, self.translate[1] * canvas.height
         yield self._warp(
             canvas,

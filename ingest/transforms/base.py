@@ -3,17 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
+from actors.kinds import Settings
 from actors.operations import Canvas, Operation
+from actors.schema import Schema
 from ingest.errors import ConfigError
 from ingest.transforms.chance import Chance
-
-if TYPE_CHECKING:
-    from ingest.sources import Source
-    from ingest.transforms.labels import OneHot
 
 ANY_SAMPLES = ("images", "volumes", "features")
 
@@ -27,7 +25,7 @@ class Batch:
     labels: np.ndarray | None
     send: Callable[[np.ndarray], Any]
     """To where the images are."""
-    blend: Callable[[Any, float], None]
+    blend: Callable[[float], None]
     """Keeps this share of each image, and takes the rest from the one before."""
     chances: Callable[[], Iterable[Chance]]
     """Each sample's own, for the current step."""
@@ -36,17 +34,21 @@ class Batch:
 class Transform:
     """The type of a recipe's steps. Write your own with `Map`, not as a subclass."""
 
-    _takes: tuple[str, ...] = ("images",)
-    _erases = False
-    _mixes: "OneHot | None" = None
-    """For a step that mixes a batch, how class ids become rows."""
+    takes: tuple[str, ...] = ("images",)
+    erases = mixes = forks = False
+    is_single = False
+    """Whether a recipe can hold only one of its type."""
 
-    def _on_batch(self, batch: Batch, chance: Chance) -> None:
-        """Erases or mixes. `chance` is the whole batch's."""
-
-    def _for(self, source: "Source") -> Self:
-        """With the settings that default from the source."""
+    def bound(self, schema: Schema, classes: int) -> Self:
+        """With the arguments that default from a source of so many classes, or 0."""
         return self
+
+    def configure(self, settings: Settings) -> Settings:
+        """Says how fields are to be opened and finished."""
+        return settings
+
+    def on_batch(self, batch: Batch, chance: Chance) -> None:
+        """Erases or mixes. `chance` is the whole batch's."""
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{n}={value!r}" for n, value in vars(self).items() if n[0] != "_")
@@ -56,10 +58,8 @@ class Transform:
 class SampleTransform(Transform, ABC):
     """Works on one sample, in the decode worker."""
 
-    _forks = False
-
     @abstractmethod
-    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         """This sample's operations. `canvas` follows each one as it is yielded."""
 
 
@@ -69,12 +69,12 @@ class TrainerTransform(Transform):
 
 def sample_steps(owner: str, steps: Any) -> tuple[SampleTransform, ...]:
     if not isinstance(steps, list | tuple) or not all(
-        isinstance(s, SampleTransform) and not s._mixes for s in steps
+        isinstance(s, SampleTransform) and not s.mixes for s in steps
     ):
         raise ConfigError(
             f"{owner} takes a list of ingest.transforms that work on one image, not {steps!r:.80}"
         )
-    if any(step._forks for step in steps):
+    if any(step.forks for step in steps):
         raise ConfigError(f"Views cannot be inside {owner}")
     return tuple(steps)
 
@@ -83,4 +83,4 @@ def draw_all(
     steps: Iterable[SampleTransform], chance: Chance, canvas: Canvas
 ) -> Iterator[Operation]:
     for step in steps:
-        yield from step._draw(canvas, chance)
+        yield from step.draw(canvas, chance)

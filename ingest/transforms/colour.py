@@ -31,7 +31,7 @@ class ColorJitter(SampleTransform):
         self.saturation = _range("saturation", saturation, 1, 0, math.inf)
         self.hue = _range("hue", hue, 0, -0.5, 0.5)
 
-    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         operations = [
             operation(chance.uniform(*limits))
             for operation, limits in (
@@ -54,7 +54,7 @@ class Grayscale(SampleTransform):
             "num_output_channels", num_output_channels, (1, 3)
         )
 
-    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         yield op.Grey(self.num_output_channels)
 
 
@@ -64,7 +64,7 @@ class _Sometimes(SampleTransform):
     def __init__(self, p: float = 0.5) -> None:
         self.p = arguments.number("p", p, 0, 1)
 
-    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         if chance.happens(self.p):
             yield self._operation
 
@@ -137,7 +137,7 @@ class GaussianBlur(SampleTransform):
         limits = sigma if isinstance(sigma, Sequence) else (sigma, sigma)
         self.sigma = arguments.interval("sigma", limits, 1e-6)
 
-    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         width, height = self.kernel_size
         yield op.Blur(chance.uniform(*self.sigma), height, width, self._mirrored)
 

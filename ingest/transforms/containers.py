@@ -6,18 +6,17 @@ from bisect import bisect
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
+from actors.kinds import Settings
 from actors.operations import Canvas, Fork, Operation
+from actors.schema import Schema
 from ingest import arguments
 from ingest.errors import ConfigError
 from ingest.transforms.base import Batch, SampleTransform, Transform, draw_all, sample_steps
 from ingest.transforms.chance import Chance
-
-if TYPE_CHECKING:
-    from ingest.sources import Source
 
 _MOST_VIEWS = 32
 
@@ -27,25 +26,32 @@ class _Container(SampleTransform):
 
     def __init__(self, transforms: Sequence[Transform]) -> None:
         is_list = isinstance(transforms, list | tuple) and transforms
-        if is_list and all(getattr(step, "_mixes", None) for step in transforms):
-            self.transforms, self._mixes = tuple(transforms), transforms[0]._mixes
-        else:
-            self.transforms = sample_steps(type(self).__name__, transforms)
+        self._all_mix = bool(is_list) and all(getattr(s, "mixes", False) for s in transforms)
+        self.transforms: Sequence[Transform] = (
+            tuple(transforms) if self._all_mix else sample_steps(type(self).__name__, transforms)
+        )
+
+    @property
+    def mixes(self) -> bool:  # type: ignore[override]
+        return self._all_mix
 
     @abstractmethod
     def _chosen(self, chance: Chance) -> Sequence[Any]: ...
 
-    def _for(self, source: "Source") -> Self:
+    def bound(self, schema: Schema, classes: int) -> Self:
         bound = copy.copy(self)
-        _Container.__init__(bound, [step._for(source) for step in self.transforms])
+        bound.transforms = tuple(step.bound(schema, classes) for step in self.transforms)
         return bound
 
-    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def configure(self, settings: Settings) -> Settings:
+        return self.transforms[0].configure(settings) if self.mixes else settings
+
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         return draw_all(self._chosen(chance), chance, canvas)
 
-    def _on_batch(self, batch: Batch, chance: Chance) -> None:
+    def on_batch(self, batch: Batch, chance: Chance) -> None:
         for step in self._chosen(chance):
-            step._on_batch(batch, chance)
+            step.on_batch(batch, chance)
 
 
 class Compose(_Container):
@@ -88,7 +94,7 @@ class Views(SampleTransform):
     keyword is another list of views, perhaps of another size, and another key in the batch.
     """
 
-    _forks = True
+    forks = True
 
     def __init__(
         self, image: Sequence[Sequence[Transform]], **others: Sequence[Sequence[Transform]]
@@ -101,7 +107,7 @@ class Views(SampleTransform):
                 raise ConfigError(f"{name} must be a list of 1 to {_MOST_VIEWS} views")
             self.views[name] = [sample_steps("a view", view) for view in views]
 
-    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         yield Fork(
             {
                 name: [partial(draw_all, view, chance.fork()) for view in views]

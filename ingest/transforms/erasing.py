@@ -21,7 +21,7 @@ class RandomErasing(SampleTransform):
     any byte before it. A label map stays whole. `inplace` changes nothing.
     """
 
-    _erases = True
+    erases = True
 
     def __init__(
         self,
@@ -38,11 +38,11 @@ class RandomErasing(SampleTransform):
         if not (isinstance(value, str) and value == "random"):
             self.value = [arguments.number("value", one) for one in np.ravel(value).tolist()]
 
-    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         if area := self._area(canvas, chance):
             yield op.Erase(area, self._values(area, 3, chance, as_bytes=True))
 
-    def _on_batch(self, batch: Batch, chance: Chance) -> None:
+    def on_batch(self, batch: Batch, chance: Chance) -> None:
         _, height, width, channels = batch.images.shape
         if self.value != "random" and len(self.value) not in (1, channels):
             raise ConfigError(f"RandomErasing's value does not fit {channels} channels")

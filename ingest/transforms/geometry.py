@@ -1,4 +1,4 @@
-"""Transforms that move pixels. Each moves a label map with the image."""
+"""Transforms that move pixels."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -52,7 +52,7 @@ class Resize(SampleTransform):
         elif max_size is not None or self.size is None:
             self.max_size = arguments.integer("max_size", max_size, least=(self.size or 0) + 1)
 
-    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         yield op.Resize(*self._target(canvas), self.interpolation, self.antialias)
 
     def _target(self, canvas: Canvas) -> tuple[int, int]:
@@ -72,7 +72,7 @@ class CenterCrop(SampleTransform):
     def __init__(self, size: int | Sequence[int]) -> None:
         self.size = arguments.size("size", size)
 
-    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         height, width = self.size
         rows, columns = max(height - canvas.height, 0), max(width - canvas.width, 0)
         if rows or columns:
@@ -98,7 +98,7 @@ class RandomResizedCrop(SampleTransform):
         self.interpolation = kernel_of(interpolation)
         self.antialias = bool(antialias)
 
-    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         yield self._crop(canvas.height, canvas.width, chance)
         yield op.Resize(*self.size, self.interpolation, self.antialias)
 
@@ -130,7 +130,7 @@ class Pad(SampleTransform):
         self.fill = colour_of(fill)
         self.padding_mode = arguments.choice("padding_mode", padding_mode, get_args(op.Border))
 
-    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         left, top, right, bottom = self.padding
         yield op.Pad(top, bottom, left, right, self.fill, self.padding_mode)
 
@@ -150,7 +150,7 @@ class RandomCrop(SampleTransform):
         self.padding = Pad(0 if padding is None else padding, fill, padding_mode)
         self.pad_if_needed = bool(pad_if_needed)
 
-    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         (height, width), pad = self.size, self.padding
         left, top, right, bottom = pad.padding
         rows = max(height - canvas.height - top - bottom, 0)
@@ -176,7 +176,7 @@ class _RandomFlip(SampleTransform):
     def __init__(self, p: float = 0.5) -> None:
         self.p = arguments.number("p", p, 0, 1)
 
-    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         if chance.happens(self.p):
             yield op.Flip(self._horizontal)
 

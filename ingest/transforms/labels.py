@@ -1,15 +1,17 @@
 """What becomes of a batch's labels."""
 
-from typing import TYPE_CHECKING, Self
+from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
+from actors.failures import BadRecipe
+from actors.kinds import Settings
+from actors.kinds.label_map import check_fit
+from actors.schema import Schema
 from ingest import arguments
 from ingest.errors import ConfigError
 from ingest.transforms.base import ANY_SAMPLES, TrainerTransform
-
-if TYPE_CHECKING:
-    from ingest.sources import Source
 
 
 class OneHot(TrainerTransform):
@@ -18,19 +20,20 @@ class OneHot(TrainerTransform):
     `num_classes` defaults to the source's.
     """
 
-    _takes = ANY_SAMPLES
+    takes, is_single = ANY_SAMPLES, True
 
     def __init__(self, num_classes: int | None = None) -> None:
         self.num_classes = num_classes
         if num_classes is not None:
             self.num_classes = arguments.integer("num_classes", num_classes, least=1)
 
-    def _for(self, source: "Source") -> Self:
-        return type(self)(len(source.classes)) if source.classes and not self.num_classes else self
+    def bound(self, schema: Schema, classes: int) -> Self:
+        return type(self)(classes) if classes and not self.num_classes else self
 
-    def _apply(self, ids: np.ndarray) -> np.ndarray:
-        if ids.ndim != 1 or ids.dtype.kind != "i":
-            return ids  # several labels are a row already
+    def configure(self, settings: Settings) -> Settings:
+        return replace(settings, one_hot=self.rows)
+
+    def rows(self, ids: np.ndarray) -> np.ndarray:
         if self.num_classes is None:
             raise ConfigError(
                 "one-hot labels need the number of classes: open the source with classes= "
@@ -48,7 +51,7 @@ class ConvertLabelMap(TrainerTransform):
     Without it, borders take the file's 0.
     """
 
-    _takes = ANY_SAMPLES
+    takes, is_single = ANY_SAMPLES, True
 
     def __init__(
         self, dtype: str = "int64", *, offset: int = 0, ignore_index: int | None = None
@@ -59,18 +62,15 @@ class ConvertLabelMap(TrainerTransform):
         if ignore_index is not None:
             self.ignore_index = arguments.integer("ignore_index", ignore_index)
             arguments.number("ignore_index", ignore_index - offset, -(2**24), 2**24)
-            self._check_range(ignore_index, ignore_index)
+            try:
+                check_fit(ignore_index, ignore_index, dtype)
+            except BadRecipe as failure:
+                raise ConfigError(str(failure)) from None
 
-    @property
-    def _fill(self) -> int:
-        """Before the offset."""
-        return 0 if self.ignore_index is None else self.ignore_index - self.offset
-
-    def _check(self, maps: np.ndarray) -> None:
-        if maps.size and self.dtype != "int64":
-            self._check_range(int(maps.min()) + self.offset, int(maps.max()) + self.offset)
-
-    def _check_range(self, least: int, most: int) -> None:
-        limits = np.iinfo(self.dtype)
-        if least < limits.min or most > limits.max:
-            raise ConfigError(f"labels from {least} to {most} do not fit {self.dtype}")
+    def configure(self, settings: Settings) -> Settings:
+        return replace(
+            settings,
+            label_dtype=self.dtype,
+            label_offset=self.offset,
+            ignore_index=self.ignore_index,
+        )

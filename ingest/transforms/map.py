@@ -19,13 +19,13 @@ class Map(SampleTransform):
     Take all chance from `rng`, or the result will not repeat.
     """
 
-    _takes = ANY_SAMPLES
+    takes = ANY_SAMPLES
 
     def __init__(self, fn: Callable[[dict[str, Any], np.random.Generator], dict[str, Any]]) -> None:
         if not callable(fn):
             raise ConfigError(f"Map needs a function fn(sample, rng), not {fn!r}")
         self.fn = fn
 
-    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         rng = chance.generator()
         yield UserFunction(lambda sample: self.fn(sample, rng))

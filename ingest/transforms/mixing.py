@@ -3,36 +3,37 @@
 import copy
 import math
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
-from actors.blocks import has_label_maps
+from actors.kinds import Settings
+from actors.schema import Schema
 from ingest import arguments
 from ingest.errors import ConfigError
 from ingest.transforms.base import Batch, TrainerTransform
 from ingest.transforms.chance import Chance
 from ingest.transforms.labels import OneHot
 
-if TYPE_CHECKING:
-    from ingest.sources import Source
-
 
 class _Mixing(TrainerTransform, ABC):
-    _mixes: OneHot
+    mixes = True
 
     def __init__(self, *, alpha: float = 1.0, num_classes: int | None = None) -> None:
         self.alpha = arguments.number("alpha", alpha, 1e-6)
-        self._mixes = OneHot(num_classes)
+        self._one_hot = OneHot(num_classes)
 
-    def _for(self, source: "Source") -> Self:
-        if has_label_maps(source._schema):
+    def bound(self, schema: Schema, classes: int) -> Self:
+        if schema.followers:
             raise ConfigError(f"{type(self).__name__} mixes classes or numbers, not label maps")
         bound = copy.copy(self)
-        bound._mixes = self._mixes._for(source)
+        bound._one_hot = self._one_hot.bound(schema, classes)
         return bound
 
-    def _on_batch(self, batch: Batch, chance: Chance) -> None:
+    def configure(self, settings: Settings) -> Settings:
+        return settings if settings.one_hot else self._one_hot.configure(settings)
+
+    def on_batch(self, batch: Batch, chance: Chance) -> None:
         share = self._mix(batch, float(chance.generator().beta(self.alpha, self.alpha)), chance)
         if (labels := batch.labels) is not None:
             labels[...] = share * labels + (1 - share) * np.roll(labels, 1, axis=0)
@@ -49,7 +50,7 @@ class MixUp(_Mixing):
     """
 
     def _mix(self, batch: Batch, share: float, chance: Chance) -> float:
-        batch.blend(batch.images, share)
+        batch.blend(share)
         return share
 
 

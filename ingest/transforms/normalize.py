@@ -1,9 +1,11 @@
 """From uint8 pixels to the model's float32."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from actors.kinds import Coefficients, Settings
 from ingest import arguments
 from ingest.errors import ConfigError
 from ingest.transforms.base import TrainerTransform
@@ -15,14 +17,18 @@ class Normalize(TrainerTransform):
     It runs on the trainer's device, so it is a recipe's last step. `inplace` changes nothing.
     """
 
+    is_single = True
+
     def __init__(self, mean: Sequence[float], std: Sequence[float], inplace: bool = False) -> None:
         self.mean = tuple(arguments.number("mean", value) for value in np.ravel(mean).tolist())
         self.std = tuple(arguments.number("std", value) for value in np.ravel(std).tolist())
         if not self.std or not all(self.std):
             raise ConfigError(f"std must be one number for each channel, none zero, not {std!r}")
 
-    def _coefficients(self, channels: int) -> tuple[np.ndarray, np.ndarray]:
-        """float32 `offset` and `scale` per channel, for (x - offset) * scale."""
+    def configure(self, settings: Settings) -> Settings:
+        return replace(settings, normalisation=self._coefficients)
+
+    def _coefficients(self, channels: int) -> Coefficients:
         if channels % len(self.mean) or channels % len(self.std):  # views repeat the channels
             raise ConfigError(f"{self} does not fit images of {channels} channels")
         offset = np.resize(255 * np.array(self.mean), channels)

@@ -89,7 +89,7 @@ class RandAugment(_Policy):
     def _limits(self, canvas: Canvas) -> _Limits:
         return _Limits(0.3, (150 / 331 * canvas.width, 150 / 331 * canvas.height), 30, 0.9, 4)
 
-    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         for _ in range(self.num_ops):
             yield from self._pick(canvas, chance, self.magnitude)
 
@@ -105,5 +105,5 @@ class TrivialAugmentWide(_Policy):
     def _limits(self, canvas: Canvas) -> _Limits:
         return _Limits(0.99, (32, 32), 135, 0.99, 6)
 
-    def _draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         return self._pick(canvas, chance, chance.integer(0, self.num_magnitude_bins - 1))

@@ -5,7 +5,8 @@ import logging
 from typing import NamedTuple
 
 import ingest
-from actors.blocks import has_label_maps
+from actors.kinds import Volume
+from ingest.sources.scanning import class_ids
 from jobs.options import has_split, main_split, open_data
 
 _MOST_UNNAMED_CLASSES = 1 << 20
@@ -22,20 +23,21 @@ class Data(NamedTuple):
 def open_splits(options: argparse.Namespace) -> Data:
     split = main_split(options)
     train = open_data(options, split)
-    if train._are_volumes != (options.recipe == "nnunet"):
+    schema = train.catalog.schema
+    if (are_volumes := isinstance(schema.lead, Volume)) != (options.recipe == "nnunet"):
         raise ingest.ConfigError(
             f"{options.data} holds volumes; train on them with --recipe nnunet"
-            if train._are_volumes
+            if are_volumes
             else f"--recipe nnunet needs the output of `ingest prepare`, not {options.data}"
         )
-    if train._are_volumes:
-        if "label" not in train._schema.names or not train.classes:
+    if are_volumes:
+        if "label" not in schema or not train.classes:
             raise ingest.SourceError(f"{options.data} has no labels; prepare it with --mode train")
         return Data(train, open_data(options, options.val_split or "val"), train.classes)
     if options.mode == "pretrain":
         return Data(train if train.classes else open_data(options, split, label=False), None, [])
     segments = options.recipe == "ade20k"
-    if segments != has_label_maps(train._schema):
+    if segments != schema.has_label_maps:
         raise ingest.ConfigError(
             f"{options.data} has no label maps, which --recipe ade20k needs"
             if segments
@@ -50,8 +52,8 @@ def open_splits(options: argparse.Namespace) -> Data:
     usual = [name for name in ("val", "test") if split and has_split(options, name)]
     for split in [options.val_split] if options.val_split else usual:
         validation = open_data(options, split, classes=train.classes)
-        ids = None if segments else validation._class_ids()
-        if has_label_maps(validation._schema) if ids is None else (ids >= 0).any():
+        ids = None if segments else class_ids(validation.catalog)
+        if validation.catalog.schema.has_label_maps if ids is None else (ids >= 0).any():
             return Data(train, validation, classes)
         _log.warning("the %s split has no labels, so it cannot validate", split)
     _log.warning("%s has no labelled val, validation or test split: not validating", options.data)
@@ -59,7 +61,7 @@ def open_splits(options: argparse.Namespace) -> Data:
 
 
 def _numbered_classes(options: argparse.Namespace, train: ingest.Source) -> list[str]:
-    if (ids := train._class_ids()) is None or ids.max() < 0:
+    if (ids := class_ids(train.catalog)) is None or ids.max() < 0:
         raise ingest.SourceError(
             f"{options.data} has no labels to train on; lay it out as train/<class>/<image>, "
             "or name a column of classes with --label"

@@ -14,7 +14,8 @@ import ray
 from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig
 
 from ingest import ClusterError
-from ingest.runtime import capacity
+from ingest.runtime import cluster
+from ingest.runtime.capacity import Capacity
 from jobs.options import connect
 from jobs.outputs import Output
 from jobs.training import monitor, rank
@@ -92,7 +93,7 @@ def _claimed(output: Output | None) -> Iterator[Output]:
 
 def _scaling(job: Job, resources: list[str]) -> ScalingConfig:
     """Trainers reserve at most half of the free CPUs, which leaves the rest to decoding."""
-    found, (least, most) = capacity.survey(), job.workers
+    found, (least, most) = cluster.survey(), job.workers
     asked = f"--workers {least}:{most}" if job.is_elastic else f"--workers {least}"
     gpus = sum(map(math.floor, found.free("GPU"))) if found.spare_gpus(real_only=True) else 0
     cpus = math.floor(100 * min(1, sum(found.free("CPU")) / 2 / least)) / 100
@@ -120,7 +121,7 @@ def _scaling(job: Job, resources: list[str]) -> ScalingConfig:
     )
 
 
-def _half_of_each_node(found: capacity.Capacity, needs: set[str], most: int) -> Iterator[float]:
+def _half_of_each_node(found: Capacity, needs: set[str], most: int) -> Iterator[float]:
     """Per trainer that fits on it, since an elastic run may be left with that node alone."""
     for cpus, *others in zip(*map(found.free, ["CPU", *needs]), strict=True):
         if cpus and (trainers := math.floor(min([most, *others]))):

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import ingest
+from actors.kinds import Volume
 from jobs.options import make_recipe
 from jobs.outputs import Output
 
@@ -57,12 +58,13 @@ class Job:
 
     @property
     def patch(self) -> tuple[int, ...]:
-        assert self.train._arrays is not None
-        return tuple(self.size or side for side in self.train._arrays.patch)
+        lead = self.train.catalog.schema.lead
+        assert isinstance(lead, Volume)
+        return tuple(self.size or side for side in lead.patch)
 
     @property
     def channels(self) -> int:
-        return self.train._arrays.channels if self.train._arrays else 3
+        return lead.channels if isinstance(lead := self.train.catalog.schema.lead, Volume) else 3
 
     def loader(
         self, source: ingest.Source, *, train: bool, rank: int, world_size: int
@@ -80,5 +82,5 @@ class Job:
             rank=rank,
             world_size=world_size,
         )
-        loader._global_batch = self.global_batch if train else None
+        loader.stepper.global_batch = self.global_batch if train else None
         return loader

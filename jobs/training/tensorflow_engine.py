@@ -58,7 +58,7 @@ class Engine:
         try:
             yield from self._distributed(loader)
         except tf.errors.OpError as error:
-            raise loader._failure or error from None
+            raise loader.stepper.failure or error from None
 
     def step(self, batch: Batch, learning_rate: float, seed: int) -> np.ndarray:
         """Dropout needs no seed here, since its state is saved with the optimiser's."""

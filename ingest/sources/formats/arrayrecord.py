@@ -15,11 +15,11 @@ from crc32c import crc32c
 from actors.failures import BadSample
 from ingest.errors import ConfigError
 from ingest.sources import compression
-from ingest.sources.base import Source
+from ingest.sources.catalog import Catalog
 from ingest.sources.formats.tfrecord import Container, Description, open_examples
 from ingest.sources.records import Index, Packing, Unpacked, span_table
 from ingest.sources.request import SHARD, Request
-from ingest.sources.storage import File, Storage
+from ingest.storage import File, Storage
 
 MAGIC = bytes.fromhex("83af70d10d884a3f")
 # A header interrupts the file at each multiple of the block size.
@@ -30,7 +30,7 @@ _SIMPLE = ord("r")
 _CODECS = {ord("b"): "brotli", ord("z"): "zstd", ord("s"): "snappy"}
 
 
-def open_arrayrecords(request: Request, files: list[File]) -> Source:
+def open_arrayrecords(request: Request, files: list[File]) -> Catalog:
     return open_examples(request, index_arrayrecords(request, files), Description())
 
 

@@ -11,14 +11,16 @@ import pyarrow as pa
 
 from actors import blocks
 from actors.failures import BadSample
+from actors.kinds import Vector
+from actors.schema import Schema
 from ingest.errors import ConfigError, SourceError
 from ingest.sources import npy
-from ingest.sources.base import Arrays, Chunk, Load, Reader, Source, load_now
-from ingest.sources.documents import described_by, read_json
+from ingest.sources.catalog import Catalog, Chunk, Load, Reader, load_now
 from ingest.sources.labels import Labels, renumbering
 from ingest.sources.request import Request, version_of
 from ingest.sources.rows import encoded_block
-from ingest.sources.storage import File, Listing, Storage, reading
+from ingest.storage import File, Listing, Storage, reading
+from ingest.storage.documents import described_by, read_json
 
 VERSION = 1
 INDEX = "index.json"
@@ -38,7 +40,7 @@ def holds_features(listing: Listing) -> bool:
     return INDEX in listing.files and any(name.startswith("feature_") for name in listing.files)
 
 
-def open_features(request: Request, folder: str) -> Source:
+def open_features(request: Request, folder: str) -> Catalog:
     storage, where = request.storage, request.storage.uri(folder)
     if request.split is not None or request.names_columns:
         raise ConfigError(f"{where} holds features, which have no splits or columns to choose")
@@ -51,42 +53,41 @@ def open_features(request: Request, folder: str) -> Source:
         return _Features(request, folder, found)
 
 
-class _Features(Source):
-    _arrays = Arrays("features")
-
+class _Features(Catalog):
     def __init__(self, request: Request, folder: str, found: dict[str, Any]) -> None:
-        self._storage, self._setup, self._waits = request.storage, request.setup, False
+        self._storage, self.setup = request.storage, request.setup
         self._names, self._rows = [*map(str, found["names"])], max(1, int(found["batch_size"]))
         self._identity = ascii([found["source"], found["weights"], request.classes])
         self._labelled = bool(found["labelled"]) and request.label != ()
-        self.classes, self.ignored = request.classes or found["classes"], {}
+        self.classes = request.classes or found["classes"]
         self._renumbered = None
         if request.classes and found["classes"]:
             self._renumbered = renumbering(found["classes"], request.classes)
         starts = range(0, len(self), self._rows)
         names = [file_names(n, found["format"], self._labelled) for n in range(len(starts))]
         self._files = self._storage.files(posixpath.join(folder, n) for own in names for n in own)
-        self._chunks = []
+        self.chunks = []
         for number, start in enumerate(starts):
             files = self._files[number * len(names[0]) : (number + 1) * len(names[0])]
             rows = min(self._rows, len(self) - start)
             load = partial(_load, self._storage, files, rows)
-            self._chunks.append(Chunk(4 * rows * int(found["width"]), load))
-        labels = self._chunks[0].load().labels
+            self.chunks.append(Chunk(4 * rows * int(found["width"]), load))
+        labels = self.chunks[0].load().labels
         self._no_labels = labels[:0] if self._labelled else None
+        self.schema = Schema.usual(self.read([]), image=Vector())
 
     def __len__(self) -> int:
         return len(self._names)
 
-    def _name(self, i: int) -> str:
+    def name(self, i: int) -> str:
         return self._names[i]
 
-    def _chunk_of(self, ids: np.ndarray) -> np.ndarray:
+    def chunk_of(self, ids: np.ndarray) -> np.ndarray:
         return ids // self._rows
 
-    def _locate(self, ids: np.ndarray, load: Load = load_now) -> pa.Table:
+    def locate(self, ids: np.ndarray, load: Load = load_now) -> pa.Table:
         load = cache(load)
-        places = [(load(self._chunks[i // self._rows]), i % self._rows) for i in ids.tolist()]
+        places = [(load(self.chunks[i // self._rows]), i % self._rows) for i in ids.tolist()]
         images = blocks.column_of([batch.features[row] for batch, row in places], blocks.ARRAYS)
         if self._no_labels is None:
             return pa.table({"image": images})
@@ -95,14 +96,14 @@ class _Features(Source):
             labels = np.where(labels < 0, labels, self._renumbered[labels.clip(0)])
         return pa.table({"image": images, **Labels(labels).column(np.arange(len(ids)))})
 
-    def _reader(self) -> Reader:
+    def reader(self) -> Reader:
         return _already_read
 
-    def _identify(self) -> Iterable[bytes | memoryview]:
+    def identify(self) -> Iterable[bytes | memoryview]:
         yield self._identity.encode()
 
-    def _version(self) -> str:
-        return version_of(self._storage, self._files) + self._fingerprint
+    def version(self) -> str:
+        return version_of(self._storage, self._files) + self.fingerprint
 
 
 def _already_read(ticket: pa.Table) -> pa.Table:

@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from ingest.errors import ConfigError, SourceError
-from ingest.sources.files import FileSource
+from ingest.sources.files import FileCatalog
 from ingest.sources.labels import Labels
 from ingest.sources.request import Request
 from ingest.sources.splits import find_split, is_split_name, summarise
-from ingest.sources.storage import Storage
-from ingest.sources.storage.cache import key_of
 from ingest.sources.walking import IMAGE_EXTENSIONS, PATH, Walker, is_hidden
+from ingest.storage import Storage
+from ingest.storage.cache import key_of
 
 # With fewer, threads list them sooner than Ray could start.
 _MANY_FOLDERS = 4096
@@ -24,7 +24,7 @@ class NoImages(SourceError):
     pass
 
 
-def open_folder(request: Request, root: str, labelled: bool | None = None) -> FileSource:
+def open_folder(request: Request, root: str, labelled: bool | None = None) -> FileCatalog:
     """With `labelled=None`, the place of the images decides whether folders are classes."""
     storage, split, classes = request.storage, request.split, request.classes
     if request.names_columns:
@@ -59,7 +59,7 @@ def open_folder(request: Request, root: str, labelled: bool | None = None) -> Fi
         )
     if not labelled:
         images = pa.concat_tables([walker.table(loose), below]).sort_by(PATH)
-        return FileSource(request, root, images, Labels(None, classes), ignored=ignored)
+        return FileCatalog(request, root, images, Labels(None, classes), ignored=ignored)
 
     if loose:
         ignored["outside the class folders"] += len(loose)
@@ -72,7 +72,7 @@ def open_folder(request: Request, root: str, labelled: bool | None = None) -> Fi
             "Name them all, and use .select() to keep only some samples"
         )
     labels = np.array([label_of[n] for n in filled], np.int32).repeat([counts[n] for n in filled])
-    return FileSource(request, root, below, Labels(labels, classes), ignored=ignored)
+    return FileCatalog(request, root, below, Labels(labels, classes), ignored=ignored)
 
 
 def _list_folders(

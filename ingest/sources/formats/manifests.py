@@ -11,21 +11,22 @@ import pyarrow as pa
 from actors import blocks
 from ingest.errors import SourceError
 from ingest.sources import columns
-from ingest.sources.base import Source
-from ingest.sources.documents import read_text
-from ingest.sources.files import FileSource, file_table, join
+from ingest.sources.catalog import Catalog
+from ingest.sources.files import FileCatalog, file_table, join
 from ingest.sources.formats.manifest_text import Sheet, read_sheet, with_decimal_points
 from ingest.sources.labels import Labels, make_labels, sorted_names, typed
 from ingest.sources.request import Request
 from ingest.sources.shard_lists import sibling_splits
 from ingest.sources.splits import find_split
-from ingest.sources.storage.locations import is_uri, path_in
 from ingest.sources.walking import is_image_name
+from ingest.sources.wrappers.selection import Selection
+from ingest.storage.documents import read_text
+from ingest.storage.locations import is_uri, path_in
 
 _SPOT_CHECKS = 256
 
 
-def open_manifest(request: Request, path: str) -> Source:
+def open_manifest(request: Request, path: str) -> Catalog:
     manifest = _Manifest(request, path)
     maps, labels = None, Labels(None, request.classes)
     if manifest.has_maps:
@@ -41,7 +42,7 @@ def open_manifest(request: Request, path: str) -> Source:
     for paths in filter(None, (images, maps)):
         spread = rows[:: -(-len(rows) // _SPOT_CHECKS)]
         request.storage.files(join(manifest.root, paths[row]) for row in spread)
-    source = FileSource(
+    catalog = FileCatalog(
         request,
         manifest.root,
         file_table(images),
@@ -49,7 +50,7 @@ def open_manifest(request: Request, path: str) -> Source:
         maps=None if maps is None else file_table(maps),
         columns=passed,
     )
-    return source if len(rows) == len(source) else source.select(rows)
+    return catalog if len(rows) == len(catalog) else Selection(catalog, rows)
 
 
 def _shared_classes(request: Request, path: str, own: dict[str, pa.Array]) -> list[str] | None:

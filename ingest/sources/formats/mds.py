@@ -16,15 +16,15 @@ from crc32c import crc32c
 from actors.failures import BadSample
 from ingest.errors import ConfigError, SourceError
 from ingest.sources import columns
-from ingest.sources.base import Source
+from ingest.sources.catalog import Catalog
 from ingest.sources.compression import decompress
-from ingest.sources.documents import described_by, read_json
 from ingest.sources.fields import Fields
 from ingest.sources.formats import mds_values
 from ingest.sources.labels import Labels
-from ingest.sources.records import Index, Packing, Parts, RecordSource, Unpacked, span_table
+from ingest.sources.records import Index, Packing, Parts, RecordCatalog, Unpacked, span_table
 from ingest.sources.request import Request
-from ingest.sources.storage import File, Storage
+from ingest.storage import File, Storage
+from ingest.storage.documents import described_by, read_json
 
 INDEX = "index.json"
 _CODECS = {"br": "brotli", "bz2": "bz2", "gz": "gzip", "snappy": "snappy", "zstd": "zstd"}
@@ -70,7 +70,7 @@ class _Shard:
         return Unpacked(raw, self.spans(raw))
 
 
-def open_mds(request: Request, folder: str) -> Source:
+def open_mds(request: Request, folder: str) -> Catalog:
     storage, path = request.storage, posixpath.join(folder, INDEX)
     where, document = storage.uri(path), read_json(storage, path)
     with described_by(where, "an MDS index"):
@@ -99,7 +99,7 @@ def open_mds(request: Request, folder: str) -> Source:
         scan = partial(_scan, {s.path: s for s in shards}, any(s.digest for s in shards))
         index = Index.of(request.workshop.index(storage, files, scan, "mds", shards), len(files))
     labels = Labels(None, request.classes)
-    return RecordSource(request, files, index, parser, labels, packings)._with_class_names()
+    return RecordCatalog(request, files, index, parser, labels, packings).with_class_names()
 
 
 Layout = Mapping[str, tuple[str, int | None]]

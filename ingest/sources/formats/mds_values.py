@@ -10,7 +10,7 @@ import pyarrow as pa
 from PIL import Image
 
 from actors import blocks
-from actors.images.geometry import check_size
+from actors.failures import check_size
 
 PICTURES = ("jpeg", "png", "pil")
 # By the code that an array of any type starts with.

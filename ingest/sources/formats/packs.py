@@ -11,14 +11,15 @@ from crc32c import crc32c
 
 from actors import blocks
 from actors.failures import BadSample
+from actors.schema import Schema
 from ingest.errors import ConfigError, SourceError
-from ingest.sources.base import Load, Source, load_now
-from ingest.sources.documents import described_by, read_json
+from ingest.sources.catalog import Catalog, Load, load_now
 from ingest.sources.labels import Labels, make_labels
-from ingest.sources.records import Index, Parts, RecordSource
+from ingest.sources.records import Index, Parts, RecordCatalog
 from ingest.sources.request import Request
 from ingest.sources.splits import match_split, summarise
-from ingest.sources.storage import File, reading
+from ingest.storage import File, reading
+from ingest.storage.documents import described_by, read_json
 
 VERSION = 1
 # pyarrow's datasets pass over names that start with an underscore.
@@ -40,7 +41,7 @@ def serialised(table: pa.Table) -> pa.Buffer:
 def index_of(shard: pa.Buffer) -> pa.Table:
     """Its columns, with the places and checksums of the pictures instead of their bytes."""
     table = pa.ipc.open_file(shard).read_all()
-    pictures = ["image", "label"] if blocks.has_label_maps(table.schema) else ["image"]
+    pictures = ["image", *Schema.usual(table).followers]
     spans, sums = [], []
     for name in pictures:
         column = blocks.whole(table[name])
@@ -55,7 +56,7 @@ def index_of(shard: pa.Buffer) -> pa.Table:
     return table.drop_columns(pictures)
 
 
-def open_pack(request: Request, folder: str, split: str | None) -> Source:
+def open_pack(request: Request, folder: str, split: str | None) -> Catalog:
     storage, where = request.storage, request.storage.uri(folder)
     found = read_json(storage, posixpath.join(folder, DESCRIPTION))
     with described_by(f"{where}/{DESCRIPTION}", "a pack"):
@@ -82,10 +83,10 @@ def open_pack(request: Request, folder: str, split: str | None) -> Source:
         index = storage.load_whole(index_file, parse)
     if len(index) != sum(counts):
         raise SourceError(f"{where}/{DESCRIPTION} does not count the samples of {INDEX}")
-    source = _Pack(request, files, np.array(counts), index, classes)
-    if order and source.classes == classes and request.label != ():
-        source._fingerprint = order  # so that a state saved on the original resumes here
-    return source
+    catalog = _Pack(request, files, np.array(counts), index, classes)
+    if order and catalog.classes == classes and request.label != ():
+        catalog.fingerprint = order  # so that a state saved on the original resumes here
+    return catalog
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ class _Pictures:
         return dict(zip(self.types, parts, strict=True))
 
 
-class _Pack(RecordSource):
+class _Pack(RecordCatalog):
     def __init__(
         self,
         request: Request,
@@ -128,8 +129,8 @@ class _Pack(RecordSource):
         parser = _Pictures(dict.fromkeys(["image", "label"][: spans.shape[1]], pa.large_binary()))
         super().__init__(request, files, Index(counts, spans, sums, columns[NAME]), parser, labels)
 
-    def _locate(self, ids: np.ndarray, load: Load = load_now) -> pa.Table:
-        ticket = super()._locate(ids, load)
+    def locate(self, ids: np.ndarray, load: Load = load_now) -> pa.Table:
+        ticket = super().locate(ids, load)
         for name, column in self._columns.items():
             ticket = ticket.append_column(name, column.take(ids))
         return ticket

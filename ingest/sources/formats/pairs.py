@@ -7,22 +7,22 @@ import pyarrow as pa
 
 from ingest.errors import ConfigError, SourceError
 from ingest.sources import columns
-from ingest.sources.base import Source
-from ingest.sources.documents import read_text
-from ingest.sources.files import FileSource
+from ingest.sources.catalog import Catalog
+from ingest.sources.files import FileCatalog
 from ingest.sources.labels import Labels
 from ingest.sources.request import Request
 from ingest.sources.shard_lists import visible
 from ingest.sources.splits import find_split, is_split_name, match_split, summarise
-from ingest.sources.storage import Listing, Storage
 from ingest.sources.walking import PATH, Walker
+from ingest.storage import Listing, Storage
+from ingest.storage.documents import read_text
 
 _ADE_ROOT, _ADE_NAMES = "ADEChallengeData2016", "objectInfo150.txt"
 _IMAGE_FOLDERS = ("images", "image", "imgs", "img", "JPEGImages")
 _MAP_FOLDERS = ("annotations", "masks", "mask", "labels", "label_maps", "SegmentationClass")
 
 
-def find_pairs(request: Request, folder: str, listing: Listing, demanded: bool) -> Source | None:
+def find_pairs(request: Request, folder: str, listing: Listing, demanded: bool) -> Catalog | None:
     """None if the folder is laid out otherwise."""
     storage, split, folders = request.storage, request.split, visible(listing.folders)
     below = columns.match([_ADE_ROOT], folders)
@@ -56,7 +56,7 @@ def open_pairs(
     split: str | None,
     classes: list[str] | None = None,
     demanded: bool = True,
-) -> Source | None:
+) -> Catalog | None:
     """Unless `demanded`, None if no stem matches: the two folders are then classes."""
     storage, walker = request.storage, Walker(request.storage)
     splits = visible(storage.list(images).folders)
@@ -78,16 +78,16 @@ def open_pairs(
     listed = walker.images_below(images, "")
     labels = Labels(None, request.classes or classes)
     if maps is None or request.label == ():
-        source = FileSource(request, images, listed, labels, ignored=walker.ignored)
+        catalog = FileCatalog(request, images, listed, labels, ignored=walker.ignored)
     else:
         listed_maps = walker.images_below(maps, "")
         if not demanded and not _stems(listed).keys() & _stems(listed_maps).keys():
             return None
         listed, matched = _match(request, images, listed, maps, listed_maps)
-        source = FileSource(request, images, listed, labels, maps=matched, ignored=walker.ignored)
-    if not len(source):
+        catalog = FileCatalog(request, images, listed, labels, maps=matched, ignored=walker.ignored)
+    if not len(catalog):
         raise SourceError(f"{storage.uri(images)} holds no images")
-    return source
+    return catalog
 
 
 def _stems(files: pa.Table) -> dict[bytes, list[int]]:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from actors.failures import BadSample
-from ingest.sources.storage import Fetch, File, RangeFile, Storage
+from ingest.storage import Fetch, File, RangeFile, Storage
 
 GROUP = ["number", "rows", "size", "offset", "length"]
 """What is known of each: `size` is in memory, and the last two say where it lies."""

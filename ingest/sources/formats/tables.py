@@ -14,17 +14,17 @@ from actors import blocks
 from actors.failures import BadSample
 from ingest.errors import ConfigError, SourceError
 from ingest.sources import columns
-from ingest.sources.base import Chunk, Load, Reader, Source, load_now
-from ingest.sources.documents import described_by
+from ingest.sources.catalog import Catalog, Chunk, Load, Reader, load_now
 from ingest.sources.formats.table_files import GROUP, TableFormat, parsing
 from ingest.sources.labels import Labels, make_labels
 from ingest.sources.request import SHARD, Request, version_of
 from ingest.sources.rows import encoded_block
-from ingest.sources.storage import File, Storage, reading
-from ingest.sources.storage.cache import key_of
+from ingest.storage import File, Storage, reading
+from ingest.storage.cache import key_of
+from ingest.storage.documents import described_by
 
 
-def open_tables(format: TableFormat, request: Request, files: list[File]) -> Source:
+def open_tables(format: TableFormat, request: Request, files: list[File]) -> Catalog:
     storage, where = request.storage, request.storage.uri(files[0].path)
     with reading(where), parsing("its header"):
         schema = format.schema(storage, files[0])
@@ -42,12 +42,12 @@ def open_tables(format: TableFormat, request: Request, files: list[File]) -> Sou
     needed = pa.schema(schema.field(name) for name in dict.fromkeys([*read.values(), *listed]))
     scan = partial(_scan, format, needed, listed)
     index = request.workshop.index(storage, files, scan, format.name, str(needed), listed)
-    source = _TableSource(request, format, files, index, needed, read)
+    catalog = _Tables(request, format, files, index, needed, read)
     values = {n: blocks.whole(index[f"label:{n}"]).flatten() for n in listed if len(index)}
     names = _class_names(where, schema, listed[0]) if len(listed) == 1 else None
-    source._labels = make_labels(values, request.classes, source._name, stored_classes=names)
-    source.classes = source._labels.classes
-    return source
+    catalog.labels = make_labels(values, request.classes, catalog.name, stored_classes=names)
+    catalog.classes = catalog.labels.classes
+    return catalog
 
 
 def _may_be_picture(kind: pa.DataType) -> bool:
@@ -84,7 +84,7 @@ def _scan(
     return table
 
 
-class _TableSource(Source):
+class _Tables(Catalog):
     def __init__(
         self,
         request: Request,
@@ -94,53 +94,52 @@ class _TableSource(Source):
         needed: pa.Schema,
         read: Mapping[str, str],
     ) -> None:
-        self._storage, self._setup, self._waits = request.storage, request.setup, False
-        self._files, self._read, self._labels = files, read, Labels()
+        self._storage, self.setup = request.storage, request.setup
+        self._files, self._read, self.labels = files, read, Labels()
         self._empty = _shape(read, pa.RecordBatch.from_pylist([], needed))
         self._shards = index[SHARD].to_numpy()
         self._starts = np.append(0, np.cumsum(index["rows"].to_numpy()))
         load = partial(_load, format, request.storage, read)
-        self._chunks = [
+        self.chunks = [
             Chunk(group["size"], partial(load, files[shard], group))
             for shard, group in zip(self._shards, index.select(GROUP).to_pylist(), strict=True)
         ]
-        self.classes, self.ignored = None, {}
 
     def __len__(self) -> int:
         return int(self._starts[-1])
 
-    def _chunk_of(self, ids: Any) -> Any:
+    def chunk_of(self, ids: Any) -> Any:
         return np.searchsorted(self._starts, ids, side="right") - 1
 
-    def _name(self, i: int) -> str:
-        shard = self._shards[self._chunk_of(i)]
+    def name(self, i: int) -> str:
+        shard = self._shards[self.chunk_of(i)]
         first = self._starts[np.searchsorted(self._shards, shard)]
         return f"{self._storage.uri(self._files[shard].path)}#{i - first}"
 
-    def _locate(self, ids: np.ndarray, load: Load = load_now) -> pa.Table:
+    def locate(self, ids: np.ndarray, load: Load = load_now) -> pa.Table:
         load, rows = cache(load), [self._empty]
-        for sample, chunk in zip(ids.tolist(), self._chunk_of(ids).tolist(), strict=True):
-            starts, batches = load(self._chunks[chunk])
+        for sample, chunk in zip(ids.tolist(), self.chunk_of(ids).tolist(), strict=True):
+            starts, batches = load(self.chunks[chunk])
             row = sample - self._starts[chunk]
             batch = np.searchsorted(starts, row, side="right") - 1
             rows.append(batches[batch].slice(row - starts[batch], 1))
         gathered = pa.concat_batches(rows)
         found = dict(zip(gathered.schema.names, gathered.columns, strict=True))
-        return pa.table({**found, **self._labels.column(ids)})
+        return pa.table({**found, **self.labels.column(ids)})
 
-    def _reader(self) -> Reader:
+    def reader(self) -> Reader:
         return _check_images
 
-    def _identify(self) -> Iterable[bytes | memoryview]:
+    def identify(self) -> Iterable[bytes | memoryview]:
         yield b"\0".join(os.fsencode(os.path.basename(file.path)) for file in self._files)
         yield np.array([file.size for file in self._files], "<i8").data
-        yield from self._labels.identify()
+        yield from self.labels.identify()
 
-    def _version(self) -> str:
-        return key_of(version_of(self._storage, self._files), self._read, self._fingerprint)
+    def version(self) -> str:
+        return key_of(version_of(self._storage, self._files), self._read, self.fingerprint)
 
-    def _listed_labels(self) -> np.ndarray | None:
-        return self._labels.values
+    def listed_labels(self) -> np.ndarray | None:
+        return self.labels.values
 
 
 def _load(

@@ -10,13 +10,14 @@ import pyarrow as pa
 
 from actors import blocks
 from ingest.errors import SourceError
-from ingest.sources.base import Source
-from ingest.sources.documents import described_by, read_json, read_text
+from ingest.sources.catalog import Catalog
 from ingest.sources.formats.arrayrecord import index_arrayrecords
 from ingest.sources.formats.tfds_slices import parse_slices
 from ingest.sources.formats.tfrecord import Description, index_tfrecords, open_examples
 from ingest.sources.request import Request
-from ingest.sources.storage import Storage
+from ingest.sources.wrappers.selection import Selection
+from ingest.storage import Storage
+from ingest.storage.documents import described_by, read_json, read_text
 
 INFO, _FEATURES = "dataset_info.json", "features.json"
 _CONTAINERS = {"tfrecord": index_tfrecords, "array_record": index_arrayrecords}
@@ -24,7 +25,7 @@ _USUAL_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 _MOST_UNNAMED_CLASSES = 1 << 24
 
 
-def open_tfds(request: Request, folder: str) -> Source:
+def open_tfds(request: Request, folder: str) -> Catalog:
     storage, path = request.storage, posixpath.join(folder, INFO)
     info = read_json(storage, path)
     with described_by(storage.uri(path), "a TFDS description"):
@@ -45,12 +46,12 @@ def open_tfds(request: Request, folder: str) -> Source:
                 f"{storage.uri(file.path)} ends at byte {file.size:,} after {count:,} records, "
                 f"but {INFO} gives it {lengths[split][shard]:,}"
             )
-    source = open_examples(request, indexed, _describe(storage, folder, supervised))
+    catalog = open_examples(request, indexed, _describe(storage, folder, supervised))
     starts = dict(zip(shards, np.cumsum([0, *indexed.records.counts]).tolist(), strict=False))
     ids = np.concatenate(
         [starts[split, shard] + np.arange(rows.start, rows.stop) for split, shard, rows in pieces]
     )
-    return source if np.array_equal(ids, np.arange(len(source))) else source.select(ids)
+    return catalog if np.array_equal(ids, np.arange(len(catalog))) else Selection(catalog, ids)
 
 
 def _shard_names(info: dict[str, Any], split: dict[str, Any], container: str) -> list[str]:

@@ -13,14 +13,13 @@ from crc32c import crc32c
 from actors.failures import BadSample
 from ingest.errors import SourceError
 from ingest.sources import columns, compression
-from ingest.sources.base import Source
+from ingest.sources.catalog import Catalog
 from ingest.sources.fields import Fields
 from ingest.sources.formats import examples
 from ingest.sources.labels import Labels
-from ingest.sources.records import Index, Packing, RecordSource, span_table
+from ingest.sources.records import Index, Packing, RecordCatalog, span_table
 from ingest.sources.request import SHARD, Request
-from ingest.sources.rows import check_length
-from ingest.sources.storage import File, Storage, reading
+from ingest.storage import File, Storage, check_length, reading
 
 _HEADER = struct.Struct("<QI")
 _TRAILER_BYTES = 4
@@ -84,11 +83,11 @@ class Description:
     classes: Mapping[str, list[str]] = field(default_factory=dict)
 
 
-def open_tfrecords(request: Request, files: list[File]) -> Source:
+def open_tfrecords(request: Request, files: list[File]) -> Catalog:
     return open_examples(request, index_tfrecords(request, files), Description())
 
 
-def open_examples(request: Request, container: Container, description: Description) -> Source:
+def open_examples(request: Request, container: Container, description: Description) -> Catalog:
     files, index, packings, unframe = container
     where, first = _first_example(request.storage, container)
     stored = {**{name: examples.type_of(v) for name, v in first.items()}, **description.types}
@@ -103,7 +102,7 @@ def open_examples(request: Request, container: Container, description: Descripti
     fields = Fields.of(where, chosen, stored, request.classes, names)
     parser = examples.ExampleParser(unframe, stored, fields)
     labels = Labels(None, request.classes or names)
-    return RecordSource(request, files, index, parser, labels, packings)._with_class_names()
+    return RecordCatalog(request, files, index, parser, labels, packings).with_class_names()
 
 
 def _first_example(storage: Storage, container: Container) -> tuple[str, dict[str, list[object]]]:

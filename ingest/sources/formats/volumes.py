@@ -11,26 +11,26 @@ import numpy as np
 import pyarrow as pa
 
 from actors import blocks
-from actors.array_work import VOLUME, VOLUME_TYPE, first_window
 from actors.failures import BadSample, RowFailure
-from actors.operations import Draw
-from actors.volumes.operations import VolumeCanvas, Window
+from actors.kinds import CaseName, Volume, VolumeLabels, volume
+from actors.kinds.volume_labels import VoxelIndices, foreground_boxes
+from actors.operations import Canvas, Draw, Window
+from actors.schema import Schema
 from ingest.errors import ConfigError, SourceError
 from ingest.medical import config, extra
 from ingest.sources import npy
-from ingest.sources.base import Arrays, Load, Reader, Source, load_now
-from ingest.sources.documents import read_json
+from ingest.sources.catalog import Catalog, Load, Reader, load_now
 from ingest.sources.request import Request, version_of
 from ingest.sources.rows import encoded_block
 from ingest.sources.shard_lists import visible
 from ingest.sources.splits import match_split, summarise
-from ingest.sources.storage import File, Listing, Storage
+from ingest.storage import File, Listing, Storage
+from ingest.storage.documents import read_json
 
 _TASK_FOLDER = re.compile(r"\d+_[23]d(_tf2)?")
 _SUFFIXES = {"image": "_x.npy", "label": "_y.npy", "meta": "_meta.npy"}
 _DTYPES: dict[str, np.dtype] = {"image": np.dtype(np.float32), "label": np.dtype(np.uint8)}
 _FOLD_SEED = 12345
-_PARTS_PER_CLASS = 2
 _SCANNED = pa.schema(
     [
         ("shape", pa.list_(pa.int64())),
@@ -52,7 +52,7 @@ def holds_volumes(listing: Listing) -> bool:
     )
 
 
-def open_volumes(request: Request, folder: str, listing: Listing) -> Source:
+def open_volumes(request: Request, folder: str, listing: Listing) -> Catalog:
     storage, split = request.storage, request.split
     if request.columns or request.image or request.label:
         raise ConfigError("volumes have no columns, so image=, label= and columns= do not fit")
@@ -76,12 +76,12 @@ def open_volumes(request: Request, folder: str, listing: Listing) -> Source:
     if request.label == () and "label" in kinds:
         kinds.remove("label")
     parts = {kind: _index(request, folder, cases, kind).take(chosen) for kind in kinds}
-    source = _Volumes(request, [cases[case] for case in chosen], parts, settings)
+    catalog = _Volumes(request, [cases[case] for case in chosen], parts, settings)
     names = None
     if config.UNFINISHED in listing.files:
         names = read_json(storage, posixpath.join(folder, config.UNFINISHED)).get("classes")
-    source.classes = request.classes or names or [str(n) for n in range(settings.n_class)]
-    return source
+    catalog.classes = request.classes or names or [str(n) for n in range(settings.n_class)]
+    return catalog
 
 
 def _cases(listing: Listing, kind: str) -> set[str]:
@@ -148,23 +148,12 @@ def _scan(storage: Storage, file: File) -> pa.Table:
         labels = npy.read_all(storage, file)
         if header.shape[3] != 1 or (labels.astype(np.uint8) != labels).any():
             raise BadSample("it must hold one channel of class ids from 0 to 255")
-        numbers = _boxes(labels[..., 0].astype(np.uint8))
+        extra("scipy")
+        numbers = foreground_boxes(labels)
     return pa.Table.from_pylist([{**header._asdict(), "numbers": numbers}], _SCANNED)
 
 
-def _boxes(labels: np.ndarray) -> list[int]:
-    ndimage, numbers = extra("scipy.ndimage"), []
-    for label, around in enumerate(ndimage.find_objects(labels), 1):
-        if around is not None:
-            parts = ndimage.find_objects(ndimage.label(labels[around] == label)[0])
-            ends = np.array([[(axis.start, axis.stop) for axis in part] for part in parts])
-            volumes = np.diff(ends).prod((1, 2))
-            for box in ends[np.argsort(-volumes, kind="stable")[:_PARTS_PER_CLASS]]:
-                numbers += [label, *(box.T + np.array([axis.start for axis in around])).ravel()]
-    return numbers
-
-
-class _Volumes(Source):
+class _Volumes(Catalog):
     def __init__(
         self,
         request: Request,
@@ -172,12 +161,12 @@ class _Volumes(Source):
         parts: Mapping[str, pa.Table],
         settings: config.Config,
     ) -> None:
-        self._storage, self._setup = request.storage, request.setup
-        self._waits = not request.storage.is_local
+        self._storage, self.setup = request.storage, request.setup
+        self.waits = not request.storage.is_local
         self._cases = cases
         self._parts = {kind: blocks.whole(t.to_struct_array()) for kind, t in parts.items()}
-        self._arrays = Arrays("volumes", tuple(settings.patch_size), settings.in_channels)
-        self.classes, self.ignored = None, {}
+        lead = Volume(tuple(settings.patch_size), settings.in_channels)
+        self.schema = Schema.usual(self.read([]), image=lead, label=VolumeLabels(), case=CaseName())
         images, labels = (parts.get(kind, parts["image"]).to_pylist() for kind in _DTYPES)
         for image, label in zip(images, labels, strict=True):
             if image["shape"][:3] != label["shape"][:3]:
@@ -189,23 +178,23 @@ class _Volumes(Source):
     def __len__(self) -> int:
         return len(self._cases)
 
-    def _name(self, i: int) -> str:
+    def name(self, i: int) -> str:
         return self._cases[i]
 
-    def _locate(self, ids: np.ndarray, load: Load = load_now) -> pa.Table:
+    def locate(self, ids: np.ndarray, load: Load = load_now) -> pa.Table:
         cases = pa.array([self._cases[i] for i in ids], pa.large_string())
         return pa.table({"case": cases, **{f"__{k}": p.take(ids) for k, p in self._parts.items()}})
 
-    def _reader(self) -> Reader:
+    def reader(self) -> Reader:
         return _VolumeReader(self._storage, None)
 
-    def _reader_for(self, draw: Draw) -> Reader:
+    def reader_for(self, draw: Draw) -> Reader:
         return _VolumeReader(self._storage, draw)
 
-    def _identify(self) -> Iterable[bytes | memoryview]:
+    def identify(self) -> Iterable[bytes | memoryview]:
         yield ascii([self._cases, self._parts["image"].field("shape").to_pylist()]).encode()
 
-    def _version(self) -> str:
+    def version(self) -> str:
         entries = (entry for part in self._parts.values() for entry in part.to_pylist())
         return version_of(self._storage, map(_file, entries))
 
@@ -223,27 +212,37 @@ class _VolumeReader:
         started, rows = time.perf_counter(), ticket.to_pylist()
         kinds = [kind for kind in _DTYPES if f"__{kind}" in ticket.column_names]
         writers = {kind: blocks.ArrayWriter(len(rows)) for kind in kinds}
-        volumes, failures = [], []
+        notes, failures = [], []
         for row in rows:
             sides, boxes = row["__image"]["shape"][:3], row.get("__label", {}).get("numbers", [])
             window, arrays, failure = None, {}, None
             try:
-                if self.draw:
-                    window = first_window(self.draw, row[blocks.KEY], VolumeCanvas.of(sides, boxes))
+                window = self._first_window(row, sides, boxes)
                 part = window or Window((0, 0, 0), tuple(sides))
                 arrays = {k: self._read(row[f"__{k}"], part, writers[k], _DTYPES[k]) for k in kinds}
             except RowFailure as error:
                 failure = blocks.describe(error)
             for kind, writer in writers.items():
                 writer.append(arrays.get(kind))
-            volumes.append({"sides": sides, "boxes": boxes, "cut": window is not None})
+            notes.append({"sides": sides, "start": window and window.start, "boxes": boxes})
             failures.append(failure)
         columns = {kind: writer.finish() for kind, writer in writers.items()}
-        columns[VOLUME] = pa.array(volumes, VOLUME_TYPE)
+        columns |= {blocks.NOTES + kind: pa.array(notes, volume.NOTES) for kind in kinds}
         if "__meta" in ticket.column_names:
             metas = [np.reshape(row["__meta"]["numbers"], (3, 3)) for row in rows]
             columns["meta"] = blocks.column_of(metas, blocks.ARRAYS)
         return encoded_block(ticket, columns, failures, started)
+
+    def _first_window(
+        self, row: Mapping[str, Any], sides: list[int], boxes: list[int]
+    ) -> Window | None:
+        """All that needs to be read."""
+        if self.draw is None:
+            return None
+        canvas = Canvas(*sides)
+        canvas.followers["label"] = VoxelIndices(np.empty(0), canvas.sides, boxes)
+        first = next(self.draw(row[blocks.KEY], canvas), None)
+        return first if isinstance(first, Window) else None
 
     def _read(
         self, entry: Mapping[str, Any], window: Window, writer: blocks.ArrayWriter, dtype: np.dtype

@@ -19,12 +19,12 @@ from actors import blocks
 from actors.failures import BadSample
 from ingest.errors import SourceError
 from ingest.sources import columns, compression
-from ingest.sources.base import Source
+from ingest.sources.catalog import Catalog
 from ingest.sources.labels import Labels, make_labels, typed
-from ingest.sources.records import ABSENT, Index, Parts, RecordSource
+from ingest.sources.records import ABSENT, Index, Parts, RecordCatalog
 from ingest.sources.request import SHARD, Request
-from ingest.sources.storage import File, Storage
 from ingest.sources.walking import IMAGE_EXTENSIONS
+from ingest.storage import File, Storage
 
 _TYPES = {
     **dict.fromkeys(("txt", "text", "transcript", "caption"), pa.large_string()),
@@ -39,7 +39,7 @@ _MOST_LABEL_BYTES = 1 << 20
 _SPAN = pa.list_(pa.int64())
 
 
-def open_tars(request: Request, files: list[File]) -> Source:
+def open_tars(request: Request, files: list[File]) -> Catalog:
     storage, where = request.storage, request.storage.uri(files[0].path)
     wanted = columns.LABEL_NAMES if request.label is None else request.label
     scan = partial(_scan, tuple(name.lower() for name in wanted))
@@ -86,7 +86,7 @@ def open_tars(request: Request, files: list[File]) -> Source:
     index = Index(np.bincount(shards, minlength=len(files)), spans, keys=keys)
     packings = compression.gzip_packings(table, SHARD, files)
     ignored = {"not a sample": len(table) - len(rows)} if len(table) > len(rows) else {}
-    return RecordSource(request, files, index, _Parser(types), labels, packings, ignored)
+    return RecordCatalog(request, files, index, _Parser(types), labels, packings, ignored)
 
 
 def _is_picture(member: str) -> bool:

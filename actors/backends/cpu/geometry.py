@@ -1,0 +1,172 @@
+"""The `cpu` back end's kernels that move pixels."""
+
+import math
+from functools import lru_cache
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from actors import operations as op
+from actors.failures import BadRecipe
+from actors.operations.mappings import nearest_taps
+
+_OPENCV_KERNELS = {
+    "nearest": cv2.INTER_NEAREST,
+    "bilinear": cv2.INTER_LINEAR,
+    "bicubic": cv2.INTER_CUBIC,
+}
+_PILLOW_KERNELS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
+_LEAD_TOLERANCE = 1 / 48
+
+
+def crop(crop: op.Crop, image: np.ndarray) -> np.ndarray:
+    return image[crop.top : crop.top + crop.height, crop.left : crop.left + crop.width]
+
+
+def pad(pad: op.Pad, image: np.ndarray) -> np.ndarray:
+    if pad.border != "constant":
+        return np.pad(image, [(pad.top, pad.bottom), (pad.left, pad.right), (0, 0)], pad.border)
+    if image.dtype == np.uint8 and image.shape[2] == 3:
+        sides = pad.top, pad.bottom, pad.left, pad.right
+        return cv2.copyMakeBorder(image, *sides, cv2.BORDER_CONSTANT, value=_fill(pad.fill, image))
+    height, width, channels = image.shape
+    shape = pad.top + height + pad.bottom, pad.left + width + pad.right, channels
+    padded = np.full(shape, _fill(pad.fill, image), image.dtype)
+    padded[pad.top : pad.top + height, pad.left : pad.left + width] = image
+    return padded
+
+
+def resize(resize: op.Resize, image: np.ndarray, kept: op.Crop | None = None) -> np.ndarray:
+    """With `kept`, which needs RGB and the bilinear kernel, only that part of the result."""
+    height, width = image.shape[:2]
+    if (height, width) == (resize.height, resize.width):
+        return crop(kept, image) if kept else image
+    if resize.kernel == "nearest-exact":
+        rows = nearest_taps(height, resize.height, resize.kernel)
+        columns = nearest_taps(width, resize.width, resize.kernel)
+        return image.take(rows, axis=0).take(columns, axis=1)
+    _check_type("resizing", image)
+    # Enlarging with the bilinear kernel is the same with and without antialiasing.
+    shrinks = resize.height < height or resize.width < width
+    if resize.antialias and resize.kernel in (_PILLOW_KERNELS if shrinks else ["bicubic"]):
+        return _antialiased(resize, image, kept)
+    if not (kept or resize.half_pixel):
+        down, across = _lead(height, resize.height), _lead(width, resize.width)
+        if down and across:
+            return _shifted(resize, image, down, across)
+    if kept or not resize.half_pixel:
+        return _sampled(resize, image, kept or op.Crop(0, 0, resize.height, resize.width))
+    size = resize.width, resize.height
+    return cv2.resize(image, size, interpolation=_OPENCV_KERNELS[resize.kernel])
+
+
+def _antialiased(resize: op.Resize, image: np.ndarray, kept: op.Crop | None) -> np.ndarray:
+    kernel, size, box = _PILLOW_KERNELS[resize.kernel], (resize.width, resize.height), None
+    if kept:
+        down, across = image.shape[0] / resize.height, image.shape[1] / resize.width
+        right, bottom = (kept.left + kept.width) * across, (kept.top + kept.height) * down
+        size = kept.width, kept.height
+        box = (
+            kept.left * across,
+            kept.top * down,
+            min(right, image.shape[1]),
+            min(bottom, len(image)),
+        )
+    if image.dtype == np.uint8 and image.shape[2] == 3:
+        return np.array(Image.fromarray(np.ascontiguousarray(image)).resize(size, kernel, box))
+    planes = [Image.fromarray(plane).resize(size, kernel) for plane in np.moveaxis(image, 2, 0)]
+    return np.dstack([np.asarray(plane) for plane in planes])
+
+
+@lru_cache(maxsize=4096)
+def _lead(before: int, after: int) -> tuple[int, int] | None:
+    """A border in source pixels, and what it becomes in the result, that undo half-pixel centres.
+
+    `cv2.resize` then samples at i * scale, to within 1/48 pixel, four times faster than a warp.
+    """
+    for dropped in range(after // 2):
+        border = (dropped + 0.5) * before / after - 0.5
+        if border > -0.5 and abs(border - round(border)) <= _LEAD_TOLERANCE:
+            return round(border), dropped
+    return None
+
+
+def _shifted(
+    resize: op.Resize, image: np.ndarray, down: tuple[int, int], across: tuple[int, int]
+) -> np.ndarray:
+    (above, top), (before, left) = down, across
+    zoom_y, zoom_x = resize.height / image.shape[0], resize.width / image.shape[1]
+    below, after = math.ceil(2 / zoom_y), math.ceil(2 / zoom_x)
+    bordered = cv2.copyMakeBorder(image, above, below, before, after, cv2.BORDER_REPLICATE)
+    whole = cv2.resize(bordered, None, None, zoom_x, zoom_y, _OPENCV_KERNELS[resize.kernel])
+    return whole[top : top + resize.height, left : left + resize.width]
+
+
+def _sampled(resize: op.Resize, image: np.ndarray, kept: op.Crop) -> np.ndarray:
+    """As an affine warp, since `cv2.resize` has no choice of window or pixel centres."""
+    down, across = image.shape[0] / resize.height, image.shape[1] / resize.width
+    half = resize.half_pixel / 2
+    matrix = [
+        [across, 0, (kept.left + half) * across - half],
+        [0, down, (kept.top + half) * down - half],
+    ]
+    flags = _OPENCV_KERNELS[resize.kernel] | cv2.WARP_INVERSE_MAP
+    size = kept.width, kept.height
+    return cv2.warpAffine(image, np.array(matrix), size, None, flags, cv2.BORDER_REPLICATE)
+
+
+def flip(flip: op.Flip, image: np.ndarray) -> np.ndarray:
+    if image.dtype != np.uint8:  # OpenCV would convert some types
+        return np.flip(image, int(flip.horizontal))
+    return cv2.flip(image, int(flip.horizontal))
+
+
+def rotate(rotate: op.Rotate, image: np.ndarray) -> np.ndarray:
+    return affine(rotate.as_affine(*image.shape[:2]), image)
+
+
+def affine(affine: op.Affine, image: np.ndarray) -> np.ndarray:
+    mapping = affine.mapping(_check_type("rotating", image, most_channels=4).shape[:2])
+    fill = _fill(affine.fill, image)
+    if not affine.bilinear:  # by the label map's own way, so that the two agree at ties
+        places = mapping.sources
+        return cv2.remap(image, places, None, cv2.INTER_NEAREST, None, cv2.BORDER_CONSTANT, fill)
+    size, flags = (affine.width, affine.height), cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    return cv2.warpAffine(image, affine.matrix, size, None, flags, cv2.BORDER_CONSTANT, fill)
+
+
+def erase(erase: op.Erase, image: np.ndarray) -> np.ndarray:
+    if erase.values.shape[-1] not in (1, image.shape[2]):
+        raise BadRecipe(f"RandomErasing's value does not fit {image.shape[2]} channels")
+    crop(erase.area, image)[...] = erase.values
+    return image
+
+
+def deform(deform: op.Deform, image: np.ndarray) -> np.ndarray:
+    places = deform.mapping(_check_type("deforming", image, most_channels=4).shape[:2]).sources
+    return cv2.remap(image, places, None, cv2.INTER_LINEAR, None, cv2.BORDER_REFLECT_101)
+
+
+def blur(blur: op.Blur, image: np.ndarray) -> np.ndarray:
+    # Taps beyond four sigmas weigh under a hundredth of a grey level.
+    reach = 2 * int(4 * blur.sigma + 0.5) + 1
+    across, down = (
+        cv2.getGaussianKernel(min(n, reach), blur.sigma) for n in (blur.width, blur.height)
+    )
+    border = cv2.BORDER_REFLECT_101 if blur.mirrored else cv2.BORDER_CONSTANT
+    return cv2.sepFilter2D(_check_type("blurring", image), -1, across, down, borderType=border)
+
+
+def _fill(fill: op.Colour, image: np.ndarray) -> op.Colour:
+    if len(fill) not in (1, image.shape[2]):
+        raise BadRecipe(f"the fill {fill} does not fit an image of {image.shape[2]} channels")
+    return fill * (image.shape[2] // len(fill))
+
+
+def _check_type(action: str, image: np.ndarray, most_channels: int = 512) -> np.ndarray:
+    if image.dtype not in (np.uint8, np.float32, np.float64):
+        raise BadRecipe(f"{action} needs uint8 or floats, but a Map returned {image.dtype}")
+    if image.shape[2] > most_channels:
+        raise BadRecipe(f"{action} takes up to {most_channels} channels, not {image.shape[2]}")
+    return image

@@ -1,0 +1,75 @@
+"""Makes one sample on the host: decodes what its first crop keeps, and runs the rest."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from actors import operations as op
+from actors.backends.cpu.kernels import run
+from actors.failures import BadRecipe
+from actors.kinds import Decoded
+from actors.media import Picture
+from actors.samples import Chain, Images, Sample
+from actors.schema import IMAGE
+
+_SHRINKS = 1, 2, 4, 8
+
+
+def render(sample: Sample, reduced: bool = False) -> Images:
+    content = sample.content
+    if isinstance(content, Decoded) or not sample.forks_at_once:
+        return finish(sample, *decode(content, sample.operations, reduced))
+    crops = (_first_crop(content, v.operations) for views in sample.views.values() for v in views)
+    rows = max(crop.top + crop.height for crop in crops)
+    return finish(sample, content.decode(op.Crop(0, 0, rows, content.width)), ())
+
+
+def decode(
+    content: Picture | Decoded, operations: Sequence[op.Operation], reduced: bool = False
+) -> tuple[np.ndarray, Sequence[op.Operation]]:
+    """What a leading crop keeps, and the operations that are left."""
+    if isinstance(content, Decoded):
+        return content.values, operations[content.applied :]
+    crop = _first_crop(content, operations)
+    rest = operations[1:] if operations and operations[0] is crop else operations
+    if reduced and rest and type(resize := rest[0]) is op.Resize:
+        room = min(crop.height // resize.height, crop.width // resize.width)
+        return content.decode(crop, max(n for n in _SHRINKS if n <= max(room, 1))), rest
+    return content.decode(crop), rest
+
+
+def finish(sample: Sample, image: np.ndarray, pending: Sequence[op.Operation]) -> Images:
+    """The `pending` operations, then all that is not drawn yet."""
+    image = _run_on(sample, sample, image, pending)
+    if sample.pause is None:
+        return {IMAGE: image}
+    image.flags.writeable = False  # all views start from it
+    return {
+        name: _joined(name, [_run_on(sample, view, image, view.operations) for view in views])
+        for name, views in sample.views.items()
+    }
+
+
+def _run_on(
+    sample: Sample, chain: Chain, image: np.ndarray, pending: Sequence[op.Operation]
+) -> np.ndarray:
+    image = run(pending, image)
+    while isinstance(chain.pause, op.UserFunction):
+        image = sample.call(chain, image)
+        image = run(chain.operations, image)
+    return image
+
+
+def _first_crop(picture: Picture, operations: Sequence[op.Operation]) -> op.Crop:
+    first = operations[0] if operations else None
+    return first if type(first) is op.Crop else op.Crop(0, 0, picture.height, picture.width)
+
+
+def _joined(name: str, views: list[np.ndarray]) -> np.ndarray:
+    if len({(view.shape, view.dtype) for view in views}) > 1:
+        shapes = ", ".join(f"{view.dtype} {view.shape}" for view in views)
+        raise BadRecipe(f"the views of {name!r} must end alike, but are {shapes}")
+    if views[0].dtype != np.uint8 or views[0].shape[2] != 3:
+        return np.concatenate(views, axis=2)
+    return cv2.merge(views)  # several times faster than NumPy on runs of three bytes

@@ -1,0 +1,20 @@
+"""The kinds of field. Each says how it decodes, follows geometry, pads and collates."""
+
+from actors.kinds.base import (
+    KINDS,
+    Coefficients,
+    Decoded,
+    Following,
+    Kind,
+    Leading,
+    Library,
+    Settings,
+)
+from actors.kinds.classes import Label
+from actors.kinds.image import Image
+from actors.kinds.label_map import LabelMap
+from actors.kinds.numbers import Numbers
+from actors.kinds.text import CaseName, Text
+from actors.kinds.vector import Vector
+from actors.kinds.volume import Volume
+from actors.kinds.volume_labels import VolumeLabels

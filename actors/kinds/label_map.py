@@ -1,0 +1,126 @@
+"""A class for each pixel. Its notes name its file, if it has one of its own."""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import cv2
+import numpy as np
+
+from actors.blocks import Cell
+from actors.failures import BadRecipe, BadSample
+from actors.kinds.base import Following, Library, Settings
+from actors.media.pillow import decode_label_map
+from actors.operations import Canvas, Sides
+from actors.operations.mappings import OUTSIDE, Axes, Displaced, Linear, Mapping, Taps
+
+
+class LabelMap(Following):
+    name = "label map"
+
+    def open(self, cell: Cell, canvas: Canvas, settings: Settings) -> "Indices":
+        pixels, name = cell.value, f"its label map {cell.notes or ''}".strip()
+        try:
+            if not isinstance(pixels, np.ndarray):
+                pixels = decode_label_map(bytearray(pixels), exif=settings.exif)
+        except BadSample as failure:
+            raise BadSample(f"{name}: {failure}") from None
+        if pixels.shape != canvas.sides:
+            raise BadSample(
+                f"it is {canvas.width}×{canvas.height} pixels, "
+                f"but {name} is {pixels.shape[1]}×{pixels.shape[0]}"
+            )
+        return Indices(pixels, canvas.sides, settings.label_fill)
+
+    def collate(self, take: Callable[[bool], Any]) -> Any:
+        return take(False)  # 8-bit and 16-bit files may meet
+
+    def finish(self, values: Any, real: int, settings: Settings, library: Library) -> Any:
+        dtype, offset = settings.label_dtype, settings.label_offset
+        if real and dtype != "int64":
+            check_fit(int(values[:real].min()) + offset, int(values[:real].max()) + offset, dtype)
+        finished = library.indices(values, offset, dtype)
+        finished[real:] = settings.ignore_index or 0
+        return finished
+
+
+def check_fit(least: int, most: int, dtype: str) -> None:
+    if least < np.iinfo(dtype).min or most > np.iinfo(dtype).max:
+        raise BadRecipe(f"labels from {least} to {most} do not fit {dtype}")
+
+
+class Indices:
+    """Crops, resizes, flips and borders only choose along each axis, so pixels are copied once."""
+
+    def __init__(
+        self, pixels: np.ndarray, sides: Sides, fill: int, start: Sequence[int] | None = None
+    ) -> None:
+        """With `start`, the pixels are a window from there, which the first mapping must choose."""
+        self.fill = fill
+        self._start_from(pixels, sides, start)
+
+    def _start_from(
+        self, pixels: np.ndarray, sides: Sides, at: Sequence[int] | None = None
+    ) -> None:
+        starts = at or [0] * len(sides)
+        self._pixels = pixels
+        self._taps: list[Taps] = [range(-s, n - s) for s, n in zip(starts, sides, strict=True)]
+
+    def follow(self, mapping: Mapping) -> None:
+        if isinstance(mapping, Axes):
+            self._taps = [
+                _chosen(t, axis.taps) for t, axis in zip(self._taps, mapping, strict=True)
+            ]
+        else:
+            self._start_from(self._warped(mapping), mapping.sides)
+
+    def array(self) -> np.ndarray:
+        spans = (_slice(taps) if isinstance(taps, range) else slice(None) for taps in self._taps)
+        pixels = self._pixels[tuple(spans)]
+        for axis, taps in enumerate(self._taps):
+            if not isinstance(taps, range):
+                pixels = pixels.take(taps, axis)
+                if taps.min() == OUTSIDE:
+                    pixels = pixels.astype(self._dtype_with_fill, copy=False)
+                    pixels.swapaxes(0, axis)[taps == OUTSIDE] = self.fill
+        return pixels
+
+    def assign(self, value: Any, sides: Sides) -> None:
+        pixels, shape = np.array(value), (*sides, *self._pixels.shape[len(sides) :])
+        if pixels.shape != shape or pixels.dtype.kind not in "biu":
+            raise BadRecipe(
+                f"Map must keep the label map as integers of the image's size {shape}, "
+                f"not {pixels.dtype} {pixels.shape}"
+            )
+        self._start_from(pixels, sides)
+
+    def counts(self, mapping: Mapping) -> np.ndarray:
+        """How often each value from 0 up would occur after this mapping."""
+        moved = copy.copy(self)
+        moved.follow(mapping)
+        pixels = moved.array()
+        if pixels.dtype == np.uint8:
+            return cv2.calcHist([pixels], [0], None, [256], [0, 256]).ravel()
+        return np.bincount(pixels[pixels >= 0].astype(np.int64), minlength=1)
+
+    def _warped(self, warp: Linear | Displaced) -> np.ndarray:
+        border = cv2.BORDER_REFLECT_101 if warp.mirrors_borders else cv2.BORDER_CONSTANT
+        # float32 holds every class index, and is the one type that each OpenCV can remap.
+        pixels = self.array().astype(np.float32)
+        moved = cv2.remap(pixels, warp.sources, None, cv2.INTER_NEAREST, None, border, self.fill)
+        return np.asarray(moved, self._dtype_with_fill)
+
+    @property
+    def _dtype_with_fill(self) -> np.dtype:
+        return np.promote_types(self._pixels.dtype, np.min_scalar_type(self.fill))
+
+
+def _slice(span: range) -> slice:
+    return slice(span.start, None if span.stop < 0 else span.stop, span.step)
+
+
+def _chosen(taps: Taps, choice: Taps) -> Taps:
+    if isinstance(choice, range):
+        return taps[_slice(choice)]
+    listed = np.arange(taps.start, taps.stop, taps.step) if isinstance(taps, range) else taps
+    return np.where(choice == OUTSIDE, OUTSIDE, listed[choice])

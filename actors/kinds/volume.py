@@ -1,0 +1,28 @@
+"""A float32 D,H,W,C volume, of which a reader may have read only the first operation's window."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from actors.blocks import Cell
+from actors.kinds.base import Decoded, Leading, Settings
+from actors.operations import Canvas
+
+NOTES = pa.struct((name, pa.list_(pa.int64())) for name in ("sides", "start", "boxes"))
+"""The whole case's sides, the window's start if one was read, and the labels' `boxes`."""
+
+
+@dataclass(frozen=True)
+class Volume(Leading):
+    name, samples, axes, dimensions, is_large = "volume", "volumes", "D,H,W,C", 3, True
+
+    patch: tuple[int, ...] = ()
+    """That the volumes were prepared for: two sides or three."""
+    channels: int = 0
+
+    def open(self, cell: Cell, settings: Settings) -> tuple[Decoded, Canvas]:
+        values = np.asarray(cell.value)
+        if cell.notes and cell.notes["start"]:
+            return Decoded(values, applied=1), Canvas(*cell.notes["sides"])
+        return Decoded(values), Canvas(*values.shape[:3])

@@ -1,0 +1,148 @@
+"""8-bit JPEG through libjpeg-turbo, decoding as little beside the crop as it can."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import simplejpeg
+from PIL import Image
+
+from actors.failures import BadSample, check_size
+from actors.media import regions, tiles
+from actors.media.geometry import read_orientation, swaps_axes, turn_upright
+from actors.media.pillow import decode_with_pillow
+from actors.operations import Crop
+
+_END_OF_IMAGE = b"\xff\xd9"
+_START_OF_SCAN, _RESTART_INTERVAL, _APP1 = 0xDA, 0xDD, 0xE1
+_SEQUENTIAL_FRAMES = frozenset({0xC0, 0xC1})
+_PROGRESSIVE_FRAME = 0xC2
+_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_LENGTHLESS_MARKERS = frozenset({0x00, 0x01, *range(0xD0, 0xD9)})
+# Chroma upsampling reads the next chroma row, so rows just above a cut would change.
+_UPSAMPLING_MARGIN = 4
+_LEAST_SIDE_TO_SHRINK = 16
+_EARLY = "extraneous bytes before marker 0xd9"
+# After these warnings libjpeg makes pixels up.
+LOST_DATA = re.compile("premature end|bad huffman|bad arithmetic|instead of RST", re.IGNORECASE)
+
+
+@dataclass(slots=True)
+class Jpeg:
+    data: bytearray
+    height: int
+    """Of the upright image, like `width`."""
+    width: int
+    orientation: int
+    components: int
+    frame_at: int
+    can_stop_early: bool
+    scan_at: int = 0
+    restart_interval: int = 0
+    """In coded units, if the image is upright and in one scan."""
+
+    @property
+    def is_plain(self) -> bool:
+        """Upright, Huffman-coded, grey or colour: what every decoder reads alike."""
+        frame = self.data[self.frame_at + 1]
+        return self.orientation == 1 and self.components in (1, 3) and frame <= _PROGRESSIVE_FRAME
+
+    def decode(self, crop: Crop, shrink: int = 1) -> np.ndarray:
+        """That part of the upright image, equal to a full decode's.
+
+        With a `shrink` of 2, 4 or 8, the result may be so much smaller.
+        """
+        margin = _UPSAMPLING_MARGIN * shrink
+        has_regions = self.can_stop_early and self.components != 4 and shrink == 1
+        if has_regions and (region := regions.decode(self, crop, margin)) is not None:
+            return region
+        part = self._part_around(crop, margin)
+        pixels = self._with_libjpeg(part, shrink)
+        top, left = crop.top - part.area.top, crop.left - part.area.left
+        if pixels is None or self.components == 4:
+            # Pillow takes harmless warnings and rare subsampling, and defines CMYK's conversion.
+            pixels = decode_with_pillow(self.data, exif=False)
+            top, left, shrink = crop.top, crop.left, 1
+        rows = slice(round(top / shrink), round((top + crop.height) / shrink))
+        columns = slice(round(left / shrink), round((left + crop.width) / shrink))
+        return turn_upright(pixels, self.orientation)[rows, columns]
+
+    def _part_around(self, crop: Crop, margin: int) -> tiles.Part:
+        if self.restart_interval and (part := tiles.cut(self, crop, margin)):
+            return part
+        if self.can_stop_early and (rows := crop.top + crop.height + margin) < self.height:
+            # libjpeg stops at the height in the header, and has no other switch for it here.
+            data = self.data.copy()
+            data[self.frame_at + 5 : self.frame_at + 7] = rows.to_bytes(2)
+            return tiles.Part(data, Crop(0, 0, rows, self.width))
+        sides = (self.height, self.width)[:: -1 if swaps_axes(self.orientation) else 1]
+        return tiles.Part(self.data, Crop(0, 0, *sides))
+
+    def _with_libjpeg(self, part: tiles.Part, shrink: int) -> np.ndarray | None:
+        height, width = -(-part.area.height // shrink), -(-part.area.width // shrink)
+        # libjpeg takes the smallest scale that fits, which for a tiny image is not this one.
+        if shrink > 1 and max(part.area.height, part.area.width) < _LEAST_SIDE_TO_SHRINK:
+            return None
+        least = {"min_height": height, "min_width": width} if shrink > 1 else {}
+        pixels = np.empty((height, width, 3), np.uint8)
+        try:
+            simplejpeg.decode_jpeg(part.data, "RGB", buffer=pixels, strict=True, **least)
+        except (ValueError, KeyError) as error:
+            if LOST_DATA.search(str(error)):
+                raise BadSample(f"decoding failed: {error}") from None
+            if not (self.can_stop_early and part.data is not self.data and _EARLY in str(error)):
+                return None
+        return pixels
+
+
+def read_jpeg_header(data: bytearray, *, exif: bool) -> Jpeg:
+    """Also checks that the file is whole, which a decode that stops early would not notice."""
+    frame_at, orientation, restarts = 0, 0, 0
+    at = 2
+    while True:
+        at = data.find(0xFF, at)
+        if at < 0 or at + 10 > len(data):
+            raise BadSample("the JPEG is cut short: it ends within its header")
+        marker = data[at + 1]
+        if marker == _START_OF_SCAN:
+            break
+        if marker == 0xFF or marker in _LENGTHLESS_MARKERS:
+            at += 1
+            continue
+        end = at + 2 + (data[at + 2] << 8 | data[at + 3])
+        if marker in _FRAMES:
+            frame_at = at
+        elif marker == _RESTART_INTERVAL:
+            restarts = int.from_bytes(data[at + 4 : at + 6])
+        elif marker == _APP1 and exif and not orientation and data.startswith(b"Exif\0", at + 4):
+            orientation = _orientation(bytes(data[at + 4 : end]))
+        at = end
+    if not frame_at:
+        raise BadSample("the JPEG has no frame header")
+    precision, components = data[frame_at + 4], data[frame_at + 9]
+    height = data[frame_at + 5] << 8 | data[frame_at + 6]
+    width = data[frame_at + 7] << 8 | data[frame_at + 8]
+    check_size(height, width)
+    # Searched from the scan on: a thumbnail in the header has an end marker of its own.
+    if data.rfind(_END_OF_IMAGE, at) < 0:
+        raise BadSample("the JPEG is cut short: it has no end marker")
+    if precision != 8:
+        raise BadSample(f"it is a {precision}-bit JPEG, and only 8-bit ones can be decoded")
+    orientation = orientation or 1
+    one_scan = data[frame_at + 1] in _SEQUENTIAL_FRAMES and data[at + 4] == components
+    if swaps_axes(orientation):
+        height, width = width, height
+    jpeg = Jpeg(data, height, width, orientation, components, frame_at, False)
+    jpeg.scan_at = at + 2 + (data[at + 2] << 8 | data[at + 3])
+    if one_scan and orientation == 1:
+        jpeg.can_stop_early, jpeg.restart_interval = not restarts, restarts
+    return jpeg
+
+
+def _orientation(segment: bytes) -> int:
+    def read_exif() -> Image.Exif:
+        tags = Image.Exif()
+        tags.load(segment)
+        return tags
+
+    return read_orientation(read_exif)

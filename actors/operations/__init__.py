@@ -1,0 +1,25 @@
+"""Concrete operations: this crop, that factor. Chance was spent before they were made."""
+
+from actors.operations.base import Canvas, Draw, Follower, Geometry, Operation
+from actors.operations.colour import (
+    GREY_WEIGHTS,
+    Autocontrast,
+    Blur,
+    Brightness,
+    ChannelContrast,
+    Contrast,
+    Equalize,
+    EqualizeGrey,
+    Erase,
+    Grey,
+    HsvSaturation,
+    Hue,
+    Posterize,
+    Saturation,
+    Sharpness,
+    Solarize,
+)
+from actors.operations.geometry import Affine, Colour, Crop, Deform, Flip, Pad, Resize, Rotate
+from actors.operations.host import Fork, UserFunction
+from actors.operations.mappings import Border, Kernel, Sides
+from actors.operations.volumes import Intensity, Mirror, Noise, Smooth, Window, Zoom

@@ -1,0 +1,72 @@
+"""What an operation is, and the canvas on which a sample's operations are drawn."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
+
+import numpy as np
+
+from actors.failures import check_size
+from actors.operations.mappings import Mapping, Sides
+
+
+class Operation:
+    __slots__ = ()
+
+
+class Geometry(Operation):
+    """Moves pixels. Every other field of the sample follows its `mapping`."""
+
+    __slots__ = ()
+
+    def sides_after(self, sides: Sides) -> Sides:
+        return sides
+
+    def mapping(self, sides: Sides) -> Mapping:
+        """For a picture of these sides."""
+        raise NotImplementedError  # an abstract class would slow every `isinstance` down
+
+
+class Follower(Protocol):
+    """A field that lies on the image, as the operations so far leave it."""
+
+    def follow(self, mapping: Mapping) -> None: ...
+
+    def array(self) -> np.ndarray: ...
+
+    def assign(self, value: Any, sides: Sides) -> None:
+        """Takes what a user's function returned beside an image of these sides."""
+
+
+class Canvas:
+    """The sample as the operations drawn so far leave it."""
+
+    __slots__ = ("followers", "planar", "sides")
+
+    def __init__(self, *sides: int) -> None:
+        self.sides = sides
+        self.followers: dict[str, Follower] = {}
+        self.planar = False
+        """Whether a volume's slices are images of their own, which no operation may mix."""
+
+    @property
+    def height(self) -> int:
+        return self.sides[-2]
+
+    @property
+    def width(self) -> int:
+        return self.sides[-1]
+
+    def apply(self, operation: Operation) -> None:
+        if not isinstance(operation, Geometry):
+            return
+        before, self.sides = self.sides, operation.sides_after(self.sides)
+        # A thin strip, resized by its short side, can become enormous.
+        check_size(*self.sides[-2:])
+        if self.followers:
+            mapping = operation.mapping(before)
+            for follower in self.followers.values():
+                follower.follow(mapping)
+
+
+Draw = Callable[[int, Canvas], Iterator[Operation]]
+"""Yields the operations of the sample with this key. The caller applies each to the canvas."""

@@ -1,0 +1,107 @@
+"""Operations that leave every pixel of an image in its place."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from actors.operations.base import Operation
+from actors.operations.geometry import Crop
+
+GREY_WEIGHTS = (0.299, 0.587, 0.114)
+
+
+@dataclass(slots=True)
+class Brightness(Operation):
+    """f * x. Like every colour operation, it rounds and clips to uint8."""
+
+    factor: float
+
+
+@dataclass(slots=True)
+class Contrast(Operation):
+    """f * x + (1 - f) * round(mean grey)."""
+
+    factor: float
+
+
+@dataclass(slots=True)
+class Saturation(Operation):
+    """f * x + (1 - f) * grey."""
+
+    factor: float
+
+
+@dataclass(slots=True)
+class Hue(Operation):
+    turns: float
+
+
+@dataclass(slots=True)
+class ChannelContrast(Operation):
+    """f * x + (1 - f) * the channel's mean."""
+
+    factor: float
+
+
+@dataclass(slots=True)
+class HsvSaturation(Operation):
+    """Multiplies S of HSV, up to 1."""
+
+    factor: float
+
+
+@dataclass(slots=True)
+class Grey(Operation):
+    channels: int = 3
+
+
+@dataclass(slots=True)
+class Solarize(Operation):
+    """Inverts the values from `threshold` up."""
+
+    threshold: float
+
+
+@dataclass(slots=True)
+class Posterize(Operation):
+    bits: int
+
+
+@dataclass(slots=True)
+class Autocontrast(Operation):
+    """Stretches each channel to the whole range."""
+
+
+@dataclass(slots=True)
+class Equalize(Operation):
+    """Each channel's histogram, by Pillow's rule."""
+
+
+@dataclass(slots=True)
+class Sharpness(Operation):
+    """f * x + (1 - f) * a 3×3 mean that counts its centre five times. The border stays."""
+
+    factor: float
+
+
+@dataclass(slots=True)
+class Erase(Operation):
+    area: Crop
+    values: np.ndarray
+    """They broadcast to the area."""
+
+
+@dataclass(slots=True)
+class EqualizeGrey(Operation):
+    """Grey level v becomes 255 * (pixels up to v - pixels of the lowest level) / (pixels - 1)."""
+
+
+@dataclass(slots=True)
+class Blur(Operation):
+    """Gaussian, over a kernel of odd sides."""
+
+    sigma: float
+    height: int
+    width: int
+    mirrored: bool
+    """Otherwise the image is black beyond its borders."""

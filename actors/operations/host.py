@@ -1,0 +1,22 @@
+"""Operations that stop the drawing, since what follows depends on their result."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from actors.operations.base import Canvas, Operation
+
+
+@dataclass(slots=True)
+class Fork(Operation):
+    """The last operation: several views go on from here, each with operations of its own."""
+
+    views: Mapping[str, Sequence[Callable[[Canvas], Iterator[Operation]]]]
+    """Those of one name are joined along the channels."""
+
+
+@dataclass(slots=True)
+class UserFunction(Operation):
+    """Runs on the host, on the whole sample. Its output's size is known only afterwards."""
+
+    function: Callable[[dict[str, Any]], Any]

@@ -1,0 +1,121 @@
+"""How geometry moves coordinates: each axis for itself, or by a warp of the plane.
+
+A mapping says which source pixel each resulting pixel is nearest to, and where `points` go.
+Points are rows in the order of the array's axes, with pixel corners at whole numbers.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import ClassVar, Literal, NamedTuple
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from actors.failures import BadSample
+
+Kernel = Literal["nearest", "nearest-exact", "bilinear", "bicubic"]
+Border = Literal["constant", "edge", "reflect", "symmetric"]
+Sides = tuple[int, ...]
+"""Height and width, after a volume's depth."""
+Taps = range | np.ndarray
+"""For each resulting pixel along an axis, its source pixel or `OUTSIDE`."""
+
+OUTSIDE = -1
+_MOST_SIDE = 32766
+_INVERSION_STEPS = 8
+
+
+class Axis(NamedTuple):
+    """A coordinate x becomes scale * x + shift."""
+
+    taps: Taps
+    scale: float = 1
+    shift: float = 0
+
+    @classmethod
+    def window(cls, side: int, start: int, length: int, border: Border = "constant") -> "Axis":
+        """A part of the axis, which may reach beyond it."""
+        inside = range(max(start, 0), min(start + length, side))
+        if len(inside) == length:
+            return cls(inside, 1, -start)
+        lacking = inside.start - start, start + length - inside.stop
+        if border == "constant":
+            return cls(np.pad(inside, lacking, constant_values=OUTSIDE), 1, -start)
+        return cls(np.pad(inside, lacking, border), 1, -start)
+
+    @classmethod
+    def whole(cls, side: int, mirrored: bool = False) -> "Axis":
+        return cls(range(side)[::-1], -1, side) if mirrored else cls(range(side))
+
+
+class Axes(tuple[Axis, ...]):
+    def points(self, points: np.ndarray) -> np.ndarray:
+        return np.asarray(points * [a.scale for a in self] + [a.shift for a in self])
+
+
+@dataclass
+class Linear:
+    matrix: np.ndarray
+    """2×3, from (x, y, 1) of the result to the source, with pixel centres at whole numbers."""
+    sides: Sides
+    """Of the result."""
+    mirrors_borders: ClassVar[bool] = False
+
+    @cached_property
+    def sources(self) -> np.ndarray:
+        """float32 H,W,2: each resulting pixel's (x, y) in the source."""
+        return cv2.transform(_places(*self.sides), self.matrix)
+
+    def points(self, points: np.ndarray) -> np.ndarray:
+        forward = cv2.invertAffineTransform(self.matrix)
+        return np.asarray((points[:, ::-1] - 0.5) @ forward[:, :2].T + forward[:, 2] + 0.5)[:, ::-1]
+
+
+@dataclass
+class Displaced:
+    shifts: np.ndarray
+    """A coarse grid of (x, y) in pixels, which is enlarged bicubically over the image."""
+    sides: Sides
+    mirrors_borders: ClassVar[bool] = True
+
+    @cached_property
+    def sources(self) -> np.ndarray:
+        places = _places(*self.sides)
+        return places + cv2.resize(self.shifts, self.sides[::-1], interpolation=cv2.INTER_CUBIC)
+
+    def points(self, points: np.ndarray) -> np.ndarray:
+        """By iteration, since the shifts lead from the result to the source."""
+        moved = points
+        for _ in range(_INVERSION_STEPS):
+            pixels = np.clip(moved.astype(int), 0, np.array(self.sides) - 1)
+            moved = points - (self.sources[*pixels.T][:, ::-1] - pixels)
+        return moved
+
+
+Mapping = Axes | Linear | Displaced
+
+
+@lru_cache(maxsize=1024)
+def nearest_taps(before: int, after: int, kernel: Kernel) -> np.ndarray:
+    """Along one axis. Beside a smooth kernel, a label map takes Pillow's nearest neighbours."""
+    if kernel == "nearest-exact":
+        return (2 * np.arange(after) + 1) * before // (2 * after)
+    # Asked of the libraries themselves, whose rounding differs from any formula's at ties.
+    line = np.arange(before, dtype=np.int32)[None]
+    if kernel == "nearest":
+        return cv2.resize(line, (after, 1), interpolation=cv2.INTER_NEAREST)[0]
+    return np.asarray(Image.fromarray(line).resize((after, 1), Image.Resampling.NEAREST))[0]
+
+
+def check_warpable(*sides: int) -> None:
+    if max(sides) > _MOST_SIDE:
+        raise BadSample(f"only sides of up to {_MOST_SIDE:,} pixels can be rotated or deformed")
+
+
+@lru_cache(maxsize=1)
+def _places(height: int, width: int) -> np.ndarray:
+    check_warpable(height, width)
+    places = np.empty((height, width, 2), np.float32)
+    places[..., 0], places[..., 1] = np.arange(width), np.arange(height)[:, None]
+    return places

@@ -1,0 +1,25 @@
+"""Borrowing a library's global setting, which the user's own code in this process also uses."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+
+class ProcessSetting:
+    """The first thread to enter makes it and the last to leave undoes it, so none waits."""
+
+    def __init__(self, setting: Callable[[], Iterator[None]]) -> None:
+        self._setting = contextmanager(setting)
+        self._lock, self._users, self._undo = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._undo.enter_context(self._setting())
+            self._users += 1
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._undo.close()

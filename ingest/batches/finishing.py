@@ -1,0 +1,57 @@
+"""Finishes each field as its kind says, then erases and mixes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from actors.failures import BadRecipe
+from actors.kinds import Following, Library, Settings
+from actors.schema import IMAGE, LABEL
+from ingest.batches.assembly import RawBatch
+from ingest.errors import ConfigError
+from ingest.order import hashing
+from ingest.transforms.base import Batch, Transform
+from ingest.transforms.chance import Chance
+
+
+@dataclass(frozen=True)
+class Finisher:
+    settings: Settings
+    steps: Sequence[Transform]
+    """That erase or mix."""
+    library: Library
+
+    def __call__(self, raw: RawBatch, *, mixes: bool = True) -> dict[str, Any]:
+        """Images and what follows them are the library's arrays. The rest stays on the host."""
+        batch: dict[str, Any] = {}
+        last: dict[str, Any] = {"index": raw.index, "mask": raw.index >= 0}
+        for name, kind in raw.kinds.items():
+            try:
+                values = kind.finish(raw.fields[name], len(raw.keys), self.settings, self.library)
+            except BadRecipe as failure:
+                raise ConfigError(str(failure)) from None
+            if values is not None:
+                (last if isinstance(kind, Following) else batch)[name] = values
+        if self.steps and len(raw.keys):
+            self._erase_and_mix(batch, raw.keys, mixes)
+        return batch | last
+
+    def _erase_and_mix(self, batch: dict[str, Any], keys: np.ndarray, mixes: bool) -> None:
+        images, labels, library = batch[IMAGE][: len(keys)], None, self.library
+        if any(step.mixes for step in self.steps) and isinstance(batch.get(LABEL), np.ndarray):
+            batch[LABEL] = batch[LABEL].astype(np.float32)
+            labels = batch[LABEL][: len(keys)]
+
+        def chances(step: int) -> list[Chance]:
+            return [Chance(hashing.key(key, step)) for key in keys.tolist()]
+
+        view = library.channels_last(images, self.settings.channel_axis)
+        rows = partial(Batch, view, labels, library.send, partial(library.blend, images))
+        shared = Chance(xxhash.xxh3_64_intdigest(keys.astype("<u8").tobytes()))
+        for number, step in enumerate(self.steps):
+            if mixes or not step.mixes:
+                step.on_batch(rows(partial(chances, number)), shared)

@@ -1,0 +1,85 @@
+"""What an executor is: it turns tickets into blocks, by a plan that fits where it runs."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import pyarrow as pa
+
+from ingest.runtime.capacity import Capacity
+
+CALLS_PER_ACTOR = 2
+"""While one thread works in Python, the other's batch keeps the GPU busy."""
+RETRIES = 5
+"""A sample that crashes its decoder would otherwise be retried for ever."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    function: Callable[[pa.Table], pa.Table]
+    cpus: float = 0
+    tasks: int | None = None
+    """The most that may be submitted at once."""
+    avoid: tuple[str, ...] = ()
+    """Node ids."""
+    gpus: float = 0
+    actors: tuple[int, int] | None = None
+    """The least and most, if the stage is an actor pool."""
+    memory: int = 0
+    """Bytes for each task."""
+    home: str | None = None
+    """The node to run on while it has room."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    stages: tuple[Stage, ...]
+    open_tickets: int
+    open_bytes: float = float("inf")
+    receive: Callable[[pa.Table], Any] = pa.table
+    """Runs in the rank's process, on the last stage's block."""
+    threads: int = 0
+    """That run `receive` ahead of time, if it is slow."""
+
+
+Planner = Callable[[Capacity], Plan]
+
+
+class Executor(Protocol):
+    """It does only what was submitted, so the caller's open tickets bound the memory."""
+
+    plan: Plan
+    works_ahead: bool
+    fetch_seconds: float
+    """Spent waiting for finished blocks to arrive."""
+
+    def __init__(self, planner: Planner) -> None: ...
+
+    @property
+    def is_usable(self) -> bool:
+        """False once the cluster that it ran on has been shut down."""
+
+    def submit(self, ticket: pa.Table) -> Any:
+        """An order, for `take` or `cancel`. Any thread may submit."""
+
+    def take(self, order: Any) -> Any:
+        """Waits for the block, or raises why it will never come."""
+
+    def cancel(self, order: Any) -> None: ...
+
+    def publish(self, stats: Mapping[str, Any], tags: dict[str, str]) -> None:
+        """To the cluster's metrics, if it has any."""
+
+    def close(self) -> None: ...
+
+
+def in_order(executor: Executor, tickets: Iterable[pa.Table]) -> Iterator[Any]:
+    orders: deque[Any] = deque()
+    for ticket in tickets:
+        orders.append(executor.submit(ticket))
+        while len(orders) >= executor.plan.open_tickets:
+            yield executor.take(orders.popleft())
+    while orders:
+        yield executor.take(orders.popleft())

@@ -1,0 +1,259 @@
+"""What the executors on Ray share: following the cluster, so that no wait is a silent one."""
+
+import contextlib
+import logging
+import re
+import threading
+import time
+from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, Protocol
+from weakref import WeakKeyDictionary
+
+import pyarrow as pa
+import ray
+import tenacity
+
+from actors.failures import BackendBroken
+from ingest.errors import ClusterError, ConfigError
+from ingest.runtime import cluster, internals
+from ingest.runtime.capacity import Capacity
+from ingest.runtime.executor import RETRIES, Planner, Stage
+from ingest.runtime.metrics import Metrics
+from ingest.runtime.plan import shortage
+
+PATIENCE_SECONDS = 20 * 60
+"""For an autoscaler to add a node, or for a pool's first actor to start."""
+_POLL_SECONDS = 0.25
+_SURVEY_SECONDS = 2.0
+_WARN_AFTER_SECONDS = 60.0
+_DEATHS = (
+    ray.exceptions.WorkerCrashedError,
+    ray.exceptions.OutOfMemoryError,
+    ray.exceptions.ActorUnavailableError,
+)
+_log = logging.getLogger("ingest")
+
+
+class Scheduler(Protocol):
+    """Runs fixed stages, and is replaced when they no longer fit the cluster."""
+
+    def __init__(self, stages: Sequence[Stage]) -> None: ...
+
+    @property
+    def actor_marks(self) -> Collection[str]:
+        """The names or labels of its own actors."""
+
+    @property
+    def lacks_actors(self) -> bool: ...
+
+    def send(self, ticket: pa.Table) -> Future[ray.ObjectRef]:
+        """The future may be cancelled until its work has begun."""
+
+    def limit_tasks(self, most: int | None) -> None:
+        """Of the first stage."""
+
+    def running(self) -> ray.ObjectRef | None:
+        """What some task under way will end in."""
+
+    def failure(self) -> BaseException | None:
+        """Why no more blocks will come, if that is so."""
+
+    def close(self) -> None: ...
+
+
+def remote_options(stage: Stage) -> dict[str, Any]:
+    # Ray Data would spread the work, and so keep an autoscaler from taking any node back.
+    shared: dict[str, Any] = {"num_cpus": stage.cpus, "scheduling_strategy": "DEFAULT"}
+    if stage.avoid:
+        shared["label_selector"] = {"ray.io/node-id": f"!in({','.join(stage.avoid)})"}
+    elif stage.home:
+        shared["scheduling_strategy"] = internals.preferring(stage.home)
+    if stage.actors:
+        return {**shared, "num_gpus": stage.gpus, "max_restarts": -1, "max_task_retries": RETRIES}
+    return {**shared, "max_retries": RETRIES, "memory": stage.memory or None}
+
+
+@dataclass(eq=False)
+class _Order:
+    ticket: pa.Table
+    sent: Future[ray.ObjectRef]
+    received: Future[Any] | None
+    """Where threads receive ahead of time."""
+
+
+class RayExecutor:
+    scheduler: ClassVar[type[Scheduler]]
+    works_ahead = True
+
+    def __init__(self, planner: Planner) -> None:
+        cluster.connect()
+        self._planner, self._session = planner, internals.session()
+        self._orders: WeakKeyDictionary[_Order, None] = WeakKeyDictionary()
+        self._submitting = threading.RLock()
+        self._closed = self._was_late = False
+        self._looked = time.monotonic()
+        self.fetch_seconds = 0.0
+        self._start()
+        self._threads = ThreadPoolExecutor(self.plan.threads or 1, "ingest-decode")
+
+    @property
+    def is_usable(self) -> bool:
+        return internals.session() == self._session
+
+    def submit(self, ticket: pa.Table) -> _Order:
+        with self._submitting:
+            if self._closed or not self.is_usable:  # any call into Ray would start a new one
+                raise ClusterError("the loader was closed, or Ray was shut down")
+            order = _Order(ticket, *self._send(ticket))
+            self._orders[order] = None
+        return order
+
+    def take(self, order: _Order) -> Any:
+        started = surveyed = time.monotonic()
+        warned = False
+        self._was_late |= not (order.received or order.sent).done()
+        self._follow_cluster()
+        while (block := self._poll(order)) is None:
+            now = time.monotonic()
+            if now - surveyed > _SURVEY_SECONDS:
+                surveyed = now
+                found = self._check_room(waited=now - started)
+                if now - started > _WARN_AFTER_SECONDS and not warned:
+                    warned = True
+                    _log.warning("no batch for %.0f s; %s", now - started, found.arithmetic("CPU"))
+        return block
+
+    def cancel(self, order: _Order) -> None:
+        order.sent.cancel()
+
+    def publish(self, stats: Mapping[str, Any], tags: dict[str, str]) -> None:
+        self._metrics.set(stats, tags)
+
+    def close(self) -> None:
+        with self._submitting:
+            self._closed = True
+        self._scheduler.close()
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+    @cached_property
+    def _metrics(self) -> Metrics:
+        return Metrics()
+
+    # The actors of a loader that was just closed take a moment to die.
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception_type(ClusterError),
+        stop=tenacity.stop_after_delay(1),
+        wait=tenacity.wait_fixed(0.1),
+        reraise=True,
+    )
+    def _start(self) -> None:
+        found = cluster.survey()
+        plan = self._planner(found)
+        if not found.autoscales and (lack := shortage(plan.stages, found)):
+            raise ClusterError(lack)
+        try:
+            ray.cloudpickle.dumps(plan.stages)
+        except Exception as error:
+            raise ConfigError(
+                f"the recipe cannot be sent to the workers: {error}. "
+                "Let a Map's function create such objects itself"
+            ) from None
+        self.plan, self._planned_cpus = plan, found.sum("CPU")
+        self._scheduler = self.scheduler(plan.stages)
+        for stage in plan.stages:
+            if stage.actors:
+                internals.hide_retried_calls(stage.name)
+
+    def _follow_cluster(self) -> None:
+        """Resizes the plan. New nodes count only while blocks are late, so idle ones can go."""
+        if time.monotonic() - self._looked < _SURVEY_SECONDS or cluster.is_private():
+            return
+        was_late, self._was_late, self._looked = self._was_late, False, time.monotonic()
+        cpus = ray.cluster_resources().get("CPU", 0)
+        if cpus < self._planned_cpus or (cpus > self._planned_cpus and was_late):
+            new = self._planner(cluster.survey(without=self._scheduler.actor_marks))
+            self._planned_cpus = cpus
+            self.plan = replace(self.plan, open_tickets=new.open_tickets, open_bytes=new.open_bytes)
+            self._scheduler.limit_tasks(new.stages[0].tasks)
+
+    def _send(self, ticket: pa.Table) -> tuple[Future[ray.ObjectRef], Future[Any] | None]:
+        sent = self._scheduler.send(ticket)
+        if not self.plan.threads:
+            return sent, None
+        received: Future[Any] = Future()
+        receive, threads = self.plan.receive, self._threads
+
+        def finish(done: Future[ray.ObjectRef]) -> None:
+            try:
+                received.set_result(receive(ray.get(done.result())))
+            except Exception as error:
+                received.set_exception(error)
+
+        def start(done: Future[ray.ObjectRef]) -> None:
+            with contextlib.suppress(RuntimeError):  # the interpreter is exiting
+                threads.submit(finish, done)
+
+        sent.add_done_callback(start)
+        return sent, received
+
+    def _poll(self, order: _Order) -> Any:
+        awaited = order.received or order.sent
+        if not awaited.done() and _is_tasks_main_thread() and (task := self._scheduler.running()):
+            ray.wait([task], timeout=_POLL_SECONDS, fetch_local=False)  # which lends our CPU
+        if not wait([awaited], _POLL_SECONDS).done:
+            if (failure := self._scheduler.failure()) and not awaited.done():
+                raise _explain(failure)
+            return None
+        try:
+            if order.received:
+                return order.received.result()
+            started = time.perf_counter()
+            try:
+                table = ray.get(order.sent.result(), timeout=_POLL_SECONDS)
+            finally:
+                self.fetch_seconds += time.perf_counter() - started
+            return self.plan.receive(table)
+        except ray.exceptions.GetTimeoutError:  # on its way, or being made again after a loss
+            return None
+        except (ray.exceptions.RayError, BackendBroken) as error:
+            raise _explain(error) from None
+
+    def _check_room(self, waited: float) -> Capacity:
+        """Trainers may have come, or nodes gone, since the plan was made."""
+        found = cluster.survey(without=self._scheduler.actor_marks)
+        lack = shortage(self.plan.stages, found)
+        if lack and not (found.autoscales and shortage(self._planner(found).stages, found)):
+            with self._submitting:
+                self._scheduler.close()
+                self._start()
+                for order in list(self._orders):
+                    order.sent, order.received = self._send(order.ticket)
+        elif waited > PATIENCE_SECONDS and (lack or self._scheduler.lacks_actors):
+            raise ClusterError(
+                f"no decode worker could start in {waited / 60:.0f} minutes: "
+                + (lack or f"no one GPU has enough left; {found.arithmetic('GPU')}")
+            )
+        return found
+
+
+def _is_tasks_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread() and internals.is_task()
+
+
+def _explain(failure: BaseException) -> ClusterError:
+    if isinstance(failure, _DEATHS):
+        return ClusterError(
+            "decode workers died again and again on the same samples: they ran out of memory, "
+            "or a decoder or a Map crashes on one. Ray's logs name the signal"
+        )
+    # The last line that names an error: Ray puts traces before it, and advice after.
+    lines = re.findall(r"^[\w.]*(?:Error|Exception|Broken): .*", str(failure), re.MULTILINE)
+    message = f"decoding stopped: {lines[-1] if lines else failure}"
+    if "ModuleNotFoundError" in message:
+        message += ". Install it on every node, or ship it in the job's runtime_env"
+    if isinstance(failure, BackendBroken):
+        message += f". {BackendBroken.remedy}"
+    return ClusterError(message)

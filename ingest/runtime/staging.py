@@ -1,0 +1,120 @@
+"""Writes the tickets of a source of chunks, whose bytes travel in the ticket."""
+
+import logging
+import math
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from ingest.order.schedule import Place, Schedule
+from ingest.runtime.ranks import Rank
+from ingest.runtime.tickets import TicketWriter
+from ingest.runtime.windows import Windows
+from ingest.sources.catalog import Chunk
+
+_STRETCHES_AHEAD = 16
+_MOST_ROWS_AHEAD = 1 << 20
+_UNSHUFFLED_CHUNKS_AHEAD = 6
+_ROWS_TO_JUDGE = 512
+_log = logging.getLogger("ingest")
+
+
+class _Stretch(NamedTuple):
+    """Some steps, and the chunks that this rank needs in them, first needed first."""
+
+    start: Place
+    end: Place
+    chunks: list[Chunk]
+
+
+class Stager:
+    """Looks one window ahead in this rank's order, so that no chunk is late or read twice."""
+
+    def __init__(self, write: TicketWriter, schedule: Schedule, rank: Rank) -> None:
+        self._write, self._schedule, self._rank = write, schedule, rank
+        catalog = write.catalog
+        limit = catalog.setup.shuffle_memory
+        fits = catalog.chunk_bytes <= limit
+        if write.stream.shuffle:
+            rows = catalog.order.window_rows
+            if not fits:
+                _warn_of_rereading(catalog.order.period, rank.world_size)
+        else:
+            rows = _UNSHUFFLED_CHUNKS_AHEAD * len(catalog) // max(1, len(catalog.chunks))
+        if catalog.chunks and (
+            lanes := catalog.setup.lanes
+        ):  # the user's choice counts for more than the budget
+            own = lanes // math.gcd(lanes, rank.world_size)
+            limit = max(limit, 4 * own * max(chunk.size for chunk in catalog.chunks))
+        rows = min(rows, _MOST_ROWS_AHEAD * rank.world_size)
+        self._stretch_steps = math.ceil(rows / _STRETCHES_AHEAD / schedule.global_batch)
+        self._horizon = rows
+        self._ahead: deque[_Stretch] = deque()
+        self._windows = Windows(limit, keep_all=fits)
+        self._judged: list[np.ndarray] | None = [] if write.stream.shuffle else None
+
+    def ticket(self, place: Place, positions: np.ndarray) -> pa.Table:
+        """`place` is the ticket's first step. This waits for the chunks."""
+        if self._write.catalog.chunks:
+            self._windows.foresee(self._chunks_at(positions), self._later_chunks(place))
+        return self._write(positions, self._windows.get)
+
+    def close(self) -> None:
+        self._windows.close()
+
+    def observe(self, ids: np.ndarray, labels: object) -> None:
+        """Warns once if the first labels show that chunks are sorted by class."""
+        if self._judged is None or not isinstance(labels, np.ndarray) or labels.dtype != np.int64:
+            return
+        catalog = self._write.catalog
+        self._judged.append(np.stack([catalog.chunk_of(ids), labels]))
+        chunks, labels = np.concatenate(self._judged, axis=1)[:, :_ROWS_TO_JUDGE]
+        if len(chunks) < _ROWS_TO_JUDGE:
+            return
+        self._judged = None
+        pairs = np.triu(np.ones((len(chunks),) * 2, bool), 1)
+        together, alike = chunks == chunks[:, None], labels == labels[:, None]
+        inside, across = alike[pairs & together], alike[pairs & ~together]
+        if self._horizon >= len(catalog) or min(inside.size, across.size) < 100:
+            return
+        if inside.mean() > 1.5 * across.mean() + 0.02:
+            _log.warning(
+                "the shards seem sorted by class and can only be read whole, so a batch holds "
+                "fewer classes than after a full shuffle. Raise shuffle_memory, or run "
+                "`ingest pack`, whose output is shuffled in full"
+            )
+
+    def _chunks_at(self, positions: np.ndarray) -> list[Chunk]:
+        catalog = self._write.catalog
+        numbers = catalog.chunk_of(self._write.stream.at(positions)[0])
+        return [catalog.chunks[n] for n in dict.fromkeys(numbers.tolist()) if n >= 0]
+
+    def _later_chunks(self, place: Place) -> Iterator[Chunk]:
+        ahead = self._ahead
+        while ahead and not ahead[0].start.position <= place.position < ahead[0].end.position:
+            ahead.popleft()
+        while not ahead or ahead[-1].end.position < place.position + self._horizon:
+            ahead.append(self._stretch(ahead[-1].end if ahead else place))
+        return (chunk for stretch in ahead for chunk in stretch.chunks)
+
+    def _stretch(self, start: Place) -> _Stretch:
+        place = start
+        positions: list[int] = []
+        for _ in range(max(1, self._stretch_steps)):
+            positions += self._schedule.span(place)[self._rank.number :: self._rank.world_size]
+            place = self._schedule.after(place)
+        return _Stretch(start, place, self._chunks_at(np.array(positions, np.int64)))
+
+
+def _warn_of_rereading(lanes: int, ranks: int) -> None:
+    if (times := ranks // math.gcd(lanes, ranks)) > 1:
+        _log.warning(
+            "%d ranks share %d lanes, so each shard is read about %d times an epoch. "
+            "Use a rank count that divides the lanes, or open the source with more lanes=",
+            ranks,
+            lanes,
+            times,
+        )

@@ -1,0 +1,37 @@
+"""A ticket tells a worker which samples to make: where they lie, and their augmentation keys."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from actors import blocks
+from actors.worker import Worker
+from ingest.order.stream import Stream
+from ingest.sources.catalog import Catalog, Load, Reader, load_now
+
+
+@dataclass(frozen=True)
+class TicketWriter:
+    catalog: Catalog
+    stream: Stream
+
+    def __call__(self, positions: np.ndarray, load: Load = load_now) -> pa.Table:
+        ids, keys = self.stream.at(positions)
+        located = self.catalog.locate(ids, load)
+        return located.append_column("index", [ids]).append_column(blocks.KEY, [keys])
+
+
+@dataclass(frozen=True)
+class Maker:
+    """From a ticket to its decoded block, in one call or as two stages."""
+
+    read: Reader
+    decode: Worker
+
+    @classmethod
+    def of(cls, catalog: Catalog, worker: Worker) -> "Maker":
+        return cls(catalog.reader_for(worker.draw), worker)
+
+    def __call__(self, ticket: pa.Table) -> pa.Table:
+        return self.decode(self.read(ticket))

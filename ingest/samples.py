@@ -1,0 +1,83 @@
+"""One sample as a dict: out of an encoded block, and back into one."""
+
+import json
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from actors import blocks, kinds
+from actors.fields import Fields
+from actors.schema import IMAGE, LABEL, Schema
+from actors.worker import Worker
+from ingest.errors import ConfigError, error_for
+
+_LEADS = {1: kinds.Vector(), 3: kinds.Image(), 4: kinds.Volume()}
+_LABELS = {(3, 2): kinds.LabelMap(), (4, 4): kinds.VolumeLabels()}
+"""By the axes of the image, and of the label."""
+
+
+class Origin(NamedTuple):
+    name: str
+    schema: Schema
+    classes: int
+
+
+class Sample(dict[str, Any]):
+    """It remembers its files, so that a recipe can decode them as it does in a loader."""
+
+    def __init__(self, encoded: pa.Table, origin: Origin) -> None:
+        worker = Worker(origin.schema, lambda key, canvas: iter(()), kinds.Settings())
+        decoded = worker(encoded.append_column(blocks.KEY, [[0]]))
+        if failure := decoded[blocks.FAILURE][0].as_py():
+            raise error_for(failure, origin.name)
+        super().__init__(Fields(decoded, ()).of(0))
+        self._encoded, self.origin = encoded, origin
+        self._digests = {name: _digest(value) for name, value in self.items()}
+
+    def unchanged(self) -> dict[str, pa.ChunkedArray]:
+        """The encoded columns, with their notes, of the values that the user has left alone."""
+        same = {name for name, value in self.items() if self._digests.get(name) == _digest(value)}
+        names = (n for n in self._encoded.column_names if n.removeprefix(blocks.NOTES) in same)
+        return {name: self._encoded[name] for name in names}
+
+
+def encode(sample: Mapping[str, Any]) -> tuple[pa.Table, Origin]:
+    """A block of one row, without its key."""
+    if not (
+        isinstance(sample, Mapping)
+        and IMAGE in sample
+        and isinstance(sample.get("index"), Integral)
+    ):
+        raise ConfigError(
+            f"a recipe takes a dict with 'image' and 'index', like source[i], not {sample!r:.80}"
+        )
+    kept = sample.unchanged() if isinstance(sample, Sample) else {}
+    columns = {n: kept[n] if n in kept else _column(n, value) for n, value in sample.items()} | kept
+    table = pa.table({**columns, blocks.FAILURE: blocks.failure_column([None])})
+    if isinstance(sample, Sample):
+        return table, sample.origin._replace(schema=Schema.usual(table, **sample.origin.schema))
+    axes = np.ndim(sample[IMAGE]), np.ndim(sample.get(LABEL, 0))
+    if axes[0] not in _LEADS:
+        raise ConfigError(f"'image' must be H,W,C, not of the shape {np.shape(sample[IMAGE])}")
+    stated = {IMAGE: _LEADS[axes[0]], **({LABEL: _LABELS[axes]} if axes in _LABELS else {})}
+    return table, Origin(f"sample {sample['index']}", Schema.usual(table, **stated), 0)
+
+
+def _column(name: str, value: Any) -> pa.Array:
+    if isinstance(value, float) and name == LABEL:
+        value = np.float32(value)  # as every source holds it
+    if np.isscalar(value):
+        return pa.array([value])
+    if hasattr(value, "__array__") or hasattr(value, "__array_interface__"):
+        return blocks.column_of([value], blocks.ARRAYS)
+    return blocks.column_of([json.dumps(value, default=str)], blocks.JSON)
+
+
+def _digest(value: Any) -> object:
+    if not isinstance(value, np.ndarray):
+        return repr(value)
+    return value.shape, value.dtype, xxhash.xxh3_128_digest(np.ascontiguousarray(value).data)

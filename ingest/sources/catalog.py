@@ -1,0 +1,131 @@
+"""What a format or a wrapper provides: a schema, a length, locating samples and reading them."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from actors.operations import Draw
+from actors.schema import Schema
+from ingest.order.lanes import Lanes, choose_lanes
+from ingest.order.stream import Order, Passwise
+from ingest.sources.request import Setup
+
+Reader = Callable[[pa.Table], pa.Table]
+"""Runs in a worker: from a ticket to an encoded block (see `actors.blocks`), row for row."""
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    """Samples that can only be read together: a compressed shard, or a row group."""
+
+    size: int
+    """Bytes in memory."""
+    load: Callable[[], Any]
+
+
+Load = Callable[[Chunk], Any]
+
+
+def load_now(chunk: Chunk) -> Any:
+    return chunk.load()
+
+
+class Catalog(ABC):
+    """Samples with the ids 0 to len - 1. The abstract methods are all that a format must write."""
+
+    setup: Setup
+    classes: list[str] | None = None
+    """Names in label order."""
+    ignored: Mapping[str, int] = {}
+    """How many files and folders the listing left out, by reason."""
+    waits = False
+    """Whether the reader spends its time waiting for a network."""
+    chunks: Sequence[Chunk] = ()
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def name(self, i: int) -> str:
+        """Where sample `i` lies."""
+
+    @abstractmethod
+    def locate(self, ids: np.ndarray, load: Load = load_now) -> pa.Table:
+        """All that the reader needs for these samples, so that workers hold no listing.
+
+        Samples of a chunk cannot be pointed to, so their bytes travel in the ticket.
+        """
+
+    @abstractmethod
+    def reader(self) -> Reader: ...
+
+    @abstractmethod
+    def identify(self) -> Iterable[bytes | memoryview]:
+        """What makes this listing differ from others. Its location is no part of that."""
+
+    @abstractmethod
+    def version(self) -> str:
+        """Changes with the files, and with what is read of them."""
+
+    @property
+    def is_staged(self) -> bool:
+        """Whether `locate` reads, and so may take long."""
+        return bool(self.chunks)
+
+    def reader_for(self, draw: Draw) -> Reader:
+        """It may leave out what these operations would cut away."""
+        return self.reader()
+
+    def without_images(self) -> "Catalog":
+        """The same labels, perhaps cheaper to read."""
+        return self
+
+    def listed_labels(self) -> np.ndarray | None:
+        """The labels, if they are known without reading the samples."""
+        return None
+
+    def chunk_of(self, ids: np.ndarray) -> np.ndarray:
+        """Indexes into `chunks`; -1 for a sample that can be read alone."""
+        return np.full(len(ids), -1)
+
+    def read(self, ids: Sequence[int] | np.ndarray, load: Load = load_now) -> pa.Table:
+        """An encoded block, here and now."""
+        ids = np.asarray(ids, np.int64)
+        return self.reader()(self.locate(ids, load).append_column("index", [ids]))
+
+    @cached_property
+    def schema(self) -> Schema:
+        return Schema.usual(self.read([]))
+
+    @cached_property
+    def chunk_bytes(self) -> int:
+        """Of the chunks that hold any of the samples."""
+        return int(self._sizes_of(np.unique(self.chunk_of(np.arange(len(self))))).sum())
+
+    def _sizes_of(self, chunks: np.ndarray) -> np.ndarray:
+        return np.array([*(chunk.size for chunk in self.chunks), 0], np.int64)[chunks]
+
+    @cached_property
+    def order(self) -> Order:
+        if not self.chunks or not len(self):
+            return Passwise(len(self))
+        chunk_of = self.chunk_of(np.arange(len(self)))
+        used, sizes = np.unique(chunk_of, return_counts=True)
+        members = np.argsort(chunk_of, kind="stable") if (np.diff(chunk_of) < 0).any() else None
+        shape = choose_lanes(self._sizes_of(used), self.setup.shuffle_memory, self.setup.lanes)
+        return Lanes(len(self), sizes, members, *shape)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for part in self.identify():
+            digest.update(part)
+        if isinstance(order := self.order, Lanes):
+            digest.update(np.array([order.lanes, order.window, *order.sizes], "<i8").data)
+        return digest.hexdigest()[:32]

@@ -1,0 +1,63 @@
+"""One pass over all of a catalog's encoded samples."""
+
+from collections.abc import Callable
+from functools import cache, partial
+
+import numpy as np
+import pyarrow as pa
+
+from actors import blocks
+from actors.failures import BadSample
+from actors.schema import LABEL
+from ingest.errors import error_for
+from ingest.sources.catalog import Catalog, load_now
+from ingest.storage.cache import key_of
+
+Ask = Callable[[pa.Table], pa.Table]
+"""Gives a row for each of an encoded block's."""
+
+_ROWS = 128
+_LARGE_SURVEY = 4096
+
+
+def scan(catalog: Catalog, title: str, ask: Ask, *, large: bool) -> pa.Table:
+    ids, step = np.arange(len(catalog)), 1 if catalog.schema.lead.is_large else _ROWS
+    chunk_of = catalog.chunk_of(ids)
+    groups = np.where(chunk_of < 0, -1 - ids // step, chunk_of)
+    ids = np.argsort(groups, kind="stable")
+    pieces = np.split(ids, np.flatnonzero(np.diff(groups[ids])) + 1)
+
+    def answer(piece: np.ndarray) -> pa.Table:
+        load, starts = cache(load_now), range(0, len(piece), step)
+        return pa.concat_tables(ask(catalog.read(piece[at : at + step], load)) for at in starts)
+
+    answers = catalog.setup.workshop.spread(answer, pieces, title=title, large=large)
+    return pa.concat_tables(answers).take(np.argsort(ids))
+
+
+def survey(catalog: Catalog, title: str, question: str, ask: Ask) -> pa.Table:
+    """A `scan` that is made once. `question` names it."""
+
+    def ask_readable(block: pa.Table) -> pa.Table:
+        for sample, failure in zip(block["index"], block[blocks.FAILURE], strict=True):
+            if failure.is_valid and failure["kind"].as_py() != BadSample.kind:
+                raise error_for(failure.as_py(), catalog.name(sample.as_py()))
+        return ask(block)
+
+    make = partial(scan, catalog, title, ask_readable, large=len(catalog) > _LARGE_SURVEY)
+    return catalog.setup.workshop.remembered(key_of(question, catalog.version()), make)
+
+
+def stored_labels(catalog: Catalog, title: str) -> pa.Table:
+    """With each sample's failure."""
+    return survey(catalog, title, "labels", lambda block: block.select([LABEL, blocks.FAILURE]))
+
+
+def class_ids(catalog: Catalog) -> np.ndarray | None:
+    """None if the labels are no classes. A sample that cannot be parsed has the id -1."""
+    if LABEL not in catalog.schema or catalog.read([])[LABEL].type != pa.int64():
+        return None
+    if (listed := catalog.listed_labels()) is not None:
+        return listed
+    found = stored_labels(catalog, "reading labels")
+    return np.where(found[blocks.FAILURE].is_valid(), -1, found[LABEL])

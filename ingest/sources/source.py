@@ -1,0 +1,100 @@
+"""What users hold: a catalog, with the arguments of its wrappers checked."""
+
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from ingest import arguments
+from ingest.errors import ConfigError
+from ingest.samples import Origin, Sample
+from ingest.sources.catalog import Catalog
+from ingest.sources.wrappers.balancing import Balance
+from ingest.sources.wrappers.filtering import filtered
+from ingest.sources.wrappers.mixing import Mix
+from ingest.sources.wrappers.selection import Selection
+
+
+class Source:
+    """Samples with the ids 0 to len - 1. It pickles cheaply, so list once and pass it around."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self.catalog = catalog
+
+    @property
+    def classes(self) -> list[str] | None:
+        """Names in label order, or None."""
+        return self.catalog.classes
+
+    @classes.setter
+    def classes(self, names: list[str] | None) -> None:
+        self.catalog.classes = names
+
+    @property
+    def ignored(self) -> Mapping[str, int]:
+        """How many files and folders the listing left out, by reason."""
+        return self.catalog.ignored
+
+    def __len__(self) -> int:
+        return len(self.catalog)
+
+    def __getitem__(self, i: int) -> dict[str, Any]:
+        """`image`, decoded and upright as H,W,C; `index`; and any `label` and columns."""
+        i = operator.index(i)
+        i += len(self) * (-len(self) <= i < 0)
+        origin = Origin(self.name(i), self.catalog.schema, len(self.classes or ()))
+        return Sample(self.catalog.read([i]), origin)
+
+    def name(self, i: int) -> str:
+        """Where sample `i` lies."""
+        if not 0 <= operator.index(i) < len(self):
+            hint = " (-1 marks a filler row)" if i == -1 else ""
+            raise IndexError(f"sample id {i} is not in 0..{len(self) - 1}{hint}")
+        return self.catalog.name(int(i))
+
+    def select(self, ids: Iterable[int]) -> "Source":
+        """These samples, in this order, renumbered from 0."""
+        chosen = np.array(ids if hasattr(ids, "__array__") else list(ids))
+        if chosen.ndim != 1 or (chosen.size and chosen.dtype.kind not in "iu"):
+            raise ConfigError(
+                f"select takes a list of integer ids, not {chosen.dtype} of shape {chosen.shape}"
+            )
+        if (outside := chosen[(chosen < 0) | (chosen >= len(self))]).size:
+            raise ConfigError(f"select: sample id {outside[0]} is not in 0..{len(self) - 1}")
+        return Source(Selection(self.catalog, chosen))
+
+    def filter(self, predicate: Callable[[Any], Any], *, key: str | None = None) -> "Source":
+        """The samples for whose label `predicate` is true: a class id, numbers, or an H,W map.
+
+        The answers are kept until the files, the predicate's code or values, or `key` change.
+        """
+        return Source(filtered(self.catalog, predicate, key))
+
+    def __repr__(self) -> str:
+        classes = "no classes" if self.classes is None else f"{len(self.classes)} classes"
+        return f"<ingest.Source: {len(self)} samples, {classes}>"
+
+
+def mix(sources: Sequence[Source], *, weights: Sequence[float]) -> Source:
+    """One source whose shuffled epochs draw from each of these in proportion to its weight.
+
+    Its ids are the parts' ids laid end to end. Classes are joined by name.
+    """
+    if not isinstance(sources, Sequence) or not sources:
+        raise ConfigError(f"mix takes a list of sources, not {sources!r:.80}")
+    if not hasattr(weights, "__len__") or len(weights) != len(sources):
+        raise ConfigError(f"weights must be {len(sources)} numbers, not {weights!r:.80}")
+    exact = [Fraction(str(arguments.number("a weight", weight, 0))) for weight in weights]
+    if not any(exact):
+        raise ConfigError("at least one weight must be above zero")
+    for number, source in enumerate(sources):
+        if not len(arguments.instance("each source", source, Source, "ingest.open")):
+            raise ConfigError(f"source {number} of the mix has no samples")
+    return Source(Mix([s.catalog for s in sources], [weight / sum(exact) for weight in exact]))
+
+
+def balance(source: Source) -> Source:
+    """The same samples, drawn equally often from each class that has any."""
+    return Source(Balance(arguments.instance("source", source, Source, "ingest.open").catalog))

@@ -1,0 +1,1 @@
+"""Catalogs that are made of other catalogs."""

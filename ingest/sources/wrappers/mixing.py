@@ -1,0 +1,159 @@
+"""Several catalogs as one, whose shuffled epochs draw from them by weight."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from actors import blocks
+from actors.operations import Draw
+from ingest.errors import ConfigError
+from ingest.order.blends import Mixture
+from ingest.order.stream import Order
+from ingest.sources.catalog import Catalog, Load, Reader, load_now
+from ingest.sources.labels import renumbering
+from ingest.sources.splits import summarise
+from ingest.storage.cache import key_of
+
+
+class Mix(Catalog):
+    def __init__(self, parts: list[Catalog], shares: list[Fraction]) -> None:
+        self._parts, self._shares = parts, shares
+        self._starts = np.cumsum([0, *map(len, parts)])
+        self._first_chunks = np.cumsum([0, *(len(part.chunks) for part in parts)])
+        self.chunks = [chunk for part in parts for chunk in part.chunks]
+        self.waits = any(part.waits for part in parts)
+        memory = sum(part.setup.shuffle_memory for part in parts if part.chunks)
+        self.setup = replace(parts[0].setup, shuffle_memory=max(1, memory))
+        self.ignored = dict(sum((Counter(part.ignored) for part in parts), Counter()))
+        self._types, self.schema = _common_types(parts), parts[0].schema
+        self.classes = _joined_classes(parts)
+        self._renumberings = [
+            None
+            if part.classes == self.classes
+            else renumbering(part.classes or (), self.classes or ())
+            for part in parts
+        ]
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    @cached_property
+    def order(self) -> Order:
+        return Mixture(len(self), [part.order for part in self._parts], self._shares)
+
+    def _split(self, ids: np.ndarray) -> Iterable[tuple[int, np.ndarray, np.ndarray]]:
+        """Each part's number, its rows among these, and its own ids for them."""
+        part_of = np.searchsorted(self._starts, ids, side="right") - 1
+        for number in range(len(self._parts)):
+            rows = np.flatnonzero(part_of == number)
+            yield number, rows, ids[rows] - self._starts[number]
+
+    def name(self, i: int) -> str:
+        number = int(np.searchsorted(self._starts, i, side="right")) - 1
+        return self._parts[number].name(i - int(self._starts[number]))
+
+    def chunk_of(self, ids: np.ndarray) -> np.ndarray:
+        chunks = np.empty(len(ids), np.int64)
+        for number, rows, own in self._split(ids):
+            found = self._parts[number].chunk_of(own)
+            chunks[rows] = np.where(found < 0, -1, found + self._first_chunks[number])
+        return chunks
+
+    def locate(self, ids: np.ndarray, load: Load = load_now) -> pa.Table:
+        """Each part's ticket is a list column, which has an entry in that part's rows."""
+        columns = {}
+        for number, rows, own in self._split(ids):
+            ticket = blocks.whole(self._parts[number].locate(own, load).to_struct_array())
+            offsets = np.searchsorted(rows, np.arange(len(ids) + 1))
+            columns[f"__part{number}"] = pa.LargeListArray.from_arrays(offsets, ticket)
+        return pa.table(columns)
+
+    def reader(self) -> Reader:
+        readers = [part.reader() for part in self._parts]
+        return _MixReader(readers, self._renumberings, self._types)
+
+    def reader_for(self, draw: Draw) -> Reader:
+        readers = [part.reader_for(draw) for part in self._parts]
+        return _MixReader(readers, self._renumberings, self._types)
+
+    def identify(self) -> Iterable[bytes | memoryview]:
+        yield repr([str(share) for share in self._shares]).encode()
+        yield from (part.fingerprint.encode() for part in self._parts)
+
+    def version(self) -> str:
+        return key_of(*(part.version() for part in self._parts))
+
+    def listed_labels(self) -> np.ndarray | None:
+        found = []
+        for part, renumbered in zip(self._parts, self._renumberings, strict=True):
+            if (labels := part.listed_labels()) is None:
+                return None
+            found.append(_renumber(labels, renumbered))
+        return np.concatenate(found)
+
+
+def _common_types(parts: list[Catalog]) -> pa.Schema:
+    found = [
+        part.read([]).drop_columns(["index", blocks.FAILURE, blocks.SECONDS]) for part in parts
+    ]
+    fields = [
+        {f"{name} ({block[name].type})" for name in part.schema}
+        for part, block in zip(parts, found, strict=True)
+    ]
+    for number, own in enumerate(fields):
+        if differing := own ^ fields[0]:
+            raise ConfigError(
+                f"sources 0 and {number} of the mix differ in {summarise(differing)}. "
+                "Open them with the same kind of label and the same columns="
+            )
+    return pa.schema(f for f in found[0].schema if all(f in block.schema for block in found))
+
+
+def _joined_classes(parts: list[Catalog]) -> list[str] | None:
+    named = [part.classes for part in parts if part.classes is not None]
+    if named and len(named) < len(parts):
+        raise ConfigError(
+            "some sources of the mix have class names and others only ids; "
+            "open those with classes=, so that the classes can be matched"
+        )
+    return [*dict.fromkeys(name for names in named for name in names)] if named else None
+
+
+def _renumber(labels: np.ndarray, renumbered: np.ndarray | None) -> np.ndarray:
+    if renumbered is None or labels.dtype.kind != "i":
+        return labels
+    return np.where(labels < 0, labels, renumbered[labels.clip(0)])
+
+
+@dataclass(frozen=True)
+class _MixReader:
+    readers: Sequence[Reader]
+    renumberings: Sequence[np.ndarray | None]
+    types: pa.Schema
+
+    def __call__(self, ticket: pa.Table) -> pa.Table:
+        found, rows = [], []
+        for number, (read, renumbered) in enumerate(
+            zip(self.readers, self.renumberings, strict=True)
+        ):
+            column = blocks.whole(ticket[f"__part{number}"])
+            rows.append(np.flatnonzero(column.value_lengths()))
+            own = pa.Table.from_struct_array(column.flatten())
+            if blocks.KEY in ticket.column_names:
+                own = own.append_column(blocks.KEY, ticket[blocks.KEY].take(rows[-1]))
+            block = read(own)
+            block = block.select([*self.types.names, blocks.FAILURE, blocks.SECONDS])
+            if "label" in self.types.names and block["label"].type == pa.int64():
+                labels = _renumber(block["label"].to_numpy(), renumbered)
+                block = block.set_column(self.types.get_field_index("label"), "label", [labels])
+            found.append(block)
+        block = pa.concat_tables(found).take(np.argsort(np.concatenate(rows)))
+        for name in ticket.column_names:
+            if not name.startswith("__part"):
+                block = block.append_column(name, ticket[name])
+        return block

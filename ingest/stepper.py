@@ -1,0 +1,203 @@
+"""One rank's cursor over an executor. A loader and its faces for the frameworks share one."""
+
+import copy
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar
+
+from ingest import arguments
+from ingest.batches.assembly import RawBatch, assemble, blank
+from ingest.batches.skipping import ErrorBudget
+from ingest.errors import ConfigError, IngestError
+from ingest.order import state as saved_state
+from ingest.order.cursor import Cursor
+from ingest.order.schedule import Passes, Pieces, Place, Schedule
+from ingest.order.stream import Stream
+from ingest.pool import Pool
+from ingest.recipes.bound import BoundRecipe
+from ingest.runtime import executors, ranks
+from ingest.runtime.plan import LoaderPlanner
+from ingest.runtime.prefetching import Prefetcher
+from ingest.runtime.tickets import TicketWriter
+from ingest.sources.source import Source
+from ingest.sources.wrappers.in_memory import InMemory
+from ingest.stats import Meter, Times
+
+T = TypeVar("T")
+_PUBLISH_SECONDS = 5
+
+
+@dataclass(eq=False)
+class Stepper:
+    source: Source
+    recipe: BoundRecipe
+    stream: Stream
+    batch_size: int
+    last: Literal["drop", "short", "pad"]
+    steps_per_epoch: int | None
+    pool: Pool
+    budget: ErrorBudget
+    given_rank: ranks.Rank | None
+    keeps_samples: bool
+    global_batch: int | None = None
+    """If set, it holds on any number of ranks, whose batches may then differ by a row."""
+    meter: Meter = field(default_factory=Meter)
+    closings: int = 0
+    failure: IngestError | None = None
+    """The latest, as itself: tf.data raises its own type instead."""
+
+    def __post_init__(self) -> None:
+        self._known_cursor: Cursor | None = None
+        self._last_place: Place | None = None
+        self._start_unopened()
+        # Raises now if a step cannot be filled; more ranks would only make it larger.
+        self._schedule(self.batch_size * (self.given_rank or ranks.ALONE).world_size)
+
+    def _start_unopened(self) -> None:
+        self.lock = threading.RLock()
+        """tf.data fetches from threads of its own."""
+        self._found_rank = self.given_rank
+        self._prefetcher: Prefetcher | None = None
+        self._published = 0.0
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has the position but no workers, and finds its own rank."""
+        own = ("lock", "_prefetcher", "_close_prefetcher")
+        return {name: value for name, value in vars(self).items() if name not in own}
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        vars(self).update(fields)
+        self._start_unopened()
+
+    @property
+    def rank(self) -> ranks.Rank:
+        # Looked for until found: `len(loader)` is often asked before the process group exists.
+        self._found_rank = self._found_rank or ranks.find()
+        return self._found_rank or ranks.ALONE
+
+    @property
+    def cursor(self) -> Cursor:
+        global_batch = self.global_batch or self.batch_size * self.rank.world_size
+        before = self._known_cursor
+        if before is not None and before.schedule.global_batch == global_batch:
+            return before
+        self._stop()
+        cursor = Cursor(self._schedule(global_batch))
+        if before is not None:
+            cursor.adopt(before)
+        self._known_cursor = cursor
+        return cursor
+
+    @property
+    def fixed_batch_size(self) -> int | None:
+        global_batch = self.cursor.schedule.global_batch
+        # After a resume on another global batch, even a source that divides evenly may end short.
+        offsets = len(self.source), self.cursor.upcoming().position
+        is_full = self.steps_per_epoch or not any(offset % global_batch for offset in offsets)
+        if global_batch != self.batch_size * self.rank.world_size:
+            return None
+        return self.batch_size if is_full or self.last != "short" else None
+
+    def set_epoch(self, epoch: int, *, step: int | None = None) -> None:
+        cursor = self.cursor
+        epoch, steps = arguments.integer("epoch", epoch, least=0), cursor.schedule.steps
+        if step is None and epoch == cursor.place.epoch:
+            return
+        step = arguments.integer("step", 0 if step is None else step, least=0)
+        if step > steps:
+            raise ConfigError(f"step {step} lies beyond an epoch of {steps} steps")
+        if step == steps:
+            epoch, step = epoch + 1, 0
+        cursor.move_to(cursor.schedule.seek(cursor.place, epoch, step))
+
+    def state_dict(self) -> dict[str, Any]:
+        return saved_state.save(self._identity(), self.cursor.place, self.steps_per_epoch)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        place, steps = saved_state.load(state, self._identity(), self.steps_per_epoch)
+        cursor = self.cursor
+        cursor.move_to(cursor.schedule.adopt(place, steps or cursor.schedule.steps))
+
+    def iterate(self, finish: Callable[[RawBatch], T]) -> Iterator[T]:
+        yield from self.cursor.iterate(lambda place: self.produce(place, finish))
+
+    def produce(self, place: Place, finish: Callable[[RawBatch], T]) -> T:
+        """The batch at this place. The cursor does not move."""
+        started = time.perf_counter()
+        try:
+            with self.lock:
+                is_cold = self._prefetcher is None or self._last_place is None
+                prefetcher = self._open()
+                raw, times = self._assemble(prefetcher, place)
+            batch = finish(raw)
+        except IngestError as error:
+            self.failure = copy.copy(error)  # without the trace, which would keep blocks alive
+            raise
+        before, self._last_place = self._last_place, place
+        follows = before is not None and before[:2] == (place.epoch, place.step - 1)
+        samples = int((raw.index >= 0).sum())
+        self.meter.record(started, times, samples, is_cold=is_cold, follows=follows)
+        ends_long_epoch = place.step + 1 == self.cursor.schedule.steps > 8
+        if ends_long_epoch or started > self._published + _PUBLISH_SECONDS:
+            self._published, use = started, "train" if self.recipe.settings.train else "eval"
+            tags = {"rank": str(self.rank.number), "loader": use}
+            prefetcher.executor.publish(self.meter.stats(), tags)
+        return batch
+
+    def example(self) -> RawBatch:
+        with self.lock:
+            return self._open().example
+
+    def close(self) -> None:
+        with self.lock:
+            self.closings += 1
+            self._stop()
+
+    def _identity(self) -> saved_state.Identity:
+        stream, fingerprint = self.stream, self.source.catalog.fingerprint
+        return saved_state.Identity(stream.samples, fingerprint, stream.seed, stream.shuffle)
+
+    def _schedule(self, global_batch: int) -> Schedule:
+        if self.steps_per_epoch is not None:
+            return Pieces(global_batch, self.steps_per_epoch)
+        schedule = Passes.over(len(self.source), global_batch, drop_last=self.last == "drop")
+        if not schedule.steps:
+            raise ConfigError(
+                f"{len(self.source)} samples do not fill one step of {global_batch} "
+                f"(batch_size {self.batch_size} × {global_batch // self.batch_size} ranks). "
+                "Lower batch_size, or pass last='short' or steps_per_epoch"
+            )
+        return schedule
+
+    def _assemble(self, prefetcher: Prefetcher, place: Place) -> tuple[RawBatch, Times]:
+        try:
+            rows, times = prefetcher.rows(place)
+            self.budget.charge(rows)
+            size = self.batch_size if self.last == "pad" else max(1, len(rows.span))
+            if rows.good():
+                return assemble(rows, size, self.source.name), times
+            return blank(prefetcher.example, size), times
+        except Exception:
+            self._stop()  # so that another attempt reads again, and nothing runs on meanwhile
+            raise
+
+    def _open(self) -> Prefetcher:
+        if self._prefetcher is None or not self._prefetcher.executor.is_usable:
+            self._stop()
+            schedule, rank, catalog = self.cursor.schedule, self.rank, self.source.catalog
+            catalog = InMemory(catalog) if self.keeps_samples else catalog
+            planner = LoaderPlanner(catalog, self.recipe, self.pool, rank.world_size)
+            executor = executors.start(planner, in_process=self.pool.is_in_process)
+            self._prefetcher = Prefetcher(
+                executor, TicketWriter(catalog, self.stream), schedule, rank
+            )
+            self._close_prefetcher = weakref.finalize(self, self._prefetcher.close)
+        return self._prefetcher
+
+    def _stop(self) -> None:
+        if self._prefetcher is not None:
+            self._prefetcher = None
+            self._close_prefetcher()
