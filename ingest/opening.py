@@ -8,15 +8,13 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 from actors.kinds import Volume
 from ingest import _pickling, arguments
 from ingest.errors import ConfigError
 from ingest.runtime.spreading import spread
-from ingest.sources import recognition
-from ingest.sources.catalog import Catalog
-from ingest.sources.formats.pairs import open_pairs
+from ingest.sources import registry
 from ingest.sources.request import Request, Setup, Workshop
 from ingest.sources.source import Source
 from ingest.sources.splits import match_split
@@ -55,19 +53,16 @@ def open(
     `exclude` leaves out samples by name, such as those that `ingest check` found.
     """
     _pickling.allow_torch_classes()
-    arguments.choice("format", format, (None, *recognition.FORMATS))
-    label_maps, subset = options.pop("label_maps", None), options.pop("subset_labels", None)
+    arguments.choice("format", format, (None, *registry.format_names()))
+    subset = options.pop("subset_labels", None)
     excluded = exclusion.names_in(options.pop("exclude", None))
     skip_grey = arguments.flag("skip_grey", options.pop("skip_grey", False))
     filtered = arguments.flag("outdoor_only", options.pop("outdoor_only", subset is not None))
-    request, paths = _request(location, split, classes, columns, **options)
+    request, paths = _request(location, split, classes, columns, format=format, **options)
     if excluded and not request.on_unpaired:
         request = replace(request, on_unpaired=lambda name, _: excluded.covers(name))
-    if label_maps is None:
-        source = recognition.open_paths(request, paths, format)
-    else:
-        maps = path_in(request.storage, os.fspath(label_maps))
-        source = cast(Catalog, open_pairs(request, paths[0], maps, split))
+    reading = registry.best_reading(request, paths)
+    source = reading.open()
     if request.folds and not isinstance(source.schema.lead, Volume):
         raise ConfigError("fold= and nfolds= are for prepared volumes; use source.select")
     # MDS numbers each split from 1, so validation has a 1701 too.
@@ -75,9 +70,7 @@ def open(
         match_split(name, [split or os.path.basename(paths[0])]) for name in ("val", "test")
     ):
         with_uids = replace(request, columns=("uid",))
-        source = ade20k.without_grey(
-            source, lambda: recognition.open_paths(with_uids, paths, format)
-        )
+        source = ade20k.without_grey(source, lambda: registry.best_reading(with_uids, paths).open())
     if filtered:
         source = ade20k.with_any_of(source, subset)
     if excluded:
@@ -85,12 +78,12 @@ def open(
     if source.ignored:
         counts = ", ".join(f"{count} {reason}" for reason, count in source.ignored.items())
         _log.info("%s: %d images; ignored %s", request.storage.uri(paths[0]), len(source), counts)
-    return Source(source)
+    return Source(source, reading.format, reading.reason)
 
 
 def split_names(location: Location, **options: Any) -> set[str]:
     request, (path,) = _request(location, None, None, (), **options)
-    return recognition.split_names(request, path)
+    return registry.split_names(request, path)
 
 
 def _request(
@@ -99,6 +92,8 @@ def _request(
     classes: Sequence[str] | None,
     columns: Sequence[str],
     *,
+    format: str | None = None,
+    label_maps: Location | None = None,
     image: str | None = None,
     label: str | Sequence[str] | Literal[False] | None = None,
     filesystem: Any = None,
@@ -138,6 +133,8 @@ def _request(
         label=_label(label),
         verify=arguments.flag("verify", verify),
         encoding=encoding,
+        format=format if label_maps is None else "pairs",
+        label_maps=None if label_maps is None else path_in(storage, os.fspath(label_maps)),
         folds=_folds(fold, nfolds),
         on_unpaired=_on_unpaired,
     )

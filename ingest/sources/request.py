@@ -116,6 +116,8 @@ class Request:
     """Empty for no label; None leaves the choice to the format."""
     verify: bool
     encoding: str | None
+    format: str | None = None
+    label_maps: str | None = None
     folds: tuple[int, int] | None = None
     """A fold, and how many there are, if either was given."""
     on_unpaired: Callable[[str, str], bool] | None = None

@@ -16,11 +16,6 @@ from ingest.storage import Storage
 
 MANIFEST_NAME = re.compile(r"\.(csv|tsv|jsonl|ndjson)$", re.IGNORECASE)
 _NUMBERED = re.compile(r"(.*\D)(\d+)-of-(\d+)(\D*)")
-SHARD_NAME = re.compile(
-    r"(\.(tar|tgz|parquet|pq|arrow|feather|tfrec(ords?)?|array_?record)(-\d+(-of-\d+)?)?"
-    r"|\d-of-\d+)(\.gz)?$",
-    re.IGNORECASE,
-)
 _MOST_SHARDS = 1_000_000
 
 

@@ -20,8 +20,10 @@ from ingest.sources.wrappers.selection import Selection
 class Source:
     """Samples with the ids 0 to len - 1. It pickles cheaply, so list once and pass it around."""
 
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, catalog: Catalog, format: str | None = None, reason: str = "") -> None:
         self.catalog = catalog
+        self.format, self.reason = format, reason
+        """How `open` read the location, and why."""
 
     @property
     def classes(self) -> list[str] | None:

@@ -1,1 +1,1 @@
-"""One file per format. Each opens what `recognition` has found."""
+"""One file per format. Each states its evidence, and is one line of `registry.FORMATS`."""

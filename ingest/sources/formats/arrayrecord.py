@@ -19,6 +19,7 @@ from ingest.sources.catalog import Catalog
 from ingest.sources.formats.tfrecord import Container, Description, open_examples
 from ingest.sources.records import Index, Packing, Unpacked, span_table
 from ingest.sources.request import SHARD, Request
+from ingest.sources.sharded import Sharded
 from ingest.storage import File, Storage
 
 MAGIC = bytes.fromhex("83af70d10d884a3f")
@@ -118,3 +119,8 @@ def _unframe(record: memoryview, offset: int) -> memoryview:
 def _varint(data: memoryview) -> tuple[int, memoryview]:
     length = next(at for at, byte in enumerate(data, 1) if byte < 0x80)
     return sum((byte & 0x7F) << 7 * at for at, byte in enumerate(data[:length])), data[length:]
+
+
+FORMAT = Sharded(
+    "array_record", "array_?record", lambda head: head.startswith(MAGIC), open_arrayrecords
+).format

@@ -2,7 +2,7 @@
 
 import posixpath
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -17,9 +17,11 @@ from ingest.errors import ConfigError, SourceError
 from ingest.sources import npy
 from ingest.sources.catalog import Catalog, Chunk, Load, Reader, load_now
 from ingest.sources.labels import Labels, renumbering
+from ingest.sources.places import Place
+from ingest.sources.readings import Evidence, Format, Reading
 from ingest.sources.request import Request, version_of
 from ingest.sources.rows import encoded_block
-from ingest.storage import File, Listing, Storage, reading
+from ingest.storage import File, Storage, reading
 from ingest.storage.documents import described_by, read_json
 
 VERSION = 1
@@ -36,8 +38,14 @@ def file_names(number: int, format: str, labelled: bool) -> list[str]:
     return [f"feature_{number}.{format}", *labels]
 
 
-def holds_features(listing: Listing) -> bool:
-    return INDEX in listing.files and any(name.startswith("feature_") for name in listing.files)
+def _recognise(place: Place) -> Iterator[Reading]:
+    has_batches = place.request.format or any(n.startswith("feature_") for n in place.files)
+    if INDEX in place.files and has_batches and not place.of_split:
+        opener = partial(open_features, place.request, place.path)
+        yield Reading("features", Evidence.DESCRIPTION, f"its {INDEX} lists features", opener)
+
+
+FORMAT = Format(("features",), _recognise)
 
 
 def open_features(request: Request, folder: str) -> Catalog:

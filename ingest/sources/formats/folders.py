@@ -3,6 +3,8 @@
 import json
 import os
 from collections import Counter
+from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +12,8 @@ import pyarrow as pa
 from ingest.errors import ConfigError, SourceError
 from ingest.sources.files import FileCatalog
 from ingest.sources.labels import Labels
+from ingest.sources.places import Place
+from ingest.sources.readings import Evidence, Format, Reading
 from ingest.sources.request import Request
 from ingest.sources.splits import find_split, is_split_name, summarise
 from ingest.sources.walking import IMAGE_EXTENSIONS, PATH, Walker, is_hidden
@@ -20,11 +24,24 @@ from ingest.storage.cache import key_of
 _MANY_FOLDERS = 4096
 
 
-class NoImages(SourceError):
-    pass
+def _recognise(place: Place) -> Iterator[Reading]:
+    request = place.request
+    if place.given or place.of_split or (place.is_wrapped and not place.split_folders):
+        return
+    evidence = Evidence.IMAGES if place.has_many_images else Evidence.FEW_IMAGES
+    if request.split or request.names_columns or not place.first_with_images:
+        evidence = Evidence.NONE
+    format = request.format or ("images" if place.images else "class_folders")
+    reason = "its images lie in folders" if format == "class_folders" else "it holds images"
+    labelled = format == "class_folders" if request.format else None
+    opener = partial(open_folder, request, place.path, labelled, place.is_split)
+    yield Reading(format, evidence, reason, opener, place.split_folders.copy)
 
 
-def open_folder(request: Request, root: str, labelled: bool | None = None) -> FileCatalog:
+FORMAT = Format(("class_folders", "images"), _recognise)
+
+
+def open_folder(request: Request, root: str, labelled: bool | None, is_split: bool) -> FileCatalog:
     """With `labelled=None`, the place of the images decides whether folders are classes."""
     storage, split, classes = request.storage, request.split, request.classes
     if request.names_columns:
@@ -32,11 +49,10 @@ def open_folder(request: Request, root: str, labelled: bool | None = None) -> Fi
             "image folders have no columns, so image=, label= and columns= do not fit"
         )
     if split is not None:
-        name = find_split(split, Walker(storage).scan(root)[0], storage.uri(root))
-        root = os.path.join(root, name)
+        find_split(split, Walker(storage).scan(root)[0], storage.uri(root))
     walker, where = Walker(storage), storage.uri(root)
     folders, loose = walker.scan(root)
-    if labelled is None and classes is None and split is None:
+    if labelled is None and classes is None and not is_split:
         _refuse_root_of_splits(where, folders)
     below, counts, ignored = _list_folders(request, root, folders)
     ignored.update(walker.ignored)
@@ -52,7 +68,7 @@ def open_folder(request: Request, root: str, labelled: bool | None = None) -> Fi
             )
         labelled = bool(filled)
     if not filled and (labelled or not loose):
-        raise NoImages(
+        raise SourceError(
             f"{where} holds no images{' in class folders' if labelled else ''} "
             f"({ignored.total()} other entries were ignored). "
             f"Images end in {' '.join(sorted(IMAGE_EXTENSIONS))}"
@@ -64,7 +80,7 @@ def open_folder(request: Request, root: str, labelled: bool | None = None) -> Fi
     if loose:
         ignored["outside the class folders"] += len(loose)
     if classes is None:
-        classes = _shared_classes(storage, root, folders, split is not None)
+        classes = _shared_classes(storage, root, folders, is_split)
     label_of = {name: label for label, name in enumerate(classes)}
     if unknown := [name for name in filled if name not in label_of]:
         raise ConfigError(

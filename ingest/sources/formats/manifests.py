@@ -2,7 +2,10 @@
 
 import json
 import posixpath
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,20 +13,58 @@ import pyarrow as pa
 
 from actors import blocks
 from ingest.errors import SourceError
-from ingest.sources import columns
+from ingest.sources import columns, shard_lists
 from ingest.sources.catalog import Catalog
 from ingest.sources.files import FileCatalog, file_table, join
 from ingest.sources.formats.manifest_text import Sheet, read_sheet, with_decimal_points
 from ingest.sources.labels import Labels, make_labels, sorted_names, typed
+from ingest.sources.places import Place
+from ingest.sources.readings import Evidence, Format, Reading
 from ingest.sources.request import Request
 from ingest.sources.shard_lists import sibling_splits
-from ingest.sources.splits import find_split
+from ingest.sources.splits import find_split, summarise
 from ingest.sources.walking import is_image_name
 from ingest.sources.wrappers.selection import Selection
 from ingest.storage.documents import read_text
 from ingest.storage.locations import is_uri, path_in
 
 _SPOT_CHECKS = 256
+
+
+def _recognise(place: Place) -> Iterator[Reading]:
+    request = place.request
+    if place.given:
+        if request.format or re.search(r"\.(txt|json|csv|tsv|jsonl|ndjson)$", place.name, re.I):
+            opener = partial(_open_one, request, [file.path for file in place.given])
+            yield Reading("manifest", Evidence.LAYOUT, "of its name's ending", opener)
+    elif names := [
+        n for n in shard_lists.visible(place.files) if shard_lists.MANIFEST_NAME.search(n)
+    ]:
+        opener = partial(_open_named, request, place.path, names)
+        splits = place.split_folders or [*shard_lists.splits_named(names)]
+        if not place.of_split or shard_lists.of_split(names, request.split, place.where):
+            yield Reading(
+                "manifest", Evidence.TABLE, f"it holds {summarise(names)}", opener, splits.copy
+            )
+
+
+FORMAT = Format(("manifest", "csv", "jsonl"), _recognise)
+
+
+def _open_named(request: Request, folder: str, names: list[str]) -> Catalog:
+    where = request.storage.uri(folder)
+    if chosen := shard_lists.of_split(names, request.split, where):
+        request = replace(request, split=None)
+    elif found := shard_lists.splits_named(names):
+        raise SourceError(f"{where} has no split {request.split!r}; it has {summarise(found)}")
+    return _open_one(request, [posixpath.join(folder, name) for name in chosen or names])
+
+
+def _open_one(request: Request, paths: list[str]) -> Catalog:
+    if len(paths) > 1:
+        names = summarise([posixpath.basename(path) for path in paths])
+        raise SourceError(f"there are several manifests, {names}; open one of them")
+    return open_manifest(request, paths[0])
 
 
 def open_manifest(request: Request, path: str) -> Catalog:

@@ -3,7 +3,8 @@
 import hashlib
 import logging
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -21,6 +22,8 @@ from ingest.sources.compression import decompress
 from ingest.sources.fields import Fields
 from ingest.sources.formats import mds_values
 from ingest.sources.labels import Labels
+from ingest.sources.places import Place
+from ingest.sources.readings import Evidence, Format, Reading
 from ingest.sources.records import Index, Packing, Parts, RecordCatalog, Unpacked, span_table
 from ingest.sources.request import Request
 from ingest.storage import File, Storage
@@ -70,7 +73,27 @@ class _Shard:
         return Unpacked(raw, self.spans(raw))
 
 
+def _recognise(place: Place) -> Iterator[Reading]:
+    if place.given and place.name == INDEX:
+        place = place.above
+    if INDEX not in place.files or place.of_split:
+        return
+    has_shards = bool(place.request.format) or any(".mds" in name for name in place.files)
+    with suppress(SourceError, TypeError):  # someone else's file of that name
+        has_shards = has_shards or "shards" in read_json(place.storage, place.join(INDEX))
+    if has_shards:
+        opener, splits = partial(open_mds, place.request, place.path), place.split_folders
+        yield Reading("mds", Evidence.DESCRIPTION, f"its {INDEX} lists shards", opener, splits.copy)
+
+
+FORMAT = Format(("mds",), _recognise)
+
+
 def open_mds(request: Request, folder: str) -> Catalog:
+    if request.split is not None:
+        raise SourceError(
+            f"{request.storage.uri(folder)} is one split's own folder; leave split= out"
+        )
     storage, path = request.storage, posixpath.join(folder, INDEX)
     where, document = storage.uri(path), read_json(storage, path)
     with described_by(where, "an MDS index"):

@@ -1,8 +1,9 @@
 """What `ingest pack` writes: Arrow IPC shards, and an index of where each file lies in them."""
 
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from actors.schema import Schema
 from ingest.errors import ConfigError, SourceError
 from ingest.sources.catalog import Catalog, Load, load_now
 from ingest.sources.labels import Labels, make_labels
+from ingest.sources.places import Place
+from ingest.sources.readings import Evidence, Format, Reading
 from ingest.sources.records import Index, Parts, RecordCatalog
 from ingest.sources.request import Request
 from ingest.sources.splits import match_split, summarise
@@ -56,8 +59,17 @@ def index_of(shard: pa.Buffer) -> pa.Table:
     return table.drop_columns(pictures)
 
 
-def open_pack(request: Request, folder: str, split: str | None) -> Catalog:
-    storage, where = request.storage, request.storage.uri(folder)
+def _recognise(place: Place) -> Iterator[Reading]:
+    if DESCRIPTION in place.files and not place.of_split:
+        opener = partial(open_pack, place.request, place.path)
+        yield Reading("pack", Evidence.DESCRIPTION, f"it has a {DESCRIPTION}", opener)
+
+
+FORMAT = Format(("pack",), _recognise)
+
+
+def open_pack(request: Request, folder: str) -> Catalog:
+    storage, split, where = request.storage, request.split, request.storage.uri(folder)
     found = read_json(storage, posixpath.join(folder, DESCRIPTION))
     with described_by(f"{where}/{DESCRIPTION}", "a pack"):
         if found["version"] > VERSION:

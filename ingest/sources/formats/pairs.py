@@ -2,19 +2,21 @@
 
 import os
 import posixpath
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
 
 import pyarrow as pa
 
 from ingest.errors import ConfigError, SourceError
-from ingest.sources import columns
-from ingest.sources.catalog import Catalog
 from ingest.sources.files import FileCatalog
 from ingest.sources.labels import Labels
+from ingest.sources.places import Place
+from ingest.sources.readings import Evidence, Format, Reading
 from ingest.sources.request import Request
 from ingest.sources.shard_lists import visible
 from ingest.sources.splits import find_split, is_split_name, match_split, summarise
 from ingest.sources.walking import PATH, Walker
-from ingest.storage import Listing, Storage
 from ingest.storage.documents import read_text
 
 _ADE_ROOT, _ADE_NAMES = "ADEChallengeData2016", "objectInfo150.txt"
@@ -22,31 +24,27 @@ _IMAGE_FOLDERS = ("images", "image", "imgs", "img", "JPEGImages")
 _MAP_FOLDERS = ("annotations", "masks", "mask", "labels", "label_maps", "SegmentationClass")
 
 
-def find_pairs(request: Request, folder: str, listing: Listing, demanded: bool) -> Catalog | None:
-    """None if the folder is laid out otherwise."""
-    storage, split, folders = request.storage, request.split, visible(listing.folders)
-    below = columns.match([_ADE_ROOT], folders)
-    if below is None and split is not None and match_split(split, folders):
-        below, split = find_split(split, folders, storage.uri(folder)), None
-    if below is not None:
-        folder = posixpath.join(folder, below)
-        listing = storage.list(folder)
-        folders = visible(listing.folders)
-    images, maps = (columns.match(names, folders) for names in (_IMAGE_FOLDERS, _MAP_FOLDERS))
-    is_ade = _ADE_NAMES in listing.files or posixpath.basename(folder) == _ADE_ROOT
+def _recognise(place: Place) -> Iterator[Reading]:
+    request = place.request
+    if request.label_maps is not None:
+        opener = partial(open_pairs, request, place.path, request.label_maps, request.split)
+        yield Reading("pairs", Evidence.ARGUMENT, "label_maps= names their folder", opener)
+        return
+    place = place.find(_ADE_ROOT) or place
+    images, maps = place.find(*_IMAGE_FOLDERS), place.find(*_MAP_FOLDERS)
+    is_ade = _ADE_NAMES in place.files or place.name == _ADE_ROOT
     if images is None or (maps is None and not is_ade):
-        return None
-    classes = _ade_names(request, folder) if _ADE_NAMES in listing.files else None
-    paths = posixpath.join(folder, images), maps and posixpath.join(folder, maps)
-    return open_pairs(request, *paths, split, classes, demanded or is_ade)
+        return
+    classes = _ade_names(request, place.path) if _ADE_NAMES in place.files else None
+    opener = partial(
+        open_pairs, request, images.path, maps.path if maps else None, request.split, classes
+    )
+    if is_ade or request.format or len(images.split_folders) > 1 or opener(demanded=False):
+        reason = f"{images.name} lies beside {maps.name if maps else _ADE_NAMES}"
+        yield Reading("pairs", Evidence.LAYOUT, reason, opener, images.split_folders.copy)
 
 
-def images_folder(storage: Storage, folder: str, listing: Listing) -> str | None:
-    """Where the splits lie, if they lie below the images' folder."""
-    if root := columns.match([_ADE_ROOT], listing.folders):
-        return images_folder(storage, f"{folder}/{root}", storage.list(f"{folder}/{root}"))
-    images = columns.match(_IMAGE_FOLDERS, listing.folders)
-    return f"{folder}/{images}" if images and columns.match(_MAP_FOLDERS, listing.folders) else None
+FORMAT = Format(("pairs", "ade20k"), _recognise)
 
 
 def open_pairs(
@@ -56,7 +54,7 @@ def open_pairs(
     split: str | None,
     classes: list[str] | None = None,
     demanded: bool = True,
-) -> Catalog | None:
+) -> Any:
     """Unless `demanded`, None if no stem matches: the two folders are then classes."""
     storage, walker = request.storage, Walker(request.storage)
     splits = visible(storage.list(images).folders)

@@ -15,10 +15,12 @@ from actors.failures import BadSample
 from ingest.errors import ConfigError, SourceError
 from ingest.sources import columns
 from ingest.sources.catalog import Catalog, Chunk, Load, Reader, load_now
+from ingest.sources.formats import table_files
 from ingest.sources.formats.table_files import GROUP, TableFormat, parsing
 from ingest.sources.labels import Labels, make_labels
 from ingest.sources.request import SHARD, Request, version_of
 from ingest.sources.rows import encoded_block
+from ingest.sources.sharded import Sharded
 from ingest.storage import File, Storage, reading
 from ingest.storage.cache import key_of
 from ingest.storage.documents import described_by
@@ -175,3 +177,18 @@ def _check_images(ticket: pa.Table) -> pa.Table:
     missing = blocks.describe(BadSample("its row holds no image bytes: a null, or only a path"))
     failures = [None if valid else missing for valid in ticket["image"].is_valid().to_pylist()]
     return encoded_block(ticket, {}, failures, time.perf_counter())
+
+
+PARQUET = Sharded(
+    "parquet",
+    "parquet|pq",
+    lambda head: head.startswith(table_files.PARQUET_MAGIC),
+    partial(open_tables, table_files.Parquet()),
+    describes=".tar",  # as img2dataset writes them
+).format
+ARROW = Sharded(
+    "arrow",
+    "arrow|feather",
+    lambda head: head.startswith((table_files.ARROW_FILE_MAGIC, table_files.ARROW_STREAM_MAGIC)),
+    partial(open_tables, table_files.Arrow()),
+).format

@@ -2,7 +2,9 @@
 
 import json
 import posixpath
+import re
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,10 @@ from ingest.sources.catalog import Catalog
 from ingest.sources.formats.arrayrecord import index_arrayrecords
 from ingest.sources.formats.tfds_slices import parse_slices
 from ingest.sources.formats.tfrecord import Description, index_tfrecords, open_examples
+from ingest.sources.places import Place
+from ingest.sources.readings import Evidence, Format, Reading
 from ingest.sources.request import Request
+from ingest.sources.shard_lists import splits_named
 from ingest.sources.wrappers.selection import Selection
 from ingest.storage import Storage
 from ingest.storage.documents import described_by, read_json, read_text
@@ -23,6 +28,27 @@ INFO, _FEATURES = "dataset_info.json", "features.json"
 _CONTAINERS = {"tfrecord": index_tfrecords, "array_record": index_arrayrecords}
 _USUAL_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 _MOST_UNNAMED_CLASSES = 1 << 24
+_VERSION = re.compile(r"\d+\.\d+\.\d+")
+
+
+def _recognise(place: Place) -> Iterator[Reading]:
+    if place.given and place.name == INFO:
+        place = place.above
+    versions = [name for name in place.folders if _VERSION.fullmatch(name)]
+    if versions and INFO not in place.files:
+        place = place.below(max(versions, key=lambda name: [*map(int, name.split("."))]))
+    if INFO not in place.files or "state.json" in place.files:  # that is Hugging Face's
+        return
+    shards = [name for name in place.files if re.search(r"\.(tfrecord|array_record)", name)]
+    if shards or _FEATURES in place.files:
+        opener, splits = (
+            partial(open_tfds, place.request, place.path),
+            partial(splits_named, shards),
+        )
+        yield Reading("tfds", Evidence.DESCRIPTION, f"it has TFDS's {INFO}", opener, splits)
+
+
+FORMAT = Format(("tfds",), _recognise)
 
 
 def open_tfds(request: Request, folder: str) -> Catalog:

@@ -19,6 +19,7 @@ from ingest.sources.formats import examples
 from ingest.sources.labels import Labels
 from ingest.sources.records import Index, Packing, RecordCatalog, span_table
 from ingest.sources.request import SHARD, Request
+from ingest.sources.sharded import Sharded
 from ingest.storage import File, Storage, check_length, reading
 
 _HEADER = struct.Struct("<QI")
@@ -123,3 +124,6 @@ def _first_example(storage: Storage, container: Container) -> tuple[str, dict[st
             except BadSample as failure:
                 failures.append(failure)
         raise failures[0]
+
+
+FORMAT = Sharded("tfrecord", "tfrec(ords?)?", starts_a_record, open_tfrecords).format

@@ -3,8 +3,9 @@
 import posixpath
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ from ingest.errors import ConfigError, SourceError
 from ingest.medical import config, extra
 from ingest.sources import npy
 from ingest.sources.catalog import Catalog, Load, Reader, load_now
+from ingest.sources.places import Place
+from ingest.sources.readings import Evidence, Format, Reading, refuse
 from ingest.sources.request import Request, version_of
 from ingest.sources.rows import encoded_block
 from ingest.sources.shard_lists import visible
@@ -42,17 +45,26 @@ _SCANNED = pa.schema(
 )
 
 
-def holds_volumes(listing: Listing) -> bool:
-    names = listing.files
-    return (
+def _recognise(place: Place) -> Iterator[Reading]:
+    names = place.files
+    if (
         config.UNFINISHED in names
-        or (config.NAME in names and bool({"val", "test"} & {*listing.folders}) and len(names) < 3)
+        or (config.NAME in names and bool({"val", "test"} & {*place.folders}) and len(names) < 3)
         or any(name.endswith(_SUFFIXES["image"]) for name in names)
-        or any(_TASK_FOLDER.fullmatch(name) for name in listing.folders)
-    )
+        or any(_TASK_FOLDER.fullmatch(name) for name in place.folders)
+    ):
+        opener, reason = partial(open_volumes, place.request, place.path), "it has prepared volumes"
+        yield Reading("nnunet", Evidence.DESCRIPTION, reason, opener, lambda: ("train", "val"))
+    elif "dataset.json" in names and "imagesTr" in place.folders:
+        refusal = partial(refuse, f"{place.where} is a raw task; run `ingest prepare` on it first")
+        yield Reading("nnunet", Evidence.DESCRIPTION, "it has a task's dataset.json", refusal)
 
 
-def open_volumes(request: Request, folder: str, listing: Listing) -> Catalog:
+FORMAT = Format(("nnunet",), _recognise)
+
+
+def open_volumes(request: Request, folder: str) -> Catalog:
+    listing = request.storage.list(folder)
     storage, split = request.storage, request.split
     if request.columns or request.image or request.label:
         raise ConfigError("volumes have no columns, so image=, label= and columns= do not fit")

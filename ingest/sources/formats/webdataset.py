@@ -23,6 +23,7 @@ from ingest.sources.catalog import Catalog
 from ingest.sources.labels import Labels, make_labels, typed
 from ingest.sources.records import ABSENT, Index, Parts, RecordCatalog
 from ingest.sources.request import SHARD, Request
+from ingest.sources.sharded import Sharded
 from ingest.sources.walking import IMAGE_EXTENSIONS
 from ingest.storage import File, Storage
 
@@ -207,3 +208,6 @@ def _value(data: memoryview, kind: pa.DataType) -> Any:
     if kind == blocks.JSON:
         json.loads(text)
     return int(np.int64(text)) if kind == pa.int64() else text
+
+
+FORMAT = Sharded("webdataset", "tar|tgz", lambda head: head[257:262] == b"ustar", open_tars).format

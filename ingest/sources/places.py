@@ -1,0 +1,146 @@
+"""A location as formats see it while they look for their evidence. Each part is listed once."""
+
+import os
+import posixpath
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice
+
+from ingest.errors import SourceError
+from ingest.sources import columns
+from ingest.sources.request import Request
+from ingest.sources.splits import find_split, is_split_name, match_split
+from ingest.sources.walking import is_hidden, is_image_name
+from ingest.storage import GZIP_MAGIC, File, reading
+
+_HEAD_BYTES = 4096
+_MOST_LOOKED_INTO = 64
+_HANDFUL = 8
+
+
+class Place:
+    """A folder; or the `given` files, and then it holds nothing."""
+
+    def __init__(
+        self, request: Request, path: str, given: Sequence[File] = (), is_split: bool = False
+    ) -> None:
+        self.request, self.storage, self.path, self.given = request, request.storage, path, given
+        self.name, self.where = posixpath.basename(path), request.storage.uri(path)
+        self.is_split = is_split
+        """Whether `split=` chose this folder. Its own request then names no split."""
+        self.is_wrapped = False
+        self._below: dict[str, Place] = {}
+        self._heads: dict[str, bytes] = {}
+
+    @cached_property
+    def _entries(self) -> tuple[list[str], list[str], list[str]]:
+        folders, files = ([], {}) if self.given else self.storage.list(self.path)
+        images, others = [], []
+        for name in files:
+            if not is_image_name(name):
+                others.append(name)
+            elif not is_hidden(name):
+                images.append(name)
+        folders = [name for name in folders if not is_hidden(name)]
+        return sorted(folders, key=os.fsencode), images, sorted(others, key=os.fsencode)
+
+    @property
+    def folders(self) -> list[str]:
+        """The visible ones, in byte order."""
+        return self._entries[0]
+
+    @property
+    def images(self) -> list[str]:
+        """In no order."""
+        return self._entries[1]
+
+    @property
+    def files(self) -> list[str]:
+        """All that are no images, in byte order."""
+        return self._entries[2]
+
+    def join(self, name: str) -> str:
+        return posixpath.join(self.path, name)
+
+    def below(self, name: str) -> "Place":
+        if name not in self._below:
+            self._below[name] = Place(self.request, self.join(name))
+        return self._below[name]
+
+    def find(self, *ways: str) -> "Place | None":
+        """The first of these folders that is there, in any letter case, such as "a/b"."""
+        for way in ways:
+            first, _, rest = way.partition("/")
+            if (name := columns.match([first], self.folders)) is not None and (
+                found := self.below(name).find(rest) if rest else self.below(name)
+            ):
+                return found
+        return None
+
+    @cached_property
+    def above(self) -> "Place":
+        """It holds nothing if it may not be listed."""
+        parent = Place(self.request, posixpath.dirname(self.path))
+        try:
+            _ = parent.folders
+        except SourceError:
+            parent._entries = [], [], []
+        return parent
+
+    @cached_property
+    def of_split(self) -> "Place | None":
+        """The folder of the split that was asked for."""
+        split = self.request.split
+        if split is None or not match_split(split, self.folders):
+            return None
+        path = self.join(find_split(split, self.folders, self.where))
+        return Place(replace(self.request, split=None), path, is_split=True)
+
+    @property
+    def split_folders(self) -> list[str]:
+        return [name for name in self.folders if is_split_name(name)]
+
+    @property
+    def wrapped(self) -> "Place | None":
+        """The folder into which an archive unpacks, or a repository's `data`."""
+        is_alone = len(self.folders) == 1 and not self.split_folders
+        if not is_alone and not ("data" in self.folders and not self.split_folders):
+            return None
+        inner = self.below(self.folders[0] if is_alone else "data")
+        inner.is_wrapped = True
+        return inner
+
+    def tree(self) -> Iterator["Place"]:
+        """This folder and the first of those below it, depth first."""
+
+        def walk(place: Place) -> Iterator[Place]:
+            yield place
+            for name in place.folders:
+                yield from walk(place.below(name))
+
+        return islice(walk(self), _MOST_LOOKED_INTO)
+
+    @cached_property
+    def first_with_images(self) -> "Place | None":
+        return next((place for place in self.tree() if place.images), None)
+
+    @cached_property
+    def has_many_images(self) -> bool:
+        """More than would illustrate a README."""
+        count = 0
+        return any((count := count + len(place.images)) > _HANDFUL for place in self.tree())
+
+    def head(self, files: Sequence[File]) -> bytes:
+        """The start of the first that is not empty, unpacked if it is gzipped."""
+        file = max(files[:8], key=lambda file: bool(file.size))
+        if file.path not in self._heads:
+            with reading(self.storage.uri(file.path)):
+                head = bytes(self.storage.fetch(file, 0, min(file.size, _HEAD_BYTES)))
+            if head.startswith(GZIP_MAGIC):
+                with suppress(zlib.error):
+                    head = zlib.decompressobj(wbits=31).decompress(head, _HEAD_BYTES)
+            self._heads[file.path] = head
+        return self._heads[file.path]

@@ -1,0 +1,111 @@
+"""The formats, and the choice among their readings of a location."""
+
+from collections.abc import Iterator, Sequence
+
+from actors.failures import Unreadable
+from ingest.errors import SourceError
+from ingest.sources import shard_lists
+from ingest.sources.formats import (
+    arrayrecord,
+    features,
+    folders,
+    manifests,
+    mds,
+    packs,
+    pairs,
+    tables,
+    tfds,
+    tfrecord,
+    volumes,
+    webdataset,
+)
+from ingest.sources.places import Place
+from ingest.sources.readings import Evidence, Format, Reading
+from ingest.sources.request import Request
+
+FORMATS: list[Format] = [
+    folders.FORMAT,
+    pairs.FORMAT,
+    mds.FORMAT,
+    tfds.FORMAT,
+    volumes.FORMAT,
+    packs.FORMAT,
+    features.FORMAT,
+    webdataset.FORMAT,
+    tables.PARQUET,
+    tables.ARROW,
+    tfrecord.FORMAT,
+    arrayrecord.FORMAT,
+    manifests.FORMAT,
+]
+
+
+def format_names() -> list[str]:
+    return [name for format in FORMATS for name in format.names]
+
+
+def best_reading(request: Request, paths: Sequence[str]) -> Reading:
+    place = _place_at(request, paths)
+    readings = _ranked(place)
+    if not readings:
+        raise SourceError(_unknown(place))
+    best, *others = readings
+    rivals = [r for r in others if r.evidence == best.evidence and r.format != best.format]
+    if rivals and best.evidence >= Evidence.SERIES:
+        raise SourceError(
+            f"{place.where} can be read in two ways. Pass "
+            + ", or ".join(f"format={r.format!r} because {r.reason}" for r in (best, rivals[0]))
+        )
+    return best
+
+
+def split_names(request: Request, path: str) -> set[str]:
+    """The splits that a location shows. If it cannot be listed, opening it will say why."""
+    try:
+        place = _place_at(request, [path])
+    except SourceError:
+        return set()
+    return next(
+        (splits for reading in _ranked(place)[:1] if (splits := {*reading.splits()})), set()
+    )
+
+
+def _place_at(request: Request, paths: Sequence[str]) -> Place:
+    storage = request.storage
+    if len(paths) == 1:
+        try:
+            file = storage.stat(paths[0])
+        except Unreadable as error:
+            if not shard_lists.is_pattern(paths[0]):
+                raise SourceError(f"cannot list {storage.uri(paths[0])}: {error}") from None
+        else:
+            return Place(request, paths[0], [file] if file else ())
+    expanded = [found for path in paths for found in shard_lists.expand(storage, path)]
+    return Place(request, expanded[0], storage.files(expanded))
+
+
+def _ranked(place: Place) -> list[Reading]:
+    asked = [format for format in FORMATS if place.request.format in (None, *format.names)]
+    found = [r for within in _searched(place) for format in asked for r in format.recognise(within)]
+    return sorted(found, key=lambda reading: -reading.evidence)
+
+
+def _searched(place: Place, depth: int = 3) -> Iterator[Place]:
+    """The place, and within it the split's folder, or a folder that only wraps the dataset."""
+    yield place
+    if place.of_split:
+        yield from _searched(place.of_split, depth)
+    elif depth and (inner := place.wrapped):
+        yield from _searched(inner, depth - 1)
+
+
+def _unknown(place: Place) -> str:
+    format, split = place.request.format, place.request.split
+    if not place.given:
+        return f"{place.where} holds no {format} data" + f" for the split {split!r}" * bool(split)
+    if format:
+        return f"{place.where} is a file, but the format {format!r} is a folder"
+    return (
+        f"{place.where} is neither a folder, a manifest nor a shard of a known format, "
+        f"or it is damaged at byte 0: it starts with {place.head(place.given)[:12]!r}"
+    )

@@ -1,0 +1,108 @@
+"""The evidence that all formats of shards share: files' names, and their first bytes."""
+
+import posixpath
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from ingest.errors import ConfigError, SourceError
+from ingest.sources import shard_lists
+from ingest.sources.catalog import Catalog
+from ingest.sources.places import Place
+from ingest.sources.readings import Evidence, Format, Reading, refuse
+from ingest.sources.request import Request
+from ingest.sources.splits import summarise
+from ingest.storage import File
+
+_NO_ENDING = re.compile(r"[^.]*\d-of-\d+(\.gz)?|.*\.\d+-of-\d+(\.gz)?")
+_IN_A_SERIES = re.compile(r"\d-of-\d|(^|[-_.])\d{2,}\.")
+_MOST_CONFIGURATIONS = 32
+
+
+@dataclass(frozen=True)
+class Sharded:
+    name: str
+    endings: str
+    """A pattern."""
+    starts: Callable[[bytes], bool]
+    """Whether a file that starts so is of this format."""
+    open: Callable[[Request, list[File]], Catalog]
+    describes: str = ""
+    """The ending of shards that a file of the same stem only describes."""
+
+    @property
+    def format(self) -> Format:
+        return Format((self.name,), self._recognise)
+
+    def _recognise(self, place: Place) -> Iterator[Reading]:
+        if not place.given:
+            yield from self._in_folder(place) or self._in_configurations(place)
+        elif place.request.format or self.starts(place.head(place.given)):
+            opener = partial(self._open_files, place.request, [*place.given])
+            yield Reading(self.name, Evidence.DESCRIPTION, "its first bytes say so", opener)
+
+    def _shards_in(self, place: Place) -> list[str]:
+        named = re.compile(rf"\.({self.endings})(-\d+(-of-\d+)?)?(\.gz)?$", re.IGNORECASE)
+        names = [name for name in shard_lists.visible(place.files) if not name.startswith("cache-")]
+        found = [name for name in names if named.search(name)]
+        if self.describes and not place.request.format:
+            present = set(names)
+            found = [n for n in found if named.sub(self.describes, n) not in present]
+        bare = [name for name in names if _NO_ENDING.fullmatch(name) and not named.search(name)]
+        if bare and self.starts(place.head(place.storage.files(map(place.join, bare[:8])))):
+            found += bare
+        return shard_lists.visible(found)
+
+    def _in_folder(self, place: Place) -> list[Reading]:
+        if not (names := self._shards_in(place)):
+            return []
+        split, splits = place.request.split, shard_lists.splits_named(names)
+        chosen = names if split is None else shard_lists.of_split(names, split, place.where)
+        if not chosen and place.of_split:
+            return []
+        is_series = any(map(_IN_A_SERIES.search, chosen))
+        return [
+            Reading(
+                self.name,
+                Evidence.SERIES if is_series else Evidence.ARCHIVE if chosen else Evidence.TABLE,
+                f"it holds {summarise(chosen or names, 2)}",
+                partial(self._open_named, place.request, place.path, names),
+                lambda: place.split_folders or splits,
+            )
+        ]
+
+    def _in_configurations(self, place: Place) -> list[Reading]:
+        """A Hugging Face repository has a folder for each, with or without folders for splits."""
+        if place.of_split or place.split_folders or len(place.folders) > _MOST_CONFIGURATIONS:
+            return []
+        if place.has_many_images and not (place.request.format or place.request.names_columns):
+            return []
+        found = {}
+        for inner in map(place.below, place.folders):
+            if readings := self._in_folder(inner.of_split or inner) or self._in_folder(inner):
+                found[inner.name] = readings[0]
+        if len(found) < 2 or "data" in found:
+            return [found["data"]] if "data" in found else [*found.values()]
+        reason = f"it has shards in {summarise(found)}"
+        message = f"{place.where} has shards in {summarise(found)}; open one of those folders"
+        evidence = max(reading.evidence for reading in found.values())
+        return [Reading(self.name, evidence, reason, partial(refuse, message))]
+
+    def _open_named(self, request: Request, folder: str, names: Sequence[str]) -> Catalog:
+        storage, where = request.storage, request.storage.uri(folder)
+        if not (chosen := shard_lists.of_split(names, request.split, where)):
+            found = summarise(shard_lists.splits_named(names)) or "none, so leave split= out"
+            raise SourceError(f"{where} has no split {request.split!r}; it has {found}")
+        paths = [posixpath.join(folder, name) for name in chosen]
+        shard_lists.check_complete(storage, paths)
+        return self._open_files(replace(request, split=None), storage.files(paths))
+
+    def _open_files(self, request: Request, files: list[File]) -> Catalog:
+        where = request.storage.uri(files[0].path)
+        if request.split is not None:
+            raise ConfigError(f"{where} is a shard, which has no splits; leave split= out")
+        catalog = self.open(request, files)
+        if not len(catalog):
+            raise SourceError(f"{where} holds no samples")
+        return catalog
