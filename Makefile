@@ -8,6 +8,8 @@ export INGEST_TEST_TURBOJPEG ?= $(abspath .venv/turbojpeg/lib/libturbojpeg.so.0)
 .PHONY: install demo lint test test-slow bench gpu
 
 install: .venv/installed
+	@# Compiles the core, if its sources have changed.
+	@$(BIN)/python hatch_build.py
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

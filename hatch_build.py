@@ -1,0 +1,69 @@
+"""Compiles the core for a wheel or an editable install. `python hatch_build.py` does so in place."""
+
+import os
+import runpy
+import shlex
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+ROOT = Path(__file__).parent
+# A fused multiply-add rounds once, and would change pixels from one processor to the next.
+FLAGS = ["-std=gnu11", "-O3", "-ffp-contract=off", "-fno-math-errno", "-Wall", "-Wextra"]
+_SHARED = ["-shared", "-fPIC", "-fvisibility=hidden"]
+
+
+def library_path() -> Path:
+    return runpy.run_path(str(ROOT / "actors/media/library.py"))["path"]()
+
+
+def compile_core(library: Path) -> None:
+    compiler = shlex.split(os.environ.get("CC", "cc"))
+    sources = sorted(library_path().parent.glob("*.c"))
+    # Renamed into place, so that no process loads half a file.
+    with tempfile.TemporaryDirectory(dir=library.parent) as folder:
+        built = Path(folder, library.name)
+        subprocess.run([*compiler, *FLAGS, *_SHARED, *sources, "-lm", "-o", built], check=True)
+        built.replace(library)
+
+
+def build_in_place() -> None:
+    if not (library := library_path()).exists():
+        compile_core(library)
+    for stale in set(library.parent.glob("libcore-*.so")) - {library}:
+        stale.unlink()
+
+
+class CoreHook(BuildHookInterface):
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        self._folder = tempfile.TemporaryDirectory()
+        try:
+            if version == "editable":
+                build_in_place()
+            else:
+                self._add_core(build_data)
+        except (OSError, subprocess.CalledProcessError) as error:
+            self.app.display_warning(f"ingest will run without its compiled core: {error}")
+
+    def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
+        self._folder.cleanup()
+
+    def _add_core(self, build_data: dict[str, Any]) -> None:
+        place = library_path().relative_to(ROOT)
+        compile_core(library := Path(self._folder.name, place.name))
+        build_data["force_include"][str(library)] = str(place)
+        # It uses nothing of Python's, so one wheel serves every version.
+        platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
+        build_data.update(pure_python=False, tag=f"py3-none-{platform}")
+
+
+if __name__ == "__main__":
+    try:
+        build_in_place()
+    except (OSError, subprocess.CalledProcessError) as error:
+        sys.exit(f"The core was not built: {error}")
