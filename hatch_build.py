@@ -1,4 +1,4 @@
-"""Compiles the core for a wheel or an editable install. `python hatch_build.py` does so in place."""
+"""Compiles the core for a wheel or an editable install, or in place when run as a script."""
 
 import os
 import runpy

@@ -1,0 +1,77 @@
+// YCbCr to RGB, with libjpeg's 16-bit fractions.
+#include "jpeg_stages.h"
+
+#if HAVE_AVX2
+#include <immintrin.h>
+#endif
+
+enum { CR_RED = 91881, CB_GREEN = -22554, CR_GREEN = -46802, CB_BLUE = 116130, HALF = 32768 };
+
+INLINE uint8_t clamp(int16_t value) { return MIN(MAX(value, 0), 255); }
+
+#if HAVE_AVX2
+AVX2 INLINE __m256i load(const uint8_t *at) { return _mm256_loadu_si256((const __m256i *)at); }
+
+// Each factor is split into a whole part and a fraction that fits 16 bits.
+AVX2 INLINE void sixteen_pixels(__m256i y, __m256i cb, __m256i cr, __m256i rgb[3]) {
+    cb = _mm256_sub_epi16(cb, _mm256_set1_epi16(128));
+    cr = _mm256_sub_epi16(cr, _mm256_set1_epi16(128));
+    __m256i red = _mm256_mulhrs_epi16(cr, _mm256_set1_epi16((CR_RED - 65536) / 2));
+    __m256i blue = _mm256_mulhrs_epi16(cb, _mm256_set1_epi16((CB_BLUE - 65536) / 2));
+    __m256i factors = _mm256_set1_epi32((CR_GREEN + 65536) << 16 | (uint16_t)CB_GREEN), green[2];
+    for (int i = 0; i < 2; i++) {
+        __m256i both = i ? _mm256_unpackhi_epi16(cb, cr) : _mm256_unpacklo_epi16(cb, cr);
+        __m256i sum = _mm256_add_epi32(_mm256_madd_epi16(both, factors), _mm256_set1_epi32(HALF));
+        green[i] = _mm256_srai_epi32(sum, 16);
+    }
+    rgb[0] = _mm256_add_epi16(_mm256_add_epi16(y, cr), red);
+    rgb[1] = _mm256_add_epi16(_mm256_sub_epi16(y, cr), _mm256_packs_epi32(green[0], green[1]));
+    rgb[2] = _mm256_add_epi16(_mm256_add_epi16(y, cb), blue);
+}
+
+#define BOTH_HALVES(...) _mm256_setr_epi8(__VA_ARGS__, __VA_ARGS__)
+
+// Each half of the vectors makes 48 bytes. As 3 and 16 have no common factor, one shuffle puts a
+// channel's 16 bytes at their places within all three outputs, and blending picks them.
+AVX2 INLINE void interleave(__m256i r, __m256i g, __m256i b, uint8_t *out) {
+    r = _mm256_shuffle_epi8(r, BOTH_HALVES(0, 11, 6, 1, 12, 7, 2, 13, 8, 3, 14, 9, 4, 15, 10, 5));
+    g = _mm256_shuffle_epi8(g, BOTH_HALVES(5, 0, 11, 6, 1, 12, 7, 2, 13, 8, 3, 14, 9, 4, 15, 10));
+    b = _mm256_shuffle_epi8(b, BOTH_HALVES(10, 5, 0, 11, 6, 1, 12, 7, 2, 13, 8, 3, 14, 9, 4, 15));
+    __m256i second = BOTH_HALVES(0, -1, 0, 0, -1, 0, 0, -1, 0, 0, -1, 0, 0, -1, 0, 0);
+    __m256i third = BOTH_HALVES(0, 0, -1, 0, 0, -1, 0, 0, -1, 0, 0, -1, 0, 0, -1, 0);
+    __m256i start = _mm256_blendv_epi8(_mm256_blendv_epi8(r, g, second), b, third);
+    __m256i middle = _mm256_blendv_epi8(_mm256_blendv_epi8(g, b, second), r, third);
+    __m256i end = _mm256_blendv_epi8(_mm256_blendv_epi8(b, r, second), g, third);
+    _mm256_storeu_si256((__m256i *)out, _mm256_permute2x128_si256(start, middle, 0x20));
+    _mm256_storeu_si256((__m256i *)out + 1, _mm256_permute2x128_si256(end, start, 0x30));
+    _mm256_storeu_si256((__m256i *)out + 2, _mm256_permute2x128_si256(middle, end, 0x31));
+}
+
+AVX2 static void convert_avx2(const uint8_t *ys, const uint8_t *cbs, const uint8_t *crs, int width,
+                              uint8_t *rgb) {
+    const __m256i zero = _mm256_setzero_si256();
+    for (int start = 0; start < width; start += 32) {
+        int x = MIN(start, width - 32);  // the last vector overlaps the one before
+        __m256i y = load(ys + x), cb = load(cbs + x), cr = load(crs + x), low[3], high[3];
+        sixteen_pixels(_mm256_unpacklo_epi8(y, zero), _mm256_unpacklo_epi8(cb, zero),
+                       _mm256_unpacklo_epi8(cr, zero), low);
+        sixteen_pixels(_mm256_unpackhi_epi8(y, zero), _mm256_unpackhi_epi8(cb, zero),
+                       _mm256_unpackhi_epi8(cr, zero), high);
+        interleave(_mm256_packus_epi16(low[0], high[0]), _mm256_packus_epi16(low[1], high[1]),
+                   _mm256_packus_epi16(low[2], high[2]), rgb + 3 * x);
+    }
+}
+#endif
+
+void colour_convert(const uint8_t *y, const uint8_t *cb, const uint8_t *cr, int width,
+                    uint8_t *rgb) {
+#if HAVE_AVX2
+    if (width >= 32 && cpu_has_avx2()) return convert_avx2(y, cb, cr, width, rgb);
+#endif
+    for (int x = 0; x < width; x++, rgb += 3) {
+        int luma = y[x], blue = cb[x] - 128, red = cr[x] - 128;
+        rgb[0] = clamp(luma + ((CR_RED * red + HALF) >> 16));
+        rgb[1] = clamp(luma + ((CB_GREEN * blue + CR_GREEN * red + HALF) >> 16));
+        rgb[2] = clamp(luma + ((CB_BLUE * blue + HALF) >> 16));
+    }
+}
