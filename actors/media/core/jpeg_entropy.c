@@ -15,6 +15,16 @@ __attribute__((constructor)) static void fill_lookup(void) {
         for (int bits = 0; bits <= mask; bits++) lookup.value[bits + mask] = signed_value(bits, mask);
 }
 
+// Hides from the compiler where a value came from.
+#define OPAQUE(value) __asm__("" : "+r"(value))
+
+// Without a branch, which the processor could not predict.
+INLINE size_t choose(size_t condition, size_t yes, size_t no) {
+    OPAQUE(yes);
+    OPAQUE(no);
+    return __builtin_expect_with_probability(condition, 1, 0.5) ? yes : no;
+}
+
 // Leaves at least 56 bits.
 INLINE void refill(Bits *b) {
     uint64_t word;
@@ -74,11 +84,14 @@ INLINE bool read_ac(Bits *b, const AcTable *table, int16_t *block) {
             index = peek(b, AC_BITS);
             if (!step(b, table, index, &k, block)) break;
         }
+        OPAQUE(index);  // else the loop keeps all that it has loaded, and runs out of registers
+        OPAQUE(k);
         if (LIKELY(table->advance[index] != NOT_IN_TABLE)) {
-            // A block whose last coefficient is set has no end code: what follows is the next's.
-            size_t is_full = -(size_t)(k + table->first_advance[index] >= 63);
-            drop(b, (table->first_length[index] & is_full) | (table->length[index] & ~is_full));
-            k += (table->first_advance[index] & is_full) | (table->advance[index] & ~is_full);
+            // A block whose last coefficient is set has no end code, so a second symbol is void.
+            size_t first = k + table->first_advance[index];
+            drop(b, choose(first >= 63, table->first_length[index], table->length[index]));
+            OPAQUE(first);
+            k = choose(first >= 63, first, k + table->advance[index]);
             break;
         }
         refill(b);
@@ -88,7 +101,8 @@ INLINE bool read_ac(Bits *b, const AcTable *table, int16_t *block) {
         k += size || symbol == 0xF0 ? (symbol >> 4) + 1 : END_OF_BLOCK;
         if (block) block[lookup.place[k]] = value;
     } while (k < 63);
-    return k - 64 >= END_OF_BLOCK - 64;  // no run of zeros went past the end
+    // Kept, a run of zeros past the end would need libjpeg's way of bending it.
+    return !block || k - 64 >= END_OF_BLOCK - 64;
 }
 
 INLINE bool read_block(Bits *b, const UnitBlock *kind, uint16_t *last_dc, int16_t *block) {
@@ -99,9 +113,9 @@ INLINE bool read_block(Bits *b, const UnitBlock *kind, uint16_t *last_dc, int16_
         if (!(length = search(&kind->dc->codes, b, &size))) return false;
         length += size;
     }
-    uint16_t dc = last_dc[kind->component] += take_value(b, length, size);
+    last_dc[kind->component] += take_value(b, length, size);
     if (!read_ac(b, kind->ac, block)) return false;
-    if (block) block[0] = (int16_t)dc;
+    if (block) block[0] = (int16_t)last_dc[kind->component];
     return true;
 }
 

@@ -49,11 +49,9 @@ JpegStatus scan_unstuff(const Scan *scan, const uint8_t *data, const uint8_t *en
 
 // ---- jpeg_huffman.c: tables that decode several bits at once
 
-#ifndef AC_BITS
-#define AC_BITS 11
-#endif
 enum {
     DC_BITS = 9,
+    AC_BITS = 11,  // with more, the tables no longer fit the first-level cache
     WIDEST_QUICK_VALUE = 8,  // bits
     // Advances that no run of zeros reaches, so one comparison finds them and the block's end.
     END_OF_BLOCK = 96,
