@@ -8,69 +8,112 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import count, islice
 from tempfile import TemporaryDirectory
+from typing import Any
 
-from actors.media import regions
+import psutil
+
 from benchmarks.datasets import linked
 from benchmarks.peers import Epoch
 
+# By work and name: the label, and the builder in benchmarks.peers. Ours come first.
 LOADERS = {
-    "ours": "ingest",
-    "regions": "ingest, with TurboJPEG 3",
-    "pack": "ingest, from a pack",
-    "dataloader": "torch DataLoader",
-    "dali": "DALI on the CPU",
-    "tfdata": "tf.data",
-    "raydata": "stock Ray Data",
-    "spdl": "SPDL",
-    "grain": "Grain",
-    "bound": "decoding alone",
+    "imagenet": {
+        "ours": ("ingest", "ours.build"),
+        "pack": ("ingest, from a pack", "ours.build"),
+        "tensorflow": ("ingest, into TensorFlow", "ours.tensorflow"),
+        "tfdata": ("tf.data", "tfdata.build"),
+        "grain": ("Grain", "grain.build"),
+        "grain-processes": ("Grain, with processes", "grain.in_processes"),
+        "spdl": ("SPDL", "spdl.build"),
+        "dali": ("DALI on the CPU", "dali.build"),
+        "dataloader": ("torch DataLoader", "dataloader.build"),
+        "raydata": ("stock Ray Data", "raydata.build"),
+    },
+    "simclr": {
+        "ours": ("ingest, into TensorFlow", "ours.simclr"),
+        "tfdata": ("tf.data", "simclr.build"),
+        "grain": ("Grain", "grain.simclr"),
+    },
+    "randaugment": {
+        "ours": ("ingest", "ours.randaugment"),
+        "timm": ("timm", "timm.build"),
+    },
 }
-_LEAST_SECONDS = 8
+_PATIENCE = 300  # seconds, for a loader to start and stop
 
 
-def measure(name: str, folder: str, size: int, batch_size: int) -> float:
-    """Images per second over whole epochs, after one that warms up and is checked."""
-    if name != "regions":
-        os.environ[regions.VARIABLE] = ""
-    is_ours = LOADERS[name].startswith("ingest")
-    module = importlib.import_module(f"benchmarks.peers.{'ours' if is_ours else name}")
-    epoch = module.build(folder, size, batch_size, len(os.sched_getaffinity(0)))
-    for images, _ in epoch():
-        assert images.shape == (batch_size, 3, size, size), images.shape
-        assert str(images.dtype) == "torch.float32", images.dtype
-    return rate(epoch, _LEAST_SECONDS)
+def measure(work: str, name: str, options: argparse.Namespace) -> list[float]:
+    """Images a second, and milliseconds of CPU time for each, from one epoch into the next."""
+    module, builder = LOADERS[work][name][1].split(".")
+    build = getattr(importlib.import_module(f"benchmarks.peers.{module}"), builder)
+    cores, size = len(os.sched_getaffinity(0)), options.size
+    epoch = build(options.data, size, options.batch_size, cores)
+    batches = (images for _ in count() for images, _ in epoch())
+    first, channels = next(batches), 6 if work == "simclr" else 3
+    assert sorted(first.shape) == sorted((options.batch_size, channels, size, size)), first.shape
+    assert "float32" in str(first.dtype), first.dtype
+    del first
+    _take(batches, options.warm_up, cores)
+    started, used = time.perf_counter(), _cpu_seconds()
+    images = _take(batches, options.seconds, cores)
+    return [images / (time.perf_counter() - started), 1000 * (_cpu_seconds() - used) / images]
+
+
+def _take(batches: Iterator[Any], seconds: float, cores: int) -> int:
+    """A batch for each core at a time, as workers that make whole batches finish together."""
+    started, images = time.perf_counter(), 0
+    while not images or time.perf_counter() - started < seconds:
+        images += sum(map(len, islice(batches, cores)))
+    return images
+
+
+def _cpu_seconds() -> float:
+    total = 0.0
+    for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
+        with suppress(psutil.Error):
+            total += sum(process.cpu_times()[:4])
+    return total
 
 
 def rate(epoch: Epoch, least_seconds: float, finish: Callable[[], None] | None = None) -> float:
-    started, count = time.perf_counter(), 0
-    while not count or time.perf_counter() - started < least_seconds:
-        count += sum(len(images) for images, _ in epoch())
+    started, taken = time.perf_counter(), 0
+    while not taken or time.perf_counter() - started < least_seconds:
+        taken += sum(len(images) for images, _ in epoch())
     if finish:
         finish()
-    return count / (time.perf_counter() - started)
+    return taken / (time.perf_counter() - started)
 
 
-def _in_fresh_process(name: str, folder: str, size: int, batch_size: int) -> float:
-    command = [sys.executable, "-m", __spec__.name, folder, "--measure", name]
-    command += ["--size", str(size), "--batch-size", str(batch_size)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=900)
+def _in_fresh_process(
+    work: str, name: str, folder: str, options: argparse.Namespace
+) -> list[float]:
+    command = [sys.executable, "-m", __spec__.name, folder, "--measure", work, name]
+    for option in ("size", "batch_size", "seconds", "warm_up"):
+        command += [f"--{option.replace('_', '-')}", str(getattr(options, option))]
+    limit = _PATIENCE + options.warm_up + options.seconds
+    done = subprocess.run(command, capture_output=True, text=True, timeout=limit)
     if done.returncode:
         sys.exit(f"{name} failed:\n{done.stderr[-3000:]}")
-    return next(json.loads(line) for line in done.stdout.splitlines() if line[:1] == "[")[0]
+    return next(json.loads(line) for line in done.stdout.splitlines() if line[:1] == "[")
 
 
-def table(rates: dict[str, list[float]], digits: int = 0) -> str:
-    """The first entry is the one that the ratios are about."""
-    first = next(iter(rates))
-    lines = [f"| Loader | images/s | Range | {first} is faster by |", "|---|---|---|---|"]
+def table(rates: dict[str, list[float]], digits: int = 0, ours: int = 1) -> str:
+    """The first `ours` entries are those that the ratios are about."""
+    medians = {name: statistics.median(values) for name, values in rates.items()}
+    firsts = list(rates)[:ours]
+    rows = [["Loader", "images/s", "Range", *(f"{first} is faster by" for first in firsts)]]
+    rows.append(["---"] * len(rows[0]))
     for name, values in rates.items():
-        median = statistics.median(values)
-        ratio = "" if name == first else f"{statistics.median(rates[first]) / median:.2f}×"
-        middle, least, most = (f"{v:,.{digits}f}" for v in (median, min(values), max(values)))
-        lines.append(f"| {name} | {middle} | {least} to {most} | {ratio} |")
-    return "\n".join(lines)
+        middle, least, most = (
+            f"{v:,.{digits}f}" for v in (medians[name], min(values), max(values))
+        )
+        ratios = ("" if name in firsts else f"{medians[f] / medians[name]:.2f}×" for f in firsts)
+        rows.append([name, middle, f"{least} to {most}", *ratios])
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
 def chart(rates: dict[str, list[float]], path: str) -> None:
@@ -100,35 +143,48 @@ def in_turns(epochs: dict[str, Epoch], rounds: int) -> str:
     return table(rates)
 
 
+def compare(work: str, folder: str, options: argparse.Namespace) -> dict[str, list[float]]:
+    labels = {name: label for name, (label, _) in LOADERS[work].items() if name in options.only}
+    rates: dict[str, list[float]] = {label: [] for label in labels.values()}
+    with TemporaryDirectory() as pack:
+        if "pack" in labels:
+            command = [sys.executable, "-m", "jobs", "pack", folder, pack]
+            subprocess.run(command, check=True, stdout=sys.stderr)
+        for turn in range(1, options.rounds + 1):
+            for name, label in labels.items():
+                place = pack if name == "pack" else folder
+                speed, cost = _in_fresh_process(work, name, place, options)
+                rates[label].append(speed)
+                progress = f"{work}, round {turn}: {label} {speed:,.0f}, {cost:.2f} ms of CPU each"
+                print(progress, file=sys.stderr)
+    return rates
+
+
 def main() -> None:
+    names = list(dict.fromkeys(name for loaders in LOADERS.values() for name in loaders))
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", help="class folders of JPEG files")
+    parser.add_argument("--work", nargs="+", choices=LOADERS, default=["imagenet"])
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument("--links", type=int, default=20, help="how often each file appears")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=8, help="timed, in each round")
+    parser.add_argument("--warm-up", type=float, default=4, help="seconds after the first batch")
     parser.add_argument("--size", type=int, default=224)
     parser.add_argument("--batch-size", type=int, default=64)
-    parser.add_argument("--only", nargs="+", choices=LOADERS, default=list(LOADERS))
-    parser.add_argument("--chart", metavar="FILE", help="also draw the result")
-    parser.add_argument("--measure", help=argparse.SUPPRESS)
+    parser.add_argument("--chart", metavar="FILE", help="also draw the first work's result")
+    parser.add_argument("--measure", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.measure:
-        print([measure(options.measure, options.data, options.size, options.batch_size)])
+        print(measure(*options.measure, options))
         return
-    if "regions" in options.only and not regions.library():
-        options.only.remove("regions")
-    rates: dict[str, list[float]] = {LOADERS[name]: [] for name in options.only}
-    with linked(options.data, options.links) as folder, TemporaryDirectory() as pack:
-        if "pack" in options.only:
-            subprocess.run([sys.executable, "-m", "jobs", "pack", folder, pack], check=True)
-        for turn in range(options.rounds):
-            for name in options.only:
-                place = pack if name == "pack" else folder
-                rate = _in_fresh_process(name, place, options.size, options.batch_size)
-                rates[LOADERS[name]].append(rate)
-                print(f"round {turn + 1}: {LOADERS[name]} {rate:,.0f}", file=sys.stderr)
-    print(table(rates))
-    if options.chart:
-        chart(rates, options.chart)
+    with linked(options.data, options.links) as folder:
+        for work in options.work:
+            rates = compare(work, folder, options)
+            ours = sum(label.startswith("ingest") for label in rates)
+            print(f"{work}:\n{table(rates, ours=ours)}\n", flush=True)
+            if options.chart and work == options.work[0]:
+                chart(rates, options.chart)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""128³ patches from volumes of BraTS's size, beside the original's DALI pipeline and MONAI."""
+"""128³ patches from volumes of BraTS's size, beside DALI and MONAI."""
 
 import argparse
 import os
@@ -41,10 +41,12 @@ def loader_of(folder: Path, **options: int) -> ingest.Loader:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
-    rounds, cores = parser.parse_args().rounds, len(os.sched_getaffinity(0))
+    parser.add_argument("--seconds", type=float, default=6, help="timed, in each round")
+    parser.add_argument("--no-memory", action="store_true", help="leave out the peak memory")
+    options, cores = parser.parse_args(), len(os.sched_getaffinity(0))
     with tempfile.TemporaryDirectory(prefix="ingest-bench-") as scratch:
-        few, many = (write(Path(scratch, str(cases)), cases) for cases in (12, 120))
-        for folder in (few, many):
+        few = write(Path(scratch, "12"), 12)
+        for folder in () if options.no_memory else (few, write(Path(scratch, "120"), 120)):
             with loader_of(folder, steps_per_epoch=120) as loader:
                 print(f"{folder.name} cases: peak PSS {peak_memory(loader):,.0f} MiB")
         with loader_of(few, steps_per_epoch=40) as loader:
@@ -54,10 +56,10 @@ def main() -> None:
                 "MONAI PersistentDataset": volumes.with_monai(few, 2, cores),
             }
             rates: dict[str, list[float]] = {name: [] for name in epochs}
-            for _ in range(rounds):
+            for _ in range(options.rounds):
                 for name, epoch in epochs.items():
                     rate(epoch, 0)  # uses up what it has prefetched
-                    rates[name].append(rate(epoch, 6))
+                    rates[name].append(rate(epoch, options.seconds))
         print(table(rates, digits=1))
 
 

@@ -1,7 +1,7 @@
-"""The `imagenet` training recipe on each loader, as that loader's own guide would write it.
+"""The training recipes on each loader, as that loader's own guide would write them.
 
-Each module's `build(folder, size, batch_size, cores)` returns a function that yields one epoch
-of (images, labels), the images as a normalised float32 torch tensor. None keeps decoded pixels.
+A builder takes `(folder, size, batch_size, cores)` and returns a function that yields one epoch
+of (images, labels), the images as one float32 array. None keeps decoded pixels.
 """
 
 from collections.abc import Callable, Iterable
@@ -15,6 +15,7 @@ STD = (0.229, 0.224, 0.225)
 SCALE = (0.08, 1.0)
 RATIO = (0.75, 1.333)
 JITTER = 0.4
+ERASING = 0.25
 
 
 def list_files(folder: str) -> tuple[list[str], list[int]]:

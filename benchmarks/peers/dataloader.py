@@ -1,5 +1,4 @@
 from functools import partial
-from typing import Any
 
 import torch
 from torch.utils.data import DataLoader
@@ -24,20 +23,13 @@ def transform(size: int) -> v2.Compose:
 
 
 def build(folder: str, size: int, batch_size: int, cores: int) -> Epoch:
-    loader = loader_of(folder, transform(size), batch_size, cores)
-    return lambda: loader
-
-
-def loader_of(
-    folder: str, steps: v2.Compose, batch_size: int, cores: int, **more: Any
-) -> DataLoader:
-    return DataLoader(
-        ImageFolder(folder, steps, loader=partial(decode_image, mode="RGB")),
+    loader = DataLoader(
+        ImageFolder(folder, transform(size), loader=partial(decode_image, mode="RGB")),
         batch_size,
         shuffle=True,
         drop_last=True,
         num_workers=cores,
         persistent_workers=True,
         pin_memory=torch.cuda.is_available(),
-        **more,
     )
+    return lambda: loader

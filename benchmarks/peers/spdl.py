@@ -1,32 +1,29 @@
+"""As SPDL's own image example: group the paths first, and let each thread make a whole batch."""
+
 from itertools import count, islice
 
 import numpy as np
-import torch
 from spdl.pipeline import PipelineBuilder
 
-from benchmarks.peers import Epoch, list_files
-from benchmarks.peers.threads import augmented, normalised
+from benchmarks.peers import Epoch, list_files, threads
 
 
 def build(folder: str, size: int, batch_size: int, cores: int) -> Epoch:
     paths, labels = list_files(folder)
-    rng = np.random.default_rng()
+    order = np.random.default_rng()
 
-    def load(sample: int) -> tuple[np.ndarray, int]:
-        return augmented(paths[sample], size, rng), labels[sample]
-
-    def collate(samples: list[tuple[np.ndarray, int]]) -> tuple[torch.Tensor, torch.Tensor]:
-        images, classes = zip(*samples, strict=True)
-        return torch.from_numpy(normalised(list(images))), torch.tensor(classes)
+    def load(samples: list[int]) -> tuple[np.ndarray, np.ndarray]:
+        rng = np.random.default_rng()
+        images = [threads.imagenet(paths[sample], size, rng) for sample in samples]
+        return threads.normalised(images), np.array([labels[sample] for sample in samples])
 
     pipeline = (
         PipelineBuilder()
-        .add_source(sample for _ in count() for sample in rng.permutation(len(paths)))
-        .pipe(load, concurrency=2 * cores)
+        .add_source(sample for _ in count() for sample in order.permutation(len(paths)).tolist())
         .aggregate(batch_size)
-        .pipe(collate)
+        .pipe(load, concurrency=cores)
         .add_sink(3)
-        .build(num_threads=cores + 1)
+        .build(num_threads=cores)
     )
     pipeline.start()
     batches = pipeline.get_iterator(timeout=60)

@@ -1,7 +1,6 @@
 from itertools import islice
 
 import tensorflow as tf
-import torch
 
 from benchmarks.peers import JITTER, MEAN, RATIO, SCALE, STD, Epoch, list_files
 
@@ -49,5 +48,5 @@ def build(folder: str, size: int, batch_size: int, cores: int) -> Epoch:
         .prefetch(tf.data.AUTOTUNE)
     )
     # One endless iterator: ending one waits for the autotuner's thread, up to seconds.
-    batches = ((torch.from_dlpack(x).permute(0, 3, 1, 2), labels) for x, labels in dataset)
+    batches = iter(dataset)
     return lambda: islice(batches, len(paths) // batch_size)

@@ -1,4 +1,4 @@
-"""nnU-Net's training patches from DALI's CPU operators, as the original chains them, and MONAI."""
+"""nnU-Net's training patches from DALI's CPU operators, and from MONAI."""
 
 from pathlib import Path
 from typing import Any
@@ -13,40 +13,47 @@ def files(folder: Path, kind: str) -> list[str]:
 
 
 def with_dali(folder: Path, batch_size: int, cores: int) -> Epoch:
+    """Like ours, it reads only the patch, and computes only the steps that are drawn."""
     from nvidia.dali import fn, pipeline_def, types
 
-    def sometimes(changed: Any, unchanged: Any) -> Any:
-        chosen = fn.random.coin_flip(probability=RARELY, dtype=types.BOOL)
-        return chosen * changed + (chosen ^ True) * unchanged
+    def rarely() -> Any:
+        return fn.random.coin_flip(probability=RARELY, dtype=types.BOOL)
 
-    @pipeline_def(batch_size=batch_size, num_threads=cores, device_id=None)
+    def read(kind: str, **region: Any) -> Any:
+        volumes = fn.readers.numpy(files=files(folder, kind), shuffle_after_epoch=True, **region)
+        return fn.reshape(volumes, layout="DHWC")
+
+    def zoomed(volume: Any, side: Any, how: Any) -> Any:
+        middle = fn.crop(volume, crop_d=side, crop_h=side, crop_w=side)
+        return fn.resize(middle, size=PATCH, interp_type=how)
+
+    @pipeline_def(
+        batch_size=batch_size, num_threads=cores, device_id=None, enable_conditionals=True
+    )
     def patches() -> Any:
-        image, label = (
-            fn.reshape(
-                fn.readers.numpy(files=files(folder, kind), shuffle_after_epoch=True), layout="DHWC"
-            )
-            for kind in "xy"
-        )
+        label = read("y")
         start, end = fn.segmentation.random_object_bbox(
             label, format="start_end", foreground_prob=0.33, k_largest=2, cache_objects=True
         )
         anchor = fn.roi_random_crop(label, roi_start=start, roi_end=end, crop_shape=[*PATCH, 1])
-        cut = {"start": fn.cast(anchor[:3], dtype=types.INT32), "shape": PATCH, "axes": [0, 1, 2]}
-        image, label = (fn.slice(v, out_of_bounds_policy="pad", **cut) for v in (image, label))
-        side = PATCH[0] * sometimes(fn.random.uniform(range=(0.7, 1.0)), 1.0)
-        image, label = (
-            fn.resize(
-                fn.crop(v, crop_d=side, crop_h=side, crop_w=side), size=PATCH, interp_type=how
-            )
-            for v, how in ((image, types.INTERP_CUBIC), (label, types.INTERP_NN))
-        )
+        corner, axes = fn.cast(anchor[:3], dtype=types.INT32), [0, 1, 2]
+        image = read("x", roi_start=corner, roi_shape=PATCH, roi_axes=axes)
+        label = fn.slice(label, start=corner, shape=PATCH, axes=axes)
+        if rarely():
+            side = PATCH[0] * fn.random.uniform(range=(0.7, 1.0))
+            image = zoomed(image, side, types.INTERP_CUBIC)
+            label = zoomed(label, side, types.INTERP_NN)
         flips = {axis: fn.random.coin_flip() for axis in ("horizontal", "vertical", "depthwise")}
         image, label = fn.flip(image, **flips), fn.flip(label, **flips)
-        image = sometimes(fn.noise.gaussian(image, stddev=fn.random.uniform(range=(0, 0.3))), image)
-        image = sometimes(fn.gaussian_blur(image, sigma=fn.random.uniform(range=(0.5, 1.5))), image)
-        brightness = sometimes(fn.random.uniform(range=(0.7, 1.3)), 1.0)
-        contrast = sometimes(fn.random.uniform(range=(0.65, 1.5)), 1.0)
-        return brightness * (0.5 + contrast * (image - 0.5)), label
+        if rarely():
+            image = fn.noise.gaussian(image, stddev=fn.random.uniform(range=(0, 0.3)))
+        if rarely():
+            image = fn.gaussian_blur(image, sigma=fn.random.uniform(range=(0.5, 1.5)))
+        if rarely():
+            image = image * fn.random.uniform(range=(0.7, 1.3))
+        if rarely():
+            image = 0.5 + fn.random.uniform(range=(0.65, 1.5)) * (image - 0.5)
+        return image, label
 
     pipeline, steps = patches(), len(files(folder, "x")) // batch_size
     return lambda: (pipeline.run() for _ in range(steps))
