@@ -1,4 +1,4 @@
-"""8-bit JPEG through libjpeg-turbo, decoding as little beside the crop as it can."""
+"""8-bit JPEG through the compiled core or libjpeg-turbo, decoding little beside the crop."""
 
 import re
 from dataclasses import dataclass
@@ -52,11 +52,9 @@ class Jpeg:
 
         With a `shrink` of 2, 4 or 8, the result may be so much smaller.
         """
-        margin = _UPSAMPLING_MARGIN * shrink
-        has_regions = self.can_stop_early and self.components != 4 and shrink == 1
-        if has_regions and (region := regions.decode(self, crop, margin)) is not None:
+        if shrink == 1 and (region := self._with_core(crop)) is not None:
             return region
-        part = self._part_around(crop, margin)
+        part = self._part_around(crop, _UPSAMPLING_MARGIN * shrink)
         pixels = self._with_libjpeg(part, shrink)
         top, left = crop.top - part.area.top, crop.left - part.area.left
         if pixels is None or self.components == 4:
@@ -67,6 +65,19 @@ class Jpeg:
         columns = slice(round(left / shrink), round((left + crop.width) / shrink))
         return turn_upright(pixels, self.orientation)[rows, columns]
 
+    @property
+    def _stored_area(self) -> Crop:
+        return Crop(0, 0, *(self.height, self.width)[:: -1 if swaps_axes(self.orientation) else 1])
+
+    def _with_core(self, crop: Crop) -> np.ndarray | None:
+        if self.orientation == 1:
+            return regions.decode(self.data, crop)
+        # In full, as without the core, so that the same damage is noticed.
+        if (pixels := regions.decode(self.data, self._stored_area)) is None:
+            return None
+        upright = turn_upright(pixels, self.orientation)
+        return upright[crop.top :, crop.left :][: crop.height, : crop.width]
+
     def _part_around(self, crop: Crop, margin: int) -> tiles.Part:
         if self.restart_interval and (part := tiles.cut(self, crop, margin)):
             return part
@@ -75,8 +86,7 @@ class Jpeg:
             data = self.data.copy()
             data[self.frame_at + 5 : self.frame_at + 7] = rows.to_bytes(2)
             return tiles.Part(data, Crop(0, 0, rows, self.width))
-        sides = (self.height, self.width)[:: -1 if swaps_axes(self.orientation) else 1]
-        return tiles.Part(self.data, Crop(0, 0, *sides))
+        return tiles.Part(self.data, self._stored_area)
 
     def _with_libjpeg(self, part: tiles.Part, shrink: int) -> np.ndarray | None:
         height, width = -(-part.area.height // shrink), -(-part.area.width // shrink)

@@ -1,56 +1,46 @@
-"""Decodes only a crop's region of a JPEG, where the system has TurboJPEG 3. No wheel offers this.
-
-The pixels are the usual decoder's. Whatever this one objects to is left to that one.
-"""
+"""Decodes only a crop of a JPEG, in the compiled core, to the pixels that libjpeg-turbo gives."""
 
 import ctypes
-import os
-from functools import cache
+import threading
+import weakref
 
 import numpy as np
 
-from actors.media import tiles
+from actors.media import library
 from actors.operations import Crop
 
-VARIABLE = "INGEST_TURBOJPEG"
-_DECOMPRESS, _STOP_ON_WARNING, _RGB = 1, 0, 0
+_threads = threading.local()
 
 
-class _Region(ctypes.Structure):
-    _fields_ = tuple((name, ctypes.c_int) for name in ("left", "top", "width", "height"))
+class Decoder:
+    """Keeps tables and buffers from one image to the next, so it is for one thread."""
 
+    def __init__(self, core: ctypes.CDLL) -> None:
+        pointer, size, whole = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+        core.jpeg_decoder_new.restype = pointer
+        self._decode = core.jpeg_decode_crop
+        self._decode.argtypes = pointer, pointer, size, whole, whole, whole, whole, pointer, size
+        self._handle = pointer(core.jpeg_decoder_new())
+        if not self._handle:
+            raise MemoryError
+        # Not at exit, when another thread may still be decoding.
+        weakref.finalize(self, core.jpeg_decoder_free, self._handle).atexit = False
 
-@cache
-def library() -> ctypes.CDLL | None:
-    if not (name := os.environ.get(VARIABLE, "libturbojpeg.so.0")):
-        return None
-    try:
-        turbo = ctypes.CDLL(name)
-        turbo.tj3Init.restype = ctypes.c_void_p
-    except (OSError, AttributeError):  # missing, or version 2
-        return None
-    return turbo
-
-
-def decode(jpeg: tiles.Header, crop: Crop, margin: int) -> np.ndarray | None:
-    """Of an upright JPEG in one scan."""
-    if not (turbo := library()) or not (unit := tiles.block_size(jpeg)[1]):
-        return None
-    left, right = tiles.columns(jpeg, crop, margin, unit)
-    region = _Region(
-        left * unit, crop.top, min(right * unit, jpeg.width) - left * unit, crop.height
-    )
-    pixels = np.empty((region.height, region.width, 3), np.uint8)
-    data = ctypes.byref(ctypes.c_char.from_buffer(jpeg.data)), ctypes.c_size_t(len(jpeg.data))
-    if not (handle := ctypes.c_void_p(turbo.tj3Init(_DECOMPRESS))):
-        return None
-    try:
-        failed = (
-            turbo.tj3Set(handle, _STOP_ON_WARNING, 1)
-            or turbo.tj3DecompressHeader(handle, *data)
-            or turbo.tj3SetCroppingRegion(handle, region)
-            or turbo.tj3Decompress8(handle, *data, ctypes.c_void_p(pixels.ctypes.data), 0, _RGB)
+    def decode(self, data: bytearray | np.ndarray, crop: Crop) -> np.ndarray | None:
+        """Of the image as it is stored. None if the core leaves this file to the library."""
+        pixels = np.empty((crop.height, crop.width, 3), np.uint8)
+        file = np.frombuffer(data, np.uint8)
+        area = crop.top, crop.left, crop.height, crop.width
+        status = self._decode(
+            self._handle, file.ctypes.data, len(file), *area, pixels.ctypes.data, 3 * crop.width
         )
-    finally:
-        turbo.tj3Destroy(handle)
-    return None if failed else pixels[:, crop.left - region.left :][:, : crop.width]
+        return None if status else pixels
+
+
+def decode(data: bytearray, crop: Crop) -> np.ndarray | None:
+    """With this thread's decoder. Also None without the core."""
+    if (core := library.load()) is None:
+        return None
+    if not hasattr(_threads, "decoder"):
+        _threads.decoder = Decoder(core)
+    return _threads.decoder.decode(data, crop)

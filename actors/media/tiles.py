@@ -51,7 +51,8 @@ def cut(jpeg: Header, crop: Crop, margin: int) -> Part | None:
     if codes.take(markers).tobytes() != _markers(count):
         return None
     top, bottom = _tiles(crop.top - margin, crop.top + crop.height + margin, jpeg.height, height)
-    left, right = columns(jpeg, crop, margin, width)
+    first = min(crop.left - margin, jpeg.width - _LEAST_WIDTH)
+    left, right = _tiles(first, crop.left + crop.width + margin, jpeg.width, width)
     edges = np.concatenate(([-2], escapes.take(markers))) + (jpeg.scan_at + 2)
     starts, stops = (e.reshape(-1, across)[top:bottom, left:right] for e in (edges[:-1], edges[1:]))
     whole = memoryview(jpeg.data)
@@ -65,12 +66,6 @@ def cut(jpeg: Header, crop: Crop, margin: int) -> Part | None:
     )
     data[jpeg.frame_at + 5 : jpeg.frame_at + 9] = area.height.to_bytes(2) + area.width.to_bytes(2)
     return Part(data, area)
-
-
-def columns(jpeg: Header, crop: Crop, margin: int, width: int) -> tuple[int, int]:
-    """The range of columns of this width that the crop's pixels depend on."""
-    first = min(crop.left - margin, jpeg.width - _LEAST_WIDTH)
-    return _tiles(first, crop.left + crop.width + margin, jpeg.width, width)
 
 
 def _markers(count: int) -> bytes:
