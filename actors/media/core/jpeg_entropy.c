@@ -18,13 +18,6 @@ __attribute__((constructor)) static void fill_lookup(void) {
 // Hides from the compiler where a value came from.
 #define OPAQUE(value) __asm__("" : "+r"(value))
 
-// Without a branch, which the processor could not predict.
-INLINE size_t choose(size_t condition, size_t yes, size_t no) {
-    OPAQUE(yes);
-    OPAQUE(no);
-    return __builtin_expect_with_probability(condition, 1, 0.5) ? yes : no;
-}
-
 // Leaves at least 56 bits.
 INLINE void refill(Bits *b) {
     uint64_t word;
@@ -59,7 +52,14 @@ INLINE int search(const Codes *codes, const Bits *b, int *symbol) {
     return length;
 }
 
-// Takes the step at `index`, unless it is the block's last or not in the table.
+INLINE void go_back(Bits *b, size_t count) {
+    size_t behind = b->count + count;
+    *b = (Bits){.next = b->next - (behind + 7) / 8};
+    refill(b);
+    drop(b, -behind & 7);
+}
+
+// Takes the step at `index`. False if it is the block's last, or not in the table.
 INLINE bool step(Bits *b, const AcTable *table, size_t index, size_t *k, int16_t *block) {
     size_t length = table->length[index], last = *k + table->advance[index];
     if (block) {
@@ -67,10 +67,10 @@ INLINE bool step(Bits *b, const AcTable *table, size_t index, size_t *k, int16_t
         block[lookup.place[*k + table->first_advance[index]]] = (int8_t)table->first_value[index];
         block[lookup.place[last]] = lookup.value[(peek(b, length) & mask) + mask];
     }
-    if (UNLIKELY(last >= 63)) return false;
     drop(b, length);
     *k = last;
-    return true;
+    OPAQUE(b->bits);
+    return LIKELY(last < 63);
 }
 
 // Needs and leaves 16 bits. Each index is taken before the refill, so as not to wait for it.
@@ -86,14 +86,15 @@ INLINE bool read_ac(Bits *b, const AcTable *table, int16_t *block) {
         }
         OPAQUE(index);  // else the loop keeps all that it has loaded, and runs out of registers
         OPAQUE(k);
-        if (LIKELY(table->advance[index] != NOT_IN_TABLE)) {
+        if (LIKELY(k < NOT_IN_TABLE)) {
+            size_t first = k - table->advance[index] + table->first_advance[index];
+            if (LIKELY(first - 63 >= END_OF_BLOCK - 63)) break;
             // A block whose last coefficient is set has no end code, so a second symbol is void.
-            size_t first = k + table->first_advance[index];
-            drop(b, choose(first >= 63, table->first_length[index], table->length[index]));
-            OPAQUE(first);
-            k = choose(first >= 63, first, k + table->advance[index]);
+            go_back(b, table->length[index] - table->first_length[index]);
+            k = first;
             break;
         }
+        k -= NOT_IN_TABLE;
         refill(b);
         int symbol, length = search(&table->codes, b, &symbol);
         if (!length) return false;
