@@ -103,7 +103,7 @@ static size_t lay_out(Job *job, size_t scan_size, uint8_t *memory) {
         Plane *p = &job->plane[c];
         p->tall = c ? 1 : h->tall;
         p->pairs = (units * (c ? 1 : h->wide) + 1) / 2;
-        p->stride = ROW_SLACK + 16 * p->pairs + ROW_SLACK;
+        p->stride = RUN + 16 * p->pairs + RUN;
         p->coefficients = carve(memory, &used, sizeof(int16_t) * PAIR * p->pairs * p->tall);
         p->samples = carve(memory, &used, p->stride * 16 * p->tall);
         p->upsampled = carve(memory, &used, h->wide * p->stride);
@@ -138,7 +138,8 @@ static bool prepare_components(JpegDecoder *decoder, Job *job) {
         memset(p->coefficients, 0, sizeof(int16_t) * PAIR * p->pairs * p->tall);
         for (int y = 0, wide = c ? 1 : h->wide; y < p->tall; y++) {
             int16_t *line = p->coefficients + y * PAIR * p->pairs;
-            for (int x = 0; x < wide; x++) e->block[e->blocks++] = (UnitBlock){dc, ac, c, line, x, wide};
+            for (int x = 0; x < wide; x++)
+                e->block[e->blocks++] = (UnitBlock){dc, ac, c, line, x, wide};
         }
     }
     // Grey is colour whose chroma is neutral.
@@ -148,7 +149,7 @@ static bool prepare_components(JpegDecoder *decoder, Job *job) {
 }
 
 INLINE uint8_t *sample_row(const Plane *p, int y) {
-    return p->samples + (y & (16 * p->tall - 1)) * p->stride + ROW_SLACK;
+    return p->samples + (y & (16 * p->tall - 1)) * p->stride + RUN;
 }
 
 // Beyond the image's edge, the filter sees the edge's sample again. Where the needed units end

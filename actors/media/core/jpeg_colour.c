@@ -5,20 +5,24 @@
 #include <immintrin.h>
 #endif
 
-enum { CR_RED = 91881, CB_GREEN = -22554, CR_GREEN = -46802, CB_BLUE = 116130, HALF = 32768 };
-
-INLINE uint8_t clamp(int16_t value) { return MIN(MAX(value, 0), 255); }
+// Each factor without its nearest whole number, so that it fits 16 bits.
+enum {
+    CR_RED = 91881 - 65536,
+    CB_GREEN = -22554,
+    CR_GREEN = -46802 + 65536,
+    CB_BLUE = 116130 - 2 * 65536,
+    HALF = 32768,
+};
 
 #if HAVE_AVX2
 AVX2 INLINE __m256i load(const uint8_t *at) { return _mm256_loadu_si256((const __m256i *)at); }
 
-// Each factor is split into a whole part and a fraction that fits 16 bits.
 AVX2 INLINE void sixteen_pixels(__m256i y, __m256i cb, __m256i cr, __m256i rgb[3]) {
     cb = _mm256_sub_epi16(cb, _mm256_set1_epi16(128));
     cr = _mm256_sub_epi16(cr, _mm256_set1_epi16(128));
-    __m256i red = _mm256_mulhrs_epi16(cr, _mm256_set1_epi16((CR_RED - 65536) / 2));
-    __m256i blue = _mm256_mulhrs_epi16(cb, _mm256_set1_epi16((CB_BLUE - 65536) / 2));
-    __m256i factors = _mm256_set1_epi32((CR_GREEN + 65536) << 16 | (uint16_t)CB_GREEN), green[2];
+    __m256i red = _mm256_mulhrs_epi16(cr, _mm256_set1_epi16(CR_RED / 2));
+    __m256i blue = _mm256_mulhrs_epi16(cb, _mm256_set1_epi16(CB_BLUE / 2));
+    __m256i factors = _mm256_set1_epi32(CR_GREEN << 16 | (uint16_t)CB_GREEN), green[2];
     for (int i = 0; i < 2; i++) {
         __m256i both = i ? _mm256_unpackhi_epi16(cb, cr) : _mm256_unpacklo_epi16(cb, cr);
         __m256i sum = _mm256_add_epi32(_mm256_madd_epi16(both, factors), _mm256_set1_epi32(HALF));
@@ -26,7 +30,7 @@ AVX2 INLINE void sixteen_pixels(__m256i y, __m256i cb, __m256i cr, __m256i rgb[3
     }
     rgb[0] = _mm256_add_epi16(_mm256_add_epi16(y, cr), red);
     rgb[1] = _mm256_add_epi16(_mm256_sub_epi16(y, cr), _mm256_packs_epi32(green[0], green[1]));
-    rgb[2] = _mm256_add_epi16(_mm256_add_epi16(y, cb), blue);
+    rgb[2] = _mm256_add_epi16(_mm256_add_epi16(y, cb), _mm256_add_epi16(cb, blue));
 }
 
 #define BOTH_HALVES(...) _mm256_setr_epi8(__VA_ARGS__, __VA_ARGS__)
@@ -68,10 +72,15 @@ void colour_convert(const uint8_t *y, const uint8_t *cb, const uint8_t *cr, int 
 #if HAVE_AVX2
     if (width >= 32 && cpu_has_avx2()) return convert_avx2(y, cb, cr, width, rgb);
 #endif
-    for (int x = 0; x < width; x++, rgb += 3) {
-        int luma = y[x], blue = cb[x] - 128, red = cr[x] - 128;
-        rgb[0] = clamp(luma + ((CR_RED * red + HALF) >> 16));
-        rgb[1] = clamp(luma + ((CB_GREEN * blue + CR_GREEN * red + HALF) >> 16));
-        rgb[2] = clamp(luma + ((CB_BLUE * blue + HALF) >> 16));
+    for (int start = 0; start < width; start += RUN) {
+        uint8_t planes[3][RUN];  // apart first, which the compiler can vectorise
+        for (int x = 0; x < RUN; x++) {
+            int16_t luma = y[start + x], blue = cb[start + x] - 128, red = cr[start + x] - 128;
+            planes[0][x] = to_byte(luma + red + ((CR_RED * red + HALF) >> 16));
+            planes[1][x] = to_byte(luma - red + ((CB_GREEN * blue + CR_GREEN * red + HALF) >> 16));
+            planes[2][x] = to_byte(luma + 2 * blue + ((CB_BLUE * blue + HALF) >> 16));
+        }
+        for (int x = 0; x < MIN(RUN, width - start); x++)
+            for (int c = 0; c < 3; c++) *rgb++ = planes[c][x];
     }
 }

@@ -12,7 +12,8 @@ static struct {
 __attribute__((constructor)) static void fill_lookup(void) {
     for (int k = 0; k < 64; k++) lookup.place[k] = ZIGZAG[k] / 8 * PAIR_ROW + ZIGZAG[k] % 8;
     for (int mask = 1; mask < 1 << WIDEST_QUICK_VALUE; mask = 2 * mask + 1)
-        for (int bits = 0; bits <= mask; bits++) lookup.value[bits + mask] = signed_value(bits, mask);
+        for (int bits = 0; bits <= mask; bits++)
+            lookup.value[bits + mask] = signed_value(bits, mask);
 }
 
 // Hides from the compiler where a value came from.

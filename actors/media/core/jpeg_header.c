@@ -2,8 +2,17 @@
 #include "jpeg_stages.h"
 
 enum {
-    SOF0 = 0xC0, SOF1 = 0xC1, DHT = 0xC4, SOS = 0xDA, DQT = 0xDB, DRI = 0xDD,
-    APP0 = 0xE0, APP2 = 0xE2, APP14 = 0xEE, APP15 = 0xEF, COM = 0xFE,
+    SOF0 = 0xC0,
+    SOF1 = 0xC1,
+    DHT = 0xC4,
+    SOS = 0xDA,
+    DQT = 0xDB,
+    DRI = 0xDD,
+    APP0 = 0xE0,
+    APP2 = 0xE2,
+    APP14 = 0xEE,
+    APP15 = 0xEF,
+    COM = 0xFE,
 };
 enum { LONGEST_SIDE = 65500, MOST_PIXELS = 200000000 };
 
@@ -39,7 +48,8 @@ static JpegStatus read_frame(Header *header, Seen *seen, Segment s) {
     if (header->components == 1) {
         wide = tall = 1;
     } else {
-        if (header->components != 3 || s.at[10] != 0x11 || s.at[13] != 0x11) return JPEG_UNSUPPORTED;
+        if (header->components != 3 || s.at[10] != 0x11 || s.at[13] != 0x11)
+            return JPEG_UNSUPPORTED;
         if (factors != 0x41 && (wide > 2 || tall > 2)) return JPEG_UNSUPPORTED;
         // libjpeg-turbo does not interpolate the chroma of so narrow an image.
         if (wide == 2 && width <= 4) return JPEG_UNSUPPORTED;

@@ -118,7 +118,8 @@ bool ac_table_build(AcTable *table, const uint8_t *stored) {
             Symbol first = describe(length, *symbol++);
             fill(table->first_length + at, first.length, span);
             fill(table->first_advance + at, first.advance, span);
-            if (first.advance < END_OF_BLOCK && first.length < AC_BITS - 1 && first.mask <= INT8_MAX)
+            if (first.advance < END_OF_BLOCK && first.length < AC_BITS - 1 &&
+                first.mask <= INT8_MAX)
                 add_pairs(table, at, first, &seconds);
             else
                 add_single(table, at, span, first);

@@ -9,13 +9,15 @@
 #endif
 
 // Output i is even + odd, and output 7 - i is even - odd.
-static const int16_t EVEN[4][4] = {  // of inputs 0, 2, 4, 6
+static const int16_t EVEN[4][4] = {
+    // of inputs 0, 2, 4, 6
     {8192, 10703, 8192, 4433},
     {8192, 4433, -8192, -10704},
     {8192, -4433, -8192, 10704},
     {8192, -10703, 8192, -4433},
 };
-static const int16_t ODD[4][4] = {  // of inputs 1, 3, 5, 7
+static const int16_t ODD[4][4] = {
+    // of inputs 1, 3, 5, 7
     {11363, 9633, 6437, 2260},
     {9633, -2259, -11362, -6436},
     {6437, -11362, 2261, 9633},
@@ -39,32 +41,44 @@ void quantiser_build(Quantiser *quantiser, const uint16_t *steps) {
     }
 }
 
-// Transforms the eight columns, and writes them as rows.
-INLINE void pass(const int32_t in[8][8], int32_t out[8][8], int bias, int shift) {
-    for (int x = 0; x < 8; x++) {
-        for (int i = 0; i < 4; i++) {
+// Transforms the eight columns, and writes them as rows. Laid out for the compiler to vectorise.
+INLINE void pass(int16_t values[8][8], int bias, int shift) {
+    int16_t out[8][8];
+    for (int i = 0; i < 4; i++) {
+#pragma GCC unroll 1
+        for (int x = 0; x < 8; x++) {
             int32_t even = bias, odd = 0;
             for (int j = 0; j < 4; j++) {
-                even += EVEN[i][j] * (int16_t)in[2 * j][x];
-                odd += ODD[i][j] * (int16_t)in[2 * j + 1][x];
+                even += EVEN[i][j] * values[2 * j][x];
+                odd += ODD[i][j] * values[2 * j + 1][x];
             }
-            out[x][i] = (even + odd) >> shift;
-            out[x][7 - i] = (even - odd) >> shift;
+            out[i][x] = (even + odd) >> shift;
+            out[7 - i][x] = (even - odd) >> shift;
         }
     }
+    for (int y = 0; y < 8; y++)
+        for (int x = 0; x < 8; x++) values[y][x] = out[x][y];
 }
 
 static bool idct_block(const int16_t *block, const Quantiser *q, uint8_t *samples, size_t stride) {
-    int32_t values[8][8], turned[8][8], sums[8] = {0};
+    int16_t values[8][8];
+    int32_t sums[8] = {0}, largest = 0;
+    for (int y = 0; y < 8; y++) {
+#pragma GCC unroll 1
+        for (int x = 0; x < 8; x++) {
+            int32_t value = block[y * PAIR_ROW + x] * (int16_t)q->step[8 * y + x];
+            sums[x] += abs(value);
+            values[y][x] = value;
+        }
+    }
+    for (int x = 0; x < 8; x++) largest = MAX(largest, sums[x]);
+    if (largest > LARGEST_COLUMN) return false;
+    pass(values, COLUMN_BIAS, COLUMN_SHIFT);
+    pass(values, ROW_BIAS, ROW_SHIFT);
+    uint8_t bytes[8][8];
     for (int y = 0; y < 8; y++)
-        for (int x = 0; x < 8; x++)
-            sums[x] += abs(values[y][x] = block[y * PAIR_ROW + x] * q->step[8 * y + x]);
-    for (int x = 0; x < 8; x++)
-        if (sums[x] > LARGEST_COLUMN) return false;
-    pass(values, turned, COLUMN_BIAS, COLUMN_SHIFT);
-    pass(turned, values, ROW_BIAS, ROW_SHIFT);
-    for (int y = 0; y < 8; y++)
-        for (int x = 0; x < 8; x++) samples[y * stride + x] = MIN(MAX(values[y][x], 0), 255);
+        for (int x = 0; x < 8; x++) bytes[y][x] = to_byte(values[y][x]);
+    for (int y = 0; y < 8; y++) memcpy(samples + y * stride, bytes[y], 8);
     return true;
 }
 
@@ -72,7 +86,9 @@ static bool idct_block(const int16_t *block, const Quantiser *q, uint8_t *sample
 
 #define BOTH_HALVES(...) _mm256_setr_epi8(__VA_ARGS__, __VA_ARGS__)
 
-AVX2 INLINE int32_t two(const int16_t *factors) { return factors[1] * 65536 | (uint16_t)factors[0]; }
+AVX2 INLINE int32_t two(const int16_t *factors) {
+    return factors[1] * 65536 | (uint16_t)factors[0];
+}
 
 // `a` and `b` each interleave two inputs.
 AVX2 INLINE __m256i dot(__m256i a, __m256i b, __m256i a_factors, __m256i b_factors) {
@@ -100,8 +116,8 @@ AVX2 INLINE void four_columns(__m256i r04, __m256i r26, __m256i r13, __m256i r57
 }
 
 AVX2 INLINE __m256i for_each_output(const int16_t matrix[4][4], int j) {
-    return _mm256_broadcastsi128_si256(_mm_setr_epi32(
-        two(matrix[0] + j), two(matrix[1] + j), two(matrix[2] + j), two(matrix[3] + j)));
+    return _mm256_broadcastsi128_si256(_mm_setr_epi32(two(matrix[0] + j), two(matrix[1] + j),
+                                                      two(matrix[2] + j), two(matrix[3] + j)));
 }
 
 AVX2 INLINE __m256i repeat_inputs(__m256i row, int a, int b) {
@@ -110,10 +126,10 @@ AVX2 INLINE __m256i repeat_inputs(__m256i row, int a, int b) {
 
 // Needs no transposition. The outputs come in the order 0 1 2 3 7 6 5 4.
 AVX2 INLINE __m256i one_row(__m256i row) {
-    __m256i even = dot(repeat_inputs(row, 0, 2), repeat_inputs(row, 4, 6),
-                       for_each_output(EVEN, 0), for_each_output(EVEN, 2));
-    __m256i odd = dot(repeat_inputs(row, 1, 3), repeat_inputs(row, 5, 7),
-                      for_each_output(ODD, 0), for_each_output(ODD, 2));
+    __m256i even = dot(repeat_inputs(row, 0, 2), repeat_inputs(row, 4, 6), for_each_output(EVEN, 0),
+                       for_each_output(EVEN, 2));
+    __m256i odd = dot(repeat_inputs(row, 1, 3), repeat_inputs(row, 5, 7), for_each_output(ODD, 0),
+                      for_each_output(ODD, 2));
     even = _mm256_add_epi32(even, _mm256_set1_epi32(ROW_BIAS));
     return _mm256_packs_epi32(_mm256_srai_epi32(_mm256_add_epi32(even, odd), ROW_SHIFT),
                               _mm256_srai_epi32(_mm256_sub_epi32(even, odd), ROW_SHIFT));

@@ -9,12 +9,14 @@
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
+INLINE uint8_t to_byte(int16_t value) { return MIN(MAX(value, 0), 255); }
+
 enum { MAX_COMPONENTS = 3, MAX_UNIT_BLOCKS = 6, TABLE_IDS = 4 };
 
 // ---- jpeg_header.c: the segments before the scan
 
 typedef struct {
-    int dc, ac;                // ids of Huffman tables
+    int dc, ac;                 // ids of Huffman tables
     const uint16_t *quantiser;  // in rows
 } Component;
 
@@ -51,7 +53,7 @@ JpegStatus scan_unstuff(const Scan *scan, const uint8_t *data, const uint8_t *en
 
 enum {
     DC_BITS = 9,
-    AC_BITS = 11,  // with more, the tables no longer fit the first-level cache
+    AC_BITS = 11,            // with more, the tables no longer fit the first-level cache
     WIDEST_QUICK_VALUE = 8,  // bits
     // Advances that no run of zeros reaches, so one comparison finds them and the block's end.
     END_OF_BLOCK = 96,
@@ -104,7 +106,7 @@ typedef struct {
     const DcTable *dc;
     const AcTable *ac;
     int component;
-    int16_t *line;   // the zeroed row of blocks that it goes to
+    int16_t *line;     // the zeroed row of blocks that it goes to
     int column, wide;  // its place in the unit, and how many the unit has in that row
 } UnitBlock;
 
@@ -139,8 +141,8 @@ bool idct_pairs(int16_t *coefficients, int pairs, const Quantiser *quantiser, ui
 
 // ---- jpeg_upsample.c: chroma to full size
 
-// Rows are padded by this on both sides, so loops may run to the end of a vector.
-enum { ROW_SLACK = 32 };
+// Loops take so many samples at a time. Rows are padded by as many on both sides.
+enum { RUN = 32 };
 
 // Each makes output from `count` samples of the nearer and the farther chroma row.
 // This one reads a sample to either side, and gives two for each.
@@ -150,4 +152,5 @@ void upsample_fourfold(const uint8_t *near, int count, uint8_t *out);
 
 // ---- jpeg_colour.c: YCbCr to RGB
 
-void colour_convert(const uint8_t *y, const uint8_t *cb, const uint8_t *cr, int width, uint8_t *rgb);
+void colour_convert(const uint8_t *y, const uint8_t *cb, const uint8_t *cr, int width,
+                    uint8_t *rgb);

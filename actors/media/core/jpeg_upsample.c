@@ -2,10 +2,8 @@
 // alternating rounding. The loops are written for the compiler to vectorise.
 #include "jpeg_stages.h"
 
-enum { RUN = ROW_SLACK };
-
-INLINE void widen(const uint8_t *restrict near, const uint8_t *restrict far, bool is_tall, int count,
-                  uint8_t *restrict out) {
+INLINE void widen(const uint8_t *restrict near, const uint8_t *restrict far, bool is_tall,
+                  int count, uint8_t *restrict out) {
     uint16_t even_bias = is_tall ? 8 : 4, odd_bias = is_tall ? 7 : 8;
     for (; count > 0; count -= RUN, near += RUN, far += RUN, out += 2 * RUN) {
         for (int x = 0; x < RUN; x++) {
@@ -31,7 +29,8 @@ void upsample_wide(const uint8_t *near, const uint8_t *far, bool is_tall, int co
     widen(near, far, is_tall, count, out);
 }
 
-void upsample_tall(const uint8_t *near, const uint8_t *far, bool is_lower, int count, uint8_t *out) {
+void upsample_tall(const uint8_t *near, const uint8_t *far, bool is_lower, int count,
+                   uint8_t *out) {
     for (int x = 0; x < count; x++) out[x] = (3 * near[x] + far[x] + 1 + is_lower) >> 2;
 }
 
