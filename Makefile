@@ -3,13 +3,12 @@ BIN := .venv/bin
 # Where the wrapper exists, everything that starts Ray runs in it, on loopback alone.
 OFFLINE ?= $(wildcard ../shared/tools/offline)
 export INGEST_TEST_DATA ?= $(abspath $(wildcard ../shared/data))
-export INGEST_TEST_TURBOJPEG ?= $(abspath .venv/turbojpeg/lib/libturbojpeg.so.0)
 
-.PHONY: install demo lint test test-slow bench gpu
+.PHONY: install demo lint test test-slow fuzz bench gpu
 
 install: .venv/installed
-	@# Compiles the core, if its sources have changed.
-	@$(BIN)/python hatch_build.py
+	@# Compiles the core, if its sources have changed. Its tests fail without it.
+	-@$(BIN)/python hatch_build.py
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -18,8 +17,6 @@ install: .venv/installed
 	$(BIN)/pip install --quiet --no-deps mosaicml-streaming==0.13.0
 	@# The tests that compare with this model skip without it.
 	-$(BIN)/hf download --quiet timm/resnet18.a1_in1k config.json model.safetensors
-	@# And those of region decoding, without this library.
-	-micromamba create --quiet --yes --prefix $(abspath .venv/turbojpeg) -c conda-forge 'libjpeg-turbo>=3'
 	touch $@
 
 demo: install
@@ -41,6 +38,9 @@ test: lint
 
 test-slow: install
 	$(OFFLINE) $(BIN)/pytest -m slow
+
+fuzz: install
+	$(BIN)/python tests/jpeg_fuzzing.py --seconds $${DURATION:-600} $(if $(DATA)$(INGEST_TEST_DATA),"$${DATA:-$(INGEST_TEST_DATA)}")
 
 bench: install
 	$(OFFLINE) $(BIN)/python -m benchmarks.compare "$${DATA:-$(INGEST_TEST_DATA)/imagenet}"

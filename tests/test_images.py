@@ -1,7 +1,6 @@
 import csv
 import gc
 import io
-import os
 import struct
 import zlib
 
@@ -12,25 +11,17 @@ from helpers import SMALL, decode_bytes, render
 from PIL import Image, ImageFile, ImageOps
 
 import ingest
-from actors.media import open_picture, regions
+from actors.media import library, open_picture
 from actors.operations import Crop
 
 AS_IS = ingest.Recipe([], layout="channels_last")
 NOISE = np.random.default_rng(0).integers(0, 256, (96, 80, 3), np.uint8)
 
 
-@pytest.fixture(params=["bundled", "turbojpeg"], autouse=True)
+@pytest.fixture(params=["1", "0"], ids=["core", "library"], autouse=True)
 def decoder(request, monkeypatch):
-    """Everything here holds with and without region decoding."""
-    if request.param == "bundled":
-        monkeypatch.setenv(regions.VARIABLE, "")
-    elif path := os.environ.get("INGEST_TEST_TURBOJPEG"):
-        monkeypatch.setenv(regions.VARIABLE, path)
-    regions.library.cache_clear()
-    request.addfinalizer(regions.library.cache_clear)
-    if request.param == "turbojpeg" and not regions.library():
-        pytest.skip("TurboJPEG 3 is not installed")
-    return request.param
+    """Everything here holds with and without the compiled core."""
+    monkeypatch.setenv(library.VARIABLE, request.param)
 
 
 def encode(pixels, format, **options):
@@ -75,14 +66,14 @@ def test_stopping_early_changes_no_pixel(data):
             assert np.array_equal(picture.decode(top), reference[:rows]), (path, rows)
 
 
-def test_any_crop_equals_that_part_of_a_full_decode(data, decoder):
+def test_any_crop_equals_that_part_of_a_full_decode(data):
     files = [path.read_bytes() for path in (data / "imagenet/val").glob("*/*")]
     files += [p.read_bytes() for p in (data / "odd/jpeg").glob("*.jpg") if p.stem[-2:] != "12"]
     for sampling in (0x111111, 0x121111, 0x211111, 0x221111, 0x411111):
         for height, width in ((96, 80), (33, 17), (50, 35), (3, 3), (1, 70)):
             flags = cv2.IMWRITE_JPEG_SAMPLING_FACTOR, sampling
             files.append(cv2.imencode(".jpg", NOISE[:height, :width], flags)[1].tobytes())
-    rng, by_region = np.random.default_rng(0), 0
+    rng = np.random.default_rng(0)
     for number, file in enumerate(files):
         reference = pillow_reference(io.BytesIO(file))
         picture = open_picture(bytearray(file), exif=True)
@@ -92,8 +83,6 @@ def test_any_crop_equals_that_part_of_a_full_decode(data, decoder):
             crop = Crop(top, left, *sides.tolist())
             expected = reference[top : top + crop.height, left : left + crop.width]
             assert np.array_equal(picture.decode(crop), expected), (number, crop)
-        by_region += number < 30 and regions.decode(picture, crop, 4) is not None
-    assert by_region == (30 if decoder == "turbojpeg" else 0)
 
 
 def test_a_block_leaves_no_memory_to_the_garbage_collector(source):

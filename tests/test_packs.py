@@ -2,7 +2,9 @@
 
 import io
 import json
+import os
 import shutil
+from unittest import mock
 
 import numpy as np
 import pyarrow.dataset
@@ -35,7 +37,9 @@ def test_any_crop_of_tiles_equals_that_of_a_full_decode(data, height, width, sam
     rows, columns = (data.draw(st.integers(1, most)) for most in (height - top, width - left))
     jpeg, crop = open_picture(bytearray(file.getvalue()), exif=True), Crop(top, left, rows, columns)
     expected = np.array(Image.open(file).convert("RGB"))[top:, left:][:rows, :columns]
-    assert np.array_equal(jpeg.decode(crop), expected)
+    for core in "01":
+        with mock.patch.dict(os.environ, INGEST_CORE=core):
+            assert np.array_equal(jpeg.decode(crop), expected)
     assert interval > 1 or tiles.cut(jpeg, crop, 4) is not None
 
 
