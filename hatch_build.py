@@ -10,8 +10,6 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from hatchling.builders.hooks.plugin.interface import BuildHookInterface
-
 ROOT = Path(__file__).parent
 # A fused multiply-add rounds once, and would change pixels from one processor to the next.
 FLAGS = ["-std=gnu11", "-O3", "-ffp-contract=off", "-fno-math-errno", "-Wall", "-Wextra"]
@@ -39,27 +37,34 @@ def build_in_place() -> None:
         stale.unlink()
 
 
-class CoreHook(BuildHookInterface):
-    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        self._folder = tempfile.TemporaryDirectory()
-        try:
-            if version == "editable":
-                build_in_place()
-            else:
-                self._add_core(build_data)
-        except (OSError, subprocess.CalledProcessError) as error:
-            self.app.display_warning(f"ingest will run without its compiled core: {error}")
+def add_to_wheel(build_data: dict[str, Any], folder: str) -> None:
+    place = library_path().relative_to(ROOT)
+    compile_core(library := Path(folder, place.name))
+    build_data["force_include"][str(library)] = str(place)
+    # It uses nothing of Python's, so one wheel serves every version.
+    platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
+    build_data.update(pure_python=False, tag=f"py3-none-{platform}")
 
-    def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
-        self._folder.cleanup()
 
-    def _add_core(self, build_data: dict[str, Any]) -> None:
-        place = library_path().relative_to(ROOT)
-        compile_core(library := Path(self._folder.name, place.name))
-        build_data["force_include"][str(library)] = str(place)
-        # It uses nothing of Python's, so one wheel serves every version.
-        platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
-        build_data.update(pure_python=False, tag=f"py3-none-{platform}")
+def get_build_hook() -> type:
+    """hatchling calls this. As a script, the file runs without hatchling."""
+    from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+    class CoreHook(BuildHookInterface):
+        def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+            self._folder = tempfile.TemporaryDirectory()
+            try:
+                if version == "editable":
+                    build_in_place()
+                else:
+                    add_to_wheel(build_data, self._folder.name)
+            except (OSError, subprocess.CalledProcessError) as error:
+                self.app.display_warning(f"ingest will run without its compiled core: {error}")
+
+        def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
+            self._folder.cleanup()
+
+    return CoreHook
 
 
 if __name__ == "__main__":

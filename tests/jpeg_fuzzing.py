@@ -25,8 +25,7 @@ import numpy as np
 from PIL import Image
 
 from actors.failures import BadSample
-from actors.images import open_picture, regions
-from actors.media import library
+from actors.media import library, open_picture, regions
 from actors.operations import Crop
 
 SAMPLINGS = 0x111111, 0x121111, 0x211111, 0x221111, 0x411111
@@ -130,7 +129,7 @@ def check(core, decoder, data, crop):
     if results[0] is None:
         return False
     try:
-        expected = open_picture(bytearray(data), exif=False).decode(crop)
+        expected = open_picture(memoryview(bytes(data)), exif=False).decode(crop)
     except BadSample as error:
         raise AssertionError("the core took a file that is refused without it") from error
     assert np.array_equal(results[0], expected), "the pixels are not libjpeg-turbo's"

@@ -16,9 +16,8 @@ from PIL import Image, ImageOps
 from processes import REPOSITORY, run
 
 from actors.failures import BadSample
-from actors.images import open_picture, regions
-from actors.images.rewriting import rewrite
-from actors.media import library
+from actors.media import library, open_picture, regions
+from actors.media.rewriting import rewrite
 from actors.operations import Crop
 
 NOISE = np.random.default_rng(0).integers(0, 256, (96, 80, 3), np.uint8)

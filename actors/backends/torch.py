@@ -24,7 +24,7 @@ class Backend:
 
     def run(self, programs: Sequence[Program]) -> torch.Tensor:
         with torch.cuda.stream(self._stream):
-            files = [torch.frombuffer(program.jpeg.data, dtype=torch.uint8) for program in programs]
+            files = [torch.frombuffer(bytearray(p.jpeg.data), dtype=torch.uint8) for p in programs]
             decoded = decode_jpeg(files, ImageReadMode.RGB, self._device)
             for program, image in zip(programs, decoded, strict=True):
                 if image.shape != (3, program.jpeg.height, program.jpeg.width):

@@ -16,5 +16,5 @@ class Image(Leading):
         if isinstance(cell.value, np.ndarray):
             picture = Bitmap(cell.value)
         else:
-            picture = open_picture(bytearray(cell.value), exif=settings.exif)
+            picture = open_picture(cell.value, exif=settings.exif)
         return picture, Canvas(picture.height, picture.width)

@@ -3,14 +3,15 @@
 from actors.failures import BadSample
 from actors.media.jpeg import Jpeg, read_jpeg_header
 from actors.media.pillow import Bitmap, decode_with_pillow
+from actors.media.tiles import Encoded
 
 Picture = Jpeg | Bitmap
 
 
-def open_picture(data: bytearray, *, exif: bool) -> Picture:
-    """Learn the image's size. A JPEG is decoded later, once its crop is known."""
+def open_picture(data: Encoded, *, exif: bool) -> Picture:
+    """Learn the image's size. A JPEG is not copied, and is decoded once its crop is known."""
     if not data:
         raise BadSample("the file is empty")
-    if data.startswith(b"\xff\xd8\xff"):
+    if data[:3] == b"\xff\xd8\xff":
         return read_jpeg_header(data, exif=exif)
-    return Bitmap(decode_with_pillow(data, exif=exif))
+    return Bitmap(decode_with_pillow(bytearray(data), exif=exif))

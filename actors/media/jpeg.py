@@ -14,6 +14,8 @@ from actors.media.pillow import decode_with_pillow
 from actors.operations import Crop
 
 _END_OF_IMAGE = b"\xff\xd9"
+# A memoryview has no `find`.
+_find_marker, _find_end = re.compile(b"\xff").search, re.compile(_END_OF_IMAGE).search
 _START_OF_SCAN, _RESTART_INTERVAL, _APP1 = 0xDA, 0xDD, 0xE1
 _SEQUENTIAL_FRAMES = frozenset({0xC0, 0xC1})
 _PROGRESSIVE_FRAME = 0xC2
@@ -29,7 +31,7 @@ LOST_DATA = re.compile("premature end|bad huffman|bad arithmetic|instead of RST"
 
 @dataclass(slots=True)
 class Jpeg:
-    data: bytearray
+    data: tiles.Encoded
     height: int
     """Of the upright image, like `width`."""
     width: int
@@ -59,7 +61,7 @@ class Jpeg:
         top, left = crop.top - part.area.top, crop.left - part.area.left
         if pixels is None or self.components == 4:
             # Pillow takes harmless warnings and rare subsampling, and defines CMYK's conversion.
-            pixels = decode_with_pillow(self.data, exif=False)
+            pixels = decode_with_pillow(bytearray(self.data), exif=False)
             top, left, shrink = crop.top, crop.left, 1
         rows = slice(round(top / shrink), round((top + crop.height) / shrink))
         columns = slice(round(left / shrink), round((left + crop.width) / shrink))
@@ -83,7 +85,7 @@ class Jpeg:
             return part
         if self.can_stop_early and (rows := crop.top + crop.height + margin) < self.height:
             # libjpeg stops at the height in the header, and has no other switch for it here.
-            data = self.data.copy()
+            data = bytearray(self.data)
             data[self.frame_at + 5 : self.frame_at + 7] = rows.to_bytes(2)
             return tiles.Part(data, Crop(0, 0, rows, self.width))
         return tiles.Part(self.data, self._stored_area)
@@ -105,13 +107,14 @@ class Jpeg:
         return pixels
 
 
-def read_jpeg_header(data: bytearray, *, exif: bool) -> Jpeg:
+def read_jpeg_header(data: tiles.Encoded, *, exif: bool) -> Jpeg:
     """Also checks that the file is whole, which a decode that stops early would not notice."""
     frame_at, orientation, restarts = 0, 0, 0
-    at = 2
+    at, last = 2, len(data) - 10
     while True:
-        at = data.find(0xFF, at)
-        if at < 0 or at + 10 > len(data):
+        if at <= last and data[at] != 0xFF:
+            at = found.start() if (found := _find_marker(data, at)) else len(data)
+        if at > last:
             raise BadSample("the JPEG is cut short: it ends within its header")
         marker = data[at + 1]
         if marker == _START_OF_SCAN:
@@ -124,7 +127,7 @@ def read_jpeg_header(data: bytearray, *, exif: bool) -> Jpeg:
             frame_at = at
         elif marker == _RESTART_INTERVAL:
             restarts = int.from_bytes(data[at + 4 : at + 6])
-        elif marker == _APP1 and exif and not orientation and data.startswith(b"Exif\0", at + 4):
+        elif marker == _APP1 and exif and not orientation and data[at + 4 : at + 9] == b"Exif\0":
             orientation = _orientation(bytes(data[at + 4 : end]))
         at = end
     if not frame_at:
@@ -134,7 +137,7 @@ def read_jpeg_header(data: bytearray, *, exif: bool) -> Jpeg:
     width = data[frame_at + 7] << 8 | data[frame_at + 8]
     check_size(height, width)
     # Searched from the scan on: a thumbnail in the header has an end marker of its own.
-    if data.rfind(_END_OF_IMAGE, at) < 0:
+    if data[-2:] != _END_OF_IMAGE and not _find_end(data, at):
         raise BadSample("the JPEG is cut short: it has no end marker")
     if precision != 8:
         raise BadSample(f"it is a {precision}-bit JPEG, and only 8-bit ones can be decoded")

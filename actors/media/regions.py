@@ -7,6 +7,7 @@ import weakref
 import numpy as np
 
 from actors.media import library
+from actors.media.tiles import Encoded
 from actors.operations import Crop
 
 _threads = threading.local()
@@ -26,7 +27,7 @@ class Decoder:
         # Not at exit, when another thread may still be decoding.
         weakref.finalize(self, core.jpeg_decoder_free, self._handle).atexit = False
 
-    def decode(self, data: bytearray | np.ndarray, crop: Crop) -> np.ndarray | None:
+    def decode(self, data: Encoded | np.ndarray, crop: Crop) -> np.ndarray | None:
         """Of the image as it is stored. None if the core leaves this file to the library."""
         pixels = np.empty((crop.height, crop.width, 3), np.uint8)
         file = np.frombuffer(data, np.uint8)
@@ -37,7 +38,7 @@ class Decoder:
         return None if status else pixels
 
 
-def decode(data: bytearray, crop: Crop) -> np.ndarray | None:
+def decode(data: Encoded, crop: Crop) -> np.ndarray | None:
     """With this thread's decoder. Also None without the core."""
     if (core := library.load()) is None:
         return None

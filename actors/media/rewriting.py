@@ -22,7 +22,7 @@ def rewrite(
     image: bytes, label_map: bytes | None, jpegtran: str | None, max_side: int | None
 ) -> tuple[bytes, bytes | None]:
     """Raises `BadSample` for a file that does not decode."""
-    picture = open_picture(bytearray(image), exif=True)
+    picture = open_picture(image, exif=True)
     pixels = picture.decode(Crop(0, 0, picture.height, picture.width))
     if max_side and max(pixels.shape[:2]) > max_side:
         small = Image.fromarray(pixels).resize(_within(pixels, max_side), Image.Resampling.LANCZOS)
@@ -63,6 +63,6 @@ def _tiled(jpeg: Jpeg, pixels: np.ndarray, jpegtran: str) -> bytes | None:
     done = subprocess.run(command, input=jpeg.data, capture_output=True, timeout=_SECONDS)
     if done.returncode:
         return None
-    found = open_picture(bytearray(done.stdout), exif=True)
+    found = open_picture(done.stdout, exif=True)
     is_same = np.array_equal(found.decode(Crop(0, 0, found.height, found.width)), pixels)
     return done.stdout if is_same else None

@@ -14,9 +14,11 @@ _RESTARTS, _END_OF_IMAGE = bytes(range(0xD0, 0xD8)), b"\xd9"
 # libjpeg upsamples the chroma of a very narrow image in another way.
 _LEAST_WIDTH = 16
 
+Encoded = bytes | bytearray | memoryview
+
 
 class Header(Protocol):
-    data: bytearray
+    data: Encoded
     height: int
     width: int
     components: int
@@ -26,7 +28,7 @@ class Header(Protocol):
 
 
 class Part(NamedTuple):
-    data: bytearray
+    data: Encoded
     area: Crop
 
 
