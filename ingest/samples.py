@@ -47,24 +47,23 @@ class Sample(dict[str, Any]):
 
 def encode(sample: Mapping[str, Any]) -> tuple[pa.Table, Origin]:
     """A block of one row, without its key."""
-    if not (
-        isinstance(sample, Mapping)
-        and IMAGE in sample
-        and isinstance(sample.get("index"), Integral)
-    ):
+    has_image = isinstance(sample, Mapping) and IMAGE in sample
+    if not has_image or not isinstance(sample.get("index"), Integral):
         raise ConfigError(
             f"a recipe takes a dict with 'image' and 'index', like source[i], not {sample!r:.80}"
         )
-    kept = sample.unchanged() if isinstance(sample, Sample) else {}
-    columns = {n: kept[n] if n in kept else _column(n, value) for n, value in sample.items()} | kept
-    table = pa.table({**columns, blocks.FAILURE: blocks.failure_column([None])})
-    if isinstance(sample, Sample):
-        return table, sample.origin._replace(schema=Schema.usual(table, **sample.origin.schema))
-    axes = np.ndim(sample[IMAGE]), np.ndim(sample.get(LABEL, 0))
-    if axes[0] not in _LEADS:
-        raise ConfigError(f"'image' must be H,W,C, not of the shape {np.shape(sample[IMAGE])}")
-    stated = {IMAGE: _LEADS[axes[0]], **({LABEL: _LABELS[axes]} if axes in _LABELS else {})}
-    return table, Origin(f"sample {sample['index']}", Schema.usual(table, **stated), 0)
+    shape, kept = np.shape(sample[IMAGE]), {}
+    if len(shape) not in _LEADS or 0 in shape:
+        raise ConfigError(f"'image' must be H,W,C, not of the shape {shape}")
+    origin = Origin(f"sample {sample['index']}", Schema({IMAGE: _LEADS[len(shape)]}), 0)
+    if isinstance(sample, Sample) and type(sample.origin.schema.lead) is type(origin.schema.lead):
+        origin, kept = sample.origin, sample.unchanged()
+    columns = {n: kept[n] if n in kept else _column(n, value) for n, value in sample.items()}
+    table = pa.table({**columns, **kept, blocks.FAILURE: blocks.failure_column([None])})
+    stated = {name: kind for name, kind in origin.schema.items() if name in kept or name == IMAGE}
+    if label := _LABELS.get((len(shape), np.ndim(sample.get(LABEL, 0)))):
+        stated.setdefault(LABEL, label)
+    return table, origin._replace(schema=Schema.usual(table, **stated))
 
 
 def _column(name: str, value: Any) -> pa.Array:
