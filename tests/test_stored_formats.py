@@ -2,13 +2,18 @@
 
 import io
 import json
+import shutil
+import tarfile
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from helpers import SMALL
+from fsspec.implementations.dirfs import DirFileSystem
+from fsspec.implementations.local import LocalFileSystem
+from helpers import SMALL, write_photos
 from PIL import Image
+from processes import command
 
 import ingest
 from jobs.training import checkpoints
@@ -77,3 +82,52 @@ def test_prepared_volumes_version_1():
     for scale, (image, label) in zip((1, 2), samples, strict=True):
         assert np.allclose(image, (voxels - voxels.mean()) / voxels.std(), atol=1e-5)
         assert np.array_equal(label, voxels > 240 * scale)
+
+
+def test_cache_and_index_version_1(tmp_path):
+    root, fetched = shutil.copytree(STORED / "cache-1", tmp_path / "copy"), []
+
+    class Bucket(DirFileSystem):
+        """Entries are kept by path and version, which here are the same on every machine."""
+
+        def __init__(self):
+            super().__init__(str(root), LocalFileSystem())
+
+        def info(self, path, **options):
+            return {**super().info(path), "ETag": "1"}
+
+        def cat_file(self, path, **options):
+            fetched.append(path)
+            return super().cat_file(path, **options)
+
+    samples = list(ingest.open("set", filesystem=Bucket(), cache_dir=root / "cache"))
+    assert [sample["label"] for sample in samples] == [0, 1, 0, 1]
+    assert [s["image"][0, 0].tolist() for s in samples] == [
+        [n, 2 * n, 3 * n] for n in (0, 10, 20, 30)
+    ]
+    assert set(fetched) == {"set/index.json"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("framework", ["torch", "tensorflow"])
+def test_training_run_version_1(shared_ray, tmp_path, framework):
+    """One epoch from weights of zero, which is why the archive is small."""
+    with tarfile.open(STORED / f"run-{framework}-1.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    (run,) = tmp_path.glob("run/checkpoints/*/run.json")
+    (loss,) = json.loads(run.read_text())["result"]["losses"]
+    flags = [
+        "--size",
+        16,
+        "--batch-size",
+        4,
+        "--framework",
+        framework,
+        "--output",
+        tmp_path / "run",
+    ]
+    result = command(
+        "train", write_photos(tmp_path / "photos", 8), *flags, "--epochs", 2, RAY_ADDRESS=shared_ray
+    )
+    assert result["losses"][0] == loss and len(result["losses"]) == 2
+    assert result["stats"]["batches"] == 2
