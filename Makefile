@@ -47,5 +47,4 @@ bench: install
 
 # With $(PYTHON) itself, which needs neither Ray nor this package installed.
 gpu:
-	$(PYTHON) -m pytest tests/test_backends.py -k cuda
-	$(PYTHON) -m benchmarks.gpu "$${DATA:-$(INGEST_TEST_DATA)/imagenet}"
+	PYTHON="$(PYTHON)" benchmarks/gpu.sh "$${DATA:-$(INGEST_TEST_DATA)/imagenet}"

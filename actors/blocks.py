@@ -21,7 +21,9 @@ FAILURE = "__failure"
 SECONDS = "__seconds"
 READ_SECONDS = "__read_seconds"
 """The part of a decoded block's `SECONDS` that its encoded block took."""
-BOOKKEEPING = frozenset({KEY, FAILURE, SECONDS, READ_SECONDS})
+ON_HOST = "__on_host"
+"""In a batch back end's blocks: an operation of the row that ran on the host, if any did."""
+BOOKKEEPING = frozenset({KEY, FAILURE, SECONDS, READ_SECONDS, ON_HOST})
 NOTES = "__notes:"
 """With a field's name, a column for what its reader knows besides the value."""
 
@@ -74,6 +76,18 @@ def column_of(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
     column = pa.array(values, kind)
     # A null would turn the other rows' integers into floats.
     return column.fill_null(pa.scalar(0).cast(kind)) if is_numeric(kind) else column
+
+
+def column_of_stack(stack: np.ndarray) -> pa.Array:
+    """`ARRAYS` of a contiguous array's rows, without a copy."""
+    rows, (_, shape, dtype) = len(stack), _ARRAY_FIELDS
+    buffers = [None, *map(pa.py_buffer, (np.arange(rows + 1) * stack[0].nbytes, stack.reshape(-1)))]
+    parts = [
+        pa.Array.from_buffers(pa.large_binary(), rows, buffers),
+        pa.repeat(pa.scalar(stack.shape[1:], shape.type), rows),
+        pa.repeat(pa.scalar(stack.dtype.str, dtype.type), rows),
+    ]
+    return pa.StructArray.from_arrays(parts, fields=_ARRAY_FIELDS)
 
 
 def are_numbers(column: pa.Array) -> bool:
@@ -174,6 +188,10 @@ class BytesReader:
 
     def span(self, start: int, stop: int) -> np.ndarray:
         return self._data[self._offsets[start] : self._offsets[stop]]
+
+    def each(self, rows: np.ndarray) -> list[np.ndarray]:
+        spans = map(slice, self._offsets[rows].tolist(), self._offsets[rows + 1].tolist())
+        return [self._data[span] for span in spans]
 
 
 class ArrayWriter:

@@ -2,14 +2,17 @@
 
 import logging
 import threading
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import cv2
 import pyarrow as pa
 
-from actors.backends import cpu
-from actors.backends.batching import Batcher, DeviceRows
+from actors import backends
+from actors.backends import cpu, starting
+from actors.backends.plans import planning
+from actors.backends.plans.results import Piece
 from actors.block_work import BlockWork
 from actors.failures import BackendBroken
 from actors.kinds import Settings
@@ -19,6 +22,8 @@ from actors.schema import Schema
 
 _log = logging.getLogger("ingest")
 _per_thread = threading.local()
+
+Kept = dict[str, list[Piece]]
 
 
 @ProcessSetting
@@ -40,33 +45,57 @@ class Worker:
     backend: str = "cpu"
     device: str = "cpu"
     optional: bool = False
-    """Whether `cpu` stands in for a back end that cannot start, because nobody asked for it."""
+    """Whether another stands in for a back end that cannot start, because nobody asked for it."""
 
-    def __call__(self, encoded: pa.Table) -> pa.Table:
-        return self.decode(encoded, keep_on_device=False)[0]
+    def __call__(self, block: pa.Table) -> pa.Table:
+        return self.decode(block, keep_on_device=False)[0]
 
-    def decode(self, encoded: pa.Table, keep_on_device: bool) -> tuple[pa.Table, DeviceRows]:
-        """Images that are kept on the device are missing from the block."""
+    def plan(self, encoded: pa.Table) -> pa.Table:
+        """The host's share of the work, which a reading task can do ahead of `decode`."""
+        if self._is_on_host or planning.is_planned(encoded):
+            return encoded
         with _opencv_without_threads:
-            batcher, kept = self._batcher(), []
-            work = BlockWork(encoded, self.schema, self.draw, self.settings)
-            if batcher is None:
-                cpu.fill(work)
-            else:
-                kept = batcher.fill(work, keep_on_device)
-            return work.block(), kept
+            return planning.plan(encoded, self._work(encoded))
 
-    def _batcher(self) -> Batcher | None:
-        if self.backend == "cpu" or self.settings.reduced:
-            return None
-        batchers: dict[object, Batcher | None] = vars(_per_thread).setdefault("batchers", {})
+    def decode(self, block: pa.Table, keep_on_device: bool) -> tuple[pa.Table, Kept]:
+        """Of an encoded or a planned block. What is kept on the device is missing from it."""
+        backend = None if self._is_on_host else self._backend()
+        with _opencv_without_threads:
+            if backend is None:
+                cpu.fill(work := self._work(planning.encoded_of(block)))
+                return work.block(), {}
+            planned, started = self.plan(block), time.perf_counter()
+            results = backend.run(plan := planning.Plan(planned))
+        # Rows that the host has made are not worth a second way into a batch.
+        keeps = keep_on_device and not plan.has_finished_rows
+        seconds, fetch = time.perf_counter() - started, None if keeps else backend.fetch
+        return results.complete(plan.host_part(), seconds, fetch), results.pieces if keeps else {}
+
+    @property
+    def _is_on_host(self) -> bool:
+        return self.backend == "cpu" or self.settings.reduced or not self.schema.lead.dimensions
+
+    def _work(self, encoded: pa.Table) -> BlockWork:
+        return BlockWork(encoded, self.schema, self.draw, self.settings)
+
+    def _backend(self) -> backends.BatchBackend | None:
+        started: dict[object, backends.BatchBackend | None] = vars(_per_thread).setdefault(
+            "all", {}
+        )
         key = self.backend, self.device, self.optional
-        if key not in batchers:
+        if key not in started:
+            started[key] = self._start()
+        return started[key]
+
+    def _start(self) -> backends.BatchBackend | None:
+        others = backends.installed(on_gpu=self.device != "cpu") if self.optional else []
+        names = [*dict.fromkeys([self.backend, *others])]
+        for name, substitute in zip(names, [*names[1:], None], strict=True):
             try:
-                batchers[key] = Batcher(self.backend, self.device)
+                return starting.start(name, self.device)
             except BackendBroken as error:
                 if not self.optional:
                     raise
-                _log.warning("decoding on the CPU instead, which is slow here: %s", error)
-                batchers[key] = None
-        return batchers[key]
+                how = f"with {substitute} instead" if substitute else "on the CPU instead"
+                _log.warning("decoding %s, which is slower: %s", how, error)
+        return None

@@ -1,131 +1,156 @@
-"""The GPU back ends beside their peers, in one process and without Ray.
+"""The GPU back ends beside their peers and targets. It needs no Ray and no network.
 
-Every row ends in normalised float32 batches on the device. `--device cpu` runs the same code
-where there is no GPU, which checks the script but measures nothing of use.
+Every loader runs in a process of its own, and ends in finished batches on the device.
+`--device cpu` checks the script where there is no GPU, but measures nothing of use.
 """
 
 import argparse
+import json
 import os
+import signal
+import statistics
+import subprocess
 import sys
-from collections import deque
+import tempfile
+import time
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
-from itertools import count, islice
+from contextlib import suppress
+from itertools import chain, repeat
+from pathlib import Path
+from typing import Any
 
-import numpy as np
 import torch
-from torchvision.io import ImageReadMode, decode_jpeg, read_file
 
 import ingest
-from benchmarks.compare import rate, table
+from actors import backends
+from actors.media import library
+from benchmarks import volumes
 from benchmarks.datasets import linked
-from benchmarks.peers import Epoch, dataloader, list_files
-from ingest.batches.assembly import Block, Rows, assemble
-from ingest.batches.handover import decode_for_trainer
-from ingest.batches.torch import TorchLibrary
-from ingest.order.stream import Stream
-from ingest.pool import installed_backends
-from ingest.runtime.tickets import TicketWriter
+from benchmarks.peers import dataloader, without_ray
 
-SIZE = 224
-
-
-def ours(backend: str, threads: int, folder: str, batch_size: int, device: str) -> Epoch:
-    """What `placement="trainer"` does, with threads reading in place of Ray tasks."""
-    source, recipe = ingest.open(folder), ingest.recipes.imagenet(size=SIZE)
-    tickets = TicketWriter(source.catalog, Stream(len(source), 0, shuffle=True))
-    bound = recipe.bind(source.catalog.schema)
-    worker, finish = (
-        bound.worker(backend, device),
-        bound.finisher(TorchLibrary(torch.device(device))),
-    )
-    read, readers, decoders = (
-        source.catalog.reader(),
-        ThreadPoolExecutor(2),
-        ThreadPoolExecutor(threads),
-    )
-
-    def batches() -> Iterator[tuple[torch.Tensor, np.ndarray]]:
-        ahead: deque[Future[Block]] = deque()
-        for start in count(0, batch_size):
-            encoded = readers.submit(read, tickets(np.arange(start, start + batch_size)))
-            ahead.append(decoders.submit(lambda e=encoded: decode_for_trainer(worker, e.result())))
-            if len(ahead) > 2 * threads:
-                rows = Rows(ahead.popleft().result(), range(batch_size))
-                raw = assemble(rows, batch_size, source.name)
-                yield finish(raw)["image"], raw.fields["label"]
-
-    return partial(islice, batches(), len(source) // batch_size)
+LOADERS = {
+    "torch": "ingest, torch",
+    "dali": "ingest, dali",
+    "cpu": "ingest, cpu",
+    "dataloader": "torch DataLoader",
+    "plain-dali": "hand-written DALI",
+}
+TARGETS = {
+    "imagenet": {"dataloader": 3, "plain-dali": 0.95, "cpu": None},
+    "simclr": {"cpu": 5},
+    "nnunet": {"cpu": 5},
+}
+"""How many times a peer's speed the faster of our GPU back ends is to reach."""
+_CORES = len(os.sched_getaffinity(0))
+_MOST_SECONDS_EACH = 75
 
 
-def whole_loader(pool: ingest.Pool, folder: str, batch_size: int, device: str) -> Epoch:
-    recipe = ingest.recipes.imagenet(size=SIZE)
-    loader = ingest.Loader(ingest.open(folder), recipe, batch_size=batch_size, pool=pool)
-    view = loader.torch(device, map=lambda batch: (batch["image"], batch["label"]))
-    return lambda: view
+def batches(work: str, name: str, options: argparse.Namespace) -> Iterator[Any]:
+    folder, size, device = options.data, options.batch_size, options.device
+    if name == "dataloader":
+        epoch = dataloader.build(folder, 224, size, _CORES)
+    elif name == "plain-dali":
+        from benchmarks.peers import dali
+
+        epoch = dali.build(folder, 224, size, _CORES, device != "cpu")
+    else:
+        recipe, size = getattr(ingest.recipes, work)(), 2 if work == "nnunet" else size
+        return without_ray.batches(folder, recipe, size, _CORES, name, device)
+    epochs = chain.from_iterable(start() for start in repeat(epoch))
+    return (images.to(device, non_blocking=True) for images, _ in epochs)
 
 
-def plain_dataloader(folder: str, batch_size: int, device: str) -> Epoch:
-    epoch = dataloader.build(folder, SIZE, batch_size, len(os.sched_getaffinity(0)))
-    return lambda: ((images.to(device, non_blocking=True), labels) for images, labels in epoch())
+def measure(work: str, name: str, options: argparse.Namespace) -> list[float]:
+    """Samples a second in each round."""
+    stream = batches(work, name, options)
+
+    def rate(seconds: float) -> float:
+        started, samples = time.perf_counter(), 0
+        while not samples or time.perf_counter() - started < seconds:
+            # A batch for each core at a time, as workers that make whole batches finish together.
+            samples += sum(len(next(stream)) for _ in range(_CORES))
+        if options.device != "cpu":
+            torch.cuda.synchronize()
+        return samples / (time.perf_counter() - started)
+
+    for seconds in (0, 0, options.seconds / 2):  # the start, and what was made ahead during it
+        rate(seconds)
+    return [rate(options.seconds) for _ in range(options.rounds)]
 
 
-def plain_torchvision(folder: str, batch_size: int, device: str) -> Epoch:
-    paths, labels = map(np.array, list_files(folder))
-    transform = dataloader.transform(SIZE)
+def in_own_process(work: str, name: str, folder: str, options: argparse.Namespace) -> Any:
+    """The rates, or why there are none: one loader's crash leaves the others' figures."""
+    needed = {"plain-dali": "dali", "dali": "dali", "torch": "torch"}.get(name)
+    if needed and needed not in backends.installed(on_gpu=options.device != "cpu"):
+        return "not installed"
+    command = [sys.executable, "-m", __spec__.name, folder, "--measure", work, name]
+    for option in ("device", "rounds", "seconds", "batch_size"):
+        command += [f"--{option.replace('_', '-')}", str(getattr(options, option))]
+    seconds = min(_MOST_SECONDS_EACH, options.deadline - time.monotonic())
+    with tempfile.TemporaryFile("w+") as printed:
+        process = subprocess.Popen(command, stdout=printed, start_new_session=True)
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(max(seconds, 0))
+        status = process.poll()
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)  # its own session: it and its workers
+        process.wait()
+        printed.seek(0)
+        failure = "out of time" if status is None else f"failed with status {status}"
+        return next((json.loads(line) for line in printed if line.startswith('{"rates')), failure)
 
-    def epoch() -> Iterator[tuple[torch.Tensor, np.ndarray]]:
-        order = np.random.permutation(len(paths))[: len(paths) // batch_size * batch_size]
-        for ids in order.reshape(-1, batch_size):
-            images = decode_jpeg(list(map(read_file, paths[ids])), ImageReadMode.RGB, device)
-            yield torch.stack([transform(image) for image in images]), labels[ids]
 
-    return epoch
-
-
-def plain_dali(folder: str, batch_size: int, device: str) -> Epoch:
-    from benchmarks.peers import dali
-
-    return dali.build(folder, SIZE, batch_size, len(os.sched_getaffinity(0)), device != "cpu")
+def report(work: str, found: dict[str, Any]) -> str:
+    rates = {name: result["rates"] for name, result in found.items() if isinstance(result, dict)}
+    medians = {name: statistics.median(values) for name, values in rates.items()}
+    best = max((medians.get(name, 0) for name in backends.BATCH_BACKENDS), default=0)
+    lines = [f"## {work}\n", "| Loader | samples/s | Range | Ours is faster by | Target |"]
+    lines.append("|---|---|---|---|---|")
+    for name, result in found.items():
+        cells = [result, "", "", ""]
+        if name in rates:
+            cells[:2] = (
+                f"{medians[name]:,.0f}",
+                f"{min(rates[name]):,.0f} to {max(rates[name]):,.0f}",
+            )
+        if name in rates and name in TARGETS[work] and best:
+            ratio, target = best / medians[name], TARGETS[work][name]
+            verdict = f"{target}×: {'met' if ratio >= target else 'missed'}" if target else ""
+            cells[2:] = f"{ratio:.2f}×", verdict
+        lines.append(f"| {LOADERS[name]} | {' | '.join(cells)} |")
+    return "\n".join(lines)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", help="class folders of JPEG files")
     parser.add_argument("--device", default="cuda:0", choices=("cuda:0", "cpu"))
-    parser.add_argument("--links", type=int, default=100, help="how often each file appears")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=4, help="the least time for each round")
-    parser.add_argument("--batch-size", type=int, default=256)
-    parser.add_argument("--threads", type=int, default=2, help="that decode, as a pool's workers")
-    parser.add_argument("--ray", action="store_true", help="add whole loaders, which need Ray")
+    parser.add_argument("--work", nargs="+", default=[*TARGETS], choices=TARGETS)
+    parser.add_argument("--links", type=int, default=400, help="how often each file appears")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=2.5, help="the least for each round")
+    parser.add_argument("--limit", type=float, default=330, help="the most seconds for all")
+    parser.add_argument("--batch-size", type=int, default=256, help="of images; of volumes it is 2")
+    parser.add_argument("--measure", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
+    if options.measure:
+        print(json.dumps({"rates": measure(*options.measure, options)}), flush=True)
+        os._exit(0)  # its workers never finish
     if options.device != "cpu" and not torch.cuda.is_available():
         parser.error("torch finds no GPU")
-    builders = {f"ingest {b}": partial(ours, b, options.threads) for b in installed_backends()}
-    if options.ray:
-        on_gpu = partial(ingest.Pool, device=options.device.partition(":")[0])
-        pools = {
-            "cpu back end": ingest.Pool("cpu"),
-            "trainer placement": on_gpu(placement="trainer"),
-            "four actors": on_gpu(placement="cluster", workers=4),
-        }
-        builders |= {f"ingest Loader, {n}": partial(whole_loader, p) for n, p in pools.items()}
-    builders |= {"torch DataLoader": plain_dataloader, "plain torchvision": plain_torchvision}
-    if "dali" in installed_backends():
-        builders["plain DALI"] = plain_dali
-    finish = torch.cuda.synchronize if options.device != "cpu" else None
-    with linked(options.data, options.links) as folder:
-        epochs = {
-            n: build(folder, options.batch_size, options.device) for n, build in builders.items()
-        }
-        rates: dict[str, list[float]] = {name: [] for name in epochs}
-        for turn in range(options.rounds + 1):  # the first warms up
-            for name, epoch in epochs.items():
-                rates[name].append(rate(epoch, options.seconds if turn else 0, finish))
-                print(f"round {turn}: {name} {rates[name][-1]:,.0f}", file=sys.stderr)
-    print(table({name: values[1:] for name, values in rates.items()}))
+    options.deadline = time.monotonic() + options.limit
+    card = "No GPU" if options.device == "cpu" else torch.cuda.get_device_name()
+    core = "with" if library.load() else "WITHOUT"
+    print(f"# {card}, {_CORES} cores, torch {torch.__version__}, {core} the compiled core\n")
+    with linked(options.data, options.links) as images, tempfile.TemporaryDirectory() as scratch:
+        for work in options.work:
+            is_3d = work == "nnunet"  # both back ends run volumes with the same kernels
+            folder = (
+                str(volumes.write(Path(scratch, "cases"), volumes.DISTINCT)) if is_3d else images
+            )
+            names = ["torch", *["dali"] * (not is_3d), *TARGETS[work]]
+            found = {name: in_own_process(work, name, folder, options) for name in names}
+            print(report(work, found), end="\n\n", flush=True)
 
 
 if __name__ == "__main__":

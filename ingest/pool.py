@@ -1,10 +1,9 @@
 """Where, and with what, samples are decoded."""
 
 from dataclasses import KW_ONLY, dataclass
-from importlib.util import find_spec
 from numbers import Integral
 
-from actors.backends import BATCH_BACKENDS
+from actors.backends import BATCH_BACKENDS, installed
 from ingest import arguments
 from ingest.errors import ConfigError
 
@@ -44,7 +43,7 @@ class Pool:
                 raise ConfigError("placement='trainer' uses the rank's GPU; drop gpus_per_worker")
             if not gpus and self.device == "cuda" and self.placement != "trainer":
                 raise ConfigError("a worker with gpus_per_worker=0 cannot use device='cuda'")
-        if self.backend in BATCH_BACKENDS and self.backend not in installed_backends():
+        if self.backend in BATCH_BACKENDS and self.backend not in installed():
             raise ConfigError(
                 f"the {self.backend} back end is not installed: "
                 f"pip install 'ray-ingest[{self.backend}]'"
@@ -64,12 +63,3 @@ class Pool:
         arguments.interval("workers", ends)
         least, most = (arguments.integer("workers", end, least=1) for end in ends)
         return least, most
-
-
-def installed_backends() -> list[str]:
-    """The GPU back ends, best first."""
-    return [
-        name
-        for name, (module, _) in BATCH_BACKENDS.items()
-        if find_spec(module.partition(".")[0]) and find_spec(module)
-    ]

@@ -1,7 +1,9 @@
 """Where a loader's time goes, and what to do about it."""
 
+import logging
 import time
 from collections import deque
+from collections.abc import Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -15,6 +17,7 @@ _REMEDIES = {
     "decoding": "add CPU nodes, decode on GPUs with Pool(device='cuda'), or run `ingest pack`",
     "transfer": "normalise on a GPU, decode on the trainer's node, or use smaller images",
 }
+_log = logging.getLogger("ingest")
 
 
 class Times(NamedTuple):
@@ -54,6 +57,22 @@ class Meter:
         self._total, self._steady = np.zeros((2, len(Times._fields)))
         self._recent: deque[Times] = deque(maxlen=_REMEMBERED_BATCHES)
         self._handed_out = 0.0
+        self._made = self._made_on_device = 0
+        self._has_warned = False
+
+    def count_places(self, on_host: Sequence[str | None] | None, rows: Sequence[int]) -> None:
+        """`on_host` is None for the `cpu` back end, and else names what each row ran there."""
+        self._made += len(rows)
+        if on_host is None:
+            return
+        names = [name for row in rows if (name := on_host[row])]
+        self._made_on_device += len(rows) - len(names)
+        if names and not self._has_warned:
+            self._has_warned = True
+            _log.warning(
+                "%s runs on the host, which lowers device_share; Pool('cpu') may be faster",
+                " and ".join(sorted({*names})),
+            )
 
     def record(
         self, started: float, times: Times, samples: int, *, is_cold: bool, follows: bool
@@ -87,6 +106,7 @@ class Meter:
             read_seconds=total.read + total.staging,
             decode_seconds=total.decode,
             transfer_seconds=total.transfer,
+            device_share=self._made_on_device / max(self._made, 1),
             bottleneck=bottleneck,
             diagnosis=diagnosis,
         )

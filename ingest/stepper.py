@@ -62,6 +62,8 @@ class Stepper:
         self._found_rank = self.given_rank
         self._prefetcher: Prefetcher | None = None
         self._published = 0.0
+        self.destination: str | None = None
+        """The torch device that batches go to. It counts when the workers start."""
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has the position but no workers, and finds its own rank."""
@@ -176,6 +178,7 @@ class Stepper:
         try:
             rows, times = prefetcher.rows(place)
             self.budget.charge(rows)
+            self.meter.count_places(rows.block.on_host, rows.good())
             size = self.batch_size if self.last == "pad" else max(1, len(rows.span))
             if rows.good():
                 return assemble(rows, size, self.source.name), times
@@ -189,7 +192,9 @@ class Stepper:
             self._stop()
             schedule, rank, catalog = self.cursor.schedule, self.rank, self.source.catalog
             catalog = InMemory(catalog) if self.keeps_samples else catalog
-            planner = LoaderPlanner(catalog, self.recipe, self.pool, rank.world_size)
+            planner = LoaderPlanner(
+                catalog, self.recipe, self.pool, rank.world_size, self.destination
+            )
             executor = executors.start(planner, in_process=self.pool.is_in_process)
             self._prefetcher = Prefetcher(
                 executor, TicketWriter(catalog, self.stream), schedule, rank

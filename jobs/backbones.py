@@ -13,8 +13,10 @@ import xxhash
 
 import ingest
 from actors import blocks
+from actors.worker import Worker
 from ingest import ConfigError
 from ingest.batches.assembly import Block, Rows, assemble
+from ingest.batches.handover import decode_for_trainer
 from ingest.batches.torch import TorchLibrary
 from ingest.recipes.bound import BoundRecipe
 from ingest.sources.labels import Labels
@@ -113,18 +115,23 @@ def _load_weights(network: torch.nn.Module, location: str | None) -> None:
 
 @dataclass(frozen=True)
 class Embed:
-    """Runs in an actor: from a decoded block to its features and labels, or to its failures."""
+    """Runs in an actor: from a block to its features and labels, or to its failures."""
 
     network: torch.nn.Module
     recipe: BoundRecipe
     device: str
+    worker: Worker
+    """With a batch back end, it has yet to decode the block, and does so on the device."""
 
     @torch.no_grad()
-    def __call__(self, decoded: pa.Table) -> pa.Table:
-        block, result = Block(decoded), decoded.select(["index", blocks.FAILURE])
+    def __call__(self, table: pa.Table) -> pa.Table:
+        is_decoded, rows = self.worker.backend == "cpu", range(len(table))
+        block = Block(table) if is_decoded else decode_for_trainer(self.worker, table)
+        failures = blocks.failure_column([*map(block.failures.get, rows)])
+        result = pa.table({"index": table["index"], blocks.FAILURE: failures})
         if block.failures:
             return result
-        raw = assemble(Rows(block, range(len(decoded))), len(decoded), str)
+        raw = assemble(Rows(block, rows), len(rows), str)
         if self.device == "cpu":
             torch.set_num_threads(1)  # sums then have one order, on any machine
             batch = self.recipe.finisher()(raw)
@@ -134,6 +141,6 @@ class Embed:
         found = self.network.to(self.device)(torch.as_tensor(batch["image"]))
         features = found.flatten(1).float().cpu().numpy()
         column = pa.FixedSizeListArray.from_arrays(features.ravel(), features.shape[1])
-        for name, labels in Labels(batch.get("label")).column(np.arange(len(decoded))).items():
+        for name, labels in Labels(batch.get("label")).column(np.array(rows)).items():
             result = result.append_column(name, labels)
         return result.append_column("feature", column)

@@ -13,7 +13,7 @@ import pyarrow as pa
 from tqdm import tqdm
 
 import ingest
-from actors import blocks
+from actors import backends, blocks
 from ingest.order.stream import Stream
 from ingest.runtime import executors
 from ingest.runtime.executor import in_order
@@ -125,10 +125,9 @@ def _embedded(
     has_gpus = cluster.survey().spare_gpus(real_only=True) >= 1
     on_gpu = options.device == "cuda" or (options.device == "auto" and has_gpus)
     bound = recipe.bind(source.catalog.schema)
-    make, model = (
-        Maker.of(source.catalog, bound.worker()),
-        embed(bound, "cuda:0" if on_gpu else "cpu"),
-    )
+    device, usable = ("cuda:0", backends.installed(on_gpu=True)) if on_gpu else ("cpu", [])
+    worker = bound.worker(usable[0], device, optional=True) if usable else bound.worker()
+    make, model = Maker.of(source.catalog, worker), embed(bound, device, worker)
     write = TicketWriter(source.catalog, Stream(len(source), 0, shuffle=False))
     load = lru_cache(_KEPT_CHUNKS)(load_now)
     planner = partial(model_plan, make, model, on_gpu, options.workers)

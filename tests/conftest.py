@@ -15,6 +15,13 @@ from ingest.runtime import executors
 os.environ["HF_HUB_OFFLINE"] = "1"
 
 
+def pytest_generate_tests(metafunc):
+    if "on" in metafunc.fixturenames:  # each batch back end, on each device
+        from chains import EVERYWHERE
+
+        metafunc.parametrize("on", EVERYWHERE)
+
+
 def pytest_collection_modifyitems(items):
     # Tests that need Ray stopped come last, so that the shared one starts once.
     items.sort(key=lambda item: "no_ray" in item.fixturenames)

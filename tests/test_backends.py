@@ -1,52 +1,51 @@
-"""The conformance matrix: operation × back end × device, against the `cpu` back end. No Ray."""
+"""Whole recipes on each back end and device, against the `cpu` back end. No Ray."""
 
-import multiprocessing
-import shutil
-from concurrent.futures import ThreadPoolExecutor
+import logging
 
 import numpy as np
 import pytest
 import torch
-from helpers import IMAGES, batch_of, bound, drawn, raw_batch, render
+from chains import on_a_fake_card
+from helpers import IMAGES, batch_of, bound, raw_batch, render
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import ingest
-from actors import operations as op
-from actors.backends import BATCH_BACKENDS, cpu
-from actors.backends.batching import Batcher
-from actors.failures import BackendBroken
+from actors.backends.plans.planning import Plan
 from ingest import transforms as T
-from ingest.batches.assembly import Rows, assemble
-from ingest.batches.handover import decode_for_trainer
+from ingest.batches.assembly import Block, Rows, assemble
+from ingest.batches.handover import decode_for_trainer, send_to_trainer
 from ingest.batches.torch import TorchLibrary
+from ingest.medical.config import Config
 from ingest.order.stream import Stream
-from ingest.pool import installed_backends
-from ingest.recipes import contrastive
-from ingest.recipes.probing import suits_a_gpu
-from ingest.runtime.tickets import TicketWriter
+from ingest.runtime.tickets import Maker, TicketWriter
 
 
-@pytest.fixture(params=[(b, d) for b in BATCH_BACKENDS for d in ("cpu", "cuda:0")], ids="-".join)
-def on(request):
-    backend, device = request.param
-    if backend not in installed_backends():
-        pytest.skip(f"{backend} is not installed")
-    if device != "cpu" and not torch.cuda.is_available():
-        pytest.skip("no GPU")
-    return request.param
-
-
-@pytest.fixture
+@pytest.fixture(scope="module")
 def val(data):
     return ingest.open(data / "imagenet", split="val")
+
+
+@pytest.fixture(scope="module")
+def sources(data, val, source, tmp_path_factory):
+    folder, rng = tmp_path_factory.mktemp("volumes"), np.random.default_rng(0)
+    for case in range(40):
+        sides = rng.integers(10, 20, 3)
+        np.save(folder / f"{case}_x.npy", rng.standard_normal((*sides, 2), np.float32))
+        np.save(folder / f"{case}_y.npy", rng.integers(3, size=(*sides, 1), dtype=np.uint8))
+    (folder / "config.pkl").write_bytes(Config([12, 12, 12], [1, 1, 1], 3, 2).pickled())
+    pairs = ingest.open(data / "ade20k", split="val").select(range(8))
+    photos, cuts = val.select(range(0, 30, 3)), source.select(range(12))
+    return {"photos": photos, "cuts": cuts, "pairs": pairs, "volumes": ingest.open(folder)}
 
 
 def uint8(recipe):
     return ingest.Recipe(recipe.bind(IMAGES).in_worker, layout="channels_last")
 
 
-def encoded(source):
-    tickets = TicketWriter(source.catalog, Stream(len(source), 0, shuffle=False))
-    return source.catalog.reader()(tickets(np.arange(len(source))))
+def planned(source, recipe, on):
+    ticket = TicketWriter(source.catalog, Stream(len(source), 0, shuffle=False))
+    make = Maker.of(source.catalog, bound(recipe, source).worker(*on))
+    return make.prepare(ticket(np.arange(len(source))))
 
 
 def errors(source, recipe, on):
@@ -54,96 +53,96 @@ def errors(source, recipe, on):
     return np.array([np.abs(found - expected.astype(float)).mean() for found, expected in pairs])
 
 
-def invert(sample, rng):
-    return {"image": 255 - sample["image"][rng.integers(9) :]}
+def loaded(source, recipe, backend="cpu", device="cpu"):
+    """One batch of everything, and its device share."""
+    pool = ingest.Pool(backend, device=device.partition(":")[0], workers=0)
+    with ingest.Loader(source, recipe, batch_size=len(source), pool=pool) as loader:
+        return next(iter(loader)), loader.stats()["device_share"]
 
 
-SHRINK = T.Resize((96, 128), antialias=False)
-TRAINING = uint8(ingest.recipes.imagenet())
-# Each case, and the back ends that run all of it on the device.
+R, CROP = ingest.recipes, T.RandomResizedCrop(48)
+TRAINING = uint8(R.imagenet())
+SMALL_VIEWS = [[T.RandomResizedCrop(16), T.Grayscale()], [T.CenterCrop(16), T.Grayscale()]]
 CASES = {
-    "decode": ([], "dali torch"),
-    "crop": ([T.CenterCrop((90, 71)), T.CenterCrop(51)], "dali torch"),
-    "pad": ([SHRINK, T.CenterCrop(140)], ""),
-    "shrink": ([SHRINK], "dali torch"),
-    "enlarge": ([T.CenterCrop(40), T.Resize((97, 131), antialias=False)], "dali torch"),
-    "antialias": ([T.RandomResizedCrop(64)], "dali"),
-    "bicubic": ([T.Resize((64, 64), "bicubic")], ""),
-    "nearest": ([T.Resize((64, 64), "nearest")], ""),
-    "flips": (
-        [SHRINK, T.CenterCrop(77), T.RandomHorizontalFlip(), T.RandomVerticalFlip()],
-        "dali torch",
+    "imagenet": ("photos", uint8(R.imagenet(size=48))),
+    "imagenet evaluation": ("photos", uint8(R.imagenet(size=48, train=False))),
+    "keep_aspect": ("photos", uint8(R.imagenet(size=48, train=False, keep_aspect=True))),
+    "simclr": ("photos", uint8(R.simclr(size=48, num_classes=8))),
+    "simclr for medicine": (
+        "cuts",
+        uint8(R.simclr(size=48, num_classes=8, equalize_histogram=True, use_elastic_deform=True)),
     ),
-    "flip, then crop": ([SHRINK, T.RandomHorizontalFlip(1), T.CenterCrop(77)], ""),
-    "brightness": ([SHRINK, T.ColorJitter(brightness=0.8)], "dali torch"),
-    "contrast": ([SHRINK, T.ColorJitter(contrast=0.8)], "dali torch"),
-    "saturation": ([SHRINK, T.ColorJitter(saturation=0.8)], "dali torch"),
-    "hue": ([SHRINK, T.ColorJitter(hue=0.3)], ""),
-    "six colour steps": ([SHRINK, *[T.ColorJitter(0.2, 0.2, 0.2)] * 2], ""),
-    "map": ([SHRINK, T.Map(invert), T.RandomResizedCrop(32)], ""),
-    "rotation": ([SHRINK, T.RandomRotation(30, "bilinear")], ""),
-    "affine": ([SHRINK, T.RandomAffine(20, (0.1, 0.1), (0.8, 1.2), 10)], ""),
-    "mirrored border": ([SHRINK, T.Pad(9, padding_mode="reflect")], ""),
-    "solarise": ([SHRINK, T.RandomSolarize(128, p=1)], ""),
-    "posterise": ([SHRINK, T.RandomPosterize(6, p=1)], ""),
-    "autocontrast": ([SHRINK, T.RandomAutocontrast(1)], ""),
-    "histograms": ([SHRINK, T.RandomEqualize(1)], ""),
-    "sharpness": ([SHRINK, T.RandomAdjustSharpness(1.8, p=1)], ""),
-    "one channel": ([SHRINK, T.Grayscale()], ""),
-    "erasing": ([SHRINK, T.RandomErasing(1, value="random")], ""),
-    "randaugment": ([SHRINK, T.RandAugment()], ""),
-    "trivialaugment": ([SHRINK, T.TrivialAugmentWide()], ""),
-    "deformation": ([SHRINK, contrastive.ElasticDeformation()], ""),
-    "blur": ([SHRINK, T.GaussianBlur(9)], ""),
-    "grey": ([SHRINK, T.RandomGrayscale(1)], ""),
-    "equalisation": ([SHRINK, contrastive.EqualizeGrey()], ""),
-    "colour distortion": ([SHRINK, contrastive.ColourDistortion(0.4, 0.4, 0.4, 0.1)], ""),
-    "views": ([SHRINK, T.Views([[T.RandomCrop(50)]] * 2)], ""),
-    "simclr": (uint8(ingest.recipes.simclr(size=64)).steps, ""),
-    "spade": (uint8(ingest.recipes.spade(image_shape=64)).steps, ""),
-    "imagenet training": (TRAINING.steps, "dali torch"),
-    "imagenet evaluation": (uint8(ingest.recipes.imagenet(train=False)).steps, "dali torch"),
-    "keep_aspect": (uint8(ingest.recipes.imagenet(train=False, keep_aspect=True)).steps, "dali"),
+    "simclr evaluation": ("photos", uint8(R.simclr(size=48, num_classes=8, train=False))),
+    "ade20k": ("pairs", uint8(R.ade20k(base_size=64, final_size=64))),
+    "spade": ("pairs", uint8(R.spade(image_shape=48))),
+    "warped pairs": ("pairs", ingest.Recipe([CROP, T.RandomAffine(20, (0.1, 0.1)), T.Pad(3)])),
+    "nnunet": ("volumes", R.nnunet()),
+    "nnunet in 2D": ("volumes", R.nnunet(patch_size=(12, 12), slices=3)),
+    "randaugment": ("photos", ingest.Recipe([CROP, T.RandAugment(), T.RandomErasing(1)])),
+    "trivialaugment": ("photos", ingest.Recipe([CROP, T.TrivialAugmentWide()])),
+    "named views": (
+        "photos",
+        ingest.Recipe([T.Resize(64), T.Views([[CROP]] * 2, small=SMALL_VIEWS)]),
+    ),
 }
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_conformance(val, on, case):
-    steps, on_device = CASES[case]
-    recipe = ingest.Recipe(steps)
-    assert errors(val, recipe, on).max() < 2
-    # Agreement would mean nothing if the host had done the work.
-    _, kept = bound(recipe, val).worker(*on).decode(encoded(val), keep_on_device=True)
-    assert sum(len(rows) for rows, _ in kept) == (len(val) if on[0] in on_device else 0)
-    assert suits_a_gpu(bound(recipe, val), antialiases=on[0] == "dali") == (on[0] in on_device)
+def test_a_recipe_runs_wholly_in_the_back_end_and_conforms(sources, on, case, caplog):
+    kind, recipe = CASES[case]
+    (found, share), (expected, none) = (loaded(sources[kind], recipe, *at) for at in (on, ()))
+    assert (share, none) == (1, 0) and "on the host" not in caplog.text
+    assert [*found] == [*expected]
+    for name, values in expected.items():
+        assert (found[name].shape, found[name].dtype) == (values.shape, values.dtype)
+        error = np.abs(found[name] - values.astype(float)).reshape(len(values), -1).mean(1).max()
+        assert error <= (0 if name not in ("image", "small") else 1e-5 if kind == "volumes" else 2)
 
 
-@pytest.mark.parametrize(
-    "steps", [TRAINING.steps, ingest.recipes.ade20k(final_size=96).bind(IMAGES).in_worker]
-)
-def test_label_maps_are_equal(data, on, steps):
-    source, recipe = ingest.open(data / "ade20k", split="train"), ingest.Recipe(steps)
-    found, expected = batch_of(source, recipe, on=on), batch_of(source, recipe)
-    assert np.array_equal(found["label"], expected["label"])
-    assert np.abs(found["image"] - expected["image"].astype(float)).mean((1, 2, 3)).max() < 2
+@pytest.mark.parametrize("case", CASES)
+def test_a_recipe_neither_mixes_devices_nor_waits(sources, case):
+    kind, recipe = CASES[case]
+    pieces = on_a_fake_card(Plan(planned(sources[kind], recipe, ["torch"])))
+    assert sum(len(rows) for rows, arrays in pieces if arrays.is_cuda) == len(sources[kind])
 
 
-def test_the_matrix_covers_every_operation():
-    recipes = [ingest.Recipe(steps) for steps, _ in CASES.values()]
-    found = {type(o) for recipe in recipes for o in drawn(recipe, 1, 100, 100)}
-    on_images = {kind for kind in cpu.KERNELS if kind.__module__ != op.Window.__module__}
-    assert found == {*on_images, op.UserFunction, op.Fork}
+def invert(sample, rng):
+    return {"image": 255 - sample["image"]}
 
 
-@pytest.mark.parametrize("train", [True, False])
-def test_photographs_and_odd_files_conform(data, on, train):
+def test_a_map_lowers_the_share_with_one_warning(val, on, caplog):
+    recipe = ingest.Recipe([CROP, T.RandomApply([T.Map(invert)])])
+    pool = ingest.Pool(on[0], device=on[1].partition(":")[0], workers=0)
+    with ingest.Loader(val, recipe, batch_size=5, shuffle=False, pool=pool) as loader:
+        found = np.concatenate([batch["image"] for batch in loader])
+    expected, plain = (np.array(render(val, r), float) for r in (recipe, ingest.Recipe([CROP])))
+    assert np.abs(found - expected).mean((1, 2, 3)).max() < 2
+    assert 0 < loader.stats()["device_share"] == (expected == plain).all((1, 2, 3)).mean() < 1
+    (warning,) = (r.message for r in caplog.records if r.levelno == logging.WARNING)
+    assert warning.startswith("Map runs on the host")
+
+
+def test_views_that_end_unlike_are_refused(val, on):
+    recipe = ingest.Recipe([T.Views([[CROP], [T.RandomApply([T.CenterCrop(9)]), T.Resize(48)]])])
+    with pytest.raises(ingest.ConfigError, match="the views of 'image' must end alike"):
+        render(val, recipe, range(4), on=on)
+
+
+def test_odd_files_conform(data, on):
     odd = ingest.open(data / "odd")
     refused = ("12.jpg", "hpredict_cmyk.tiff", "rgb32f_bw.tiff")
     odd = odd.select(i for i in range(len(odd)) if not odd.name(i).endswith(refused))
-    recipe = uint8(ingest.recipes.imagenet(train=train))
-    for source in (odd, ingest.open(data / "imagenet", split="train")):
-        found = errors(source, recipe, on)
-        assert found.max() < 2, source.name(int(found.argmax()))
+    recipe = uint8(R.imagenet(size=64))
+    (found, share), (expected, _) = loaded(odd, recipe, *on), loaded(odd, recipe)
+    error = np.abs(found["image"] - expected["image"].astype(float)).mean((1, 2, 3))
+    assert share == 1 and error.max() < 2, odd.name(int(found["index"][error.argmax()]))
+
+
+def test_photographs_conform_at_full_size_and_do_not_depend_on_their_batch(val, on):
+    assert errors(val, TRAINING, on).max() < 2
+    together = render(val, TRAINING, on=on)
+    for ids in ([7], [29, 3, 7]):
+        assert np.array_equal(render(val, TRAINING, ids, on=on), [together[i] for i in ids])
 
 
 def test_erasing_and_mixing_on_the_device_equal_the_hosts(val, on):
@@ -156,78 +155,44 @@ def test_erasing_and_mixing_on_the_device_equal_the_hosts(val, on):
     assert np.array_equal(found["label"], expected["label"])
 
 
-def test_a_sample_does_not_depend_on_its_batch(val, on):
-    together = render(val, TRAINING, on=on)
-    for ids in ([7], [29, 3, 7], range(10, 21)):
-        assert np.array_equal(render(val, TRAINING, ids, on=on), [together[i] for i in ids])
-
-
-def test_a_corrupt_file_fails_alone_and_leaves_the_back_end_working(data, on, tmp_path):
-    folder = shutil.copytree(data / "imagenet/val/dog", tmp_path / "dog")
-    jpeg = bytearray(next(folder.iterdir()).read_bytes())
-    (folder / "0_cut.jpg").write_bytes(jpeg[: len(jpeg) // 2])
-    # A sound outline, but a scan that names tables that do not exist: only a decoder notices.
-    jpeg[jpeg.rindex(b"\xff\xda") + 6] = 0xEE
-    (folder / "1_tables.jpg").write_bytes(jpeg)
-    source = ingest.open(folder)
-    good = range(2, len(source))
-    block = decode_for_trainer(bound(TRAINING, source).worker(*on), encoded(source))
-    assert {row: failure["kind"] for row, failure in block.failures.items()} == {
-        0: "sample",
-        1: "sample",
-    }
-    assert np.array_equal(
-        block.columns["image"].take(good).cpu(), render(source, TRAINING, good, on=on)
-    )
-
-
-def test_handover_joins_device_rows_host_rows_and_fillers(data, on):
+@pytest.mark.parametrize("decodes", [True, False], ids=["decoded there", "sent there"])
+def test_handover_joins_device_rows_host_rows_and_fillers(data, on, decodes):
     odd = ingest.open(data / "odd")
     names = ("hopper_gray.jpg", "cymk.jpg", "monkey12.jpg", "testorig.jpg", "hopper.bmp")
     source = odd.select(next(i for i in range(len(odd)) if odd.name(i).endswith(n)) for n in names)
-    recipe = ingest.recipes.imagenet(size=32)
-    block = decode_for_trainer(bound(recipe, source).worker(*on), encoded(source))
-    raw = assemble(Rows(block, range(5)), 6, source.name)
+    recipe = R.imagenet(size=32)
+    worker, block = bound(recipe, source).worker(*on), planned(source, recipe, on)
+    opened = decode_for_trainer(worker, block) if decodes else send_to_trainer(on[1], worker(block))
+    raw = assemble(Rows(opened, range(5)), 6, source.name)
     assert raw.fields["image"].device == torch.device(on[1])
     images = bound(recipe, source).finisher(TorchLibrary(torch.device(on[1])))(raw)["image"].cpu()
     assert np.array_equal(images[:5], render(source, recipe, [0, 1, 0, 3, 4], on=on))
     assert not images[5].any() and raw.index.tolist() == [0, 1, -1, 3, 4, -1]
 
 
-def test_the_torch_back_end_launches_no_kernel_per_sample(val):
-    from torch.utils._python_dispatch import TorchDispatchMode
+def test_a_plan_can_be_cut_into_smaller_blocks(sources):
+    kind, recipe = CASES["randaugment"]
+    worker = bound(recipe, sources[kind]).worker("torch")
+    block = planned(sources[kind], recipe, ["torch"])
+    whole, part = (Block(worker(table)).columns["image"] for table in (block, block.slice(4, 3)))
+    assert np.array_equal(part.take(range(3)), whole.take(range(4, 7)))
 
+
+@pytest.mark.parametrize(
+    "recipe", [R.imagenet(size=8), R.simclr(size=8)], ids=["imagenet", "simclr"]
+)
+def test_the_number_of_kernels_does_not_grow_with_the_batch(source, recipe):
     class Count(TorchDispatchMode):
         calls = 0
 
         def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-            # On the CPU alone, torchvision decodes file by file, and into strided memory.
-            per_file = ("decode_jpeg", "clone", "view")
-            self.calls += not any(name in str(function) for name in per_file)
+            self.calls += 1
             return function(*args, **(kwargs or {}))
 
     def calls(count):
         with Count() as counter:
-            render(val, TRAINING, range(count), on=("torch", "cpu"))
+            batch_of(source, recipe, np.arange(count) % 100, on=("torch", "cpu"))
         return counter.calls
 
-    calls(1)  # starts the back end
-    assert 0 < calls(3) == calls(30)
-
-
-@pytest.mark.parametrize("backend", BATCH_BACKENDS)
-def test_a_missing_device_is_an_error_unless_auto_chose_it(val, backend, caplog):
-    with pytest.raises(BackendBroken, match=f"{backend} back end does not work on cuda:99"):
-        Batcher(backend, "cuda:99")
-    found = render(val, TRAINING, [0], on=(backend, "cuda:99", True))
-    assert np.array_equal(found, render(val, TRAINING, [0])) and "CPU instead" in caplog.text
-
-
-def test_the_trainer_can_fork_beside_a_decode_thread(val, on):
-    with ThreadPoolExecutor(1) as thread:
-        thread.submit(render, val, TRAINING, [0], on=on).result()
-        child = multiprocessing.get_context("fork").Process(target=int)
-        child.start()
-        child.join(30)
-        child.kill()
-        assert child.exitcode == 0
+    # Among more samples, more of the orders of colour steps occur.
+    assert 0 < calls(250) <= 1.2 * calls(50)

@@ -1,8 +1,17 @@
+import sys
+from collections import Counter
+
 import pytest
+import torch
+from helpers import IMAGES
 
 import ingest
-from ingest import Pool, pool
-from ingest.runtime.choice import Situation, choose
+from actors import backends, kinds
+from actors.schema import Schema
+from ingest import Pool
+from ingest.runtime import devices
+from ingest.runtime.capacity import Capacity
+from ingest.runtime.choice import Situation, choose, choose_for
 
 BOTH = ["dali", "torch"]
 NO_GPU = Situation(BOTH, None, 0, False)
@@ -34,12 +43,67 @@ def test_auto(options, situation, expected):
     assert f"{choice.backend} {choice.device} {choice.placement}" == expected
 
 
+def cluster_of(own_node, **gpus):
+    nodes = {n: Counter({"CPU": 8, "GPU": k, "accelerator_type:H100": 1}) for n, k in gpus.items()}
+    return Capacity(nodes, {node: Counter() for node in nodes}, Counter(), False, own_node)
+
+
+@pytest.fixture
+def chosen(monkeypatch):
+    """On a machine with a GPU, in a program that has imported torch and these frameworks."""
+    monkeypatch.setattr(devices, "rank_device", lambda: torch.device("cuda:0"))
+
+    def choice(recipe, capacity, *frameworks, pool=None, destination=None):
+        for name in ("tensorflow", "jax"):
+            monkeypatch.delitem(sys.modules, name, raising=False)
+        for name in frameworks:
+            monkeypatch.setitem(sys.modules, name, object())
+        return choose_for(
+            pool or Pool(), recipe, capacity, in_trainer=True, destination=destination
+        )
+
+    return choice
+
+
+def test_auto_takes_the_gpu_for_every_recipe_but_not_for_a_map(chosen):
+    recipes, T, machine = ingest.recipes, ingest.transforms, cluster_of(None, here=1)
+    pairs = Schema({"image": kinds.Image(), "label": kinds.LabelMap()})
+    for bound in (
+        recipes.imagenet().bind(IMAGES),
+        recipes.simclr(num_classes=2).bind(
+            Schema({"image": kinds.Image(), "label": kinds.Label()})
+        ),
+        recipes.ade20k().bind(pairs),
+        recipes.spade().bind(pairs),
+        recipes.nnunet().bind(Schema({"image": kinds.Volume((8, 8, 8), 1)})),
+    ):
+        assert chosen(bound, machine).device == "cuda:0"
+    mapped = ingest.Recipe([T.Views([[], [T.RandomApply([T.Map(print)], 0.1)]])]).bind(IMAGES)
+    assert chosen(mapped, machine).backend == "cpu"
+
+
+@pytest.mark.parametrize("framework", ["tensorflow", "jax"])
+def test_auto_leaves_tensorflow_and_jax_their_gpus(chosen, framework):
+    recipe, machine = ingest.recipes.imagenet().bind(IMAGES), cluster_of(None, here=1)
+    assert chosen(recipe, machine, framework).backend == "cpu"
+    assert chosen(recipe, cluster_of("here", here=2), framework).backend == "cpu"
+    elsewhere = chosen(recipe, cluster_of("here", here=2, there=1), framework)
+    assert (elsewhere.device, elsewhere.placement, elsewhere.avoid) == (
+        "cuda:0",
+        "cluster",
+        ("here",),
+    )
+    assert chosen(recipe, machine, framework, pool=Pool(device="cuda")).device == "cuda:0"
+    # A torch trainer may have imported it for TensorBoard alone.
+    assert chosen(recipe, machine, framework, destination="cuda:3").device == "cuda:3"
+
+
 def test_asking_for_what_is_absent(monkeypatch):
     with pytest.raises(ingest.ConfigError, match="no GPU"):
         choose(Pool(device="cuda"), NO_GPU)
     with pytest.raises(ingest.ConfigError, match=r"pip install 'ray-ingest\[dali\]'"):
         choose(Pool(device="cuda"), Situation([], None, 1, True))
-    monkeypatch.setattr(pool, "find_spec", lambda name: None)
+    monkeypatch.setattr(backends, "find_spec", lambda name: None)
     for backend in BOTH:
         with pytest.raises(ingest.ConfigError, match=rf"pip install 'ray-ingest\[{backend}\]'"):
             Pool(backend)

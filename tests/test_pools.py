@@ -14,13 +14,13 @@ from helpers import SMALL, SMALL_EVAL, epoch_of, ids_of, ranks, render
 from processes import wait_until
 
 import ingest
+from actors import backends
 from ingest import transforms as T
-from ingest.pool import installed_backends
 
 pytestmark = pytest.mark.usefixtures("shared_ray", "ray_executor")
 
 
-@pytest.fixture(params=installed_backends())
+@pytest.fixture(params=backends.installed())
 def backend(request):
     return request.param
 
@@ -97,6 +97,16 @@ def test_map_runs_in_the_trainers_process(source, backend):
         source, recipe, batch_size=50, pool=pool(backend, placement="trainer")
     ) as it:
         assert {pid for batch in it for pid in batch["pid"]} == {os.getpid()}
+
+
+def test_threads_receive_only_the_next_few_blocks(source):
+    options = {"pool": pool(placement="trainer"), "steps_per_epoch": 1000}
+    with ingest.Loader(source, SMALL, batch_size=32, **options) as loader:
+        batches = iter(loader)
+        assert len(next(batches)["image"]) == 32 and loader.stats()["device_share"] == 1
+        orders = [ticket.order.result() for ticket in loader.stepper._prefetcher._tickets]
+        wait_until(lambda: orders[3].received.done() and all(o.sent.done() for o in orders))
+        assert len(orders) > 4 and not any(order.received.done() for order in orders[4:])
 
 
 def test_auto_ignores_logical_gpus_and_logs_one_line(source, caplog):

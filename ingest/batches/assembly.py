@@ -35,6 +35,10 @@ class Block:
         self.seconds = float(table[blocks.SECONDS].to_numpy().sum())
         self.read_seconds = float(table[blocks.READ_SECONDS].to_numpy().sum())
         self.keys = table[blocks.KEY].to_numpy()
+        self.on_host: list[str | None] | None = None
+        """From a batch back end: for each row, an operation that it left to the host."""
+        if blocks.ON_HOST in table.column_names:
+            self.on_host = table[blocks.ON_HOST].to_pylist()
         self.kinds = {n: kind for n, kind in Schema.of(table.schema).items() if n != "index"}
         self.columns: dict[str, Arrays | np.ndarray | list[Any]] = {
             name: blocks.values_of(blocks.whole(table[name])) for name in self.kinds

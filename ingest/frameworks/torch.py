@@ -35,7 +35,8 @@ class TorchView:
         return self._stepper.cursor.schedule.steps
 
     def __iter__(self) -> Iterator[Any]:
-        return self._stepper.iterate(self._convert)
+        self._stepper.destination = str(self._library.device)
+        yield from self._stepper.iterate(self._convert)
 
     def set_epoch(self, epoch: int, *, step: int | None = None) -> None:
         self._stepper.set_epoch(epoch, step=step)

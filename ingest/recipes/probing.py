@@ -4,16 +4,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import product
 
-from actors.backends.program import compile_program
 from actors.failures import RowFailure
-from actors.media import Jpeg
 from actors.operations import Canvas, Fork, Operation, Sides, UserFunction
 from actors.samples import Chain
 from actors.schema import IMAGE
 from ingest.recipes.bound import BoundRecipe
 
 _SIDES = ((155, 375, 500), (40, 1531, 1103), (3, 29, 41), (700, 600, 2900))
-_KEYS = range(16)
+_KEYS, _MANY_KEYS = range(16), range(128)
 
 
 def fixed_sides(recipe: BoundRecipe) -> dict[str, list[int | None]]:
@@ -45,14 +43,15 @@ def _sides(
         yield from _sides(view_name, draw(view), view, key)
 
 
-def suits_a_gpu(recipe: BoundRecipe, *, antialiases: bool) -> bool:
-    """Whether a batch back end would run all of it. What is left has only a few host threads."""
-    _, height, width = _SIDES[0]
-    jpeg = Jpeg(bytearray(), height, width, 1, 3, 0, False)
-    for key in _KEYS:
+def calls_the_user(recipe: BoundRecipe) -> bool:
+    """Whether samples meet a function of the user's, which keeps them on the host."""
+    for key in _MANY_KEYS:
+        canvas = Canvas(*_SIDES[0][3 - recipe.schema.lead.dimensions :])
         with suppress(RowFailure):
-            chain = Chain(canvas := Canvas(height, width), recipe.draw(key, canvas))
-            compiled = compile_program(jpeg, chain.operations, antialiases=antialiases)
-            if chain.pause or compiled is None or compiled[1]:
-                return False
-    return not recipe.schema.followers
+            pauses = [Chain(canvas, recipe.draw(key, canvas)).pause]
+            if isinstance(fork := pauses[0], Fork):
+                draws = (draw for views in fork.views.values() for draw in views)
+                pauses = [Chain(view := Canvas(*canvas.sides), draw(view)).pause for draw in draws]
+            if any(pauses):
+                return True
+    return False

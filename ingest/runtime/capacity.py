@@ -31,11 +31,12 @@ class Capacity:
         nodes = zip(self.total, self.free(resource), strict=True)
         return sum(int(free / each + 1e-6) for node, free in nodes if node not in avoid)
 
-    def spare_gpus(self, *, real_only: bool) -> float:
+    def spare_gpus(self, *, real_only: bool, avoid: tuple[str, ...] = ()) -> float:
         """Free, or used for decoding. Ray gives a node an accelerator type only for a real GPU."""
         return sum(
             free + self.decoding_gpus[node]
             for (node, total), free in zip(self.total.items(), self.free("GPU"), strict=True)
+            if node not in avoid
             if not real_only or any(name.startswith("accelerator_type:") for name in total)
         )
 

@@ -5,24 +5,31 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from actors.backends import BATCH_BACKENDS, installed
 from actors.worker import Worker
 from ingest.errors import ConfigError
-from ingest.pool import Pool, installed_backends
+from ingest.pool import Pool
 from ingest.recipes.bound import BoundRecipe
-from ingest.recipes.probing import suits_a_gpu
+from ingest.recipes.probing import calls_the_user
 from ingest.runtime.capacity import NO_CLUSTER, Capacity
+from ingest.runtime.ranks import in_ray_train
 
+_GREEDY = ("tensorflow", "jax")
+"""These take nearly all memory of every card that they see, and tell neither Ray nor torch."""
 _log = logging.getLogger("ingest")
 
 
 @dataclass(frozen=True)
 class Situation:
     installed: Sequence[str]
+    """The back ends that have all they need on a GPU."""
     own_gpu: str | None
     """The rank's device, as "cuda:N"."""
     spare_gpus: float
     """Real NVIDIA GPUs of the cluster that no trainer holds."""
     cluster_may_have_gpus: bool
+    avoid: tuple[str, ...] = ()
+    """Nodes whose GPUs are a trainer's, although Ray takes them for free."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,7 @@ class Choice:
     device: str
     placement: str
     asked_for: bool
+    avoid: tuple[str, ...] = ()
 
     def worker(self, recipe: BoundRecipe) -> Worker:
         return recipe.worker(self.backend, self.device, not self.asked_for)
@@ -40,34 +48,58 @@ class Choice:
         return f"the {self.backend} back end on {self.device.partition(':')[0]}, in {where}"
 
 
-def choose_for(pool: Pool, recipe: BoundRecipe, capacity: Capacity, *, in_trainer: bool) -> Choice:
-    own_gpu, installed = None, installed_backends()
-    is_unset = pool in (Pool(), Pool(workers=0))
-    if recipe.schema.lead.samples != "images" or recipe.settings.reduced:
+def choose_for(
+    pool: Pool,
+    recipe: BoundRecipe,
+    capacity: Capacity,
+    *,
+    in_trainer: bool,
+    destination: str | None = None,
+) -> Choice:
+    """`destination` is the torch device that batches go to, if they go to one."""
+    if recipe.settings.reduced and (pool.backend in BATCH_BACKENDS or pool.device == "cuda"):
+        _log.warning("reduced_decode runs on the host, and keeps all other work there too")
+    if recipe.settings.reduced or not recipe.schema.lead.dimensions:
         pool = Pool("cpu", workers=pool.workers)  # every back end leaves these to the host
-    elif is_unset and not suits_a_gpu(recipe, antialiases="dali" in installed):
+    situation = _situation(pool, capacity, in_trainer, destination)
+    has_gpu = situation.own_gpu or situation.spare_gpus
+    if has_gpu and pool in (Pool(), Pool(workers=0)) and calls_the_user(recipe):
         pool = Pool("cpu")
+    if capacity is NO_CLUSTER:
+        pool = replace(pool, placement="trainer", gpus_per_worker=None)
+    choice = choose(pool, situation)
+    _log.info("decoding with %s", choice)
+    return choice
+
+
+def _situation(
+    pool: Pool, capacity: Capacity, in_trainer: bool, destination: str | None
+) -> Situation:
+    usable, own_gpu, is_taken = installed(on_gpu=True), None, False
+    wants_gpu = pool.device == "cuda" or pool.placement == "trainer" or pool.gpus_per_worker
+    if destination and destination.startswith("cuda"):
+        own_gpu = destination
+    elif in_trainer and not wants_gpu and any(name in sys.modules for name in _GREEDY):
+        is_taken = True
     # `auto` does not import torch for a program that has no use for it.
-    wants_gpu = pool.device == "cuda" or pool.placement == "trainer"
-    if in_trainer and "torch" in installed and (wants_gpu or "torch" in sys.modules):
+    elif in_trainer and usable and (wants_gpu or "torch" in sys.modules):
         from ingest.runtime.devices import rank_device
 
         own_gpu = str(device) if (device := rank_device()).type == "cuda" else None
-    if capacity is NO_CLUSTER:
-        pool = replace(pool, placement="trainer", gpus_per_worker=None)
-    # A private Ray does not know that the launcher's processes train on the GPUs it sees.
-    spare = 0.0 if own_gpu and not capacity.own_node else capacity.spare_gpus(real_only=True)
-    possible = capacity.autoscales or capacity.sum("GPU") > 0
-    choice = choose(pool, Situation(installed, own_gpu, spare, possible))
-    _log.info("decoding with %s", choice)
-    return choice
+    # Ray knows which GPUs the trainers use only if it started them.
+    avoid = (capacity.own_node,) if is_taken and capacity.own_node and not in_ray_train() else ()
+    spare = capacity.spare_gpus(real_only=True, avoid=avoid)
+    if (own_gpu or is_taken) and not capacity.own_node:
+        spare = 0.0
+    return Situation(usable, own_gpu, spare, capacity.autoscales or capacity.sum("GPU") > 0, avoid)
 
 
 def choose(pool: Pool, situation: Situation) -> Choice:
     reserves = bool(pool.gpus_per_worker)
     demands_gpu = pool.device == "cuda"
-    allows_gpu = pool.backend != "cpu" and pool.device != "cpu" and bool(situation.installed)
-    if demands_gpu and not situation.installed:
+    is_installed = any(pool.backend in ("auto", name) for name in situation.installed)
+    allows_gpu = is_installed and pool.device != "cpu"
+    if demands_gpu and not is_installed:
         raise ConfigError(
             "device='cuda' needs a GPU back end: pip install 'ray-ingest[dali]' "
             "or 'ray-ingest[torch]'"
@@ -91,4 +123,5 @@ def choose(pool: Pool, situation: Situation) -> Choice:
     backend = pool.backend
     if backend == "auto":
         backend = "cpu" if device == "cpu" else situation.installed[0]
-    return Choice(backend, device, placement, asked_for=demands_gpu or pool.backend != "auto")
+    asked_for = demands_gpu or pool.backend != "auto"
+    return Choice(backend, device, placement, asked_for, situation.avoid if device != "cpu" else ())

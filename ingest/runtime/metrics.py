@@ -12,6 +12,7 @@ _EXPORTED = {
     "read_seconds": "Time spent reading, summed over workers",
     "decode_seconds": "Time spent decoding and augmenting, summed over workers",
     "transfer_seconds": "Time spent fetching and normalising batches",
+    "device_share": "The share of samples that the torch or dali back end augmented alone",
 }
 
 

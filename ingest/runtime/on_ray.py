@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from typing import Any, ClassVar, Protocol
 from weakref import WeakKeyDictionary
 
@@ -82,6 +83,9 @@ class _Order:
     sent: Future[ray.ObjectRef]
     received: Future[Any] | None
     """Where threads receive ahead of time."""
+    is_near: Future[None]
+    """Done once few orders come before it. A received block may take a GPU's memory."""
+    is_over: bool = False
 
 
 class RayExecutor:
@@ -107,13 +111,16 @@ class RayExecutor:
         with self._submitting:
             if self._closed or not self.is_usable:  # any call into Ray would start a new one
                 raise ClusterError("the loader was closed, or Ray was shut down")
-            order = _Order(ticket, *self._send(ticket))
+            is_near: Future[None] = Future()
+            order = _Order(ticket, *self._send(ticket, is_near), is_near)
             self._orders[order] = None
+            self._look_ahead()
         return order
 
     def take(self, order: _Order) -> Any:
         started = surveyed = time.monotonic()
         warned = False
+        self._look_ahead(order)
         self._was_late |= not (order.received or order.sent).done()
         self._follow_cluster()
         while (block := self._poll(order)) is None:
@@ -128,6 +135,7 @@ class RayExecutor:
 
     def cancel(self, order: _Order) -> None:
         order.sent.cancel()
+        order.is_over = True
 
     def publish(self, stats: Mapping[str, Any], tags: dict[str, str]) -> None:
         self._metrics.set(stats, tags)
@@ -179,7 +187,18 @@ class RayExecutor:
             self.plan = replace(self.plan, open_tickets=new.open_tickets, open_bytes=new.open_bytes)
             self._scheduler.limit_tasks(new.stages[0].tasks)
 
-    def _send(self, ticket: pa.Table) -> tuple[Future[ray.ObjectRef], Future[Any] | None]:
+    def _look_ahead(self, *taken: _Order) -> None:
+        with self._submitting:
+            for order in taken:
+                order.is_over = True
+            waiting = (order for order in self._orders if not order.is_over)
+            for order in [*taken, *islice(waiting, self.plan.threads + 1)]:
+                if not order.is_near.done():
+                    order.is_near.set_result(None)
+
+    def _send(
+        self, ticket: pa.Table, is_near: Future[None]
+    ) -> tuple[Future[ray.ObjectRef], Future[Any] | None]:
         sent = self._scheduler.send(ticket)
         if not self.plan.threads:
             return sent, None
@@ -196,7 +215,7 @@ class RayExecutor:
             with contextlib.suppress(RuntimeError):  # the interpreter is exiting
                 threads.submit(finish, done)
 
-        sent.add_done_callback(start)
+        is_near.add_done_callback(lambda _: sent.add_done_callback(start))
         return sent, received
 
     def _poll(self, order: _Order) -> Any:
@@ -230,7 +249,7 @@ class RayExecutor:
                 self._scheduler.close()
                 self._start()
                 for order in list(self._orders):
-                    order.sent, order.received = self._send(order.ticket)
+                    order.sent, order.received = self._send(order.ticket, order.is_near)
         elif waited > PATIENCE_SECONDS and (lack or self._scheduler.lacks_actors):
             raise ClusterError(
                 f"no decode worker could start in {waited / 60:.0f} minutes: "

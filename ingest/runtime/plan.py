@@ -9,8 +9,9 @@ import pyarrow as pa
 
 from actors.worker import Worker
 from ingest.batches.assembly import Block
-from ingest.pool import Pool, installed_backends
+from ingest.pool import Pool
 from ingest.recipes.bound import BoundRecipe
+from ingest.recipes.probing import calls_the_user
 from ingest.runtime.capacity import DECODE_ACTOR, NO_CLUSTER, Capacity
 from ingest.runtime.choice import Choice, choose_for
 from ingest.runtime.executor import CALLS_PER_ACTOR, Plan, Stage
@@ -23,19 +24,26 @@ _SMALLEST_TASK_CPUS = 0.1
 _CPU_ACTOR_CPUS = 0.25
 _POOLS_PER_RANK = 2  # training and validation
 _AUTOSCALED_GPU_ACTORS = 4
+_READERS_PER_GPU_THREAD = 8  # they also draw, and decode label maps
 _OBJECT_STORE_SHARE = 0.2
 
 
 class LoaderPlanner:
     """The back end is chosen once, and the stages anew whenever the cluster changes."""
 
-    def __init__(self, catalog: Catalog, recipe: BoundRecipe, pool: Pool, ranks: int) -> None:
+    def __init__(
+        self, catalog: Catalog, recipe: BoundRecipe, pool: Pool, ranks: int, destination: str | None
+    ) -> None:
+        """`destination` is the torch device that batches go to, if they go to one."""
+        self._destination = destination
         self._catalog, self._recipe, self._pool, self._ranks = catalog, recipe, pool, ranks
         self._choice: Choice | None = None
 
     def __call__(self, capacity: Capacity) -> Plan:
         pool, recipe, waits = self._pool, self._recipe, self._catalog.waits
-        choice = self._choice = self._choice or choose_for(pool, recipe, capacity, in_trainer=True)
+        choice = self._choice = self._choice or choose_for(
+            pool, recipe, capacity, in_trainer=True, destination=self._destination
+        )
         make, limits = Maker.of(self._catalog, choice.worker(recipe)), pool.worker_range
         if capacity is NO_CLUSTER:
             return Plan((Stage("Read", make.read),), 1, receive=_trainer_decoder(make.decode))
@@ -47,21 +55,29 @@ class LoaderPlanner:
             if limits:
                 tasks = min(limits[1], 2 * slots) if limits[1] != slots else 2 * slots
             fused = Stage("ReadAndDecode", make, cpus, tasks, home=home)
-            return Plan((fused,), tasks + 2, memory, Block)
+            return Plan((fused,), tasks + 2, memory, *_receiver(self._destination))
 
-        def read(open_tickets: int, held: float = 0) -> Stage:
-            cpus, _, tasks = _tasks(capacity, sharing, waits=waits, held=held)
-            avoid = _gpu_nodes(capacity, cpus)
-            return Stage("Read", make.read, cpus, min(tasks, open_tickets), avoid, home=home)
+        # A user's function stays where the pool decodes: it may need that process, or its GPU.
+        prepare = make.read if calls_the_user(recipe) else make.prepare
+
+        def read(decoders: int, held: float = 0) -> tuple[Stage, int]:
+            """And the open tickets: one waits for each block that is being decoded."""
+            cpus, slots, tasks = _tasks(capacity, sharing, waits=waits, held=held)
+            readers = decoders + 1
+            if choice.device != "cpu":
+                readers = max(readers, min(slots // sharing, _READERS_PER_GPU_THREAD * decoders))
+            avoid, tickets = _gpu_nodes(capacity, cpus), 2 * decoders + readers
+            return Stage("Read", prepare, cpus, min(tasks, tickets), avoid, home=home), tickets
 
         if choice.placement == "trainer":
             threads = limits[1] if limits else CALLS_PER_ACTOR
-            tickets = _open_tickets(threads)
-            return Plan((read(tickets),), tickets, memory, _trainer_decoder(make.decode), threads)
+            reading, tickets = read(threads)
+            return Plan((reading,), tickets, memory, _trainer_decoder(make.decode), threads)
         actors = replace(actor_stage(make.decode, pool, choice, self._ranks, capacity), home=home)
         assert actors.actors is not None
-        tickets = _open_tickets(CALLS_PER_ACTOR * actors.actors[1])
-        return Plan((read(tickets, actors.cpus * actors.actors[1]), actors), tickets, memory, Block)
+        most = actors.actors[1]
+        reading, tickets = read(CALLS_PER_ACTOR * most, actors.cpus * most)
+        return Plan((reading, actors), tickets, memory, *_receiver(self._destination))
 
 
 def shortage(stages: tuple[Stage, ...], capacity: Capacity) -> str | None:
@@ -101,23 +117,23 @@ def task_plan(function: Callable[[pa.Table], pa.Table], memory: int, capacity: C
 
 
 def model_plan(
-    decode: Maker,
+    make: Maker,
     model: Callable[[pa.Table], pa.Table],
     on_gpu: bool,
     workers: int | None,
     capacity: Capacity,
 ) -> Plan:
-    """An actor pool that runs a model on decoded blocks. On the CPU, it decodes them too."""
+    """An actor pool that runs a model. On a GPU, a batch back end leaves it blocks to decode."""
     cpus, slots, tasks = _tasks(capacity, 1, waits=False)
     room = capacity.slots("GPU", 1) if on_gpu else slots
     most = workers or max(room, _AUTOSCALED_GPU_ACTORS if capacity.autoscales else 1)
     actors = max(1, min(most, room)), most
     tickets = 2 * CALLS_PER_ACTOR * most
     if not on_gpu:
-        fused = Stage("Model", lambda ticket: model(decode(ticket)), cpus, actors=actors)
+        fused = Stage("Model", lambda ticket: model(make(ticket)), cpus, actors=actors)
         return Plan((fused,), tickets)
     stages = (
-        Stage("ReadAndDecode", decode, cpus, tasks),
+        Stage("Read", make if make.decode.backend == "cpu" else make.prepare, cpus, tasks),
         Stage("Model", model, 0, gpus=1, actors=actors),
     )
     return Plan(stages, tasks + tickets)
@@ -133,11 +149,6 @@ def _tasks(
     slots = max(1, capacity.slots("CPU", cpus))
     # A second task waits behind each running one, or the core would idle between them.
     return cpus, slots, 2 * math.ceil(slots / ranks)
-
-
-def _open_tickets(decoders: int) -> int:
-    """With one reading and one waiting for each block that is being decoded."""
-    return 3 * decoders + 1
 
 
 def actor_stage(
@@ -158,15 +169,24 @@ def actor_stage(
         # Small enough that all ranks' pools fit side by side at their largest.
         gpus = math.floor(1e4 / max(2, math.ceil(_POOLS_PER_RANK * ranks * most / spare))) / 1e4
     cpus = 0 if gpus else _CPU_ACTOR_CPUS
-    return Stage(DECODE_ACTOR, function, cpus, gpus=gpus, actors=(least, most))
+    return Stage(DECODE_ACTOR, function, cpus, avoid=choice.avoid, gpus=gpus, actors=(least, most))
 
 
 def _trainer_decoder(worker: Worker) -> Callable[[pa.Table], Block]:
-    if worker.backend == "cpu" or "torch" not in installed_backends():
+    if worker.backend == "cpu":
         return lambda encoded: Block(worker(encoded))
     from ingest.batches.handover import decode_for_trainer
 
     return partial(decode_for_trainer, worker)
+
+
+def _receiver(destination: str | None) -> tuple[Callable[[pa.Table], Block], int]:
+    """Of decoded blocks, and the threads that run it ahead of time."""
+    if not (destination and destination.startswith("cuda")):
+        return Block, 0
+    from ingest.batches.handover import send_to_trainer
+
+    return partial(send_to_trainer, destination), 1
 
 
 def _task_cpus(capacity: Capacity, held: float) -> float:

@@ -35,3 +35,7 @@ class Maker:
 
     def __call__(self, ticket: pa.Table) -> pa.Table:
         return self.decode(self.read(ticket))
+
+    def prepare(self, ticket: pa.Table) -> pa.Table:
+        """Reads and draws, so that `decode` has next to no Python left to run."""
+        return self.decode.plan(self.read(ticket))

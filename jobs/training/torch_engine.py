@@ -29,6 +29,10 @@ class Engine:
         self._job, self._device = job, ray.train.torch.get_device()
         torch.manual_seed(hashing.key(job.seed))
         self._model = _initial_model(job).to(self._device)
+        # bfloat16 needs no scaling of the loss, so a checkpoint holds nothing more.
+        self._is_mixed = self._device.type == "cuda" and torch.cuda.is_bf16_supported(False)
+        if self._device.type == "cuda":
+            torch_models.put_channels_last(self._model)
         self._optimizer = torch.optim.AdamW(self._model.parameters(), weight_decay=WEIGHT_DECAY)
         # This setting also keeps DDP from regrouping its buckets after the first step, which
         # would make a resumed run sum gradients in another order than an undisturbed one.
@@ -68,15 +72,20 @@ class Engine:
         self._optimizer.step()
         return torch.stack([losses.detach().sum(), batch["mask"].sum()]).double()
 
+    def _run(self, model: torch.nn.Module, images: torch.Tensor) -> torch.Tensor:
+        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._is_mixed):
+            outputs: torch.Tensor = model(images)
+        return outputs.float()
+
     def _losses(self, batch: Batch) -> torch.Tensor:
         if self._job.task == "contrast":
             return _contrastive(
-                self._parallel(torch.cat(batch["image"].chunk(2, 1))), batch["mask"]
+                self._run(self._parallel, torch.cat(batch["image"].chunk(2, 1))), batch["mask"]
             )
         if self._job.task == "volume":
-            return _dice_and_entropy(self._parallel(batch["image"]), batch["label"])
+            return _dice_and_entropy(self._run(self._parallel, batch["image"]), batch["label"])
         labels = self._labels(batch)
-        losses = cross_entropy(self._parallel(batch["image"]), labels, reduction="none")
+        losses = cross_entropy(self._run(self._parallel, batch["image"]), labels, reduction="none")
         if self._job.task == "classify":
             return losses
         return losses.sum((1, 2)) / (labels >= 0).sum((1, 2)).clamp(min=1)
@@ -99,7 +108,8 @@ class Engine:
             dist.broadcast(buffer, 0)
         for batch in batches:
             mask = batch["mask"]
-            true, predicted = self._labels(batch)[mask], self._model(batch["image"]).argmax(1)[mask]
+            predicted = self._run(self._model, batch["image"]).argmax(1)[mask]
+            true = self._labels(batch)[mask]
             true, predicted = true[true >= 0], predicted[true >= 0]
             for row, values in enumerate((true[true == predicted], predicted, true)):
                 counts[row] += values.bincount(minlength=classes)
@@ -109,7 +119,7 @@ class Engine:
     @torch.no_grad()
     def predict(self, volumes: np.ndarray) -> np.ndarray:
         self._model.eval()
-        return np.asarray(self._model(torch.from_numpy(volumes).to(self._device)).cpu())
+        return np.asarray(self._run(self._model, torch.from_numpy(volumes).to(self._device)).cpu())
 
     def summed(self, values: np.ndarray) -> np.ndarray:
         total = torch.tensor(values, device=self._device)

@@ -27,6 +27,12 @@ def build(job: Job) -> nn.Module:
     )
 
 
+def put_channels_last(model: nn.Module) -> None:
+    """As a loader's batches lie on a GPU, and as its tensor cores prefer."""
+    is_3d = any(weight.ndim == 5 for weight in model.parameters())
+    model.to(memory_format=torch.channels_last_3d if is_3d else torch.channels_last)
+
+
 def _classifier(name: str, classes: int, size: int) -> nn.Module:
     if name == "small":
         return _small(classes, size)

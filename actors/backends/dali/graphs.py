@@ -1,0 +1,65 @@
+"""Small DALI pipelines that are called like functions, and tensors to and from them."""
+
+import ctypes
+import re
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+import torch
+from nvidia.dali import Pipeline, fn
+
+from actors.backends.torch.decoder import MOST_IMAGES
+from actors.backends.torch.device import Device
+
+Graph = Callable[..., Any]
+"""From input nodes to the output node."""
+_NO_MEMORY = re.compile("out of memory|bad_alloc|can't allocate|MemoryAllocation", re.IGNORECASE)
+
+
+def build(
+    graph: Graph, settings: tuple[Hashable, ...], names: list[str], gpu: int | None, threads: int
+) -> Pipeline:
+    """The input `images` lies on the device, and the others on the host."""
+    # No prefetching here: a worker runs two blocks at once, each in a thread of its own.
+    pipeline = Pipeline(MOST_IMAGES, threads, gpu, prefetch_queue_depth=1)
+    images = {"device": "cpu" if gpu is None else "gpu", "layout": "HWC"}
+    with pipeline:
+        inputs = {n: fn.external_source(name=n, **images if n == "images" else {}) for n in names}
+        pipeline.set_outputs(graph(*settings, **inputs))
+    return pipeline
+
+
+class Graphs:
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self._pipelines: dict[Hashable, Pipeline] = {}
+
+    def has(self, graph: Graph, *settings: Hashable) -> bool:
+        return (graph, settings) in self._pipelines
+
+    def run(self, graph: Graph, *settings: Hashable, threads: int = 1, **inputs: Any) -> Any:
+        """A DALI list of tensors. DALI knows nothing of torch's stream, so both sides wait."""
+        # Put back only after a success: a pipeline that has failed is unusable.
+        pipeline = self._pipelines.pop((graph, settings), None)
+        pipeline = pipeline or build(graph, settings, [*inputs], self.device.place.index, threads)
+        self.device.wait()
+        try:
+            (output,) = pipeline.run(None, **inputs)
+        except RuntimeError as error:
+            if _NO_MEMORY.search(str(error)):
+                raise MemoryError from None
+            raise
+        self._pipelines[graph, settings] = pipeline
+        return output
+
+    def fed(self, pixels: torch.Tensor) -> torch.Tensor | np.ndarray:
+        """DALI asks for torch's CUDA stream whenever it meets a tensor."""
+        return pixels.contiguous() if self.device.stream else pixels.contiguous().numpy()
+
+    def copied(self, images: Any, size: int | np.integer) -> torch.Tensor:
+        """End to end in a flat tensor of torch's own, since DALI would reuse its memory."""
+        data, stream = self.device.empty(int(size)), self.device.stream
+        on_stream = [ctypes.c_void_p(stream.cuda_stream)] if stream else []
+        images.copy_to_external(ctypes.c_void_p(data.data_ptr()), *on_stream)
+        return data

@@ -1,0 +1,5 @@
+"""The `torch` back end: nvImageCodec, and kernels that each work on a whole batch."""
+
+from actors.backends.torch.backend import Backend
+
+__all__ = ["Backend"]

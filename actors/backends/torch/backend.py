@@ -1,0 +1,152 @@
+"""Carries out a planned block on a device, with a decoder and a table of kernels."""
+
+import logging
+import os
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
+from importlib.util import find_spec
+from typing import Protocol
+
+import numpy as np
+import torch
+
+from actors import blocks
+from actors.backends.plans.planning import CELL, FILE, PIXELS, Plan
+from actors.backends.plans.results import Piece, Results
+from actors.backends.torch import gathering, memory
+from actors.backends.torch.decoder import Decoder
+from actors.backends.torch.device import Device
+from actors.backends.torch.kernels import KERNELS, Table
+from actors.backends.torch.scheduling import Finished, Scheduler
+from actors.backends.torch.stacks import Decoded, Packed, Stack
+from actors.failures import BackendBroken, RowFailure
+from actors.media import open_picture
+from actors.operations import Crop
+
+_log = logging.getLogger("ingest")
+
+# A forked child, such as a DataLoader's worker, drops the other threads' back ends, and a
+# decoder's destructor would then wait for ever for threads that the child does not have.
+_backends: "weakref.WeakSet[Backend]" = weakref.WeakSet()
+_kept_for_child: list["Backend"] = []
+os.register_at_fork(
+    before=lambda: _kept_for_child.extend(_backends), after_in_parent=_kept_for_child.clear
+)
+
+
+class Decodes(Protocol):
+    def decode(
+        self, files: Sequence[np.ndarray], regions: np.ndarray, sides: np.ndarray
+    ) -> tuple[Decoded | None, np.ndarray]:
+        """The regions of the files that it took, and which those are."""
+
+
+class Backend:
+    """One thread's. Which code makes a sample depends on that sample alone."""
+
+    def __init__(self, device: str, *, regions: bool = True, fuses: bool = False) -> None:
+        self.device, self.regions = Device(device, fuses=fuses), regions
+        self.most_bytes = memory.budget(self.device.place)
+        self.kernels: Table = KERNELS
+        _backends.add(self)
+
+    @cached_property
+    def decoder(self) -> Decodes | None:
+        """Made for the first JPEG. On the CPU, the host's will do where nvImageCodec is missing."""
+        if self.device.stream or (find_spec("nvidia") and find_spec("nvidia.nvimgcodec")):
+            return Decoder(self.device, regions=self.regions)
+        return None
+
+    def run(self, plan: Plan) -> Results:
+        """All work on the device is finished when it returns."""
+        results, device = Results(), self.device
+        with device.current():
+            for rows in memory.parts(plan, np.flatnonzero(plan.origins), self.most_bytes):
+                self._run_or_split(plan, rows, results)
+            for pieces in results.pieces.values():
+                fits(partial(gathering.merge, pieces, device))  # or else they stay apart
+            device.wait()
+        results.pieces = {n: results.pieces[n] for n in plan.chains.names if n in results.pieces}
+        return results
+
+    def fetch(self, arrays: torch.Tensor) -> np.ndarray:
+        with self.device.current():
+            return self.device.fetch(arrays)
+
+    def _run_or_split(self, plan: Plan, rows: np.ndarray, results: Results) -> None:
+        part = Results()
+        if not fits(lambda: self._run(plan, rows, part)):
+            part = Results()
+            if len(rows) > 1:
+                for half in np.array_split(rows, 2):
+                    self._run_or_split(plan, half, results)
+            else:
+                self._run_on_the_cpu(plan, rows, part)
+        results.add(part)
+
+    def _run_on_the_cpu(self, plan: Plan, row: np.ndarray, results: Results) -> None:
+        """The same kernels, for a sample that alone is too large for the device."""
+        height, width = plan.regions[row[0], 2:]
+        if self.device.stream is None:
+            raise BackendBroken(f"out of memory for a sample of {width}×{height} pixels")
+        _log.warning(
+            "%s has no room for a sample of %d×%d pixels", self.device.place, width, height
+        )
+        Backend("cpu")._run(plan, row, results)
+        for pieces in results.pieces.values():
+            pieces[:] = [Piece(rows, arrays.to(self.device.place)) for rows, arrays in pieces]
+
+    def _run(self, plan: Plan, rows: np.ndarray, results: Results) -> None:
+        gathering.gather(self._finished(plan, rows, results), plan.chains, results, self.device)
+
+    def _finished(self, plan: Plan, rows: np.ndarray, results: Results) -> Iterator[Finished]:
+        chains, scheduler = plan.chains, Scheduler(self.kernels, plan.chains, results)
+        for some, images in self._images(plan, rows, results):
+            ids = np.flatnonzero(np.isin(chains.rows, some))
+            yield from scheduler.from_images(ids, images, some.searchsorted(chains.rows[ids]))
+        for some, volumes in self._volumes(plan, rows[plan.origins[rows] == CELL]):
+            ids = np.flatnonzero(np.isin(chains.rows, some))
+            yield from scheduler.from_stack(ids, volumes, chains.starts[ids])
+
+    def _images(
+        self, plan: Plan, rows: np.ndarray, results: Results
+    ) -> Iterator[tuple[np.ndarray, Decoded]]:
+        files, others = (rows[plan.origins[rows] == origin] for origin in (FILE, PIXELS))
+        if len(files) and self.decoder:
+            decoded, taken = self.decoder.decode(
+                plan.files(files), plan.regions[files], plan.sides[files]
+            )
+            if decoded and taken.any():
+                yield files[taken], decoded
+            files = files[~taken]
+            results.refused += len(files)
+        pixels = dict(zip(others.tolist(), plan.arrays(others), strict=True))
+        for row, file in zip(files.tolist(), plan.files(files), strict=True):
+            try:  # the host decodes what was refused, or says why not
+                picture = open_picture(file.data, exif=False)
+                pixels[row] = picture.decode(Crop(*plan.regions[row].tolist())).copy()
+            except RowFailure as failure:
+                results.failures[row] = blocks.describe(failure)
+        if some := sorted(pixels):
+            yield np.array(some), Packed.of([pixels[row] for row in some], self.device)
+
+    def _volumes(self, plan: Plan, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Stack]]:
+        alike: dict[object, dict[int, np.ndarray]] = defaultdict(dict)
+        for row, volume in zip(rows.tolist(), plan.arrays(rows), strict=True):
+            alike[volume.shape, volume.dtype][row] = volume
+        for group in alike.values():
+            volumes = [*group.values()]
+            voxels = self.device.send_joined(volumes).view(-1, *volumes[0].shape)
+            sides = np.tile(voxels.shape[1:-1], (len(group), 1))
+            yield np.array([*group]), Stack(voxels, sides, self.device)
+
+
+def fits(work: Callable[[], object]) -> bool:
+    """Whether it ran to its end. What it held is free again on return, with the traceback."""
+    try:
+        work()
+    except (torch.OutOfMemoryError, MemoryError):
+        return False
+    return True
