@@ -1,0 +1,51 @@
+"""Seeds the global generators for one sample, around code of the user's that may draw from them."""
+
+import random
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from actors.process_settings import ProcessSetting
+
+_one_sample_at_a_time = threading.RLock()
+_numpys_stand_in = np.random.MT19937(0)
+
+
+def _torchs() -> Any:
+    """Only the CPU's: `torch.manual_seed` is slow, and would seed the trainer's GPU too."""
+    return getattr(sys.modules.get("torch"), "default_generator", None)
+
+
+@ProcessSetting
+def borrowed() -> Iterator[None]:
+    """Gives the generators back as they were. Around many samples, it saves each that work."""
+    torchs, numpys = _torchs(), np.random.get_bit_generator()
+    python_state, numpy_state = random.getstate(), np.random.get_state(legacy=False)
+    torch_state = torchs and torchs.get_state()
+    np.random.set_bit_generator(_numpys_stand_in)
+    yield
+    random.setstate(python_state)
+    np.random.set_bit_generator(numpys)
+    if numpy_state["has_gauss"]:  # the spare of a pair of normal values, which a swap forgets
+        np.random.set_state(numpy_state)
+    if torchs:
+        torchs.set_state(torch_state)
+
+
+@contextmanager
+def seeded(key: int) -> Iterator[None]:
+    """Python's, NumPy's and, if it is imported, torch's generator start from this 64-bit key.
+
+    Other threads that enter wait, since a process has only one of each.
+    """
+    with _one_sample_at_a_time, borrowed:
+        random.seed(key)
+        # All three are Mersenne Twisters, so equal seeds would give them equal numbers.
+        np.random.seed([key & 0xFFFFFFFF, key >> 32, 1])
+        if torchs := _torchs():
+            torchs.manual_seed(key ^ key >> 32)  # it reads only the lower half
+        yield
