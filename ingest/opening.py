@@ -48,6 +48,7 @@ def open(
     Options: `image` and `label` choose columns (`label` also several, or False); `filesystem`,
     `cache_dir` and `cache_limit` say how files are fetched; `shuffle_memory` and `lanes` shape the
     shuffle of compressed shards; `verify=False` skips MDS's hashes; `encoding` is a manifest's;
+    `root` is where a manifest's paths start; `tags` separates several classes in one cell;
     `label_maps` is a folder that pairs with the images by stem; `skip_grey`, `outdoor_only` and
     `subset_labels` leave out pairs of ADE20K; `fold` and `nfolds` split prepared volumes;
     `exclude` leaves out samples by name, such as those that `ingest check` found.
@@ -62,7 +63,7 @@ def open(
     if excluded and not request.on_unpaired:
         request = replace(request, on_unpaired=lambda name, _: excluded.covers(name))
     reading = registry.best_reading(request, paths)
-    source = reading.open()
+    source = registry.with_shared_classes(request, paths, reading.open())
     if request.folds and not isinstance(source.schema.lead, Volume):
         raise ConfigError("fold= and nfolds= are for prepared volumes; use source.select")
     # MDS numbers each split from 1, so validation has a 1701 too.
@@ -94,6 +95,8 @@ def _request(
     *,
     format: str | None = None,
     label_maps: Location | None = None,
+    root: Location | None = None,
+    tags: str | None = None,
     image: str | None = None,
     label: str | Sequence[str] | Literal[False] | None = None,
     filesystem: Any = None,
@@ -116,6 +119,8 @@ def _request(
     locations = [os.fspath(one) for one in given]
     if lanes is not None and arguments.integer("lanes", lanes, least=1) not in _powers_of_two():
         raise ConfigError(f"lanes must be a power of two up to {_MOST_LANES}, not {lanes}")
+    if tags is not None and not (isinstance(tags, str) and tags):
+        raise ConfigError(f"tags must be the text between two tags, such as ' ', not {tags!r}")
     if encoding is not None:
         try:
             codecs.lookup(encoding)
@@ -135,6 +140,8 @@ def _request(
         encoding=encoding,
         format=format if label_maps is None else "pairs",
         label_maps=None if label_maps is None else path_in(storage, os.fspath(label_maps)),
+        root=None if root is None else path_in(storage, os.fspath(root)),
+        tags=tags,
         folds=_folds(fold, nfolds),
         on_unpaired=_on_unpaired,
     )

@@ -169,7 +169,7 @@ def test_a_large_filter_runs_on_ray(shared_ray, data, source, monkeypatch):
     assert len(source.filter(lambda label: label in (1, 2))) == 50
     shards = ingest.open(data / "mds/ade20k", split="val", outdoor_only=True)
     first = ingest.open(data / "ade20k", split="val").select(range(12))
-    assert len(shards) == len(ade20k.with_any_of(first, None)) < 12
+    assert len(shards) == len(ade20k.with_any_of(first.catalog, None)) < 12
     with pytest.raises(ingest.ConfigError, match=r"filter failed on sample 0: ZeroDivisionError"):
         source.filter(lambda label: 1 // int(label))
 

@@ -42,6 +42,8 @@ class Catalog(ABC):
     setup: Setup
     classes: list[str] | None = None
     """Names in label order."""
+    has_gathered_classes = False
+    """Whether they are just the names that its labels hold, so that other splits may have more."""
     ignored: Mapping[str, int] = {}
     """How many files and folders the listing left out, by reason."""
     waits = False

@@ -1,19 +1,22 @@
 """Turns the label columns of a listing into class ids or numbers."""
 
+import logging
+import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import unicodedata
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ingest.errors import ConfigError, SourceError
-from ingest.sources.splits import summarise
+from ingest.sources.splits import match_split, summarise
 
-# Only the plain way of writing a number is one: "007" and "1e3" are names.
-_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
-_DECIMAL = re.compile(r"[-+]?([0-9]*\.[0-9]+([eE][-+]?[0-9]+)?|[0-9]+[eE][-+][0-9]+)")
+_MOST_TAG_CELLS = 1 << 30
+_log = logging.getLogger("ingest")
 
 NameRow = Callable[[int], str]
 
@@ -23,6 +26,8 @@ class Labels:
     values: np.ndarray | None = None
     """Class ids, float32 numbers, or float32 rows of them."""
     classes: list[str] | None = None
+    are_gathered: bool = False
+    """Whether the classes are just the names that occur, so that other splits may have more."""
 
     def column(self, ids: np.ndarray) -> dict[str, pa.Array]:
         if self.values is None:
@@ -43,27 +48,36 @@ def make_labels(
     name_row: NameRow,
     *,
     stored_classes: list[str] | None = None,
+    tags: str | None = None,
 ) -> Labels:
     """`stored_classes` names the ids in the data; `classes` is the order that the user wants."""
     if all(column.null_count == len(column) for column in columns.values()):
         return Labels(None, classes or stored_classes)
-    for name, column in columns.items():
-        if column.null_count:
-            row = pc.index(column.is_null(), True).as_py()
+    name, column = next(iter(columns.items()))
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if len(columns) == 1 and (
+        tags or _lists_names(column) or (stored_classes and pa.types.is_list(column.type))
+    ):
+        return _tagged(_tags_of(column, tags), classes, stored_classes, name_row)
+    for name, values in columns.items():
+        if values.null_count:
+            row = pc.index(values.is_null(), True).as_py()
             raise SourceError(
                 f"{name_row(row)} has no value for {name!r}, though other samples do. "
                 "Mend it, or open the data without labels with label=False"
             )
-    name, column = next(iter(columns.items()))
-    if pa.types.is_dictionary(column.type):
-        column = column.dictionary_decode()
     kind = column.type
-    if len(columns) == 1 and (pa.types.is_string(kind) or pa.types.is_large_string(kind)):
+    if len(columns) == 1 and _is_text(kind):
         return _named(column, classes, name_row)
     if len(columns) == 1 and (pa.types.is_integer(kind) or pa.types.is_boolean(kind)):
         return _numbered(column.cast(pa.int64()).to_numpy(), classes, stored_classes, name_row)
     numbers = [_numbers(name, column, name_row) for name, column in columns.items()]
-    return Labels(numbers[0] if len(numbers) == 1 else np.column_stack(numbers), classes)
+    rows = numbers[0] if len(numbers) == 1 else np.column_stack(numbers)
+    if classes and stored_classes and rows.shape[1:] == (len(stored_classes),):  # a pack's tags
+        rows, packed = np.zeros((len(rows), len(classes)), np.float32), rows
+        rows[:, renumbering(stored_classes, classes)] = packed
+    return Labels(rows, classes or stored_classes)
 
 
 def renumbering(stored: Sequence[str], wanted: Sequence[str]) -> np.ndarray:
@@ -73,36 +87,108 @@ def renumbering(stored: Sequence[str], wanted: Sequence[str]) -> np.ndarray:
     return np.array([label_of[name] for name in stored], np.int64)
 
 
-def typed(
-    name: str, texts: Sequence[str | None], classes: list[str] | None, name_row: NameRow
-) -> pa.Array:
-    """A label column of a text file: integers or numbers if it holds nothing else, else names."""
-    distinct = {text for text in texts if text}
-    others = {text for text in distinct if not _INTEGER.fullmatch(text)}
-    decimals = {text for text in others if _DECIMAL.fullmatch(text)}
-    column = pa.array((text or None for text in texts), pa.large_string())
-    if (classes is not None and distinct <= set(classes)) or (others and not decimals):
-        return column
-    if others == decimals:
-        return pa.array([(float if decimals else int)(text) if text else None for text in texts])
-    row = next(row for row, text in enumerate(texts) if text in others - decimals)
-    raise SourceError(
-        f"{name_row(row)}: {name!r} is {texts[row]!r} here, but a number like {min(decimals)} "
-        "elsewhere. Mend it, or if these are names, list them in classes="
-    )
+def sorted_names(names: Iterable[str], numerically: bool = False) -> list[str]:
+    """In byte order. One name may be written with its accents joined or apart."""
+    distinct = set(names)
+    distinct -= {n for n in distinct if _joined(n) != n and _joined(n) in distinct}
+    if numerically and all(name.isdecimal() for name in distinct):
+        return sorted(distinct, key=lambda name: (int(name), name))
+    return sorted(distinct, key=os.fsencode)
 
 
-def sorted_names(names: Iterable[str]) -> list[str]:
-    return sorted(set(names), key=str.encode)
+def _joined(name: str) -> str:
+    return unicodedata.normalize("NFC", name)
+
+
+def shared_names(
+    where: str, by_split: Mapping[str, Collection[str]], numerically: bool = False
+) -> list[str]:
+    """One class map for all splits, so that a class missing from one shifts no label."""
+    names = sorted_names((name for own in by_split.values() for name in own), numerically)
+    trained = {name for split in match_split("train", by_split) for name in by_split[split]}
+    if trained and (unseen := set(names) - trained):
+        _log.warning("%s: training lacks classes of other splits: %s", where, summarise(unseen))
+    return names
+
+
+def names_in(column: pa.Array, tags: str | None) -> set[str] | None:
+    """The classes that a label column names; None if it holds numbers."""
+    if tags or _lists_names(column):
+        return {str(tag) for row in _tags_of(column, tags) for tag in row}
+    return {*column.unique().drop_null().to_pylist()} if _is_text(column.type) else None
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
+
+
+def _lists_names(column: pa.Array) -> bool:
+    return hasattr(column.type, "value_field") and _is_text(column.type.value_type)
+
+
+def _ids_of(classes: list[str]) -> dict[str, int]:
+    """Where two classes share a name, the first has it."""
+    listed = [*enumerate(classes)][::-1]
+    return {_joined(name): label for label, name in listed} | {n: label for label, n in listed}
 
 
 def _named(column: pa.Array, classes: list[str] | None, name_row: NameRow) -> Labels:
-    classes = classes or sorted_names(column.unique().to_pylist())
-    ids = pc.index_in(column, pa.array(classes, column.type))
-    if ids.null_count:
-        row = pc.index(ids.is_null(), True).as_py()
+    encoded = column.dictionary_encode()
+    found = encoded.dictionary.to_pylist()
+    names = classes or sorted_names(found)
+    known = _ids_of(names)
+    table = np.array([known.get(name, known.get(_joined(name), -1)) for name in found], np.int32)
+    ids = table[encoded.indices.to_numpy()]
+    for row in np.flatnonzero(ids < 0)[:1].tolist():
         raise ConfigError(f"{name_row(row)} has the class {column[row].as_py()!r}, not in classes=")
-    return Labels(ids.to_numpy(), classes)
+    _report_doubts(name_row(0), sorted_names(found))
+    return Labels(ids, names, classes is None)
+
+
+def _report_doubts(where: str, names: list[str]) -> None:
+    by_look: dict[str, str] = {}
+    for name in names:
+        look = re.sub(r"[\s\0]+", " ", unicodedata.normalize("NFKC", name)).casefold().strip(". ")
+        if (twin := by_look.setdefault(look, name)) != name and len(look) > 1:
+            _log.warning("%s on: %r and %r are two classes; mend one if not", where, twin, name)
+            break
+    for separator in "|;, ":
+        parts = {name: {*map(str.strip, name.split(separator))} - {""} for name in names}
+        several = [name for name in names if len(parts[name]) > 1]
+        recur = any(parts[name] <= parts.keys() for name in several)
+        if recur or (several and len(set().union(*parts.values())) < len(names)):
+            message = "%s on: %r is one class. If it lists several, pass tags=%r"
+            _log.warning(message, where, several[0], separator)
+            break
+
+
+def _tags_of(column: pa.Array, separator: str | None) -> list[list[Any]]:
+    def tags(cell: Any) -> list[Any]:
+        if isinstance(cell, str):
+            return [*filter(None, map(str.strip, cell.split(separator)))]
+        return cell if isinstance(cell, list) else [] if cell is None else [cell]
+
+    return [*map(tags, column.to_pylist())]
+
+
+def _tagged(
+    rows: list[list[Any]], classes: list[str] | None, stored: list[str] | None, name_row: NameRow
+) -> Labels:
+    """A 1 for each of a row's tags, which are names, or else indices into the classes."""
+    names = classes or stored or sorted_names((str(t) for row in rows for t in row), True)
+    if len(rows) * len(names) > _MOST_TAG_CELLS:
+        raise SourceError(f"{len(rows):,} samples of {len(names):,} tags are over the limit of 2³⁰")
+    known = _ids_of(names)
+    if stored or not any(str(tag) in known for row in rows for tag in row):
+        ids = renumbering(stored, classes) if stored and classes else range(len(names))
+        known = {str(number): int(label) for number, label in enumerate(ids)}
+    values = np.zeros((len(rows), len(names)), np.float32)
+    for row, tags in enumerate(rows):
+        for tag in map(str, tags):
+            if (label := known.get(tag, known.get(_joined(tag)))) is None:
+                raise ConfigError(f"{name_row(row)} has the class {tag!r}, not in classes=")
+            values[row, label] = 1
+    return Labels(values, names, not (classes or stored))
 
 
 def _numbered(

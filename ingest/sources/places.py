@@ -12,7 +12,7 @@ from itertools import islice
 from ingest.errors import SourceError
 from ingest.sources import columns
 from ingest.sources.request import Request
-from ingest.sources.splits import find_split, is_split_name, match_split
+from ingest.sources.splits import find_split, match_split, split_meant
 from ingest.sources.walking import is_hidden, is_image_name
 from ingest.storage import GZIP_MAGIC, File, reading
 
@@ -97,19 +97,38 @@ class Place:
         if split is None or not match_split(split, self.folders):
             return None
         path = self.join(find_split(split, self.folders, self.where))
-        return Place(replace(self.request, split=None), path, is_split=True)
+        return Place(replace(self.request, split=None), path, is_split=True).undoubled
 
     @property
+    def undoubled(self) -> "Place":
+        """An archive `train.zip` that holds `train/` often unpacks to `train/train`."""
+        if self.folders != [self.name] or self.images:
+            return self
+        return Place(self.request, self.join(self.name), is_split=self.is_split)
+
+    @cached_property
     def split_folders(self) -> list[str]:
-        return [name for name in self.folders if is_split_name(name)]
+        named = [name for name in self.folders if split_meant(name)]
+        others = [name for name in self.folders if name not in named]
+        if len(named) != 1 or not others:
+            return named
+        # COCO and Pascal VOC have a class "train", whose folder then looks like the others.
+        is_flat = bool(self.below(named[0]).images)
+        alike = [
+            other
+            for other in map(self.below, others[:_HANDFUL])
+            if other.first_with_images and bool(other.images) == is_flat
+        ]
+        return [] if len(alike) > (0 if is_flat else 2) else named
 
     @property
     def wrapped(self) -> "Place | None":
         """The folder into which an archive unpacks, or a repository's `data`."""
-        is_alone = len(self.folders) == 1 and not self.split_folders
-        if not is_alone and not ("data" in self.folders and not self.split_folders):
+        if len(self.folders) != 1 and "data" not in self.folders:
             return None
-        inner = self.below(self.folders[0] if is_alone else "data")
+        if self.split_folders:
+            return None
+        inner = self.below("data" if "data" in self.folders else self.folders[0])
         inner.is_wrapped = True
         return inner
 

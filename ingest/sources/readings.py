@@ -22,6 +22,8 @@ class Evidence(IntEnum):
     SERIES = auto()
     """Numbered shards."""
     IMAGES = auto()
+    LISTED = auto()
+    """A manifest that finds its images."""
     LAYOUT = auto()
     """Folders and files that fit each other."""
     DESCRIPTION = auto()

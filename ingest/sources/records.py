@@ -95,13 +95,13 @@ class RecordCatalog(Catalog):
             Chunk(packing.size, partial(_unpack, request.storage, file, packing))
             for file, packing in zip(files, packings, strict=False)
         ]
-        self.classes = labels.classes
+        self.classes, self.has_gathered_classes = labels.classes, labels.are_gathered
         self.ignored = dict(ignored or {})
 
     def __len__(self) -> int:
         return int(self._starts[-1])
 
-    def with_class_names(self) -> "RecordCatalog":
+    def with_class_names(self, tags: str | None) -> "RecordCatalog":
         """Labels that are text become ids, which takes a pass over the samples."""
         kind = self._parser.types.get("label")
         if kind != pa.large_string() or not len(self):
@@ -109,8 +109,10 @@ class RecordCatalog(Catalog):
         found = stored_labels(self, "reading class names")
         for row in np.flatnonzero(found[blocks.FAILURE].is_valid())[:1].tolist():
             raise error_for(found[blocks.FAILURE][row].as_py(), self.name(row))
-        self._labels = make_labels({"label": blocks.whole(found["label"])}, self.classes, self.name)
-        self.classes = self._labels.classes
+        self._labels = make_labels(
+            {"label": blocks.whole(found["label"])}, self.classes, self.name, tags=tags
+        )
+        self.classes, self.has_gathered_classes = self._labels.classes, self._labels.are_gathered
         for stale in ("fingerprint", "schema"):  # made for the survey, while labels were names
             vars(self).pop(stale, None)
         return self

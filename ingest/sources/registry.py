@@ -1,14 +1,21 @@
 """The formats, and the choice among their readings of a location."""
 
+import logging
+import posixpath
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from actors.failures import Unreadable
-from ingest.errors import SourceError
+from ingest.errors import IngestError, SourceError
 from ingest.sources import shard_lists
+from ingest.sources.catalog import Catalog
 from ingest.sources.formats import (
     arrayrecord,
+    cityscapes,
+    detection,
     features,
     folders,
+    imagenet,
     manifests,
     mds,
     packs,
@@ -16,22 +23,33 @@ from ingest.sources.formats import (
     tables,
     tfds,
     tfrecord,
+    timm_shards,
+    voc,
     volumes,
     webdataset,
 )
+from ingest.sources.labels import shared_names
 from ingest.sources.places import Place
 from ingest.sources.readings import Evidence, Format, Reading
 from ingest.sources.request import Request
+from ingest.sources.splits import match_split, split_meant
+
+_log = logging.getLogger("ingest")
 
 FORMATS: list[Format] = [
     folders.FORMAT,
     pairs.FORMAT,
+    imagenet.FORMAT,
+    cityscapes.FORMAT,
+    voc.FORMAT,
+    detection.FORMAT,
     mds.FORMAT,
     tfds.FORMAT,
     volumes.FORMAT,
     packs.FORMAT,
     features.FORMAT,
     webdataset.FORMAT,
+    timm_shards.FORMAT,
     tables.PARQUET,
     tables.ARROW,
     tfrecord.FORMAT,
@@ -41,7 +59,7 @@ FORMATS: list[Format] = [
 
 
 def format_names() -> list[str]:
-    return [name for format in FORMATS for name in format.names]
+    return [*dict.fromkeys(name for format in FORMATS for name in format.names)]
 
 
 def best_reading(request: Request, paths: Sequence[str]) -> Reading:
@@ -57,6 +75,30 @@ def best_reading(request: Request, paths: Sequence[str]) -> Reading:
             + ", or ".join(f"format={r.format!r} because {r.reason}" for r in (best, rivals[0]))
         )
     return best
+
+
+def with_shared_classes(request: Request, paths: Sequence[str], catalog: Catalog) -> Catalog:
+    """Where labels are names, all splits of shards get the classes that any of them has."""
+    root, own = paths[0], request.split
+    if own is None:
+        root, name = posixpath.split(root)
+        own = name if split_meant(name) else min(shard_lists.splits_named([name]), default=None)
+    if not catalog.has_gathered_classes or own is None:
+        return catalog
+    splits = split_names(replace(request, split=None), root)
+    by_split = {own: catalog.classes or []}
+    for split in sorted(splits - {*match_split(own, splits)}):
+        try:
+            other = best_reading(replace(request, split=split), [root]).open()
+            by_split[split] = other.classes or [] if other.has_gathered_classes else []
+        except IngestError as error:
+            _log.warning(
+                "the classes of the split %r are unknown, and may differ: %s", split, error
+            )
+    classes = shared_names(request.storage.uri(root), by_split, bool(request.tags))
+    if {*classes} == {*by_split[own]}:
+        return catalog
+    return best_reading(replace(request, classes=classes), paths).open()
 
 
 def split_names(request: Request, path: str) -> set[str]:

@@ -118,6 +118,9 @@ class Request:
     encoding: str | None
     format: str | None = None
     label_maps: str | None = None
+    root: str | None = None
+    """From which a manifest's paths start."""
+    tags: str | None = None
     folds: tuple[int, int] | None = None
     """A fold, and how many there are, if either was given."""
     on_unpaired: Callable[[str, str], bool] | None = None

@@ -1,22 +1,26 @@
 """Finds a dataset's shards or manifest by their names."""
 
 import fnmatch
+import logging
 import os
 import posixpath
 import re
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from itertools import islice
 
 from braceexpand import braceexpand
 
 from ingest.errors import ConfigError, SourceError
-from ingest.sources.splits import find_split, is_split_name, match_split, summarise
+from ingest.sources.splits import find_split, is_split_name, match_split, split_meant, summarise
 from ingest.sources.walking import is_hidden
 from ingest.storage import Storage
 
 MANIFEST_NAME = re.compile(r"\.(csv|tsv|jsonl|ndjson)$", re.IGNORECASE)
 _NUMBERED = re.compile(r"(.*\D)(\d+)-of-(\d+)(\D*)")
+_COUNTED = re.compile(r"(.*[-_./])(\d{2,})(\.[a-z.]+)")
 _MOST_SHARDS = 1_000_000
+_log = logging.getLogger("ingest")
 
 
 def is_pattern(path: str) -> bool:
@@ -79,10 +83,17 @@ def of_split(names: Collection[str], split: str | None, where: str) -> list[str]
 def check_complete(storage: Storage, paths: Collection[str]) -> None:
     """Names like 00003-of-00008 say which shards must be there."""
     series: dict[tuple[str, str, str, int], set[int]] = {}
+    counted: dict[tuple[str, str, int], set[int]] = {}
     for path in paths:
         if match := _NUMBERED.fullmatch(path):
             stem, number, count, ending = match.groups()
             series.setdefault((stem, count, ending, len(number)), set()).add(int(number))
+        elif match := _COUNTED.fullmatch(path):
+            counted.setdefault((match[1], match[3], len(match[2])), set()).add(int(match[2]))
+    for (stem, ending, digits), numbers in counted.items():
+        if gaps := [n + 1 for n in sorted(numbers)[:-1] if n + 1 not in numbers]:
+            name = storage.uri(f"{stem}{gaps[0]:0{digits}}{ending}")
+            _log.warning("the shards' numbers have gaps: there is no %s", name)
     for (stem, count, ending, digits), numbers in series.items():
         first = int(int(count) in numbers)  # some writers count from 1
         for number in range(first, first + int(count)):
@@ -91,14 +102,33 @@ def check_complete(storage: Storage, paths: Collection[str]) -> None:
                 raise SourceError(f"the shard {storage.uri(missing)} is missing")
 
 
+def split_of(path: str) -> str:
+    """That its name shows, or else its folder; otherwise empty."""
+    folder, name = posixpath.split(path)
+    folder = posixpath.basename(folder)
+    return min(splits_named([name]), default=folder if split_meant(folder) else "")
+
+
 def sibling_splits(storage: Storage, path: str) -> list[str]:
-    """The files whose names differ from this one's in the split alone."""
+    """The files whose paths differ from this one's in the split alone."""
 
     def pattern(name: str) -> list[str]:
         return ["" if is_split_name(part) else part for part in re.split(r"([\W_])", name.lower())]
 
     folder, own = posixpath.split(path)
-    if not splits_named([own]):
+    if not split_of(path):
         return []
-    names = (name for name in storage.list(folder).files if name != own)
-    return [posixpath.join(folder, name) for name in names if pattern(name) == pattern(own)]
+    folders = [folder]
+    if split_meant(posixpath.basename(folder)):
+        with suppress(SourceError):  # the folder above may be closed
+            parent = posixpath.dirname(folder)
+            names = filter(split_meant, storage.list(parent).folders)
+            folders = [posixpath.join(parent, name) for name in sorted(names)]
+    ending, wanted = posixpath.splitext(own)[1].lower(), pattern(own)
+    found = (
+        posixpath.join(folder, name)
+        for folder in folders
+        for name in storage.list(folder).files
+        if name.lower().endswith(ending) and pattern(name) == wanted
+    )
+    return [sibling for sibling in found if sibling != path]

@@ -3,11 +3,12 @@
 import posixpath
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
 from ingest.errors import ConfigError, SourceError
-from ingest.sources import shard_lists
+from ingest.sources import shard_lists, split_columns
 from ingest.sources.catalog import Catalog
 from ingest.sources.places import Place
 from ingest.sources.readings import Evidence, Format, Reading, refuse
@@ -28,6 +29,8 @@ class Sharded:
     starts: Callable[[bytes], bool]
     """Whether a file that starts so is of this format."""
     open: Callable[[Request, list[File]], Catalog]
+    splits_of_rows: Callable[[Request, list[File]], list[str]] | None = None
+    """If a column may give them. `open` then sees to `split=` too."""
     describes: str = ""
     """The ending of shards that a file of the same stem only describes."""
 
@@ -40,7 +43,8 @@ class Sharded:
             yield from self._in_folder(place) or self._in_configurations(place)
         elif place.request.format or self.starts(place.head(place.given)):
             opener = partial(self._open_files, place.request, [*place.given])
-            yield Reading(self.name, Evidence.DESCRIPTION, "its first bytes say so", opener)
+            splits = partial(self._splits_within, place, [file.path for file in place.given])
+            yield Reading(self.name, Evidence.DESCRIPTION, "its first bytes say so", opener, splits)
 
     def _shards_in(self, place: Place) -> list[str]:
         named = re.compile(rf"\.({self.endings})(-\d+(-of-\d+)?)?(\.gz)?$", re.IGNORECASE)
@@ -68,7 +72,11 @@ class Sharded:
                 Evidence.SERIES if is_series else Evidence.ARCHIVE if chosen else Evidence.TABLE,
                 f"it holds {summarise(chosen or names, 2)}",
                 partial(self._open_named, place.request, place.path, names),
-                lambda: place.split_folders or splits,
+                lambda: (
+                    place.split_folders
+                    or splits
+                    or self._splits_within(place, [*map(place.join, names)])
+                ),
             )
         ]
 
@@ -89,18 +97,27 @@ class Sharded:
         evidence = max(reading.evidence for reading in found.values())
         return [Reading(self.name, evidence, reason, partial(refuse, message))]
 
+    def _splits_within(self, place: Place, paths: list[str]) -> list[str]:
+        with suppress(SourceError):  # opening will say why
+            if self.splits_of_rows:
+                files = place.storage.files(paths)
+                return split_columns.shown(self.splits_of_rows(place.request, files))
+        return []
+
     def _open_named(self, request: Request, folder: str, names: Sequence[str]) -> Catalog:
         storage, where = request.storage, request.storage.uri(folder)
-        if not (chosen := shard_lists.of_split(names, request.split, where)):
+        if chosen := shard_lists.of_split(names, request.split, where):
+            request = replace(request, split=None)
+        elif shard_lists.splits_named(names) or not self.splits_of_rows:
             found = summarise(shard_lists.splits_named(names)) or "none, so leave split= out"
             raise SourceError(f"{where} has no split {request.split!r}; it has {found}")
-        paths = [posixpath.join(folder, name) for name in chosen]
+        paths = [posixpath.join(folder, name) for name in chosen or names]
         shard_lists.check_complete(storage, paths)
-        return self._open_files(replace(request, split=None), storage.files(paths))
+        return self._open_files(request, storage.files(paths))
 
     def _open_files(self, request: Request, files: list[File]) -> Catalog:
         where = request.storage.uri(files[0].path)
-        if request.split is not None:
+        if request.split is not None and not self.splits_of_rows:
             raise ConfigError(f"{where} is a shard, which has no splits; leave split= out")
         catalog = self.open(request, files)
         if not len(catalog):

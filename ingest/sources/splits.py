@@ -1,15 +1,26 @@
-"""Finds a split's folder by name."""
+"""Finds a split by name."""
 
+import re
 from collections.abc import Collection
 
 from ingest.errors import SourceError
 
 _ALIASES = (("train", "training"), ("val", "valid", "validation"), ("test", "testing"))
 _SPLIT_NAMES = frozenset(name for names in _ALIASES for name in names)
+_DECORATED = re.compile(
+    rf"(?:(?:.*[-_ ])?(?:seg|imgs?|images?)[-_ ])?({'|'.join(sorted(_SPLIT_NAMES))})"
+    r"(?:[-_ ]?(?:\d{4}|imgs?|images?|set|data|dataset))?"
+)
 
 
 def is_split_name(name: str) -> bool:
     return name.lower() in _SPLIT_NAMES
+
+
+def split_meant(name: str) -> str | None:
+    """Train, val or test, also for names such as train2017, test_images and seg_train."""
+    match = _DECORATED.fullmatch(name.lower())
+    return next(group[0] for group in _ALIASES if match[1] in group) if match else None
 
 
 def match_split(split: str, names: Collection[str]) -> list[str]:
@@ -17,7 +28,8 @@ def match_split(split: str, names: Collection[str]) -> list[str]:
     if split in names:
         return [split]
     meanings = next((group for group in _ALIASES if split.lower() in group), (split.lower(),))
-    return [name for name in names if name.lower() in meanings]
+    plain = [name for name in names if name.lower() in meanings]
+    return plain or [name for name in names if split_meant(name) == meanings[0]]
 
 
 def find_split(split: str, names: Collection[str], location: str) -> str:

@@ -9,13 +9,18 @@ from ingest.errors import SourceError
 from ingest.storage import Storage, check_length, reading
 
 
-def read_text(storage: Storage, path: str, encoding: str | None = None) -> str:
-    """Unicode in any form, unless `encoding` says otherwise."""
+def read_text(
+    storage: Storage, path: str, encoding: str | None = None, most_bytes: int | None = None
+) -> str:
+    """Unicode in any form, unless `encoding` says otherwise. `most_bytes` keeps the first lines."""
     with reading(storage.uri(path)):
         file = storage.file(path)
         check_length(file.size)
-        data = bytes(storage.fetch(file, 0, file.size))
+        data = bytes(storage.fetch(file, 0, min(file.size, most_bytes or file.size)))
     try:
+        if len(data) < file.size:
+            text = data.decode(encoding or json.detect_encoding(data), "ignore")
+            return text[: text.rfind("\n") + 1]
         return data.decode(encoding or json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1

@@ -1,27 +1,35 @@
 """`<class>/<file>` folders, and folders of unlabelled images."""
 
 import json
+import logging
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from ingest.errors import ConfigError, SourceError
+from ingest.sources import columns, shard_lists
 from ingest.sources.files import FileCatalog
-from ingest.sources.labels import Labels
+from ingest.sources.labels import Labels, shared_names
 from ingest.sources.places import Place
 from ingest.sources.readings import Evidence, Format, Reading
 from ingest.sources.request import Request
-from ingest.sources.splits import find_split, is_split_name, summarise
+from ingest.sources.shard_lists import MANIFEST_NAME
+from ingest.sources.splits import find_split, is_split_name, match_split, split_meant, summarise
 from ingest.sources.walking import IMAGE_EXTENSIONS, PATH, Walker, is_hidden
-from ingest.storage import Storage
 from ingest.storage.cache import key_of
 
 # With fewer, threads list them sooner than Ray could start.
 _MANY_FOLDERS = 4096
+
+
+IMAGE_FOLDERS = ("images", "image", "imgs", "img", "JPEGImages", "img_dir")
+_NO_CLASS = (*IMAGE_FOLDERS, "unknown", "unlabeled", "unlabelled", "test", "test_images")
+_ANNOTATIONS = ("annotations", "annotation", "labels", "masks", "ImageSets", "meta", "metadata")
+_log = logging.getLogger("ingest")
 
 
 def _recognise(place: Place) -> Iterator[Reading]:
@@ -29,31 +37,68 @@ def _recognise(place: Place) -> Iterator[Reading]:
     if place.given or place.of_split or (place.is_wrapped and not place.split_folders):
         return
     evidence = Evidence.IMAGES if place.has_many_images else Evidence.FEW_IMAGES
+    # Where a folder only wraps the splits, the reading from within it is the better one.
+    wraps_splits = len(place.folders) == 1 and place.wrapped and place.wrapped.split_folders
     if request.split or request.names_columns or not place.first_with_images:
         evidence = Evidence.NONE
-    format = request.format or ("images" if place.images else "class_folders")
-    reason = "its images lie in folders" if format == "class_folders" else "it holds images"
-    labelled = format == "class_folders" if request.format else None
-    opener = partial(open_folder, request, place.path, labelled, place.is_split)
+    elif wraps_splits and not (place.images or request.format or request.label == ()):
+        return
+    format, reason = "class_folders", f"its images lie in folders: {summarise(place.folders, 3)}"
+    labelled = None
+    if request.format or request.label == ():
+        format, reason = request.format or "images", "the arguments say so"
+        labelled = format == "class_folders" if request.format else None
+    elif place.images:
+        format, reason = "images", "its images lie in no folders"
+    elif request.classes is None and (why := _why_no_classes(place)):
+        format, reason, labelled = "images", why, False
+    tables = [name for name in shard_lists.visible(place.files) if MANIFEST_NAME.search(name)]
+    opener = partial(open_folder, request, place.path, labelled, place.is_split, tables)
     yield Reading(format, evidence, reason, opener, place.split_folders.copy)
 
 
 FORMAT = Format(("class_folders", "images"), _recognise)
 
 
-def open_folder(request: Request, root: str, labelled: bool | None, is_split: bool) -> FileCatalog:
-    """With `labelled=None`, the place of the images decides whether folders are classes."""
-    storage, split, classes = request.storage, request.split, request.classes
+def _why_no_classes(place: Place) -> str | None:
+    if place.folders and {f"{name}_stats.json" for name in place.folders} <= {*place.files}:
+        return "its folders are img2dataset's shards"
+    is_root = place.split_folders and not place.is_split
+    if _names_no_class(place.folders) and not is_root and place.below(place.folders[0]).images:
+        return f"its only folder, {place.folders[0]!r}, is no class"
+    return None
+
+
+def _names_no_class(folders: Sequence[str]) -> bool:
+    return len(folders) == 1 and columns.match(_NO_CLASS, folders) is not None
+
+
+def open_folder(
+    request: Request,
+    root: str,
+    labelled: bool | None = None,
+    is_split: bool = False,
+    tables: Sequence[str] = (),
+) -> FileCatalog:
+    """With `labelled=None`, the place of the images decides whether folders are classes.
+
+    `tables` lie beside the images, and may hold their labels.
+    """
+    storage, classes = request.storage, request.classes
     if request.names_columns:
         raise ConfigError(
             "image folders have no columns, so image=, label= and columns= do not fit"
         )
-    if split is not None:
-        find_split(split, Walker(storage).scan(root)[0], storage.uri(root))
     walker, where = Walker(storage), storage.uri(root)
     folders, loose = walker.scan(root)
-    if labelled is None and classes is None and not is_split:
-        _refuse_root_of_splits(where, folders)
+    if request.split is not None:
+        find_split(request.split, folders, where)  # which says what there is instead
+    is_guess = labelled is None and classes is None
+    if is_guess and not is_split and folders and (splits := Place(request, root).split_folders):
+        raise SourceError(
+            f"{where} holds the splits {summarise(splits)}; choose one with split=. "
+            "If they really are classes, pass format='class_folders'"
+        )
     below, counts, ignored = _list_folders(request, root, folders)
     ignored.update(walker.ignored)
     filled = [name for name in folders if counts[name]]
@@ -73,14 +118,24 @@ def open_folder(request: Request, root: str, labelled: bool | None, is_split: bo
             f"({ignored.total()} other entries were ignored). "
             f"Images end in {' '.join(sorted(IMAGE_EXTENSIONS))}"
         )
+    if tables and (len(filled) < 2 or not labelled) and request.label != () and not request.format:
+        _log.warning(
+            "%s was opened as a folder of images. For the labels in %s, open that file",
+            where,
+            tables[0],
+        )
     if not labelled:
+        if request.label != () and not request.format:
+            _report_flat_validation(request, root)
         images = pa.concat_tables([walker.table(loose), below]).sort_by(PATH)
         return FileCatalog(request, root, images, Labels(None, classes), ignored=ignored)
 
     if loose:
         ignored["outside the class folders"] += len(loose)
     if classes is None:
-        classes = _shared_classes(storage, root, folders, is_split)
+        classes = shared_classes(request, root, folders, is_split)
+    if is_guess:
+        _refuse_other_layouts(Place(request, root), filled, len(classes) > len(folders))
     label_of = {name: label for label, name in enumerate(classes)}
     if unknown := [name for name in filled if name not in label_of]:
         raise ConfigError(
@@ -117,35 +172,62 @@ def _list_folders(
     return table, dict(zip(folders, counts, strict=True)), Counter(ignored)
 
 
-def _refuse_root_of_splits(root: str, folders: list[str]) -> None:
-    splits = [name for name in folders if is_split_name(name)]
-    # One such name among others is a class: COCO and Pascal VOC have "train".
-    if len(splits) > 1 or (splits and splits == folders):
+def _refuse_other_layouts(place: Place, filled: list[str], is_part: bool) -> None:
+    """`is_part` if other splits have more classes."""
+    empty = sorted({*place.folders} - {*filled})
+    notes = columns.match(_ANNOTATIONS, empty)
+    if notes and any(inner.files for inner in place.below(notes).tree()):
         raise SourceError(
-            f"{root} holds the splits {summarise(splits)}; choose one with split=. "
-            "If they really are classes, pass format='class_folders'"
+            f"{place.where} has {notes!r} beside {summarise(filled, 3)}, so its folders seem to be "
+            f"no classes, and those annotations cannot be read. Open {place.join(filled[0])} or a "
+            "manifest, pass label=False for the images alone, or name the classes in classes="
         )
+    only = place.below(filled[0])
+    if len(filled) == 1 and not is_part and len(only.folders) > 1 and not only.images:
+        raise SourceError(
+            f"{place.where} can be read in two ways. For the classes {summarise(only.folders, 3)}, "
+            f"open {only.where}; for {only.name!r} as one class, pass format='class_folders'"
+        )
+    if empty:
+        _log.warning("%s: classes without images: %s", place.where, summarise(empty))
 
 
-def _shared_classes(
-    storage: Storage, root: str, own: list[str], opened_as_split: bool
-) -> list[str]:
-    """One class map for all sibling splits, so that a class missing from one shifts no label."""
-    parent, name = os.path.split(root)
-    if not opened_as_split and not is_split_name(name):
+def _report_flat_validation(request: Request, root: str) -> None:
+    place = Place(request, root)
+    if split_meant(place.name) != "val":
+        return
+    for train in map(place.above.below, match_split("train", place.above.folders)):
+        if len(train.folders) > 1:
+            _log.warning(
+                "%s has no class folders, unlike %s, and no file of labels that is known: it opens "
+                "without labels. Open a manifest that lists them, or pass label=False",
+                place.where,
+                train.where,
+            )
+
+
+def shared_classes(request: Request, root: str, own: list[str], is_split: bool) -> list[str]:
+    """The class folders of this split and its siblings."""
+    storage, (parent, name) = request.storage, os.path.split(root)
+    if not is_split and not split_meant(name):
         return own
+    if os.path.basename(parent) == name:
+        parent = os.path.dirname(parent)
     try:
         listing = storage.list(parent)
     except SourceError as error:
         raise SourceError(
             f"{error}, so the classes of the other splits are unknown. Pass classes= instead"
         ) from None
-    usual = [entry for entry in (*listing.folders, *listing.files) if is_split_name(entry)]
-    shared: set[str] = set()
+    entries = (*listing.folders, *listing.files)
+    usual = [*filter(is_split_name, entries)] or [*filter(split_meant, listing.folders)]
+    by_split = {}
     for sibling in usual or listing.folders:
         if sibling in listing.folders and not is_hidden(sibling):
-            folders = Walker(storage).scan(os.path.join(parent, sibling))[0]
-            if usual or not set(own).isdisjoint(folders):
-                shared.update(folders)
+            folders = Place(request, os.path.join(parent, sibling)).undoubled.folders
+            is_apart = set(own).isdisjoint(folders)
+            if not is_apart or (usual and not _names_no_class(folders)):
+                by_split[sibling] = folders
+    shared = shared_names(storage.uri(parent), by_split)
     # A split of another name comes last, since the usual ones do not look at it.
-    return sorted(shared, key=os.fsencode) + [folder for folder in own if folder not in shared]
+    return shared + sorted(set(own) - set(shared), key=os.fsencode)

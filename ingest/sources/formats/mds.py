@@ -122,7 +122,9 @@ def open_mds(request: Request, folder: str) -> Catalog:
         scan = partial(_scan, {s.path: s for s in shards}, any(s.digest for s in shards))
         index = Index.of(request.workshop.index(storage, files, scan, "mds", shards), len(files))
     labels = Labels(None, request.classes)
-    return RecordCatalog(request, files, index, parser, labels, packings).with_class_names()
+    return RecordCatalog(request, files, index, parser, labels, packings).with_class_names(
+        request.tags
+    )
 
 
 Layout = Mapping[str, tuple[str, int | None]]

@@ -1,129 +1,118 @@
-"""A folder of images and one of label maps, matched by stem. ADE20K is laid out so."""
+"""Images with label maps, in a folder beside theirs or among them. ADE20K is laid out so."""
 
 import os
 import posixpath
+import re
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import NoReturn
 
-import pyarrow as pa
-
-from ingest.errors import ConfigError, SourceError
-from ingest.sources.files import FileCatalog
-from ingest.sources.labels import Labels
+from ingest.errors import SourceError
+from ingest.sources.formats.folders import IMAGE_FOLDERS
+from ingest.sources.pairing import Pairing
 from ingest.sources.places import Place
-from ingest.sources.readings import Evidence, Format, Reading
+from ingest.sources.readings import Evidence, Format, Reading, refuse
 from ingest.sources.request import Request
-from ingest.sources.shard_lists import visible
-from ingest.sources.splits import find_split, is_split_name, match_split, summarise
-from ingest.sources.walking import PATH, Walker
+from ingest.sources.splits import find_split, match_split, split_meant, summarise
 from ingest.storage.documents import read_text
 
 _ADE_ROOT, _ADE_NAMES = "ADEChallengeData2016", "objectInfo150.txt"
-_IMAGE_FOLDERS = ("images", "image", "imgs", "img", "JPEGImages")
-_MAP_FOLDERS = ("annotations", "masks", "mask", "labels", "label_maps", "SegmentationClass")
+_MAPS = (
+    r"annot(ations?)?|ann_dir|masks?|labels?|label[_ ]?maps|seg(mentation)?s?|segmentationclass"
+    r"|gt|ground[_ ]?truth|trimaps|1st_manual"
+)
+_MAP_FOLDER = re.compile(rf"(?P<split>.*?)[-_ ]?({_MAPS})", re.IGNORECASE)
+_MAP_STEM = re.compile(rf"(?P<stem>.+)[-_. ]({_MAPS})", re.IGNORECASE)
+_LOOKED_AT = 256
 
 
 def _recognise(place: Place) -> Iterator[Reading]:
     request = place.request
     if request.label_maps is not None:
-        opener = partial(open_pairs, request, place.path, request.label_maps, request.split)
-        yield Reading("pairs", Evidence.ARGUMENT, "label_maps= names their folder", opener)
+        if not (place.is_split or place.is_wrapped):
+            maps = Place(request, request.label_maps)
+            yield from _beside(place, maps, None, Evidence.ARGUMENT)
+        return
+    if request.names_columns and not (request.format or request.label):
         return
     place = place.find(_ADE_ROOT) or place
-    images, maps = place.find(*_IMAGE_FOLDERS), place.find(*_MAP_FOLDERS)
-    is_ade = _ADE_NAMES in place.files or place.name == _ADE_ROOT
-    if images is None or (maps is None and not is_ade):
-        return
-    classes = _ade_names(request, place.path) if _ADE_NAMES in place.files else None
-    opener = partial(
-        open_pairs, request, images.path, maps.path if maps else None, request.split, classes
-    )
-    if is_ade or request.format or len(images.split_folders) > 1 or opener(demanded=False):
-        reason = f"{images.name} lies beside {maps.name if maps else _ADE_NAMES}"
-        yield Reading("pairs", Evidence.LAYOUT, reason, opener, images.split_folders.copy)
+    images = place.find(*IMAGE_FOLDERS)
+    by_split: dict[str, list[Place]] = {}
+    for name in place.folders:
+        if (match := _MAP_FOLDER.fullmatch(name)) and place.below(name).first_with_images:
+            by_split.setdefault(match["split"], []).append(place.below(name))
+    maps_found = by_split.pop("", [])
+    if images and (_ADE_NAMES in place.files or place.name == _ADE_ROOT):
+        classes = _ade_names(request, place.path) if _ADE_NAMES in place.files else None
+        yield from _beside(images, place.find("annotations"), classes, Evidence.DESCRIPTION)
+    elif images and len(maps_found) > 1 and request.label != ():
+        names = summarise([maps.name for maps in maps_found])
+        message = f"{place.where} has label maps in {names}; open {images.where} with label_maps="
+        yield Reading("pairs", Evidence.LAYOUT, f"it has {names}", partial(refuse, message))
+    elif images and maps_found:
+        maps = maps_found[0].find("trimaps") or maps_found[0]  # as Oxford's pets have them
+        yield from _beside(images, maps, None, Evidence.LAYOUT)
+    elif images and request.label == () and images.split_folders:
+        yield from _beside(images, None, None, Evidence.LAYOUT)
+    elif splits := {s: found[0] for s, found in by_split.items() if split_meant(s)}:
+        yield from _named_after_splits(place, splits)
+    elif not (place.split_folders or place.is_wrapped):
+        yield from _among_the_images(place)
 
 
 FORMAT = Format(("pairs", "ade20k"), _recognise)
 
 
-def open_pairs(
-    request: Request,
-    images: str,
-    maps: str | None,
-    split: str | None,
-    classes: list[str] | None = None,
-    demanded: bool = True,
-) -> Any:
-    """Unless `demanded`, None if no stem matches: the two folders are then classes."""
-    storage, walker = request.storage, Walker(request.storage)
-    splits = visible(storage.list(images).folders)
+def _beside(
+    images: Place, maps: Place | None, classes: list[str] | None, evidence: Evidence
+) -> Iterator[Reading]:
+    """Both may have a folder for each split."""
+    request, splits = images.request, images.split_folders
+    reason = f"{images.name!r} has label maps in {maps.name!r}" if maps else "of its folders"
+    is_sure = evidence > Evidence.LAYOUT or bool(request.format)
+    if request.split is not None and images.of_split:
+        images, maps = images.of_split, maps and maps.of_split
+    elif request.split is not None or len(splits) > 1:
+        if is_sure or splits:
+            opener = partial(_refuse_splits, images.where, images.folders, request.split)
+            yield Reading("pairs", evidence, reason, opener, splits.copy)
+        return
+    pairing = Pairing(request, images.path, maps.path if maps else None, classes)
+    if request.label and not is_sure:  # it may name a suffix, but more often a manifest's column
+        evidence = Evidence.NONE if images.above.files else evidence
+    if is_sure or maps is None or pairing.is_plausible:
+        yield Reading("pairs", evidence, reason, pairing.open, splits.copy)
+
+
+def _refuse_splits(where: str, folders: list[str], split: str | None) -> NoReturn:
     if split is not None:
-        found = visible(storage.list(maps).folders) if maps else []
-        if not demanded and not match_split(split, splits):
-            return None
-        images = posixpath.join(images, find_split(split, splits, storage.uri(images)))
-        has_maps = maps is not None and match_split(split, found)
-        maps = posixpath.join(maps, find_split(split, found, maps)) if maps and has_maps else None
-    elif sum(map(is_split_name, splits)) > 1:
-        raise SourceError(
-            f"{storage.uri(images)} holds the splits {summarise(splits)}; choose one with split="
-        )
-    if request.names_columns and not demanded:
-        return None
-    if request.names_columns:
-        raise ConfigError("folders have no columns, so image=, label= and columns= do not fit")
-    listed = walker.images_below(images, "")
-    labels = Labels(None, request.classes or classes)
-    if maps is None or request.label == ():
-        catalog = FileCatalog(request, images, listed, labels, ignored=walker.ignored)
-    else:
-        listed_maps = walker.images_below(maps, "")
-        if not demanded and not _stems(listed).keys() & _stems(listed_maps).keys():
-            return None
-        listed, matched = _match(request, images, listed, maps, listed_maps)
-        catalog = FileCatalog(request, images, listed, labels, maps=matched, ignored=walker.ignored)
-    if not len(catalog):
-        raise SourceError(f"{storage.uri(images)} holds no images")
-    return catalog
+        find_split(split, folders, where)
+    refuse(f"{where} holds the splits {summarise(folders)}; choose one with split=")
 
 
-def _stems(files: pa.Table) -> dict[bytes, list[int]]:
-    rows: dict[bytes, list[int]] = {}
-    for row, path in enumerate(files[PATH].to_pylist()):
-        rows.setdefault(os.path.splitext(path)[0], []).append(row)
-    return rows
+def _named_after_splits(place: Place, maps: dict[str, Place]) -> Iterator[Reading]:
+    """As in `train` beside `train_masks`."""
+    request, splits = place.request, [name for name in place.folders if split_meant(name)]
+    if request.split is None and splits:
+        opener = partial(_refuse_splits, place.where, splits, None)
+        yield Reading("pairs", Evidence.LAYOUT, "its splits have label maps", opener, splits.copy)
+    elif request.split and place.of_split and (found := match_split(request.split, maps)):
+        pairing = Pairing(request, place.of_split.path, maps[found[0]].path)
+        reason = f"{place.of_split.name!r} has label maps in {maps[found[0]].name!r}"
+        yield Reading("pairs", Evidence.LAYOUT, reason, pairing.open)
 
 
-def _match(
-    request: Request, root: str, images: pa.Table, map_root: str, maps: pa.Table
-) -> tuple[pa.Table, pa.Table]:
-    """The images, and their maps with paths that start from the images' folder."""
-    sides = (root, images, "label map", map_root), (map_root, maps, "image", root)
-    stems = _stems(images), _stems(maps)
-    for (folder, files, lacking, other), own, others in zip(sides, stems, stems[::-1], strict=True):
-
-        def name(row: int, files: pa.Table = files, folder: str = folder) -> str:
-            return request.storage.uri(
-                posixpath.join(folder, os.fsdecode(files[PATH][row].as_py()))
-            )
-
-        if twice := next((rows for rows in own.values() if len(rows) > 1), None):
-            raise SourceError(
-                f"{summarise([*map(name, twice)], 3)} have one stem, so they cannot be paired"
-            )
-        alone = [rows[0] for stem, rows in own.items() if stem not in others]
-        lack, excuse = f"no {lacking} in {request.storage.uri(other)}", request.on_unpaired
-        if refused := [n for n in map(name, alone) if not (excuse and excuse(n, lack))]:
-            raise SourceError(f"{lack} for {summarise(refused, 3)}")
-    shared = [stem for stem in stems[0] if stem in stems[1]]
-    images, matched = (
-        files.take(pa.array([own[stem][0] for stem in shared], pa.int64()))
-        for files, own in zip((images, maps), stems, strict=True)
-    )
-    way = os.fsencode(posixpath.relpath(f"/{map_root}", f"/{root}"))
-    paths = (way + b"/" + path for path in matched[PATH].to_pylist())
-    return images, matched.set_column(0, PATH, pa.array(paths, pa.large_binary()))
+def _among_the_images(place: Place) -> Iterator[Reading]:
+    """As in `7.tif` beside `7_mask.tif`."""
+    if place.request.split or not (first := place.first_with_images):
+        return
+    names = (os.path.splitext(name)[0] for name in first.images[:_LOOKED_AT])
+    marked = {match["stem"]: match[0] for name in names if (match := _MAP_STEM.fullmatch(name))}
+    stems = (os.path.splitext(name)[0] for name in first.images) if marked else ()
+    if stem := next((stem for stem in stems if stem in marked), None):
+        pairing = Pairing(place.request, place.path, place.path, suffix=marked[stem][len(stem) :])
+        reason = f"{marked[stem]!r} seems to be the label map of {stem!r}"
+        yield Reading("pairs", Evidence.LAYOUT, reason, pairing.open)
 
 
 def _ade_names(request: Request, folder: str) -> list[str]:

@@ -13,14 +13,16 @@ import pyarrow as pa
 from actors import blocks
 from actors.failures import BadSample
 from ingest.errors import ConfigError, SourceError
-from ingest.sources import columns
+from ingest.sources import columns, split_columns
 from ingest.sources.catalog import Catalog, Chunk, Load, Reader, load_now
 from ingest.sources.formats import table_files
 from ingest.sources.formats.table_files import GROUP, TableFormat, parsing
 from ingest.sources.labels import Labels, make_labels
 from ingest.sources.request import SHARD, Request, version_of
 from ingest.sources.rows import encoded_block
+from ingest.sources.shard_lists import split_of
 from ingest.sources.sharded import Sharded
+from ingest.sources.wrappers.selection import Selection
 from ingest.storage import File, Storage, reading
 from ingest.storage.cache import key_of
 from ingest.storage.documents import described_by
@@ -47,9 +49,40 @@ def open_tables(format: TableFormat, request: Request, files: list[File]) -> Cat
     catalog = _Tables(request, format, files, index, needed, read)
     values = {n: blocks.whole(index[f"label:{n}"]).flatten() for n in listed if len(index)}
     names = _class_names(where, schema, listed[0]) if len(listed) == 1 else None
-    catalog.labels = make_labels(values, request.classes, catalog.name, stored_classes=names)
-    catalog.classes = catalog.labels.classes
-    return catalog
+    splits, rows = _splits_of_rows(format, request, files), None
+    ignored: dict[str, int] = {}
+    if request.split is None:
+        split_columns.report_joined(where, splits)
+    elif not splits:
+        raise SourceError(f"{where} has no column 'split', so leave split= out")
+    else:
+        rows = split_columns.rows_of(request.split, splits, where, ignored)
+        # Rows of other splits may have no label; they borrow one of this split's.
+        stand_ins = np.full(len(splits), rows[0])
+        stand_ins[rows] = rows
+        values = {n: v.take(stand_ins) if v.null_count else v for n, v in values.items()}
+    labels = make_labels(
+        values, request.classes, catalog.name, stored_classes=names, tags=request.tags
+    )
+    catalog.labels, catalog.classes, catalog.ignored = labels, labels.classes, ignored
+    catalog.has_gathered_classes = labels.are_gathered
+    return catalog if rows is None else Selection(catalog, rows)
+
+
+def _splits_of_rows(format: TableFormat, request: Request, files: list[File]) -> list[str]:
+    """Empty unless a column gives them, and the files' names do not."""
+    storage = request.storage
+    with reading(storage.uri(files[0].path)), parsing("its header"):
+        schema = format.schema(storage, files[0])
+    name = split_columns.column_among(schema.names)
+    if name is None or (request.split is None and split_of(files[0].path)):
+        return []
+    scan = partial(_scan, format, pa.schema([schema.field(name)]), [name])
+    index = request.workshop.index(storage, files, scan, format.name, "splits", name)
+    values = blocks.whole(index[f"label:{name}"]).flatten().to_pylist()
+    if names := _class_names(storage.uri(files[0].path), schema, name):
+        values = [dict(enumerate(names)).get(value) for value in values]
+    return split_columns.splits_in(name, values)
 
 
 def _may_be_picture(kind: pa.DataType) -> bool:
@@ -62,6 +95,8 @@ def _class_names(where: str, schema: pa.Schema, label: str) -> list[str] | None:
     with described_by(where, "a Hugging Face dataset"):
         info = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {})
         feature = info.get("features", {}).get(label)
+        if isinstance(feature, list) or "feature" in (feature or ()):  # a list of classes
+            feature = feature[0] if isinstance(feature, list) else feature["feature"]
         names = feature.get("names") if isinstance(feature, dict) else None
         return [str(name) for name in names] if names else None
 
@@ -184,6 +219,7 @@ PARQUET = Sharded(
     "parquet|pq",
     lambda head: head.startswith(table_files.PARQUET_MAGIC),
     partial(open_tables, table_files.Parquet()),
+    splits_of_rows=partial(_splits_of_rows, table_files.Parquet()),
     describes=".tar",  # as img2dataset writes them
 ).format
 ARROW = Sharded(
@@ -191,4 +227,5 @@ ARROW = Sharded(
     "arrow|feather",
     lambda head: head.startswith((table_files.ARROW_FILE_MAGIC, table_files.ARROW_STREAM_MAGIC)),
     partial(open_tables, table_files.Arrow()),
+    splits_of_rows=partial(_splits_of_rows, table_files.Arrow()),
 ).format

@@ -1,15 +1,13 @@
-"""WebDataset: tar files whose members form a sample if their names agree up to the first dot."""
+"""WebDataset: tar files whose members form a sample if their names agree but for the ending."""
 
 import io
 import json
 import os
-import posixpath
-import re
-import tarfile
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,10 +18,14 @@ from actors.failures import BadSample
 from ingest.errors import SourceError
 from ingest.sources import columns, compression
 from ingest.sources.catalog import Catalog
-from ingest.sources.labels import Labels, make_labels, typed
+from ingest.sources.formats import tar_members
+from ingest.sources.label_texts import are_numbers, typed
+from ingest.sources.labels import Labels, make_labels
 from ingest.sources.records import ABSENT, Index, Parts, RecordCatalog
 from ingest.sources.request import SHARD, Request
+from ingest.sources.shard_lists import sibling_splits, split_of
 from ingest.sources.sharded import Sharded
+from ingest.sources.splits import split_meant
 from ingest.sources.walking import IMAGE_EXTENSIONS
 from ingest.storage import File, Storage
 
@@ -34,17 +36,19 @@ _TYPES = {
     "npy": blocks.ARRAYS,
 }
 _PICKLES = ("pyd", "pickle", "pkl", "pth", "pt")
-_HIDDEN = re.compile(r"(^|/)(\.[^/]*$|__MACOSX/|__[^/]*__($|/))")
-_MOST_KINDS = 64
-_MOST_LABEL_BYTES = 1 << 20
-_SPAN = pa.list_(pa.int64())
 
 
 def open_tars(request: Request, files: list[File]) -> Catalog:
     storage, where = request.storage, request.storage.uri(files[0].path)
     wanted = columns.LABEL_NAMES if request.label is None else request.label
-    scan = partial(_scan, tuple(name.lower() for name in wanted))
-    table = request.workshop.index(storage, files, scan, "tar", wanted)
+    # Whoever names a field such as "0.jpg" says that a key ends at the first dot.
+    at_first_dot = any("." in name for name in (request.image or "", *request.columns))
+    scan = partial(tar_members.scan, tuple(name.lower() for name in wanted), at_first_dot)
+
+    def index_of(files: list[File]) -> pa.Table:
+        return request.workshop.index(storage, files, scan, "tar", wanted, at_first_dot)
+
+    table = index_of(files)
     members, texts = _prefixed(table, "member:"), _prefixed(table, "text:")
     pictures = [name for name in members if _is_picture(name)]
     # A shard may mix .jpg and .png, so all plain image endings count as the one image.
@@ -79,15 +83,38 @@ def open_tars(request: Request, files: list[File]) -> Catalog:
         if unread := [name for name in chosen.labels if name not in texts]:
             raise SourceError(f"{where}: {unread[0]!r} is no text, so it cannot be the label")
         values = {
-            name: typed(name, texts[name].take(rows).to_pylist(), request.classes, name_row)
+            name: typed(name, texts[name].take(rows).to_pylist(), request, name_row)
             for name in chosen.labels
         }
-        labels = make_labels(values, request.classes, name_row)
+        (name, column), *others = values.items()
+        if pa.types.is_integer(column.type) and not (others or request.classes):
+            trained = {}
+            with suppress(SourceError):  # numbers are names here if they are in training
+                first = _training_shard(storage, files[0])
+                trained = _prefixed(index_of(first), "text:") if first else {}
+            if name in trained and not are_numbers(trained[name].unique().to_pylist()):
+                values[name] = column.cast(pa.large_string())
+        labels = make_labels(values, request.classes, name_row, tags=request.tags)
     spans = np.stack([_spans(part.take(rows)) for part in parts.values()], axis=1)
     index = Index(np.bincount(shards, minlength=len(files)), spans, keys=keys)
     packings = compression.gzip_packings(table, SHARD, files)
     ignored = {"not a sample": len(table) - len(rows)} if len(table) > len(rows) else {}
+    # Of a .jpg and a .png with one key, the second is more often a label map than a copy.
+    counts = [
+        len(table) - column.null_count
+        for column in (parts["image"], *map(members.__getitem__, alike))
+    ]
+    if is_open and (extra := sum(counts[1:]) - counts[0]) > 0:
+        ignored["second pictures of a sample, which label= can name"] = extra
     return RecordCatalog(request, files, index, _Parser(types), labels, packings, ignored)
+
+
+def _training_shard(storage: Storage, file: File) -> list[File]:
+    """The one that is called like this shard of another split."""
+    siblings = (
+        sibling_splits(storage, file.path) if split_meant(split_of(file.path)) != "train" else []
+    )
+    return storage.files(path for path in siblings if split_meant(split_of(path)) == "train")[:1]
 
 
 def _is_picture(member: str) -> bool:
@@ -103,84 +130,6 @@ def _spans(column: pa.Array) -> np.ndarray:
     spans = np.full((len(column), 2), (0, ABSENT), np.int64)
     spans[np.asarray(column.is_valid())] = column.flatten().to_numpy().reshape(-1, 2)
     return spans
-
-
-class _StrictInfo(tarfile.TarInfo):
-    """tarfile takes a damaged or missing header for the archive's end."""
-
-    @classmethod
-    def fromtarfile(cls, archive: tarfile.TarFile) -> Any:
-        try:
-            return super().fromtarfile(archive)
-        except tarfile.HeaderError as error:
-            if type(error).__name__ == "EOFHeaderError":
-                raise
-            raise tarfile.ReadError(error) from None
-
-
-def _scan(labels: tuple[str, ...], storage: Storage, file: File) -> pa.Table:
-    """A row for each key, with the place of each kind of member, and the text of the labels."""
-    with compression.maybe_gzipped(storage, file) as (stream, gzipped):
-        samples = _read_headers(stream, labels, gzipped)
-        kinds = dict.fromkeys(kind for sample in samples.values() for kind in sample)
-        if len(kinds) > _MOST_KINDS:
-            raise BadSample(
-                f"its members have over {_MOST_KINDS} endings; a key ends at a name's first dot"
-            )
-        found = {"key": pa.array(map(os.fsencode, samples), pa.large_binary())}
-        for kind in kinds:
-            values = [sample.get(kind) for sample in samples.values()]
-            found[kind] = pa.array(values, pa.string() if kind.startswith("text:") else _SPAN)
-        return compression.with_unpacked_size(pa.table(found), stream, gzipped)
-
-
-def _read_headers(
-    stream: IO[bytes], labels: tuple[str, ...], gzipped: bool
-) -> dict[str, dict[str, Any]]:
-    samples: dict[str, dict[str, Any]] = {}
-    at = 0
-    try:
-        with tarfile.open(fileobj=stream, mode="r:", tarinfo=_StrictInfo) as archive:
-            for member in archive:
-                at = member.offset
-                compression.check_unpacked(at + member.size if gzipped else 0)
-                folder, name = posixpath.split(member.name)
-                if member.isdir() or "." not in name or _HIDDEN.search(member.name):
-                    continue
-                if not member.isreg() or member.issparse():
-                    raise BadSample(f"{member.name} at byte {at:,} is a link or a sparse file")
-                stem, ending = name.split(".", 1)
-                ending = ending.lower().encode(errors="replace").decode()
-                sample = samples.setdefault(posixpath.join(folder, stem), {})
-                if f"member:{ending}" in sample:
-                    raise BadSample(f"it holds {member.name} twice, again at byte {at:,}")
-                sample[f"member:{ending}"] = member.offset_data, member.size
-                if not _is_picture(ending) and member.size <= _MOST_LABEL_BYTES:
-                    sample |= _label_texts(stream, member, ending, labels)
-        # A header that was wiped, or two archives joined, would end it early without a word.
-        at = stream.tell()
-        while rest := stream.read(_MOST_LABEL_BYTES):
-            compression.check_unpacked(stream.tell() if gzipped else 0)
-            if rest.strip(b"\0"):
-                raise ValueError("data follows its end marker")
-    except (tarfile.TarError, ValueError) as error:
-        raise BadSample(f"it is damaged or cut short after byte {at:,}: {error}") from None
-    return samples
-
-
-def _label_texts(
-    stream: IO[bytes], member: tarfile.TarInfo, ending: str, labels: tuple[str, ...]
-) -> dict[str, str]:
-    """A label is a whole member, or with a name like "json.class", a key in one."""
-    keys = [name for name in labels if ending == "json" and name.startswith("json.")]
-    if ending not in labels and not keys:
-        return {}
-    text = stream.read(member.size).decode().strip()
-    if not keys:
-        return {f"text:{ending}": text}
-    document = json.loads(text)
-    values = {f"json.{k}".lower(): v for k, v in document.items()} if type(document) is dict else {}
-    return {f"text:{key}": str(values[key]) for key in keys if values.get(key) is not None}
 
 
 @dataclass(frozen=True)

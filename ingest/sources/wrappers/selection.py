@@ -15,6 +15,7 @@ class Selection(Catalog):
     def __init__(self, parent: Catalog, ids: Sequence[int] | np.ndarray) -> None:
         self._parent, self._ids = parent, np.array(ids, np.int64)
         self.classes, self.ignored = parent.classes, parent.ignored
+        self.has_gathered_classes = parent.has_gathered_classes
         self.setup, self.waits, self.chunks = parent.setup, parent.waits, parent.chunks
 
     def __len__(self) -> int:

@@ -1,0 +1,83 @@
+"""Pascal VOC: one folder of images, label maps for some, and a list of stems for each split."""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+
+from ingest.errors import SourceError
+from ingest.sources.catalog import Catalog
+from ingest.sources.formats.detection import refusal
+from ingest.sources.pairing import Pairing
+from ingest.sources.places import Place
+from ingest.sources.readings import Evidence, Format, Reading, refuse
+from ingest.sources.splits import find_split, is_split_name, match_split, summarise
+from ingest.storage.documents import read_text
+
+_YEAR = re.compile(r"VOC20\d\d")
+_CLASSES = [
+    "background",
+    "aeroplane",
+    "bicycle",
+    "bird",
+    "boat",
+    "bottle",
+    "bus",
+    "car",
+    "cat",
+    "chair",
+    "cow",
+    "diningtable",
+    "dog",
+    "horse",
+    "motorbike",
+    "person",
+    "pottedplant",
+    "sheep",
+    "sofa",
+    "train",
+    "tvmonitor",
+]
+
+
+def _recognise(place: Place) -> Iterator[Reading]:
+    place = place.find("VOCdevkit") or place
+    if len(years := [name for name in place.folders if _YEAR.fullmatch(name)]) > 1:
+        message = f"{place.where} holds {summarise(years)}; open one of them"
+        yield Reading("voc", Evidence.DESCRIPTION, "of its folders", partial(refuse, message))
+        return
+    place = place.find(*years) or place
+    images, maps = place.find("JPEGImages"), place.find("SegmentationClass")
+    lists = place.find(*["ImageSets/Segmentation"] * bool(maps), "ImageSets/Main")
+    if images and lists and (maps or place.find("Annotations") or place.request.label == ()):
+        splits = [name for name in _lists(lists) if is_split_name(name)]
+        reason, opener = f"{lists.where} lists its splits", partial(_open, place, images, lists)
+        yield Reading("voc", Evidence.DESCRIPTION, reason, opener, splits.copy)
+
+
+FORMAT = Format(("voc",), _recognise)
+
+
+def _lists(folder: Place) -> list[str]:
+    return [name.removesuffix(".txt") for name in folder.files if name.endswith(".txt")]
+
+
+def _open(root: Place, images: Place, lists: Place) -> Catalog:
+    request, maps = root.request, root.find("SegmentationClass")
+    if maps is None and request.label != ():
+        refuse(refusal(root, "Pascal VOC", images))
+    classes = _CLASSES if maps and _YEAR.fullmatch(root.name) else None
+    if request.split is None:
+        if maps and len(maps.images) < len(images.images) and request.label != ():
+            splits = summarise(_lists(lists))
+            raise SourceError(f"{root.where} holds the splits {splits}; choose one with split=")
+        return Pairing(request, images.path, maps.path if maps else None, classes).open()
+    name = find_split(request.split, _lists(lists), lists.where)
+    lines = read_text(request.storage, lists.join(f"{name}.txt"), request.encoding).splitlines()
+    # SBD's longer lists give both paths on a line, and come with maps of their own.
+    stems = {re.sub(r"^/?JPEGImages/(.*?)\.\w+ .*", r"\1", line.strip()) for line in lines} - {""}
+    if "aug" in name:
+        maps = root.find("SegmentationClassAug") or maps
+    has_maps = maps and not stems.isdisjoint(file.rpartition(".")[0] for file in maps.images)
+    if not has_maps and (request.label == () or match_split("test", [name])):
+        maps = None
+    return Pairing(request, images.path, maps.path if maps else None, classes, listed=stems).open()

@@ -1,0 +1,54 @@
+"""A split that is given for each row."""
+
+import logging
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+from ingest.sources import columns
+from ingest.sources.splits import find_split, is_split_name, split_meant, summarise
+
+_NAMES = ("split", "set", "subset", "partition", "data_set", "dataset", "phase", "stage", "usage")
+_FLAGS = {
+    "is_valid": ("train", "val"),
+    "is_val": ("train", "val"),
+    "is_test": ("train", "test"),
+    "is_train": ("test", "train"),
+    "is_training_img": ("test", "train"),
+}
+"""The splits that false and true stand for."""
+_TRUTH = {"false": 0, "0": 0, "no": 0, "true": 1, "1": 1, "yes": 1}
+_log = logging.getLogger("ingest")
+
+
+def column_among(names: Collection[str]) -> str | None:
+    return columns.match((_NAMES[0], *_FLAGS, *_NAMES[1:]), names)
+
+
+def splits_in(name: str, values: Iterable[Any]) -> list[str]:
+    """Each row's. Empty if the column is about something else."""
+    texts = ["" if value is None else str(value).strip().lower() for value in values]
+    if flag := columns.match([name], _FLAGS):
+        return [_FLAGS[flag][_TRUTH[text]] if text in _TRUTH else "" for text in texts]
+    return texts if columns.match(["split"], [name]) or any(map(is_split_name, {*texts})) else []
+
+
+def shown(splits: Iterable[str]) -> list[str]:
+    """One name for each; none unless some name is a usual one."""
+    names = {split_meant(split) or split: split for split in sorted({*splits} - {""})}
+    return [*names.values()] if any(map(split_meant, names)) else []
+
+
+def rows_of(split: str, splits: Sequence[str], where: str, ignored: dict[str, int]) -> list[int]:
+    """Rows may spell one split in several ways. Those with none are counted in `ignored`."""
+    names = {*splits} - {""}
+    wanted = {n for n in names if is_split_name(n) and split_meant(n) == split_meant(split)}
+    if not wanted or not is_split_name(split):
+        wanted = {find_split(split, names, where)}
+    if blank := splits.count(""):
+        ignored["rows without a split"] = blank
+    return [row for row, own in enumerate(splits) if own in wanted]
+
+
+def report_joined(where: str, splits: Iterable[str]) -> None:
+    if len(names := shown(splits)) > 1:
+        _log.warning("%s: opened the splits %s as one; split= chooses", where, summarise(names))
