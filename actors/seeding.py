@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from actors.process_settings import ProcessSetting
 
@@ -23,13 +24,13 @@ def _torchs() -> Any:
 @ProcessSetting
 def borrowed() -> Iterator[None]:
     """Gives the generators back as they were. Around many samples, it saves each that work."""
-    torchs, numpys = _torchs(), np.random.get_bit_generator()
+    torchs, numpys = _torchs(), get_bit_generator()
     python_state, numpy_state = random.getstate(), np.random.get_state(legacy=False)
     torch_state = torchs and torchs.get_state()
-    np.random.set_bit_generator(_numpys_stand_in)
+    set_bit_generator(_numpys_stand_in)
     yield
     random.setstate(python_state)
-    np.random.set_bit_generator(numpys)
+    set_bit_generator(numpys)
     if numpy_state["has_gauss"]:  # the spare of a pair of normal values, which a swap forgets
         np.random.set_state(numpy_state)
     if torchs:
