@@ -3,6 +3,7 @@
 import io
 import math
 import mmap
+import os
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.lib import format as npy_format
 
 from actors.failures import BadSample, Unreadable
 from ingest.storage import File, Storage
+from ingest.storage.drivers import Disk
 
 _MOST_HEADER_BYTES = 4096
 
@@ -54,8 +56,8 @@ def read_part(
     shape = header.shape
     if header.fortran:
         shape, part, out = shape[::-1], part[::-1], out.T
-    if storage.is_local and not storage.cache:
-        with _mapped(file) as memory:
+    if isinstance(storage.driver, Disk) and not storage.cache:
+        with _mapped(storage.driver, file) as memory:
             out[...] = np.ndarray(shape, header.dtype, memory, header.offset)[part]
         return
     row_bytes = math.prod(shape[2:]) * np.dtype(header.dtype).itemsize
@@ -71,9 +73,10 @@ def read_part(
     storage.map(read_plane, range(part[0].start, part[0].stop))
 
 
-def _mapped(file: File) -> mmap.mmap:
+def _mapped(disk: Disk, file: File) -> mmap.mmap:
     try:
         with open(file.path, "rb", 0) as opened:
+            disk.opening.check(file.size, file.stamp, os.fstat(opened.fileno()))
             # With the listed size, a file that has shrunk fails here and not with a signal.
             return mmap.mmap(opened.fileno(), file.size, access=mmap.ACCESS_READ)
     except (OSError, ValueError) as error:

@@ -149,7 +149,7 @@ class Storage:
 
 
 def _may_pass(error: BaseException) -> bool:
-    final = (FileNotFoundError, NotADirectoryError, PermissionError, MemoryError)
+    final = (FileNotFoundError, NotADirectoryError, PermissionError, MemoryError, Unreadable)
     is_final = isinstance(error, final) or _REFUSED.search(str(error))
     return isinstance(error, Exception) and not is_final
 

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, Protocol
 import pyarrow.fs
 import xxhash
 
+from ingest.storage.changes import Opening, stamp_of
+
 # Where fsspec's filesystems put what changes with a file's content.
 _VERSION_KEYS = ("ETag", "etag", "generation", "md5Hash", "mtime", "LastModified", "created")
 
@@ -44,11 +46,14 @@ def _file(path: str, size: int, *version: object) -> File:
 
 
 class Disk:
+    def __init__(self) -> None:
+        self.opening = Opening()
+
     def stat(self, path: str) -> File | None:
         found = os.stat(path)
         if stat.S_ISDIR(found.st_mode):
             return None
-        return _file(path, found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino)
+        return File(path, found.st_size, stamp_of(found))
 
     def list(self, folder: str, recursive: bool) -> Listing:
         assert not recursive, "local folders have a walker of their own"
@@ -64,7 +69,9 @@ class Disk:
     def read(self, file: File, offset: int, length: int) -> bytes:
         descriptor = os.open(file.path, os.O_RDONLY)
         try:
-            return os.pread(descriptor, length, offset)
+            data = os.pread(descriptor, length, offset)
+            self.opening.check(file.size, file.stamp, os.fstat(descriptor))
+            return data
         finally:
             os.close(descriptor)
 
