@@ -12,7 +12,7 @@ import xxhash
 import ingest
 from actors import blocks
 from actors.failures import BadSample
-from actors.media.pillow import decode_label_map
+from actors.media.label_maps import decode_label_map
 from actors.media.strict import decode_strictly
 from ingest.sources.scanning import scan
 from jobs.options import add_data_arguments, all_splits, connect, open_data

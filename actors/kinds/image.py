@@ -17,4 +17,4 @@ class Image(Leading):
             picture = Bitmap(cell.value)
         else:
             picture = open_picture(cell.value, exif=settings.exif)
-        return picture, Canvas(picture.height, picture.width)
+        return picture, Canvas(picture.height, picture.width, orientation=picture.exif_orientation)

@@ -10,7 +10,9 @@ import numpy as np
 from actors.blocks import Cell
 from actors.failures import BadRecipe, BadSample
 from actors.kinds.base import Following, Library, Settings
-from actors.media.pillow import decode_label_map
+from actors.media import Raster
+from actors.media.geometry import swaps_axes, turn_upright
+from actors.media.label_maps import indices_of
 from actors.operations import Canvas, Sides
 from actors.operations.mappings import OUTSIDE, Axes, Displaced, Linear, Mapping, Taps
 
@@ -20,11 +22,16 @@ class LabelMap(Following):
 
     def open(self, cell: Cell, canvas: Canvas, settings: Settings) -> "Indices":
         pixels, name = cell.value, f"its label map {cell.notes or ''}".strip()
+        is_in_doubt = False
         try:
             if not isinstance(pixels, np.ndarray):
-                pixels = decode_label_map(bytearray(pixels), exif=settings.exif)
+                file = Raster(pixels, exif=settings.exif)
+                is_in_doubt = canvas.orientation != 1 and file.exif_orientation == 1
+                pixels = indices_of(file)
         except BadSample as failure:
             raise BadSample(f"{name}: {failure}") from None
+        if is_in_doubt:
+            _check_orientation(pixels, canvas, name)
         if pixels.shape != canvas.sides:
             raise BadSample(
                 f"it is {canvas.width}×{canvas.height} pixels, "
@@ -42,6 +49,17 @@ class LabelMap(Following):
         finished = library.indices(values, offset, dtype)
         finished[real:] = settings.ignore_index or 0
         return finished
+
+
+def _check_orientation(pixels: np.ndarray, canvas: Canvas, name: str) -> None:
+    """Some tools draw on the image as it is stored, and others as it is shown."""
+    fits_stored = pixels.shape[:: -1 if swaps_axes(canvas.orientation) else 1] == canvas.sides
+    if fits_stored and not np.array_equal(turn_upright(pixels, canvas.orientation), pixels):
+        raise BadSample(
+            f"it has the EXIF orientation {canvas.orientation}, and {name} has none. If the maps "
+            "were drawn on the pixels as stored, open them with label_orientation='stored', or "
+            "give the recipe exif=False; if on the upright images, with label_orientation='upright'"
+        )
 
 
 def check_fit(least: int, most: int, dtype: str) -> None:

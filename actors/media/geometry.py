@@ -5,13 +5,13 @@ from collections.abc import Callable
 import numpy as np
 from PIL import Image
 
-_ORIENTATION_TAG = 0x0112
+ORIENTATION_TAG = 0x0112
 
 
 def read_orientation(read_exif: Callable[[], Image.Exif]) -> int:
     """1 to 8. Damaged metadata counts as upright, as it does in image viewers."""
     try:
-        orientation = read_exif().get(_ORIENTATION_TAG)
+        orientation = read_exif().get(ORIENTATION_TAG)
     except Exception:
         return 1
     return orientation if isinstance(orientation, int) and 1 <= orientation <= 8 else 1

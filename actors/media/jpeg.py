@@ -7,6 +7,7 @@ import numpy as np
 import simplejpeg
 from PIL import Image
 
+from actors import memory
 from actors.failures import BadSample, check_size
 from actors.media import regions, tiles
 from actors.media.geometry import read_orientation, swaps_axes, turn_upright
@@ -24,6 +25,7 @@ _LENGTHLESS_MARKERS = frozenset({0x00, 0x01, *range(0xD0, 0xD9)})
 # Chroma upsampling reads the next chroma row, so rows just above a cut would change.
 _UPSAMPLING_MARGIN = 4
 _LEAST_SIDE_TO_SHRINK = 16
+_SURELY_SMALL = 1 << 24
 _EARLY = "extraneous bytes before marker 0xd9"
 # After these warnings libjpeg makes pixels up.
 LOST_DATA = re.compile("premature end|bad huffman|bad arithmetic|instead of RST", re.IGNORECASE)
@@ -44,6 +46,10 @@ class Jpeg:
     """In coded units, if the image is upright and in one scan."""
 
     @property
+    def exif_orientation(self) -> int:
+        return self.orientation
+
+    @property
     def is_plain(self) -> bool:
         """Upright, Huffman-coded, grey or colour: what every decoder reads alike."""
         frame = self.data[self.frame_at + 1]
@@ -58,10 +64,11 @@ class Jpeg:
             return region
         part = self._part_around(crop, _UPSAMPLING_MARGIN * shrink)
         pixels = self._with_libjpeg(part, shrink)
+        pixels = None if self.components == 4 else pixels
         top, left = crop.top - part.area.top, crop.left - part.area.left
-        if pixels is None or self.components == 4:
+        if pixels is None:
             # Pillow takes harmless warnings and rare subsampling, and defines CMYK's conversion.
-            pixels = decode_with_pillow(bytearray(self.data), exif=False)
+            pixels = decode_with_pillow(self.data, exif=False)
             top, left, shrink = crop.top, crop.left, 1
         rows = slice(round(top / shrink), round((top + crop.height) / shrink))
         columns = slice(round(left / shrink), round((left + crop.width) / shrink))
@@ -143,6 +150,10 @@ def read_jpeg_header(data: tiles.Encoded, *, exif: bool) -> Jpeg:
         raise BadSample(f"it is a {precision}-bit JPEG, and only 8-bit ones can be decoded")
     orientation = orientation or 1
     one_scan = data[frame_at + 1] in _SEQUENTIAL_FRAMES and data[at + 4] == components
+    if height * width > _SURELY_SMALL:
+        beside = 3.0 if orientation != 1 else 0
+        beside = beside if one_scan else max(beside, _coefficient_bytes(data, frame_at))
+        memory.need(len(data) + int(height * width * (3 + beside)))
     if swaps_axes(orientation):
         height, width = width, height
     jpeg = Jpeg(data, height, width, orientation, components, frame_at, False)
@@ -150,6 +161,13 @@ def read_jpeg_header(data: tiles.Encoded, *, exif: bool) -> Jpeg:
     if one_scan and orientation == 1:
         jpeg.can_stop_early, jpeg.restart_interval = not restarts, restarts
     return jpeg
+
+
+def _coefficient_bytes(data: tiles.Encoded, frame_at: int) -> float:
+    """For each pixel. libjpeg keeps them all until the last scan."""
+    factors = data[frame_at + 11 :][: 3 * data[frame_at + 9] : 3]
+    samples = [(factor >> 4) * (factor & 15) for factor in factors]
+    return 2 * sum(samples) / max([1, *samples])
 
 
 def _orientation(segment: bytes) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from actors.media import Jpeg, open_picture, tiles
-from actors.media.pillow import decode_label_map
+from actors.media.label_maps import decode_label_map
 from actors.operations import Crop
 from actors.operations.mappings import nearest_taps
 

@@ -40,10 +40,12 @@ class Follower(Protocol):
 class Canvas:
     """The sample as the operations drawn so far leave it."""
 
-    __slots__ = ("followers", "planar", "sides")
+    __slots__ = ("followers", "orientation", "planar", "sides")
 
-    def __init__(self, *sides: int) -> None:
+    def __init__(self, *sides: int, orientation: int = 1) -> None:
         self.sides = sides
+        self.orientation = orientation
+        """The EXIF orientation by which the image was turned when it was opened."""
         self.followers: dict[str, Follower] = {}
         self.planar = False
         """Whether a volume's slices are images of their own, which no operation may mix."""

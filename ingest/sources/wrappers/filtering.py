@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from actors import blocks
 from actors.failures import BadSample
-from actors.media.pillow import decode_label_map
+from actors.media.label_maps import decode_label_map
 from ingest.errors import ConfigError
 from ingest.sources.catalog import Catalog
 from ingest.sources.scanning import survey
