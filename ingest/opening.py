@@ -14,11 +14,12 @@ from actors.kinds import Volume
 from ingest import _pickling, arguments
 from ingest.errors import ConfigError
 from ingest.runtime.spreading import spread
-from ingest.sources import registry
+from ingest.sources import given, registry
 from ingest.sources.request import Request, Setup, Workshop
 from ingest.sources.source import Source
 from ingest.sources.splits import match_split
 from ingest.sources.wrappers import ade20k, exclusion
+from ingest.sources.wrappers.joining import Joined
 from ingest.storage.cache import Cache
 from ingest.storage.locations import path_in, storage_at
 
@@ -32,7 +33,7 @@ _log = logging.getLogger("ingest")
 
 
 def open(
-    location: Location | Sequence[Location],
+    location: Location | Sequence[Location] | Any,
     *,
     split: str | None = None,
     format: str | None = None,
@@ -42,10 +43,13 @@ def open(
 ) -> Source:
     """List a dataset: a folder, a manifest, or shards as a pattern or a list.
 
+    It also takes a list of image files, with their `labels` if they have any, a Hugging Face
+    dataset, or anything with `__len__` and `__getitem__`.
+
     Without `split`, `location` is the split's own folder. `format` is recognised if left out.
     `classes` gives the class names in label order. `columns` are passed on to the batch.
 
-    Options: `image` and `label` choose columns (`label` also several, or False); `filesystem`,
+    Options: `image` and `label` choose columns (also several, and `label` False); `filesystem`,
     `cache_dir` and `cache_limit` say how files are fetched; `shuffle_memory` and `lanes` shape the
     shuffle of compressed shards; `verify=False` skips MDS's hashes; `encoding` is a manifest's;
     `root` is where a manifest's paths start; `tags` separates several classes in one cell;
@@ -59,11 +63,22 @@ def open(
     excluded = exclusion.names_in(options.pop("exclude", None))
     skip_grey = arguments.flag("skip_grey", options.pop("skip_grey", False))
     filtered = arguments.flag("outdoor_only", options.pop("outdoor_only", subset is not None))
-    request, paths = _request(location, split, classes, columns, format=format, **options)
+    labels, images = options.pop("labels", None), options.get("image")
+    images = _names("image", images) if isinstance(images, list | tuple) and images else (images,)
+    options["image"], location = images[0], given.with_paths_as_list(location)
+    place = os.curdir if given.is_dataset(location) else location
+    request, paths = _request(place, split, classes, columns, format=format, **options)
     if excluded and not request.on_unpaired:
         request = replace(request, on_unpaired=lambda name, _: excluded.covers(name))
-    reading = registry.best_reading(request, paths)
-    source = registry.with_shared_classes(request, paths, reading.open())
+    if reading := given.reading_of(request, location, paths, labels, images[1:]):
+        source = reading.open()
+    else:
+        reading = registry.best_reading(request, paths)
+        source = registry.with_shared_classes(request, paths, reading.open())
+        if images[1:]:
+            others = {n: replace(request, image=n, label=(), columns=()) for n in images[1:]}
+            further = {n: registry.best_reading(r, paths).open() for n, r in others.items()}
+            source = Joined(source, further)
     if request.folds and not isinstance(source.schema.lead, Volume):
         raise ConfigError("fold= and nfolds= are for prepared volumes; use source.select")
     # MDS numbers each split from 1, so validation has a 1701 too.
@@ -113,10 +128,10 @@ def _request(
 ) -> tuple[Request, list[str]]:
     if unknown:
         raise ConfigError(f"open takes no option {', '.join(unknown)}")
-    given = location if isinstance(location, list | tuple) else [location]
-    if not given or not all(isinstance(one, str | os.PathLike) for one in given):
+    listed = location if isinstance(location, list | tuple) else [location]
+    if not listed or not all(isinstance(one, str | os.PathLike) for one in listed):
         raise ConfigError(f"location must be a path, a URI or a list of them, not {location!r:.80}")
-    locations = [os.fspath(one) for one in given]
+    locations = [os.fspath(one) for one in listed]
     if lanes is not None and arguments.integer("lanes", lanes, least=1) not in _powers_of_two():
         raise ConfigError(f"lanes must be a power of two up to {_MOST_LANES}, not {lanes}")
     if tags is not None and not (isinstance(tags, str) and tags):

@@ -12,7 +12,7 @@ import xxhash
 from actors import blocks, kinds
 from actors.fields import Fields
 from actors.schema import IMAGE, LABEL, Schema
-from actors.worker import Worker
+from actors.several_images import further_images, worker_class
 from ingest.errors import ConfigError, error_for
 
 _LEADS = {1: kinds.Vector(), 3: kinds.Image(), 4: kinds.Volume()}
@@ -30,7 +30,9 @@ class Sample(dict[str, Any]):
     """It remembers its files, so that a recipe can decode them as it does in a loader."""
 
     def __init__(self, encoded: pa.Table, origin: Origin) -> None:
-        worker = Worker(origin.schema, lambda key, canvas: iter(()), kinds.Settings())
+        worker = worker_class(origin.schema)(
+            origin.schema, lambda key, canvas: iter(()), kinds.Settings()
+        )
         decoded = worker(encoded.append_column(blocks.KEY, [[0]]))
         if failure := decoded[blocks.FAILURE][0].as_py():
             raise error_for(failure, origin.name)
@@ -60,7 +62,8 @@ def encode(sample: Mapping[str, Any]) -> tuple[pa.Table, Origin]:
         origin, kept = sample.origin, sample.unchanged()
     columns = {n: kept[n] if n in kept else _column(n, value) for n, value in sample.items()}
     table = pa.table({**columns, **kept, blocks.FAILURE: blocks.failure_column([None])})
-    stated = {name: kind for name, kind in origin.schema.items() if name in kept or name == IMAGE}
+    held = {*kept, IMAGE, *further_images(origin.schema)}
+    stated = {name: kind for name, kind in origin.schema.items() if name in held}
     if label := _LABELS.get((len(shape), np.ndim(sample.get(LABEL, 0)))):
         stated.setdefault(LABEL, label)
     return table, origin._replace(schema=Schema.usual(table, **stated))

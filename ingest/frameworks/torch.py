@@ -60,11 +60,13 @@ class TorchView:
         return self._stepper.recipe.finisher(None if is_host else self._library)
 
     def _convert(self, raw: RawBatch) -> Any:
-        batch = {
-            name: self._library.send(value) if isinstance(value, np.ndarray) else value
-            for name, value in self._finish(raw).items()
-        }
+        batch = {name: self._sent(value) for name, value in self._finish(raw).items()}
         return batch if self._map is None else self._map(batch)
+
+    def _sent(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self._library.send(v) if isinstance(v, np.ndarray) else v for v in value]
+        return self._library.send(value) if isinstance(value, np.ndarray) else value
 
 
 class _Sampler:

@@ -1,14 +1,17 @@
 """A recipe that is fitted to a source, split between the workers and the trainer."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from actors.kinds import Library, Settings
 from actors.operations import Canvas, Operation
 from actors.schema import Schema
+from actors.several_images import worker_class
 from actors.worker import Worker
+from ingest.batches.assembly import RawBatch, Rows, assemble, blank
 from ingest.batches.finishing import Finisher
 from ingest.batches.numpy import NumpyLibrary
+from ingest.batches.ragged import RaggedFinisher, assemble_ragged, blank_ragged
 from ingest.transforms.base import SampleTransform, Transform, draw_all
 from ingest.transforms.chance import Chance
 
@@ -19,12 +22,30 @@ class BoundRecipe:
     settings: Settings
     in_worker: Sequence[SampleTransform]
     on_batches: Sequence[Transform]
+    ragged: Collection[str] = ()
+    """The fields that a batch holds as lists."""
 
     def draw(self, key: int, canvas: Canvas) -> Iterator[Operation]:
         return draw_all(self.in_worker, Chance(key), canvas)
 
     def worker(self, backend: str = "cpu", device: str = "cpu", optional: bool = False) -> Worker:
-        return Worker(self.schema, self.draw, self.settings, backend, device, optional)
+        kind = worker_class(self.schema)
+        return kind(self.schema, self.draw, self.settings, backend, device, optional)
+
+    def assemble(
+        self, rows: Rows, size: int, name_of: Callable[[int], str], example: Callable[[], RawBatch]
+    ) -> RawBatch:
+        """`example` gives its shapes to a batch that has no good row."""
+        if not rows.good():
+            return (
+                blank_ragged(example(), size, self.ragged)
+                if self.ragged
+                else blank(example(), size)
+            )
+        if self.ragged:
+            return assemble_ragged(rows, size, name_of, self.ragged)
+        return assemble(rows, size, name_of)
 
     def finisher(self, library: Library | None = None) -> Finisher:
-        return Finisher(self.settings, self.on_batches, library or NumpyLibrary())
+        kind = RaggedFinisher if self.ragged else Finisher
+        return kind(self.settings, self.on_batches, library or NumpyLibrary())

@@ -10,6 +10,8 @@ from actors.worker import Worker
 from ingest.order.stream import Stream
 from ingest.sources.catalog import Catalog, Load, Reader, load_now
 
+POSITION = "__position"
+
 
 @dataclass(frozen=True)
 class TicketWriter:
@@ -18,7 +20,7 @@ class TicketWriter:
 
     def __call__(self, positions: np.ndarray, load: Load = load_now) -> pa.Table:
         ids, keys = self.stream.at(positions)
-        located = self.catalog.locate(ids, load)
+        located = self.catalog.locate(ids, load).append_column(POSITION, [positions])
         return located.append_column("index", [ids]).append_column(blocks.KEY, [keys])
 
 

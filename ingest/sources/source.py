@@ -11,6 +11,8 @@ from ingest import arguments
 from ingest.errors import ConfigError
 from ingest.samples import Origin, Sample
 from ingest.sources.catalog import Catalog
+from ingest.sources.scanning import class_ids
+from ingest.sources.splitting import stratified
 from ingest.sources.wrappers.balancing import Balance
 from ingest.sources.wrappers.filtering import filtered
 from ingest.sources.wrappers.mixing import Mix
@@ -39,6 +41,18 @@ class Source:
         """How many files and folders the listing left out, by reason."""
         return self.catalog.ignored
 
+    @property
+    def labels(self) -> np.ndarray | None:
+        """Every sample's class id, or None if the labels are no classes. No image is decoded.
+
+        A sample without a class has the id -1.
+
+        >>> np.bincount(source.labels)  # doctest: +SKIP
+        array([25, 25, 25, 25])
+        """
+        ids = class_ids(self.catalog) if len(self) else np.empty(0)
+        return None if ids is None else np.array(ids, np.int64)
+
     def __len__(self) -> int:
         return len(self.catalog)
 
@@ -66,6 +80,23 @@ class Source:
         if (outside := chosen[(chosen < 0) | (chosen >= len(self))]).size:
             raise ConfigError(f"select: sample id {outside[0]} is not in 0..{len(self) - 1}")
         return Source(Selection(self.catalog, chosen))
+
+    def split(self, shares: Sequence[float], *, seed: int = 0) -> list["Source"]:
+        """Disjoint sources that cover this one, each class within one sample of its share.
+
+        `shares` add up to 1, or are counts that add up to the length.
+
+        >>> train, held_out = source.split([0.8, 0.2], seed=0)  # doctest: +SKIP
+        """
+        if isinstance(shares, str) or not hasattr(shares, "__len__"):
+            raise ConfigError(f"split takes a list of shares, such as [0.8, 0.2], not {shares!r}")
+        numbers = [arguments.number("a share", share, 0) for share in shares]
+        if not any(numbers) or not (abs(sum(numbers) - 1) < 1e-6 or sum(numbers) == len(self)):
+            raise ConfigError(f"the shares add up to {sum(numbers):g}, not to 1 or {len(self)}")
+        exact = [Fraction(number).limit_denominator(10**9) for number in numbers]
+        classes = np.zeros(len(self)) if (labels := self.labels) is None else labels
+        seed = arguments.integer("seed", seed)
+        return [*map(self.select, stratified(classes, [e / sum(exact) for e in exact], seed))]
 
     def filter(self, predicate: Callable[[Any], Any], *, key: str | None = None) -> "Source":
         """The samples for whose label `predicate` is true: a class id, numbers, or an H,W map.

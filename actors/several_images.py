@@ -1,0 +1,51 @@
+"""Samples with more than one image. Each is made with the sample's key, so all get one draw."""
+
+from dataclasses import dataclass, fields
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from actors import blocks
+from actors.kinds import Leading
+from actors.schema import IMAGE, Schema, decoded_block
+from actors.worker import Kept, Worker
+
+
+def worker_class(schema: Schema) -> type[Worker]:
+    return _WorkerOfSeveral if further_images(schema) else Worker
+
+
+def further_images(schema: Schema) -> list[str]:
+    return [name for name, kind in schema.items() if isinstance(kind, Leading) and name != IMAGE]
+
+
+@dataclass(frozen=True)
+class _WorkerOfSeveral(Worker):
+    def plan(self, encoded: pa.Table) -> pa.Table:
+        return encoded
+
+    def decode(self, block: pa.Table, keep_on_device: bool) -> tuple[pa.Table, Kept]:
+        names = further_images(self.schema)
+        schema = Schema({name: kind for name, kind in self.schema.items() if name not in names})
+        work = Worker(schema, *(getattr(self, field.name) for field in fields(Worker)[1:]))
+        first = block.drop_columns(names)
+        decoded = work(first)
+        columns = dict(zip(decoded.column_names, decoded.columns, strict=True))
+        kinds = dict(Schema.of(decoded.schema))
+        for name in names:
+            # With all other fields, since a draw may depend on them.
+            other = work(first.set_column(first.column_names.index(IMAGE), IMAGE, block[name]))
+            for view, kind in Schema.of(other.schema).items():
+                if isinstance(kind, Leading):
+                    field = name if view == IMAGE else f"{name}_{view}"
+                    columns[field], kinds[field] = other[view], kind
+            failures = [
+                failure and {**failure, "reason": f"its {name!r}: {failure['reason']}"}
+                for failure in other[blocks.FAILURE].to_pylist()
+            ]
+            columns[blocks.FAILURE] = pc.coalesce(
+                columns[blocks.FAILURE], blocks.failure_column(failures)
+            )
+            spent = pc.subtract(other[blocks.SECONDS], other[blocks.READ_SECONDS])
+            columns[blocks.SECONDS] = pc.add(columns[blocks.SECONDS], spent)
+        return decoded_block(columns, kinds), {}

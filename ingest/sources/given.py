@@ -1,0 +1,102 @@
+"""Sources that `open` is handed, rather than told where to find."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from ingest.errors import ConfigError
+from ingest.sources import items, known_datasets
+from ingest.sources.catalog import Catalog
+from ingest.sources.files import FileCatalog, file_table
+from ingest.sources.indexable import Indexable
+from ingest.sources.labels import Labels, make_labels
+from ingest.sources.readings import Evidence, Reading
+from ingest.sources.request import Request
+from ingest.sources.splits import find_split, summarise
+from ingest.sources.wrappers.selection import Selection
+
+
+def with_paths_as_list(location: Any) -> Any:
+    """From a column of paths, or from what `Path.glob` gives."""
+    if isinstance(location, Iterator):
+        return [*location]
+    is_column = getattr(location, "ndim", 0) == 1 and hasattr(location, "tolist")
+    return location.tolist() if is_column else location
+
+
+def reading_of(
+    request: Request, location: Any, paths: Sequence[str], labels: Any, more_images: Sequence[str]
+) -> Reading | None:
+    """None for a location, whose format the registry finds."""
+    is_listed = request.format == "images" and isinstance(location, list | tuple)
+    if not is_dataset(location) and (_are_image_files(location) or (is_listed and paths[1:])):
+        opener = partial(_open_files, request, paths, labels)
+        return Reading("images", Evidence.ARGUMENT, "it is a list of image files", opener)
+    if labels is not None:
+        raise ConfigError("labels= is for a list of image files; label= chooses a column")
+    if not is_dataset(location):
+        return None
+    opener = partial(_open_dataset, request, location, more_images)
+    return Reading("dataset", Evidence.ARGUMENT, "it has __len__ and __getitem__", opener)
+
+
+def is_dataset(location: Any) -> bool:
+    if isinstance(location, str | bytes) or not hasattr(location, "__getitem__"):
+        return False
+    is_list = isinstance(location, list | tuple)
+    if is_list and all(isinstance(one, str | os.PathLike) for one in location):
+        return False
+    return hasattr(location, "__len__")
+
+
+def _are_image_files(location: Any) -> bool:
+    given = location if isinstance(location, list | tuple) else [location]
+    if not given or not all(map(items.names_an_image, given)):
+        return False
+    return len(given) > 1 or not (os.path.isdir(given[0]) or {"*", "{"} & {*str(given[0])})
+
+
+def _open_dataset(request: Request, dataset: Any, more_images: Sequence[str]) -> Catalog:
+    if isinstance(dataset, Mapping) and all(map(known_datasets.is_hugging_face, dataset.values())):
+        if request.split is None:
+            raise ConfigError(f"choose one of the splits {summarise(dataset)} with split=")
+        dataset = dataset[find_split(request.split, [*dataset], "the dataset")]
+    elif request.split or request.format:
+        raise ConfigError("split= and format= are for files; use source.split or source.select")
+    inner, ids = known_datasets.without_subsets(dataset)
+    is_untouched = not (getattr(inner, "transform", None) or request.names_columns)
+    if not is_untouched or (files := known_datasets.files_of(inner)) is None:
+        return Indexable(request, dataset, more_images)
+    catalog = _open_files(request, *files)
+    return catalog if ids is None else Selection(catalog, ids)
+
+
+def _open_files(
+    request: Request, paths: Sequence[str], labels: Any, stored_classes: list[str] | None = None
+) -> Catalog:
+    """In the order given."""
+    if request.split or request.names_columns:
+        raise ConfigError("a list of images has no splits or columns; give labels with labels=")
+    found = Labels(None, request.classes)
+    if labels is not None and request.label != ():
+        values = labels.tolist() if hasattr(labels, "tolist") else labels
+        if not isinstance(values, list | tuple) or len(values) != len(paths):
+            raise ConfigError(f"labels must be a list with one for each of {len(paths)} images")
+        try:
+            column = {"labels": pa.array(values)}
+        except pa.ArrowException as error:
+            raise ConfigError(f"labels must all be names, ids or numbers: {error}") from None
+        found = make_labels(
+            column,
+            request.classes,
+            paths.__getitem__,
+            stored_classes=stored_classes,
+            tags=request.tags,
+        )
+    # Without the folder that they share, so that a saved state outlives a move.
+    root = os.path.commonpath([os.path.dirname(min(paths)), os.path.dirname(max(paths))])
+    files = file_table(path.removeprefix(root).lstrip("/") for path in paths)
+    return FileCatalog(request, root, files, found)

@@ -1,0 +1,53 @@
+"""Takes a user's object to the workers, each of which unpickles it once, not for every task."""
+
+import pickle
+from functools import cached_property
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import xxhash
+
+from ingest.errors import ConfigError
+
+_MOST_KEPT = 4
+_arrived: dict[str, Any] = {}
+
+
+class Shipment:
+    """Pickled when that is first needed, so later changes to the object stay behind."""
+
+    def __init__(self, value: Any) -> None:
+        self._value = value
+
+    def open(self) -> Any:
+        return self._value
+
+    @cached_property
+    def packed(self) -> "Packed":
+        try:
+            data = cloudpickle.dumps(self._value)
+        except Exception as error:
+            raise ConfigError(
+                f"the dataset cannot be sent to the workers: {error}. "
+                "Let it open files and make locks on first use, or use no workers"
+            ) from None
+        # As an array, Ray's workers see it in shared memory.
+        return Packed(xxhash.xxh3_128_hexdigest(data), np.frombuffer(data, np.uint8))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Packed, (self.packed.digest, self.packed.data)
+
+
+class Packed:
+    def __init__(self, digest: str, data: np.ndarray) -> None:
+        self.digest, self.data = digest, data
+
+    def open(self) -> Any:
+        value = (
+            _arrived.pop(self.digest) if self.digest in _arrived else pickle.loads(self.data.data)
+        )
+        _arrived[self.digest] = value
+        for digest in [*_arrived][:-_MOST_KEPT]:
+            del _arrived[digest]
+        return value
