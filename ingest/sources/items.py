@@ -14,7 +14,7 @@ from PIL import ExifTags, Image
 
 from actors import blocks
 from actors.failures import BadSample, check_size
-from actors.media.pillow import decode_label_map
+from actors.media.label_maps import decode_label_map
 from actors.schema import IMAGE, LABEL
 from ingest.sources.walking import IMAGE_EXTENSIONS
 from ingest.storage import check_length
