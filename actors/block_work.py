@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
 from actors import blocks
@@ -43,6 +44,16 @@ class BlockWork:
             except RowFailure as failure:
                 self._failures[row] = blocks.describe(failure)
         return None
+
+    def file(self, row: int) -> np.ndarray:
+        """The image's bytes, where they lie in the encoded block."""
+        return np.frombuffer(self._cells[IMAGE](row).value, np.uint8)
+
+    def rooms(self, name: str, shapes: list[tuple[int, ...]]) -> list[np.ndarray]:
+        """For the next rows' uint8 images of this name, so that `write` copies nothing."""
+        if name not in self._arrays:
+            self._arrays[name] = self._new_column()
+        return self._arrays[name].rooms(shapes)
 
     def write(self, images: Images | None) -> None:
         """The next row's. It has none if it failed, or if they stay on a device."""

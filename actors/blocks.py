@@ -8,6 +8,7 @@ shape and dtype, so that rows may differ in size. A failed row keeps its place, 
 import json
 import math
 from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -148,12 +149,13 @@ class BytesWriter:
         self._memory = np.empty(0, np.uint8)
         self._offsets = [0]
 
-    def reserve(self, size: int, *, for_all: bool = False) -> np.ndarray:
-        """Room for the next row, which `commit` then ends, or for all rows."""
+    def reserve(self, size: int, *, rows: int = 1, for_all: bool = False) -> np.ndarray:
+        """Room for the next `rows`, each of which `commit` then ends, or for all rows."""
         used = self._offsets[-1]
         if used + size > self._memory.size:
-            rows_after = 0 if for_all else self._rows - len(self._offsets)
-            guess = min(rows_after * max(size, self._bytes_per_row), max(_FIRST_GUESS_LIMIT, used))
+            rows_after = 0 if for_all else self._rows - (len(self._offsets) - 1) - rows
+            each = max(size // rows, self._bytes_per_row)
+            guess = min(rows_after * each, max(_FIRST_GUESS_LIMIT, used))
             larger = _buffers.empty((used + size + guess,), np.uint8)
             larger[:used] = self._memory[:used]
             self._memory = larger
@@ -207,6 +209,12 @@ class ArrayWriter:
             self._bytes.reserve(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
         )
         return self._room
+
+    def rooms(self, shapes: Sequence[tuple[int, ...]]) -> list[np.ndarray]:
+        """Where the next rows, of uint8, will lie. Appended in turn, they are not copied."""
+        edges = [0, *accumulate(map(math.prod, shapes))]
+        memory = self._bytes.reserve(edges[-1], rows=len(shapes))
+        return [memory[a:b].reshape(s) for (a, b), s in zip(pairwise(edges), shapes, strict=True)]
 
     def append(self, array: np.ndarray | None) -> None:
         if array is not None and array is not self._room:

@@ -21,11 +21,11 @@ class Decoder:
         core.jpeg_decoder_new.restype = pointer
         self._decode = core.jpeg_decode_crop
         self._decode.argtypes = pointer, pointer, size, whole, whole, whole, whole, pointer, size
-        self._handle = pointer(core.jpeg_decoder_new())
-        if not self._handle:
+        self.handle = pointer(core.jpeg_decoder_new())
+        if not self.handle:
             raise MemoryError
         # Not at exit, when another thread may still be decoding.
-        weakref.finalize(self, core.jpeg_decoder_free, self._handle).atexit = False
+        weakref.finalize(self, core.jpeg_decoder_free, self.handle).atexit = False
 
     def decode(self, data: Encoded | np.ndarray, crop: Crop) -> np.ndarray | None:
         """Of the image as it is stored. None if the core leaves this file to the library."""
@@ -33,15 +33,18 @@ class Decoder:
         file = np.frombuffer(data, np.uint8)
         area = crop.top, crop.left, crop.height, crop.width
         status = self._decode(
-            self._handle, file.ctypes.data, len(file), *area, pixels.ctypes.data, 3 * crop.width
+            self.handle, file.ctypes.data, len(file), *area, pixels.ctypes.data, 3 * crop.width
         )
         return None if status else pixels
 
 
 def decode(data: Encoded, crop: Crop) -> np.ndarray | None:
     """With this thread's decoder. Also None without the core."""
-    if (core := library.load()) is None:
-        return None
+    return decoder(core).decode(data, crop) if (core := library.load()) else None
+
+
+def decoder(core: ctypes.CDLL) -> Decoder:
+    """This thread's."""
     if not hasattr(_threads, "decoder"):
         _threads.decoder = Decoder(core)
-    return _threads.decoder.decode(data, crop)
+    return _threads.decoder

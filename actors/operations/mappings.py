@@ -22,7 +22,7 @@ Taps = range | np.ndarray
 """For each resulting pixel along an axis, its source pixel or `OUTSIDE`."""
 
 OUTSIDE = -1
-_MOST_SIDE = 32766
+MOST_WARPED_SIDE = 32766
 _INVERSION_STEPS = 8
 
 
@@ -109,8 +109,8 @@ def nearest_taps(before: int, after: int, kernel: Kernel) -> np.ndarray:
 
 
 def check_warpable(*sides: int) -> None:
-    if max(sides) > _MOST_SIDE:
-        raise BadSample(f"only sides of up to {_MOST_SIDE:,} pixels can be rotated or deformed")
+    if max(sides) > MOST_WARPED_SIDE:
+        raise BadSample(f"only sides of up to {MOST_WARPED_SIDE:,} pixels can be rotated or deformed")
 
 
 @lru_cache(maxsize=1)

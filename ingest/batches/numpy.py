@@ -5,6 +5,7 @@ import numpy as np
 
 from actors.buffers import BufferPool
 from actors.kinds import Coefficients
+from actors.media import tasks
 
 # Images are converted a few at a time, so that each pass finds them in the cache.
 _VALUES_PER_PASS = 1 << 17
@@ -50,6 +51,8 @@ class NumpyLibrary:
 def _convert_images(
     images: np.ndarray, coefficients: Coefficients | None, channels_first: bool, out: np.ndarray
 ) -> None:
+    if coefficients and tasks.normalize(images, *coefficients, out, channels_first):
+        return
     count, height, width, channels = images.shape
     if coefficients:
         # Shaped so that NumPy's inner loop is long: a plane, or a row of pixels.

@@ -1,11 +1,6 @@
-"""The `cpu` back end: libjpeg-turbo and OpenCV, one sample at a time."""
+"""The `cpu` back end: the compiled core, and libjpeg-turbo and OpenCV for what it lacks."""
 
-from actors.backends.cpu.kernels import KERNELS, execute, run
+from actors.backends.cpu.filling import fill
+from actors.backends.cpu.kernels import KERNELS, execute
 from actors.backends.cpu.rendering import decode, finish, render
-from actors.block_work import BlockWork
-
-
-def fill(work: BlockWork) -> None:
-    """Row by row, so that only one full-size image exists at a time."""
-    for row in work.rows:
-        work.write(work.attempt(row, render, work.open(row), work.settings.reduced))
+from actors.backends.cpu.running import run

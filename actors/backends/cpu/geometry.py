@@ -2,6 +2,7 @@
 
 import math
 from functools import lru_cache
+from typing import Literal
 
 import cv2
 import numpy as np
@@ -40,25 +41,37 @@ def pad(pad: op.Pad, image: np.ndarray) -> np.ndarray:
 def resize(resize: op.Resize, image: np.ndarray, kept: op.Crop | None = None) -> np.ndarray:
     """With `kept`, which needs RGB and the bilinear kernel, only that part of the result."""
     height, width = image.shape[:2]
-    if (height, width) == (resize.height, resize.width):
+    method = resize_method(resize, (height, width))
+    if method == "none":
         return crop(kept, image) if kept else image
     if resize.kernel == "nearest-exact":
         rows = nearest_taps(height, resize.height, resize.kernel)
         columns = nearest_taps(width, resize.width, resize.kernel)
         return image.take(rows, axis=0).take(columns, axis=1)
     _check_type("resizing", image)
+    if method == "antialiased":
+        return _antialiased(resize, image, kept)
+    if kept or method == "sampled":
+        return _sampled(resize, image, kept or op.Crop(0, 0, resize.height, resize.width))
+    if method == "shifted":
+        return _shifted(resize, image)
+    size = resize.width, resize.height
+    return cv2.resize(image, size, interpolation=_OPENCV_KERNELS[resize.kernel])
+
+
+def resize_method(
+    resize: op.Resize, sides: op.Sides
+) -> Literal["none", "antialiased", "plain", "shifted", "sampled"]:
+    height, width = sides
+    if (height, width) == (resize.height, resize.width):
+        return "none"
     # Enlarging with the bilinear kernel is the same with and without antialiasing.
     shrinks = resize.height < height or resize.width < width
     if resize.antialias and resize.kernel in (_PILLOW_KERNELS if shrinks else ["bicubic"]):
-        return _antialiased(resize, image, kept)
-    if not (kept or resize.half_pixel):
-        down, across = _lead(height, resize.height), _lead(width, resize.width)
-        if down and across:
-            return _shifted(resize, image, down, across)
-    if kept or not resize.half_pixel:
-        return _sampled(resize, image, kept or op.Crop(0, 0, resize.height, resize.width))
-    size = resize.width, resize.height
-    return cv2.resize(image, size, interpolation=_OPENCV_KERNELS[resize.kernel])
+        return "antialiased"
+    if resize.half_pixel:
+        return "plain"
+    return "shifted" if lead(height, resize.height) and lead(width, resize.width) else "sampled"
 
 
 def _antialiased(resize: op.Resize, image: np.ndarray, kept: op.Crop | None) -> np.ndarray:
@@ -80,7 +93,7 @@ def _antialiased(resize: op.Resize, image: np.ndarray, kept: op.Crop | None) -> 
 
 
 @lru_cache(maxsize=4096)
-def _lead(before: int, after: int) -> tuple[int, int] | None:
+def lead(before: int, after: int) -> tuple[int, int] | None:
     """A border in source pixels, and what it becomes in the result, that undo half-pixel centres.
 
     `cv2.resize` then samples at i * scale, to within 1/48 pixel, four times faster than a warp.
@@ -92,9 +105,9 @@ def _lead(before: int, after: int) -> tuple[int, int] | None:
     return None
 
 
-def _shifted(
-    resize: op.Resize, image: np.ndarray, down: tuple[int, int], across: tuple[int, int]
-) -> np.ndarray:
+def _shifted(resize: op.Resize, image: np.ndarray) -> np.ndarray:
+    down, across = lead(image.shape[0], resize.height), lead(image.shape[1], resize.width)
+    assert down and across
     (above, top), (before, left) = down, across
     zoom_y, zoom_x = resize.height / image.shape[0], resize.width / image.shape[1]
     below, after = math.ceil(2 / zoom_y), math.ceil(2 / zoom_x)
@@ -148,12 +161,15 @@ def deform(deform: op.Deform, image: np.ndarray) -> np.ndarray:
     return cv2.remap(image, places, None, cv2.INTER_LINEAR, None, cv2.BORDER_REFLECT_101)
 
 
-def blur(blur: op.Blur, image: np.ndarray) -> np.ndarray:
+def blur_weights(blur: op.Blur) -> list[np.ndarray]:
+    """A column for across, and one for down."""
     # Taps beyond four sigmas weigh under a hundredth of a grey level.
     reach = 2 * int(4 * blur.sigma + 0.5) + 1
-    across, down = (
-        cv2.getGaussianKernel(min(n, reach), blur.sigma) for n in (blur.width, blur.height)
-    )
+    return [cv2.getGaussianKernel(min(n, reach), blur.sigma) for n in (blur.width, blur.height)]
+
+
+def blur(blur: op.Blur, image: np.ndarray) -> np.ndarray:
+    across, down = blur_weights(blur)
     border = cv2.BORDER_REFLECT_101 if blur.mirrored else cv2.BORDER_CONSTANT
     return cv2.sepFilter2D(_check_type("blurring", image), -1, across, down, borderType=border)
 

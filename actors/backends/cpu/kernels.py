@@ -1,6 +1,6 @@
 """The `cpu` back end's table of kernels. Each takes an operation and one sample's array."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -40,22 +40,6 @@ KERNELS: dict[type[op.Operation], Callable[[Any, np.ndarray], np.ndarray]] = {
 }
 
 
-def run(operations: Sequence[op.Operation], image: np.ndarray) -> np.ndarray:
-    """The input may be overwritten, unless it is read-only."""
-    rest = list(reversed(operations))
-    while rest:
-        operation = rest.pop()
-        if type(operation) is op.Resize and operation.partial and _is_rgb(image):
-            kept = rest.pop() if rest and type(rest[-1]) is op.Crop else None
-            assert kept is None or type(kept) is op.Crop
-            image = geometry.resize(operation, image, kept)
-            continue
-        if not image.flags.writeable and type(operation) in (op.Brightness, op.Contrast, op.Erase):
-            image = image.copy()
-        image = execute(operation, image)
-    return image
-
-
 def execute(operation: op.Operation, image: np.ndarray) -> np.ndarray:
     kernel = KERNELS[type(operation)]
     if image.shape[2] == 1 and kernel.__module__ == colour.__name__:
@@ -64,7 +48,3 @@ def execute(operation: op.Operation, image: np.ndarray) -> np.ndarray:
     else:
         result = kernel(operation, image)
     return result[..., None] if result.ndim == 2 else result  # OpenCV drops a lone channel
-
-
-def _is_rgb(image: np.ndarray) -> bool:
-    return image.dtype == np.uint8 and image.shape[2] == 3

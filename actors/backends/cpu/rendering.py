@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from actors import operations as op
-from actors.backends.cpu.kernels import run
+from actors.backends.cpu.running import run
 from actors.failures import BadRecipe
 from actors.kinds import Decoded
 from actors.media import Picture
@@ -20,9 +20,28 @@ def render(sample: Sample, reduced: bool = False) -> Images:
     content = sample.content
     if isinstance(content, Decoded) or not sample.forks_at_once:
         return finish(sample, *decode(content, sample.operations, reduced))
-    crops = (_first_crop(content, v.operations) for views in sample.views.values() for v in views)
-    rows = max(crop.top + crop.height for crop in crops)
-    return finish(sample, content.decode(op.Crop(0, 0, rows, content.width)), ())
+    part = decoded_part(sample, content)
+    return _views_of(sample, content.decode(part), part)
+
+
+def decoded_part(sample: Sample, picture: Picture) -> op.Crop:
+    """What its first crop keeps, or what those of all its views do."""
+    if not sample.forks_at_once:
+        return _first_crop(picture, sample.operations)
+    crops = [_first_crop(picture, v.operations) for views in sample.views.values() for v in views]
+    top, left = min(crop.top for crop in crops), min(crop.left for crop in crops)
+    height = max(crop.top + crop.height for crop in crops) - top
+    return op.Crop(top, left, height, max(crop.left + crop.width for crop in crops) - left)
+
+
+def within(part: op.Crop, operations: Sequence[op.Operation]) -> Sequence[op.Operation]:
+    """The same operations, for an image of which only this part was decoded."""
+    if not operations or type(crop := operations[0]) is not op.Crop:
+        return operations
+    if crop is part:
+        return operations[1:]
+    moved = op.Crop(crop.top - part.top, crop.left - part.left, crop.height, crop.width)
+    return [moved, *operations[1:]]
 
 
 def decode(
@@ -44,11 +63,15 @@ def finish(sample: Sample, image: np.ndarray, pending: Sequence[op.Operation]) -
     image = _run_on(sample, sample, image, pending)
     if sample.pause is None:
         return {IMAGE: image}
+    return _views_of(sample, image, op.Crop(0, 0, *image.shape[:2]))
+
+
+def _views_of(sample: Sample, image: np.ndarray, part: op.Crop) -> Images:
+    def made(view: Chain) -> np.ndarray:
+        return _run_on(sample, view, image, within(part, view.operations))
+
     image.flags.writeable = False  # all views start from it
-    return {
-        name: _joined(name, [_run_on(sample, view, image, view.operations) for view in views])
-        for name, views in sample.views.items()
-    }
+    return {name: _joined(name, [*map(made, views)]) for name, views in sample.views.items()}
 
 
 def _run_on(

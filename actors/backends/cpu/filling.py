@@ -1,0 +1,76 @@
+"""Fills a block. What the compiled core can make whole goes to it in one call, from file to row."""
+
+from typing import NamedTuple
+
+from actors import operations as op
+from actors.backends.cpu.compiled import leading_steps
+from actors.backends.cpu.rendering import decoded_part, render, within
+from actors.block_work import BlockWork
+from actors.media import Jpeg, library, tasks
+from actors.samples import Sample
+from actors.schema import IMAGE
+
+
+class _Output(NamedTuple):
+    shape: tuple[int, ...]
+    views: list[list[bytes]]
+    """The steps of each."""
+
+
+class _Job(NamedTuple):
+    row: int
+    part: op.Crop
+    outputs: dict[str, _Output]
+
+
+def fill(work: BlockWork) -> None:
+    """Only one full-size image exists at a time."""
+    reduced = work.settings.reduced
+    has_core, waiting = library.load() is not None and not reduced, list[_Job]()
+    for row in work.rows:
+        sample = work.open(row)
+        if has_core and sample and (job := work.attempt(row, _job, row, sample)):
+            waiting.append(job)
+            continue
+        _run(work, waiting)  # since rows are written in order
+        work.write(work.attempt(row, render, sample, reduced))
+    _run(work, waiting)
+
+
+def _job(row: int, sample: Sample) -> _Job | None:
+    jpeg = sample.content
+    if not isinstance(jpeg, Jpeg) or jpeg.orientation != 1 or sample.canvas.followers:
+        return None
+    if sample.pause and not sample.forks_at_once:
+        return None
+    part, outputs = decoded_part(sample, jpeg), {}
+    for name, chains in (sample.views if sample.pause else {IMAGE: [sample]}).items():
+        views, sides = [], chains[0].canvas.sides
+        for chain in chains:
+            operations = within(part, chain.operations)
+            steps, _ = leading_steps(operations, (part.height, part.width))
+            if chain.pause or len(steps) < len(operations) or chain.canvas.sides != sides:
+                return None
+            views.append(steps)
+        outputs[name] = _Output((*sides, 3 * len(views)), views)
+    return _Job(row, part, outputs)
+
+
+def _run(work: BlockWork, jobs: list[_Job]) -> None:
+    """Writes their rows, and empties the list."""
+    if not jobs:
+        return
+    rooms = {
+        name: work.rooms(name, [job.outputs[name].shape for job in jobs])
+        for name in jobs[0].outputs
+    }
+    call = tasks.Tasks()
+    for at, (row, part, outputs) in enumerate(jobs):
+        area = part.top, part.left, part.height, part.width
+        call.add_jpeg(work.file(row), area, [(rooms[n][at], o.views) for n, o in outputs.items()])
+    for at, (job, is_done) in enumerate(zip(jobs, call.run(), strict=True)):
+        if is_done:
+            work.write({name: rooms[name][at] for name in job.outputs})
+        else:  # opened again, so that no copy of each file waits meanwhile
+            work.write(work.attempt(job.row, render, work.open(job.row)))
+    jobs.clear()

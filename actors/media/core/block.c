@@ -1,0 +1,90 @@
+#include "block.h"
+
+#include <stdlib.h>
+
+// Beyond this, a row's bytes or a place in floats may not be counted exactly.
+enum { LONGEST_SIDE = 1 << 20 };
+
+// A sample goes to and fro between two buffers, which stay in the cache.
+typedef struct {
+    JpegDecoder *decoder;
+    Buffer decoded, between[2], work;
+} Scratch;
+
+static const Step *after(const Step *step) { return (const Step *)(step->arguments + step->count); }
+
+static bool fits(int height, int width) {
+    return 0 < height && height <= LONGEST_SIDE && 0 < width && width <= LONGEST_SIDE;
+}
+
+static Image image_in(Buffer *buffer, int height, int width) {
+    size_t stride = 3 * (size_t)width;
+    return (Image){buffer_reserve(buffer, height * stride), stride, height, width};
+}
+
+// No pixels, if it is left to the library.
+static Image decode(Scratch *scratch, const Task *task) {
+    if (!fits(task->height, task->width)) return (Image){0};
+    Image image = image_in(&scratch->decoded, task->height, task->width);
+    if (image.pixels && jpeg_decode_crop(scratch->decoder, task->input, task->size, task->top,
+                                         task->left, image.height, image.width, image.pixels,
+                                         image.stride) == JPEG_OK)
+        return image;
+    return (Image){0};
+}
+
+static bool crop(Image *image, const Step *step) {
+    double top = step->arguments[0], left = step->arguments[1];
+    if (top < 0 || left < 0 || top + step->height > image->height ||
+        left + step->width > image->width)
+        return false;
+    image->pixels = row_of(*image, (int)top) + 3 * (int)left;
+    image->height = step->height, image->width = step->width;
+    return true;
+}
+
+static void deliver(Image image, uint8_t *output, int views) {
+    size_t pitch = 3 * (size_t)views;
+    for (int y = 0; y < image.height; y++, output += pitch * image.width) {
+        const uint8_t *row = row_of(image, y);
+        if (views == 1)
+            memcpy(output, row, pitch * image.width);
+        else
+            for (int x = 0; x < image.width; x++) memcpy(output + pitch * x, row + 3 * x, 3);
+    }
+}
+
+static bool run(Scratch *scratch, const Task *task, Image image, const Step *step) {
+    if (!image.pixels || !fits(image.height, image.width)) return false;
+    for (int left = task->steps, turn = 0; left--; step = after(step)) {
+        if (!fits(step->height, step->width)) return false;
+        if (!step->kernel) {
+            if (!crop(&image, step)) return false;
+            continue;
+        }
+        Image result = {task->output, 3 * (size_t)step->width, step->height, step->width};
+        if (left || task->views > 1)
+            result = image_in(&scratch->between[turn ^= 1], step->height, step->width);
+        if (!result.pixels || !step->kernel(image, result, step->arguments, &scratch->work))
+            return false;
+        image = result;
+    }
+    if (image.pixels != task->output) deliver(image, task->output, task->views);
+    return true;
+}
+
+void block_run(JpegDecoder *decoder, Task *tasks, int count, const Step *steps) {
+    Scratch scratch = {.decoder = decoder};
+    Image source = {0};
+    for (Task *task = tasks; task < tasks + count; task++) {
+        if (task->origin == FROM_JPEG) source = decode(&scratch, task);
+        if (task->origin == FROM_PIXELS)
+            source = (Image){task->input, task->size, task->height, task->width};
+        task->done = run(&scratch, task, source, steps);
+        for (int i = 0; i < task->steps; i++) steps = after(steps);
+    }
+    free(scratch.decoded.memory);
+    free(scratch.between[0].memory);
+    free(scratch.between[1].memory);
+    free(scratch.work.memory);
+}

@@ -1,0 +1,138 @@
+// Kernels that mix a pixel's channels.
+#include <float.h>
+
+#include "kernel.h"
+
+typedef struct {
+    uint8_t red, green, blue;
+} Pixel;
+
+#define EACH_PIXEL(function, ...)                                                           \
+    for (int y = 0; y < to.height; y++) {                                                   \
+        const uint8_t *row = row_of(from, y);                                               \
+        uint8_t *restrict out = row_of(to, y);                                              \
+        for (size_t i = 0; i < 3 * (size_t)to.width; i += 3) {                              \
+            Pixel new = function((Pixel){row[i], row[i + 1], row[i + 2]}, ##__VA_ARGS__);   \
+            out[i] = new.red, out[i + 1] = new.green, out[i + 2] = new.blue;                \
+        }                                                                                   \
+    }
+
+INLINE uint8_t lower(uint8_t a, uint8_t b) { return a < b ? a : b; }
+INLINE uint8_t higher(uint8_t a, uint8_t b) { return a > b ? a : b; }
+INLINE uint8_t lowest(Pixel p) { return lower(lower(p.red, p.green), p.blue); }
+INLINE uint8_t highest(Pixel p) { return higher(higher(p.red, p.green), p.blue); }
+
+#if HAVE_AVX2
+WIDE INLINE __m256i pair_of(int low, int high) {
+    return _mm256_unpacklo_epi16(_mm256_set1_epi16(low), _mm256_set1_epi16(high));
+}
+
+// Four pixels in each half. The second half is read from four bytes early, to end with the eighth.
+WIDE static int mix_wide(Image from, Image to, int m[3][3], int bits) {
+    __m256i first[3], second[3];
+    for (int c = 0; c < 3; c++)
+        first[c] = pair_of(m[c][0], m[c][1]), second[c] = pair_of(m[c][2], 1 << (bits - 1));
+    __m256i early = _mm256_setr_m128i(_mm_setzero_si128(), _mm_set1_epi16(4));
+    __m256i reds_greens = PLACES(0, -1, 1, -1, 3, -1, 4, -1, 6, -1, 7, -1, 9, -1, 10, -1);
+    __m256i blues = PLACES(2, -1, -9, -1, 5, -1, -9, -1, 8, -1, -9, -1, 11, -1, -9, -1);
+    reds_greens = _mm256_add_epi8(reds_greens, early), blues = _mm256_add_epi8(blues, early);
+    int whole = to.width / 8 * 8;
+    for (int y = 0; y < to.height; y++) {
+        const uint8_t *row = row_of(from, y);
+        uint8_t *out = row_of(to, y);
+        for (int at = 0; at < 3 * whole; at += 24) {
+            __m256i bytes = load_halves(row + at, row + at + 8), sums[3];
+            __m256i red_green = _mm256_shuffle_epi8(bytes, reds_greens);
+            __m256i blue_one = _mm256_or_si256(_mm256_shuffle_epi8(bytes, blues), pair_of(0, 1));
+            for (int c = 0; c < 3; c++) {
+                sums[c] = _mm256_add_epi32(_mm256_madd_epi16(red_green, first[c]),
+                                           _mm256_madd_epi16(blue_one, second[c]));
+                sums[c] = _mm256_srav_epi32(sums[c], _mm256_set1_epi32(bits));
+            }
+            bytes = _mm256_packus_epi16(_mm256_packs_epi32(sums[0], sums[1]),
+                                        _mm256_packs_epi32(sums[2], sums[2]));
+            store_24(out + at, SHUFFLE(bytes, 0, 4, 8, 1, 5, 9, 2, 6, 10, 3, 7, 11, 0, 0, 0, 0));
+        }
+    }
+    return whole;
+}
+#endif
+
+// By a matrix with so many bits after the point.
+INLINE bool mix(Image from, Image to, int m[3][3], int bits) {
+    int done = IF_WIDE(mix_wide(from, to, m, bits));
+    for (int y = 0; y < to.height; y++) {
+        const uint8_t *row = row_of(from, y);
+        uint8_t *restrict out = row_of(to, y);
+        for (int i = 3 * done; i < 3 * to.width; i += 3)
+            for (int c = 0; c < 3; c++) {
+                int sum = row[i] * m[c][0] + row[i + 1] * m[c][1] + row[i + 2] * m[c][2];
+                out[i + c] = clamp((sum + (1 << (bits - 1))) >> bits, 0, 255);
+            }
+    }
+    return true;
+}
+
+// cv2.transform. Argument: the factor.
+KERNEL(saturation) {
+    static const double GREY[3] = {0.299, 0.587, 0.114};
+    int m[3][3];
+    for (int c = 0; c < 3; c++)
+        for (int i = 0; i < 3; i++)
+            m[c][i] = nearest((float)(GREY[i] + arguments[0] * ((i == c) - GREY[i])) * 1024);
+    return mix(from, to, m, 10);
+}
+
+KERNEL(grey) {
+    int m[3][3] = {{9798, 19235, 3735}, {9798, 19235, 3735}, {9798, 19235, 3735}};
+    return mix(from, to, m, 15);
+}
+
+// The highest channel stays, and the distances below it grow by one factor.
+INLINE Pixel saturated(Pixel p, float factor) {
+    uint8_t high = highest(p), low = lowest(p), spread = high - low;
+    uint8_t gap = high - (uint8_t)(p.red ^ p.green ^ p.blue ^ high ^ low);
+    float wanted = least(high, nearest(spread * factor));
+    uint8_t new_low = high - (uint8_t)(int)wanted;
+    uint8_t new_middle = high - (uint8_t)nearest(gap * wanted / higher(spread, 1));
+#define MOVED(value) (value == high ? high : value == low ? new_low : new_middle)
+    return (Pixel){MOVED(p.red), MOVED(p.green), MOVED(p.blue)};
+}
+
+// Argument: the factor.
+KERNEL(hsv_saturation) {
+    float factor = (float)arguments[0];
+    EACH_PIXEL(saturated, factor)
+    return true;
+}
+
+// Nested `?:` would become branches, which are not vectorised.
+INLINE uint8_t pick(bool first, uint8_t a, uint8_t b) { return (-first & (a ^ b)) ^ b; }
+
+// To HSV in floats and back. The highest and lowest values stay, and only change channels.
+INLINE Pixel turned(Pixel p, float degrees, float wrap) {
+    uint8_t high = highest(p), low = lowest(p);
+    bool is_red = p.red == high, is_green = p.green == high;
+    uint8_t ahead = pick(is_red, p.green, pick(is_green, p.blue, p.red));
+    uint8_t behind = pick(is_red, p.blue, pick(is_green, p.red, p.green));
+    uint8_t thirds = pick(is_red, pick(p.green < p.blue, 3, 0), pick(is_green, 1, 2));
+    float value = high, spread = (uint8_t)(high - low), saturation = spread / (value + FLT_EPSILON);
+    float hue = fmaf(ahead - behind, 60 / (spread + FLT_EPSILON), thirds * 120.0f) + degrees;
+    float sixths = (hue + ((hue >= 360) | (hue < 0) ? wrap : 0)) * (6.0f / 360);
+    int whole = (int)sixths;
+    float part = sixths - whole, fall = fabsf((~whole & 1) - part);
+    uint8_t middle = nearest(value * fmaf(-saturation, fall, 1)), sector = whole;
+    sector = pick(sector == 6, 0, sector);
+    return (Pixel){
+        pick((sector == 1) | (sector == 4), middle, pick((sector == 0) | (sector == 5), high, low)),
+        pick((sector == 0) | (sector == 3), middle, pick(sector < 3, high, low)),
+        pick((sector == 2) | (sector == 5), middle, pick(sector > 2, high, low)),
+    };
+}
+
+// Argument: turns, from -0.5 to 0.5.
+KERNEL(hue) {
+    float degrees = (float)(360 * arguments[0]), wrap = arguments[0] > 0 ? -360 : 360;
+    EACH_PIXEL(turned, degrees, wrap)
+    return true;
+}

@@ -1,0 +1,46 @@
+#include "kernel.h"
+
+#include <stdlib.h>
+
+enum { CACHE_LINE = 64 };
+
+void *buffer_reserve(Buffer *buffer, size_t size) {
+    if (size > buffer->size) {
+        free(buffer->memory);
+        size = round_up(size, CACHE_LINE);
+        buffer->memory = aligned_alloc(CACHE_LINE, size);
+        buffer->size = buffer->memory ? size : 0;
+    }
+    return buffer->memory;
+}
+
+bool buffer_share(Buffer *buffer, const Part *parts, int count) {
+    size_t size = 0;
+    for (int i = 0; i < count; i++) size += round_up(parts[i].size, CACHE_LINE);
+    uint8_t *next = buffer_reserve(buffer, size);
+    if (!next) return false;
+    memset(next, 0, size);
+    for (int i = 0; i < count; i++) {
+        memcpy(parts[i].pointer, &next, sizeof next);
+        next += round_up(parts[i].size, CACHE_LINE);
+    }
+    return true;
+}
+
+#if HAVE_AVX2
+WIDE static int round_wide(const float *values, uint8_t *bytes, int count) {
+    int at = 0;
+    for (; at + 32 <= count; at += 32) {
+        __m256i whole[4];
+        for (int i = 0; i < 4; i++)
+            whole[i] = _mm256_cvtps_epi32(_mm256_loadu_ps(values + at + 8 * i));
+        store_32(bytes + at, pack_32(whole));
+    }
+    return at;
+}
+#endif
+
+void round_row(const float *values, uint8_t *bytes, int count) {
+    for (int at = IF_WIDE(round_wide(values, bytes, count)); at < count; at++)
+        bytes[at] = nearest_byte(values[at]);
+}

@@ -1,0 +1,146 @@
+// Kernels that map each channel's levels on their own.
+#include "kernel.h"
+
+typedef uint8_t Tables[3][256];
+
+INLINE bool look_up(Image from, Image to, Tables tables) {
+    for (int y = 0; y < to.height; y++) {
+        const uint8_t *row = row_of(from, y);
+        uint8_t *restrict out = row_of(to, y);
+        for (int x = 0; x < to.width; x++)
+            for (int c = 0; c < 3; c++) out[3 * x + c] = tables[c][row[3 * x + c]];
+    }
+    return true;
+}
+
+enum { RUN = 96 };  // bytes that are both whole pixels and whole vectors
+
+#if HAVE_AVX2
+WIDE INLINE void scale_32(const uint8_t *row, uint8_t *out, __m256 factor, const float *offsets) {
+    __m256i whole[4];
+    for (int i = 0; i < 4; i++)
+        whole[i] = _mm256_cvtps_epi32(_mm256_fmadd_ps(_mm256_cvtepi32_ps(load_8(row + 8 * i)),
+                                                      factor, _mm256_loadu_ps(offsets + 8 * i)));
+    store_32(out, pack_32(whole));
+}
+
+WIDE static bool scale_wide(Image from, Image to, float factor, const float offsets[3]) {
+    int last = 3 * to.width - RUN;
+    float repeated[RUN];
+    for (int i = 0; i < RUN; i++) repeated[i] = offsets[i % 3];
+    for (int y = 0; y < to.height && last >= 0; y++)
+        for (int at = 0; at < last + RUN; at += RUN)  // the last run may overlap the one before
+            for (int i = 0, start = least(at, last); i < RUN; i += 32)
+                scale_32(row_of(from, y) + start + i, row_of(to, y) + start + i,
+                         _mm256_set1_ps(factor), repeated + i);
+    return last >= 0;
+}
+#endif
+
+// factor * x + (1 - factor) * the channel's centre.
+INLINE bool scale_about(Image from, Image to, double factor, const double centres[3]) {
+    float offsets[3];
+    for (int c = 0; c < 3; c++) offsets[c] = (float)((1 - factor) * centres[c]);
+    if (IF_WIDE(scale_wide(from, to, (float)factor, offsets))) return true;
+    Tables tables;
+    for (int c = 0; c < 3; c++)
+        for (int level = 0; level < 256; level++)
+            tables[c][level] = nearest_byte(fmaf(level, (float)factor, offsets[c]));
+    return look_up(from, to, tables);
+}
+
+INLINE void sum_channels(Image image, double sums[3]) {
+    uint64_t totals[3] = {0};
+    uint16_t lanes[RUN] = {0};
+    int count = 3 * image.width, runs = 0;
+    for (int y = 0; y < image.height; y++) {
+        const uint8_t *row = row_of(image, y);
+        int at = 0;
+        for (; at + RUN <= count; at += RUN) {
+            for (int i = 0; i < RUN; i++) lanes[i] += row[at + i];
+            if (++runs % 256) continue;
+            for (int i = 0; i < RUN; i++) totals[i % 3] += lanes[i], lanes[i] = 0;
+        }
+        for (; at < count; at += 3)
+            for (int c = 0; c < 3; c++) totals[c] += row[at + c];
+    }
+    for (int i = 0; i < RUN; i++) totals[i % 3] += lanes[i];
+    for (int c = 0; c < 3; c++) sums[c] = totals[c];
+}
+
+// The argument of these three is the factor.
+KERNEL(brightness) { return scale_about(from, to, arguments[0], (double[3]){0}); }
+
+KERNEL(contrast) {
+    double sums[3];
+    sum_channels(from, sums);
+    double grey = sums[0] * 0.299 + sums[1] * 0.587 + sums[2] * 0.114;
+    double mean = rint(grey * 3 / (3.0 * from.height * from.width));
+    // OpenCV rounds twice in what is left of a row after its vectors, which rarely shows.
+    float factor = (float)arguments[0], offset = (float)((1 - arguments[0]) * mean);
+    for (int level = 0; level < 256 && from.width % 32; level++)
+        if (nearest_byte(level * factor + offset) != nearest_byte(fmaf(level, factor, offset)))
+            return false;
+    return scale_about(from, to, arguments[0], (double[]){mean, mean, mean});
+}
+
+KERNEL(channel_contrast) {
+    double means[3];
+    sum_channels(from, means);
+    for (int c = 0; c < 3; c++) means[c] /= (double)from.height * from.width;
+    return scale_about(from, to, arguments[0], means);
+}
+
+// Arguments: the lowest level that is inverted, and the bits that are then kept.
+KERNEL(invert_and_mask) {
+    int threshold = (int)arguments[0], mask = (int)arguments[1];
+    for (int y = 0; y < to.height; y++) {
+        const uint8_t *row = row_of(from, y);
+        uint8_t *restrict out = row_of(to, y);
+        for (int i = 0; i < 3 * to.width; i++)
+            out[i] = (row[i] < threshold ? row[i] : 255 - row[i]) & mask;
+    }
+    return true;
+}
+
+KERNEL(autocontrast) {
+    uint8_t lows[RUN], highs[RUN] = {0};
+    memset(lows, 255, RUN);
+    for (int y = 0; y < from.height; y++)
+        for (int at = 0; at < 3 * from.width; at += RUN) {
+            const uint8_t *run = row_of(from, y) + at;
+            for (int i = 0, count = least(RUN, 3 * from.width - at); i < count; i++) {
+                lows[i] = run[i] < lows[i] ? run[i] : lows[i];
+                highs[i] = run[i] > highs[i] ? run[i] : highs[i];
+            }
+        }
+    Tables tables;
+    for (int c = 0; c < 3; c++) {
+        int low = 255, high = 0;
+        for (int i = c; i < RUN; i += 3) low = least(low, lows[i]), high = most(high, highs[i]);
+        for (int level = low; level <= high; level++)
+            tables[c][level] = low == high ? level : (level - low) * 255 / (high - low);
+    }
+    return look_up(from, to, tables);
+}
+
+KERNEL(equalize) {
+    int pixels = from.height * from.width;
+    if (pixels > 1 << 24) return false;  // OpenCV's counts are floats, and no longer exact
+    int counts[2][3][256] = {0};         // two, so that equal neighbours do not wait for each other
+    for (int y = 0; y < from.height; y++) {
+        const uint8_t *row = row_of(from, y);
+        for (int x = 0; x < from.width; x++)
+            for (int c = 0; c < 3; c++) counts[x & 1][c][row[3 * x + c]]++;
+    }
+    Tables tables;
+    for (int c = 0; c < 3; c++) {
+        int *count = counts[0][c], highest = 0;
+        for (int level = 0; level < 256; level++)
+            if ((count[level] += counts[1][c][level])) highest = level;
+        int step = (pixels - count[highest]) / 255;
+        for (int level = 0, below = 0; level < 256; below += count[level++])
+            tables[c][level] = step ? least((below + step / 2) / step, 255) : level;
+    }
+    return look_up(from, to, tables);
+}

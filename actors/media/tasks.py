@@ -1,0 +1,100 @@
+"""Calls into the compiled core: tasks as core/block.h defines them, and the normalising pass."""
+
+import ctypes
+import struct
+from collections.abc import Sequence
+from functools import cache
+from itertools import pairwise
+
+import numpy as np
+
+from actors.media import library, regions
+
+_TASK = struct.Struct("PNP8i")
+_FROM_JPEG, _FROM_SAME, _FROM_PIXELS = range(3)
+
+Area = tuple[int, int, int, int]
+"""Top, left, height and width."""
+Output = tuple[np.ndarray, Sequence[Sequence[bytes]]]
+"""A contiguous H,W,C array, and the steps of each view that fills three of its channels."""
+
+
+def step(kernel: str | None, sides: Sequence[int], arguments: Sequence[float]) -> bytes:
+    """A call of the core's `kernel_NAME` with a result of these sides. None crops."""
+    count = len(arguments)
+    return _step_layout(count).pack(_address(kernel), *sides, count, *arguments)
+
+
+@cache
+def _step_layout(arguments: int) -> struct.Struct:
+    return struct.Struct(f"PiiN{arguments}d")
+
+
+@cache
+def _address(kernel: str | None) -> int:
+    return ctypes.cast(_core()[f"kernel_{kernel}"], ctypes.c_void_p).value or 0 if kernel else 0
+
+
+def _core() -> ctypes.CDLL:
+    core = library.load()
+    assert core, "the caller asks first whether there is a core"
+    return core
+
+
+class Tasks:
+    """Gathers images for one call. The caller keeps all inputs and outputs alive until then."""
+
+    def __init__(self) -> None:
+        self._tasks: list[bytes] = []
+        self._steps: list[bytes] = []
+        self._firsts: list[int] = []
+
+    def add_jpeg(self, file: np.ndarray, area: Area, outputs: Sequence[Output]) -> None:
+        self._add(file, len(file), _FROM_JPEG, area, outputs)
+
+    def add_pixels(self, image: np.ndarray, outputs: Sequence[Output]) -> None:
+        self._add(image, image.strides[0], _FROM_PIXELS, (0, 0, *image.shape[:2]), outputs)
+
+    def _add(
+        self, source: np.ndarray, size: int, origin: int, area: Area, outputs: Sequence[Output]
+    ) -> None:
+        self._firsts.append(len(self._tasks))
+        address = source.ctypes.data
+        for output, views in outputs:
+            for view, steps in enumerate(views):
+                places = address, size, output.ctypes.data + 3 * view
+                self._tasks.append(_TASK.pack(*places, origin, *area, len(views), len(steps), 0))
+                self._steps += steps
+                origin = _FROM_SAME
+
+    def run(self) -> list[bool]:
+        """Without the GIL. Says of each image whether it is done, or left to the libraries."""
+        core, count = _core(), len(self._tasks)
+        tasks = ctypes.create_string_buffer(b"".join(self._tasks), _TASK.size * count)
+        core.block_run(regions.decoder(core).handle, tasks, count, b"".join(self._steps))
+        done = [task[-1] for task in _TASK.iter_unpack(tasks)]
+        return [all(done[first:stop]) for first, stop in pairwise([*self._firsts, count])]
+
+
+def transform(image: np.ndarray, steps: Sequence[bytes], sides: Sequence[int]) -> np.ndarray | None:
+    """Of uint8 RGB, to a new array of these sides."""
+    if image.strides[1:] != (3, 1) or image.strides[0] < 0:
+        image = np.ascontiguousarray(image)
+    tasks, output = Tasks(), np.empty((*sides, 3), np.uint8)
+    tasks.add_pixels(image, [(output, [steps])])
+    return output if all(tasks.run()) else None
+
+
+def normalize(
+    images: np.ndarray, offset: np.ndarray, scale: np.ndarray, out: np.ndarray, planes: bool
+) -> bool:
+    """(x - offset) * scale, from B,H,W,C to the same or to B,C,H,W. False if it is left undone."""
+    core = library.load()
+    if not core or images.dtype != np.uint8 or images.ndim != 4 or not images.flags.c_contiguous:
+        return False
+    count, height, width, channels = images.shape
+    assert out.dtype == np.float32 and out.size == images.size and out.flags.c_contiguous
+    coefficients = np.array([offset, scale], np.float32).reshape(2, channels)
+    sizes = map(ctypes.c_size_t, (count, height * width, channels))
+    core.normalize(images.ctypes, out.ctypes, *sizes, planes, *(c.ctypes for c in coefficients))
+    return True
