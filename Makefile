@@ -41,6 +41,7 @@ test-slow: install
 
 fuzz: install
 	$(BIN)/python tests/jpeg_fuzzing.py --seconds $${DURATION:-600} $(if $(DATA)$(INGEST_TEST_DATA),"$${DATA:-$(INGEST_TEST_DATA)}")
+	$(BIN)/python tests/kernel_fuzzing.py
 
 bench: install
 	$(OFFLINE) $(BIN)/python -m benchmarks.compare "$${DATA:-$(INGEST_TEST_DATA)/imagenet}"

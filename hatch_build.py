@@ -12,7 +12,8 @@ from typing import Any
 
 ROOT = Path(__file__).parent
 # A fused multiply-add rounds once, and would change pixels from one processor to the next.
-FLAGS = ["-std=gnu11", "-O3", "-ffp-contract=off", "-fno-math-errno", "-Wall", "-Wextra"]
+FLAGS = ["-std=gnu11", "-O3", "-ffp-contract=off", "-Wall", "-Wextra"]
+FLAGS += ["-fno-math-errno", "-fno-trapping-math"]  # these change no result, and allow vectors
 _SHARED = ["-shared", "-fPIC", "-fvisibility=hidden"]
 
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 from actors import blocks
 from actors.failures import RowFailure
 from actors.fields import Fields
-from actors.kinds import Kind, Settings
+from actors.kinds import Image, Kind, Settings
 from actors.operations import Canvas, Draw
 from actors.samples import Images, Sample
 from actors.schema import IMAGE, Schema, decoded_block, plain_kind
@@ -33,6 +33,8 @@ class BlockWork:
         self._canvases: dict[int, Canvas] = {}
         self._arrays = {IMAGE: blocks.ArrayWriter(len(encoded))}
         self._written = 0
+        self.why_no_core: str | None = None
+        """Set by the back end that would use the compiled core."""
 
     def open(self, row: int) -> Sample | None:
         return self.attempt(row, self._open, row)
@@ -44,10 +46,6 @@ class BlockWork:
             except RowFailure as failure:
                 self._failures[row] = blocks.describe(failure)
         return None
-
-    def file(self, row: int) -> np.ndarray:
-        """The image's bytes, where they lie in the encoded block."""
-        return np.frombuffer(self._cells[IMAGE](row).value, np.uint8)
 
     def rooms(self, name: str, shapes: list[tuple[int, ...]]) -> list[np.ndarray]:
         """For the next rows' uint8 images of this name, so that `write` copies nothing."""
@@ -75,6 +73,8 @@ class BlockWork:
             columns[name] = column
         columns[blocks.KEY] = self._encoded[blocks.KEY]
         columns[blocks.FAILURE] = blocks.failure_column(self._failures)
+        if self.why_no_core is not None and isinstance(schema.lead, Image):
+            columns[blocks.WHY_NO_CORE] = pa.repeat(self.why_no_core, len(self.rows))
         seconds = time.perf_counter() - self._started
         return decoded_block(columns | blocks.timings(self._encoded, seconds), kinds)
 

@@ -24,7 +24,9 @@ READ_SECONDS = "__read_seconds"
 """The part of a decoded block's `SECONDS` that its encoded block took."""
 ON_HOST = "__on_host"
 """In a batch back end's blocks: an operation of the row that ran on the host, if any did."""
-BOOKKEEPING = frozenset({KEY, FAILURE, SECONDS, READ_SECONDS, ON_HOST})
+WHY_NO_CORE = "__why_no_core"
+"""In the `cpu` back end's blocks of images. It is empty if the worker has the compiled core."""
+BOOKKEEPING = frozenset({KEY, FAILURE, SECONDS, READ_SECONDS, ON_HOST, WHY_NO_CORE})
 NOTES = "__notes:"
 """With a field's name, a column for what its reader knows besides the value."""
 

@@ -59,6 +59,7 @@ class Meter:
         self._handed_out = 0.0
         self._made = self._made_on_device = 0
         self._has_warned = False
+        self._why_no_core: str | None = None
 
     def count_places(self, on_host: Sequence[str | None] | None, rows: Sequence[int]) -> None:
         """`on_host` is None for the `cpu` back end, and else names what each row ran there."""
@@ -73,6 +74,11 @@ class Meter:
                 "%s runs on the host, which lowers device_share; Pool('cpu') may be faster",
                 " and ".join(sorted({*names})),
             )
+
+    def note_core(self, why_not: str | None) -> None:
+        """A block's word on the compiled core. One worker without it is remembered."""
+        if why_not is not None and not self._why_no_core:
+            self._why_no_core = why_not
 
     def record(
         self, started: float, times: Times, samples: int, *, is_cold: bool, follows: bool
@@ -97,6 +103,8 @@ class Meter:
         total, steady = Times(*self._total.tolist()), Times(*self._steady.tolist())
         elapsed = sum(steady[:4])
         bottleneck, diagnosis = self._diagnose()
+        if why_not := self._why_no_core:
+            diagnosis += f" Decoding is slower without the compiled core: {why_not}."
         return Stats(
             batches=self._batches,
             samples=self._samples,
@@ -107,6 +115,7 @@ class Meter:
             decode_seconds=total.decode,
             transfer_seconds=total.transfer,
             device_share=self._made_on_device / max(self._made, 1),
+            compiled_core=None if why_not is None else not why_not,
             bottleneck=bottleneck,
             diagnosis=diagnosis,
         )

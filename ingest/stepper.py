@@ -179,6 +179,7 @@ class Stepper:
             rows, times = prefetcher.rows(place)
             self.budget.charge(rows)
             self.meter.count_places(rows.block.on_host, rows.good())
+            self.meter.note_core(rows.block.why_no_core)
             size = self.batch_size if self.last == "pad" else max(1, len(rows.span))
             if rows.good():
                 return assemble(rows, size, self.source.name), times

@@ -167,10 +167,9 @@ def fuzz(options):
     print(json.dumps({"seed": options.seed, **counts}))
 
 
-def under_sanitizers(seed):
-    """Builds the decoder with them, and runs this script again with their runtime loaded first."""
+def under_sanitizers(seed, sources):
+    """Builds these files with them, and runs this script again with their runtime loaded first."""
     flags = runpy.run_path(str(Path(__file__).parent.parent / "hatch_build.py"))["FLAGS"]
-    sources = [library.SOURCES / "cpu.c", *sorted(library.SOURCES.glob("jpeg*.c"))]
     runtimes = (
         subprocess.check_output(["gcc", f"-print-file-name={name}"], text=True).strip()
         for name in ("libasan.so", "libstdc++.so.6")
@@ -200,4 +199,5 @@ if __name__ == "__main__":
         fuzz(options)
     else:
         print(f"Fuzzing with seed {options.seed}", file=sys.stderr)
-        sys.exit(under_sanitizers(options.seed))
+        decoder = [library.SOURCES / "cpu.c", *sorted(library.SOURCES.glob("jpeg*.c"))]
+        sys.exit(under_sanitizers(options.seed, decoder))

@@ -53,7 +53,8 @@ class Tasks:
         self._add(file, len(file), _FROM_JPEG, area, outputs)
 
     def add_pixels(self, image: np.ndarray, outputs: Sequence[Output]) -> None:
-        self._add(image, image.strides[0], _FROM_PIXELS, (0, 0, *image.shape[:2]), outputs)
+        area = 0, 0, image.shape[0], image.shape[1]
+        self._add(image, image.strides[0], _FROM_PIXELS, area, outputs)
 
     def _add(
         self, source: np.ndarray, size: int, origin: int, area: Area, outputs: Sequence[Output]

@@ -110,7 +110,9 @@ def nearest_taps(before: int, after: int, kernel: Kernel) -> np.ndarray:
 
 def check_warpable(*sides: int) -> None:
     if max(sides) > MOST_WARPED_SIDE:
-        raise BadSample(f"only sides of up to {MOST_WARPED_SIDE:,} pixels can be rotated or deformed")
+        raise BadSample(
+            f"only sides of up to {MOST_WARPED_SIDE:,} pixels can be rotated or deformed"
+        )
 
 
 @lru_cache(maxsize=1)

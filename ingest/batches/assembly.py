@@ -39,6 +39,9 @@ class Block:
         """From a batch back end: for each row, an operation that it left to the host."""
         if blocks.ON_HOST in table.column_names:
             self.on_host = table[blocks.ON_HOST].to_pylist()
+        self.why_no_core: str | None = None
+        if blocks.WHY_NO_CORE in table.column_names and len(table):
+            self.why_no_core = table[blocks.WHY_NO_CORE][0].as_py()
         self.kinds = {n: kind for n, kind in Schema.of(table.schema).items() if n != "index"}
         self.columns: dict[str, Arrays | np.ndarray | list[Any]] = {
             name: blocks.values_of(blocks.whole(table[name])) for name in self.kinds

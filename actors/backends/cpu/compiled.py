@@ -144,7 +144,7 @@ def leading_steps(operations: Sequence[op.Operation], sides: Sides) -> tuple[lis
     """A step for each operation up to the first that the core lacks, and the sides after them."""
     steps = []
     for operation in operations:
-        kind = type(operation)
+        kind: type = type(operation)
         call = COMPILED[kind][0](operation, sides) if kind in COMPILED else None
         if not call or not agrees(kind, call[0]):
             break

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from actors import operations as op
 from actors.backends.cpu.compiled import leading_steps
 from actors.backends.cpu.rendering import decoded_part, render, within
@@ -19,6 +21,8 @@ class _Output(NamedTuple):
 
 class _Job(NamedTuple):
     row: int
+    sample: Sample
+    file: np.ndarray
     part: op.Crop
     outputs: dict[str, _Output]
 
@@ -26,7 +30,8 @@ class _Job(NamedTuple):
 def fill(work: BlockWork) -> None:
     """Only one full-size image exists at a time."""
     reduced = work.settings.reduced
-    has_core, waiting = library.load() is not None and not reduced, list[_Job]()
+    work.why_no_core = library.why_not() or ""
+    has_core, waiting = not (work.why_no_core or reduced), list[_Job]()
     for row in work.rows:
         sample = work.open(row)
         if has_core and sample and (job := work.attempt(row, _job, row, sample)):
@@ -53,7 +58,7 @@ def _job(row: int, sample: Sample) -> _Job | None:
                 return None
             views.append(steps)
         outputs[name] = _Output((*sides, 3 * len(views)), views)
-    return _Job(row, part, outputs)
+    return _Job(row, sample, np.frombuffer(jpeg.data, np.uint8), part, outputs)
 
 
 def _run(work: BlockWork, jobs: list[_Job]) -> None:
@@ -65,12 +70,12 @@ def _run(work: BlockWork, jobs: list[_Job]) -> None:
         for name in jobs[0].outputs
     }
     call = tasks.Tasks()
-    for at, (row, part, outputs) in enumerate(jobs):
+    for at, (_, _, file, part, outputs) in enumerate(jobs):
         area = part.top, part.left, part.height, part.width
-        call.add_jpeg(work.file(row), area, [(rooms[n][at], o.views) for n, o in outputs.items()])
+        call.add_jpeg(file, area, [(rooms[n][at], o.views) for n, o in outputs.items()])
     for at, (job, is_done) in enumerate(zip(jobs, call.run(), strict=True)):
         if is_done:
             work.write({name: rooms[name][at] for name in job.outputs})
-        else:  # opened again, so that no copy of each file waits meanwhile
-            work.write(work.attempt(job.row, render, work.open(job.row)))
+        else:
+            work.write(work.attempt(job.row, render, job.sample))
     jobs.clear()
