@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from actors import user_functions
+from actors import levels, user_functions
 from actors.failures import BadRecipe
 from actors.kinds import Decoded, Leading
 from actors.media import Picture
@@ -60,6 +60,7 @@ class Sample(Chain):
 
         def start(draw: Callable[[Canvas], Iterator[Operation]]) -> Chain:
             canvas = Canvas(*self.canvas.sides)
+            canvas.white = self.canvas.white
             return Chain(canvas, draw(canvas))
 
         return {name: [*map(start, draws)] for name, draws in self.pause.views.items()}
@@ -70,9 +71,18 @@ class Sample(Chain):
         fields, canvas = self._fields(), chain.canvas
         fields |= {name: np.array(one.array()) for name, one in canvas.followers.items()}
         own = image if image.flags.writeable else image.copy()
+        is_judged = self.canvas.is_normalised and not chain.pause.is_foreign
+        before = canvas.white or levels.white_of(own.dtype), levels.peak(own) if is_judged else 0
         image = user_functions.call(chain.pause, self.kind, own, fields)
+        canvas.white = levels.white_after_map(image, *before) if is_judged else None
         canvas.sides = image.shape[:-1]
         for name, follower in canvas.followers.items():
             follower.assign(fields.pop(name), canvas.sides)
         chain.draw_on()
         return image
+
+    def ready(self, chain: Chain, image: np.ndarray) -> np.ndarray:
+        """For the trainer, if the chain has ended."""
+        if not self.canvas.is_normalised or chain.pause or image.dtype == np.uint8:
+            return image
+        return levels.with_white_at_255(image, chain.canvas.white or levels.white_of(image.dtype))

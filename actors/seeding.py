@@ -3,15 +3,17 @@
 import random
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
+from actors.generators import reseed
 from actors.process_settings import ProcessSetting
 
+_ODD_STEP = 0xD1B54A32D192ED03
 _one_sample_at_a_time = threading.RLock()
 _numpys_stand_in = np.random.MT19937(0)
 
@@ -38,15 +40,17 @@ def borrowed() -> Iterator[None]:
 
 
 @contextmanager
-def seeded(key: int) -> Iterator[None]:
+def seeded(key: int, own: Sequence[Any] = ()) -> Iterator[None]:
     """Python's, NumPy's and, if it is imported, torch's generator start from this 64-bit key.
 
-    Other threads that enter wait, since a process has only one of each.
+    So do the user's `own`, which `generators_in` finds. Other threads that enter wait.
     """
-    with _one_sample_at_a_time, borrowed:
+    with _one_sample_at_a_time, borrowed, ExitStack() as undoing:
         random.seed(key)
         # All three are Mersenne Twisters, so equal seeds would give them equal numbers.
         np.random.seed([key & 0xFFFFFFFF, key >> 32, 1])
         if torchs := _torchs():
             torchs.manual_seed(key ^ key >> 32)  # it reads only the lower half
+        for number, generator in enumerate(own, 1):
+            undoing.callback(reseed(generator, (key + number * _ODD_STEP) % 2**64))
         yield

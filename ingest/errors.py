@@ -13,16 +13,20 @@ class SourceError(IngestError):
 
 
 class SampleError(IngestError):
-    """One sample is bad. `name` says which, and `reason` why."""
+    """One sample is bad. `name` says which, and `reason` why.
+
+    `traceback` is the text of one that the user's own code raised, or else empty.
+    """
 
     def __init__(self, name: str, reason: str, remedy: str = "") -> None:
         super().__init__(name, reason, remedy)
         self.name = name
-        self.reason = reason
+        self.reason, _, self.traceback = reason.partition("\n")
         self._remedy = remedy
 
     def __str__(self) -> str:
-        return f"{self.name}: {self.reason}" + (f". {self._remedy}" if self._remedy else "")
+        line = f"{self.name}: {self.reason}" + (f". {self._remedy}" if self._remedy else "")
+        return f"{line}\n{self.traceback}".rstrip()
 
 
 class ConfigError(IngestError):

@@ -13,6 +13,7 @@ import ingest
 from ingest.runtime import executors
 
 os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or importing it asks PyPI for its newest version
 
 
 def pytest_generate_tests(metafunc):

@@ -191,7 +191,7 @@ def test_a_faulty_map_is_explained(source, function, error, message):
 @pytest.mark.parametrize(
     "mistake",
     [
-        lambda: ingest.Recipe([v2.Resize(3)]),
+        lambda: ingest.Recipe([v2.Resize]),
         lambda: ingest.Recipe([T.Normalize([0], [1]), T.CenterCrop(3)]),
         lambda: ingest.Recipe([], layout="NCHW"),
         lambda: ingest.recipes.imagenet(size=0),

@@ -27,6 +27,8 @@ class Settings:
     """In a finished batch."""
     normalisation: Callable[[int], Coefficients] | None = None
     """For so many channels."""
+    finds_white: bool = False
+    """Whether workers must bring white to 255 for it, in images that are not 8-bit."""
     one_hot: Callable[[np.ndarray], np.ndarray] | None = None
     label_dtype: str = "int64"
     label_offset: int = 0

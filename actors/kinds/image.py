@@ -17,4 +17,6 @@ class Image(Leading):
             picture = Bitmap(cell.value)
         else:
             picture = open_picture(cell.value, exif=settings.exif)
-        return picture, Canvas(picture.height, picture.width, orientation=picture.exif_orientation)
+        canvas = Canvas(picture.height, picture.width, orientation=picture.exif_orientation)
+        canvas.is_normalised = settings.finds_white
+        return picture, canvas

@@ -14,12 +14,23 @@ from actors.operations.colour import (
     Grey,
     HsvSaturation,
     Hue,
+    LiftShadows,
     Posterize,
     Saturation,
     Sharpness,
     Solarize,
 )
-from actors.operations.geometry import Affine, Colour, Crop, Deform, Flip, Pad, Resize, Rotate
+from actors.operations.geometry import (
+    Affine,
+    BicubicAffine,
+    Colour,
+    Crop,
+    Deform,
+    Flip,
+    Pad,
+    Resize,
+    Rotate,
+)
 from actors.operations.host import Fork, UserFunction
 from actors.operations.mappings import Border, Kernel, Sides
 from actors.operations.volumes import Intensity, Mirror, Noise, Smooth, Window, Zoom

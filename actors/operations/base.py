@@ -40,7 +40,7 @@ class Follower(Protocol):
 class Canvas:
     """The sample as the operations drawn so far leave it."""
 
-    __slots__ = ("followers", "orientation", "planar", "sides")
+    __slots__ = ("followers", "is_normalised", "orientation", "planar", "sides", "white")
 
     def __init__(self, *sides: int, orientation: int = 1) -> None:
         self.sides = sides
@@ -49,6 +49,10 @@ class Canvas:
         self.followers: dict[str, Follower] = {}
         self.planar = False
         """Whether a volume's slices are images of their own, which no operation may mix."""
+        self.white: float | None = None
+        """The value that stands for white, where a user's function has left it open to doubt."""
+        self.is_normalised = False
+        """Whether a `Normalize` will follow that takes 255 for white."""
 
     @property
     def height(self) -> int:

@@ -110,6 +110,11 @@ class Affine(Geometry):
 
 
 @dataclass(slots=True)
+class BicubicAffine(Affine):
+    """With a = -0.75."""
+
+
+@dataclass(slots=True)
 class Rotate(Geometry):
     """Anticlockwise about the centre, on the same canvas."""
 

@@ -20,3 +20,6 @@ class UserFunction(Operation):
     """Runs on the host, on the whole sample. Its output's size is known only afterwards."""
 
     function: Callable[[dict[str, Any]], Any]
+    name: str = "Map"
+    is_foreign: bool = False
+    """Whether it is another library's transform, whose floats run from 0 to 1."""

@@ -1,6 +1,6 @@
 """A list of transforms."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import takewhile
 from typing import Any, Literal, cast, get_args
 
@@ -15,7 +15,8 @@ from ingest.errors import ConfigError, error_for
 from ingest.order import hashing
 from ingest.recipes.bound import BoundRecipe
 from ingest.transforms import Normalize, Transform
-from ingest.transforms.base import SampleTransform, TrainerTransform
+from ingest.transforms.base import SampleTransform, TrainerTransform, any_foreign, is_foreign
+from ingest.transforms.foreign import translate
 
 Layout = Literal["channels_first", "channels_last"]
 _RECIPE_FOR = {
@@ -28,6 +29,7 @@ _RECIPE_FOR = {
 class Recipe:
     """What happens to each sample. Without `Normalize`, images arrive as uint8.
 
+    `steps` is a list of transforms, or one. They may be torchvision's, timm's or albumentations'.
     `train` sets a loader's defaults: shuffle and drop the last step, or neither.
     `exif=False` ignores the orientation that a photograph records.
     `cache=True` keeps the encoded samples that a rank has read in its memory.
@@ -37,7 +39,7 @@ class Recipe:
 
     def __init__(
         self,
-        steps: Iterable[Transform],
+        steps: Iterable[Any] | Callable[..., Any],
         *,
         train: bool = True,
         exif: bool = True,
@@ -45,9 +47,10 @@ class Recipe:
         cache: bool = False,
         reduced_decode: bool = False,
     ) -> None:
-        if not isinstance(steps, Iterable):
-            raise ConfigError(f"steps must be a list of ingest.transforms, not {steps!r:.80}")
-        self.steps = tuple(steps)
+        self._written = _listed(steps)
+        self.steps = self._written
+        if any_foreign(self._written):
+            self.steps = translate(self._written).steps
         self.train = arguments.flag("train", train)
         self.exif = arguments.flag("exif", exif)
         self.layout = arguments.choice("layout", layout, get_args(Layout))
@@ -80,13 +83,16 @@ class Recipe:
     def bind(self, schema: Schema, classes: int = 0) -> BoundRecipe:
         """For samples of this schema, which the steps must fit, and of so many named classes."""
         held, axis = schema.lead.samples, -1 if self.layout == "channels_last" else 1
-        for step in self.steps:
+        steps: Sequence[Transform] = self.steps
+        if schema.followers and any_foreign(self._written):
+            steps = translate(self._written, has_label_map=True).steps
+        for step in steps:
             if held not in step.takes:
                 raise ConfigError(
                     f"{type(step).__name__} works on {step.takes[0]}, but the source holds "
                     f"{held}; use {_RECIPE_FOR[held]}"
                 )
-        steps = [step.bound(schema, classes) for step in self.steps]
+        steps = [step.bound(schema, classes) for step in steps]
         settings = Settings(self.train, self.exif, self.reduced_decode, axis)
         for step in steps:
             settings = step.configure(settings)
@@ -95,17 +101,24 @@ class Recipe:
         return BoundRecipe(schema, settings, early, late)
 
 
+def _listed(steps: Any) -> tuple[Any, ...]:
+    is_one = callable(steps) or isinstance(steps, Transform) or not isinstance(steps, Iterable)
+    listed = (steps,) if is_one else tuple(steps)
+    for step in listed:
+        if not (isinstance(step, SampleTransform | TrainerTransform) or is_foreign(step)):
+            raise ConfigError(
+                f"{step!r:.80} is not a transform of ingest.transforms, torchvision, timm or "
+                "albumentations; wrap a function in ingest.transforms.Map"
+            )
+    return listed
+
+
 def _runs_in_trainer(step: Transform) -> bool:
     return isinstance(step, TrainerTransform) or step.mixes
 
 
 def _check_order(steps: Sequence[Transform]) -> None:
     for at, step in enumerate(steps):
-        if not isinstance(step, SampleTransform | TrainerTransform):
-            raise ConfigError(
-                f"{step!r} is not one of ingest.transforms; use the transform of the same "
-                "name from there, or wrap a function in ingest.transforms.Map"
-            )
         name, last = type(step).__name__, next(filter(_runs_in_trainer, steps[:at]), None)
         is_early = any(isinstance(later, Normalize) for later in steps[at:])
         if last and not _runs_in_trainer(step) and (is_early or not step.erases):

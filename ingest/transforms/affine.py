@@ -18,10 +18,15 @@ Pair = tuple[float, float]
 """x and y."""
 
 
+def affine(matrix: np.ndarray, sides: op.Sides, kernel: op.Kernel, fill: op.Colour) -> op.Affine:
+    kind = op.BicubicAffine if kernel == "bicubic" else op.Affine
+    return kind(matrix, sides[0], sides[1], kernel != "nearest", fill)
+
+
 class Warping(SampleTransform):
     def __init__(self, interpolation: Any, fill: Fill | None) -> None:
-        kernel = kernel_of(interpolation)
-        self.interpolation = arguments.choice("interpolation", kernel, ("nearest", "bilinear"))
+        kernels = "nearest", "bilinear", "bicubic"
+        self.interpolation = arguments.choice("interpolation", kernel_of(interpolation), kernels)
         self.fill = colour_of(fill)
 
     def _warp(
@@ -47,8 +52,7 @@ class Warping(SampleTransform):
             size = np.ceil(size / 2 + reach - 1e-4) - np.floor(size / 2 - reach + 1e-4)
             target = size / 2 - 0.5
         matrix = np.column_stack([back, fixed - back @ target])
-        is_smooth = self.interpolation == "bilinear"
-        return op.Affine(matrix, int(size[1]), int(size[0]), is_smooth, self.fill)
+        return affine(matrix, (int(size[1]), int(size[0])), self.interpolation, self.fill)
 
 
 class RandomRotation(Warping):
@@ -69,7 +73,7 @@ class RandomRotation(Warping):
 
     def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         degrees = chance.uniform(*self.degrees)
-        if self.expand or self.center:
+        if self.expand or self.center or self.interpolation == "bicubic":
             yield self._warp(canvas, -degrees, center=self.center, expand=self.expand)
         else:
             yield op.Rotate(degrees, self.interpolation == "bilinear", self.fill)

@@ -1,7 +1,8 @@
 """What every transform is."""
 
+import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -50,6 +51,13 @@ class Transform:
     def on_batch(self, batch: Batch, chance: Chance) -> None:
         """Erases or mixes. `chance` is the whole batch's."""
 
+    def holds_foreign(self) -> bool:
+        """Whether another library's transform lies inside it."""
+        return False
+
+    def replace_inner(self, replace: Callable[[Sequence[Any]], Sequence["Transform"]]) -> None:
+        """Each chain of steps inside it."""
+
     def __repr__(self) -> str:
         settings = ", ".join(f"{n}={value!r}" for n, value in vars(self).items() if n[0] != "_")
         return f"{type(self).__name__}({settings})"
@@ -67,14 +75,26 @@ class TrainerTransform(Transform):
     """Works on a batch, in the trainer. These are a recipe's last steps."""
 
 
+def is_foreign(step: Any) -> bool:
+    """A bare function is not, since nothing says what type of image it takes."""
+    is_object = not (isinstance(step, Transform | type) or inspect.isroutine(step))
+    return is_object and callable(step)
+
+
+def any_foreign(steps: Iterable[Any]) -> bool:
+    return any(is_foreign(s) or (isinstance(s, Transform) and s.holds_foreign()) for s in steps)
+
+
 def sample_steps(owner: str, steps: Any) -> tuple[SampleTransform, ...]:
+    """Other libraries' transforms pass, and are translated when the recipe is made."""
+    steps = [steps] if is_foreign(steps) else steps
     if not isinstance(steps, list | tuple) or not all(
-        isinstance(s, SampleTransform) and not s.mixes for s in steps
+        is_foreign(s) or (isinstance(s, SampleTransform) and not s.mixes) for s in steps
     ):
         raise ConfigError(
-            f"{owner} takes a list of ingest.transforms that work on one image, not {steps!r:.80}"
+            f"{owner} takes a list of transforms that work on one image, not {steps!r:.80}"
         )
-    if any(step.forks for step in steps):
+    if any(isinstance(step, Transform) and step.forks for step in steps):
         raise ConfigError(f"Views cannot be inside {owner}")
     return tuple(steps)
 

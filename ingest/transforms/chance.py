@@ -1,5 +1,6 @@
 """One sample's random numbers."""
 
+import math
 from typing import TypeVar
 
 import numpy as np
@@ -17,16 +18,21 @@ class Chance:
     def __init__(self, key: int) -> None:
         self._state = key
 
-    def _bits(self) -> int:
+    def key(self) -> int:
+        """64 bits."""
         self._state = state = (self._state + GAMMA) & MASK
         return scramble(state)
 
     def uniform(self, low: float, high: float) -> float:
-        return low + (high - low) * (self._bits() >> 11) * 2.0**-53
+        return low + (high - low) * (self.key() >> 11) * 2.0**-53
 
     def integer(self, low: int, high: int) -> int:
         """Both ends are included."""
-        return low + (self._bits() * (high - low + 1) >> 64)
+        return low + (self.key() * (high - low + 1) >> 64)
+
+    def normal(self, mean: float, deviation: float) -> float:
+        radius = math.sqrt(-2 * math.log(1 - self.uniform(0, 1)))
+        return mean + deviation * radius * math.cos(self.uniform(0, math.tau))
 
     def happens(self, probability: float) -> bool:
         return self.uniform(0.0, 1.0) < probability
@@ -38,8 +44,8 @@ class Chance:
 
     def fork(self) -> "Chance":
         """For a view. Like `generator`, it takes one number, however many it gives."""
-        return Chance(self._bits())
+        return Chance(self.key())
 
     def generator(self) -> np.random.Generator:
         """An independent stream, whose use does not shift the numbers drawn after it."""
-        return np.random.Generator(np.random.PCG64(self._bits()))
+        return np.random.Generator(np.random.PCG64(self.key()))

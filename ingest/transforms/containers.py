@@ -3,7 +3,7 @@
 import copy
 from abc import abstractmethod
 from bisect import bisect
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import accumulate
 from typing import Any, Self
@@ -15,7 +15,14 @@ from actors.operations import Canvas, Fork, Operation
 from actors.schema import Schema
 from ingest import arguments
 from ingest.errors import ConfigError
-from ingest.transforms.base import Batch, SampleTransform, Transform, draw_all, sample_steps
+from ingest.transforms.base import (
+    Batch,
+    SampleTransform,
+    Transform,
+    any_foreign,
+    draw_all,
+    sample_steps,
+)
 from ingest.transforms.chance import Chance
 
 _MOST_VIEWS = 32
@@ -25,6 +32,9 @@ class _Container(SampleTransform):
     """Of steps that work on one image, or of steps that all mix a batch."""
 
     def __init__(self, transforms: Sequence[Transform]) -> None:
+        self._hold(transforms)
+
+    def _hold(self, transforms: Sequence[Transform]) -> None:
         is_list = isinstance(transforms, list | tuple) and transforms
         self._all_mix = bool(is_list) and all(getattr(s, "mixes", False) for s in transforms)
         self.transforms: Sequence[Transform] = (
@@ -42,6 +52,12 @@ class _Container(SampleTransform):
         bound = copy.copy(self)
         bound.transforms = tuple(step.bound(schema, classes) for step in self.transforms)
         return bound
+
+    def holds_foreign(self) -> bool:
+        return any_foreign(self.transforms)
+
+    def replace_inner(self, replace: Callable[[Sequence[Any]], Sequence[Transform]]) -> None:
+        self._hold(replace(self.transforms))
 
     def configure(self, settings: Settings) -> Settings:
         return self.transforms[0].configure(settings) if self.mixes else settings
@@ -82,6 +98,9 @@ class RandomChoice(_Container):
         if len(self.p) != len(transforms) or not sum(self.p):
             raise ConfigError("RandomChoice needs a transform, and in p a weight for each")
 
+    def replace_inner(self, replace: Callable[[Sequence[Any]], Sequence[Transform]]) -> None:
+        self._hold([Compose(replace([step])) for step in self.transforms])
+
     def _chosen(self, chance: Chance) -> Sequence[Any]:
         ends = [*accumulate(self.p)]
         return [self.transforms[bisect(ends, chance.uniform(0, ends[-1]), hi=len(ends) - 1)]]
@@ -106,6 +125,15 @@ class Views(SampleTransform):
             if not isinstance(views, list | tuple) or not 0 < len(views) <= _MOST_VIEWS:
                 raise ConfigError(f"{name} must be a list of 1 to {_MOST_VIEWS} views")
             self.views[name] = [sample_steps("a view", view) for view in views]
+
+    def holds_foreign(self) -> bool:
+        return any(any_foreign(view) for views in self.views.values() for view in views)
+
+    def replace_inner(self, replace: Callable[[Sequence[Any]], Sequence[Transform]]) -> None:
+        self.views = {
+            name: [sample_steps("a view", replace(view)) for view in views]
+            for name, views in self.views.items()
+        }
 
     def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         yield Fork(

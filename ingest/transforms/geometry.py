@@ -29,7 +29,20 @@ def colour_of(fill: Fill | None) -> op.Colour:
     return tuple(round(arguments.number("fill", value, 0, 255)) for value in values)
 
 
-class Resize(SampleTransform):
+class Resizing(SampleTransform):
+    label_floors = False
+    """Whether a label map takes pixel floor(i * scale), as in torchvision v2 and OpenCV."""
+
+    def __init__(self, interpolation: Any, antialias: bool | None) -> None:
+        self.interpolation = kernel_of(interpolation)
+        self.antialias = bool(antialias)
+
+    def _resize(self, height: int, width: int) -> op.Resize:
+        floors = self.label_floors and self.interpolation != "nearest-exact"
+        return op.Resize(height, width, self.interpolation, self.antialias, label_floors=floors)
+
+
+class Resize(Resizing):
     """To (height, width), or with one number, the short side to that length."""
 
     def __init__(
@@ -43,9 +56,8 @@ class Resize(SampleTransform):
         if size is not None:
             sides = arguments.size("size", size)
             self.size = sides if isinstance(size, Sequence) and len(size) == 2 else sides[0]
-        self.interpolation = kernel_of(interpolation)
+        super().__init__(interpolation, antialias)
         self.max_size = None
-        self.antialias = bool(antialias)
         if isinstance(self.size, tuple):
             if max_size is not None:
                 raise ConfigError("max_size goes with one number as size, not with (height, width)")
@@ -53,7 +65,7 @@ class Resize(SampleTransform):
             self.max_size = arguments.integer("max_size", max_size, least=(self.size or 0) + 1)
 
     def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
-        yield op.Resize(*self._target(canvas), self.interpolation, self.antialias)
+        yield self._resize(*self._target(canvas))
 
     def _target(self, canvas: Canvas) -> tuple[int, int]:
         if isinstance(self.size, tuple):
@@ -81,7 +93,7 @@ class CenterCrop(SampleTransform):
         yield op.Crop(top, left, height, width)
 
 
-class RandomResizedCrop(SampleTransform):
+class RandomResizedCrop(Resizing):
     """A crop of random area (`scale`) and width-to-height `ratio`, resized to `size`."""
 
     def __init__(
@@ -95,12 +107,11 @@ class RandomResizedCrop(SampleTransform):
         self.size = arguments.size("size", size)
         self.scale = arguments.interval("scale", scale, 0)
         self.ratio = arguments.interval("ratio", ratio, 1e-6)
-        self.interpolation = kernel_of(interpolation)
-        self.antialias = bool(antialias)
+        super().__init__(interpolation, antialias)
 
     def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         yield self._crop(canvas.height, canvas.width, chance)
-        yield op.Resize(*self.size, self.interpolation, self.antialias)
+        yield self._resize(*self.size)
 
     def _crop(self, rows: int, columns: int, chance: Chance) -> op.Crop:
         narrowest, widest = self.ratio

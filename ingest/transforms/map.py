@@ -1,22 +1,45 @@
 """The user's own function as a step."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from actors.generators import generators_in
 from actors.operations import Canvas, Operation, UserFunction
+from actors.seeding import seeded
 from ingest.errors import ConfigError
 from ingest.transforms.base import ANY_SAMPLES, SampleTransform
 from ingest.transforms.chance import Chance
 
 
-class Map(SampleTransform):
+class UserStep(SampleTransform):
+    """Runs code that may draw from the global generators, or from some of its own."""
+
+    _generators: list[Any] | None = None
+
+    @abstractmethod
+    def _user_code(self) -> object: ...
+
+    def _seeded(self, key: int) -> AbstractContextManager[None]:
+        if self._generators is None:
+            self._generators = generators_in(self._user_code())
+        return seeded(key, self._generators)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A module's generators do not travel with its function, so each process looks anew."""
+        return {name: value for name, value in vars(self).items() if name != "_generators"}
+
+
+class Map(UserStep):
     """Runs `fn(sample, rng)` in the decode worker.
 
     `sample` holds `image` (H,W,C), `index`, `label` if there is one, and the chosen columns.
     The dict that `fn` returns must hold `image`; its other values replace or join the sample's.
-    Take all chance from `rng`, or the result will not repeat.
+    `rng` is fixed by seed, epoch and sample, and so are Python's, NumPy's and torch's generators.
     """
 
     takes = ANY_SAMPLES
@@ -26,6 +49,12 @@ class Map(SampleTransform):
             raise ConfigError(f"Map needs a function fn(sample, rng), not {fn!r}")
         self.fn = fn
 
+    def _user_code(self) -> object:
+        return self.fn
+
     def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
-        rng = chance.generator()
-        yield UserFunction(lambda sample: self.fn(sample, rng))
+        yield UserFunction(partial(self._call, chance.key()))
+
+    def _call(self, key: int, sample: dict[str, Any]) -> Any:
+        with self._seeded(key):
+            return self.fn(sample, np.random.Generator(np.random.PCG64(key)))

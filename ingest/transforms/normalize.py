@@ -1,4 +1,4 @@
-"""From uint8 pixels to the model's float32."""
+"""From pixels to the model's float32."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,25 +12,37 @@ from ingest.transforms.base import TrainerTransform
 
 
 class Normalize(TrainerTransform):
-    """(x - 255 * mean) / (255 * std) as float32, with `mean` and `std` given for 0..1 images.
+    """(x / max_value - mean) / std as float32, so `mean` and `std` are for 0..1 images.
 
+    `max_value` defaults to the largest value of an 8-bit or 16-bit type, and to 1 for floats.
     It runs on the trainer's device, so it is a recipe's last step. `inplace` changes nothing.
     """
 
     is_single = True
 
-    def __init__(self, mean: Sequence[float], std: Sequence[float], inplace: bool = False) -> None:
+    def __init__(
+        self,
+        mean: Sequence[float],
+        std: Sequence[float],
+        inplace: bool = False,
+        *,
+        max_value: float | None = None,
+    ) -> None:
         self.mean = tuple(arguments.number("mean", value) for value in np.ravel(mean).tolist())
         self.std = tuple(arguments.number("std", value) for value in np.ravel(std).tolist())
+        self.max_value = max_value
+        if max_value is not None:
+            self.max_value = arguments.number("max_value", max_value, 1e-30)
         if not self.std or not all(self.std):
             raise ConfigError(f"std must be one number for each channel, none zero, not {std!r}")
 
     def configure(self, settings: Settings) -> Settings:
-        return replace(settings, normalisation=self._coefficients)
+        return replace(settings, normalisation=self._coefficients, finds_white=not self.max_value)
 
     def _coefficients(self, channels: int) -> Coefficients:
         if channels % len(self.mean) or channels % len(self.std):  # views repeat the channels
             raise ConfigError(f"{self} does not fit images of {channels} channels")
-        offset = np.resize(255 * np.array(self.mean), channels)
-        scale = np.resize(1 / (255 * np.array(self.std)), channels)
+        white = self.max_value or 255
+        offset = np.resize(white * np.array(self.mean), channels)
+        scale = np.resize(1 / (white * np.array(self.std)), channels)
         return offset.astype(np.float32), scale.astype(np.float32)

@@ -145,7 +145,8 @@ def affine(affine: op.Affine, image: np.ndarray) -> np.ndarray:
     if not affine.bilinear:  # by the label map's own way, so that the two agree at ties
         places = mapping.sources
         return cv2.remap(image, places, None, cv2.INTER_NEAREST, None, cv2.BORDER_CONSTANT, fill)
-    size, flags = (affine.width, affine.height), cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    kernel = cv2.INTER_CUBIC if type(affine) is op.BicubicAffine else cv2.INTER_LINEAR
+    size, flags = (affine.width, affine.height), kernel | cv2.WARP_INVERSE_MAP
     return cv2.warpAffine(image, affine.matrix, size, None, flags, cv2.BORDER_CONSTANT, fill)
 
 

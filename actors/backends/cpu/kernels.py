@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from actors import operations as op
-from actors.backends.cpu import colour, geometry, volumes
+from actors.backends.cpu import colour, effects, geometry, volumes
 
 KERNELS: dict[type[op.Operation], Callable[[Any, np.ndarray], np.ndarray]] = {
     op.Crop: geometry.crop,
@@ -15,6 +15,7 @@ KERNELS: dict[type[op.Operation], Callable[[Any, np.ndarray], np.ndarray]] = {
     op.Flip: geometry.flip,
     op.Rotate: geometry.rotate,
     op.Affine: geometry.affine,
+    op.BicubicAffine: geometry.affine,
     op.Erase: geometry.erase,
     op.Deform: geometry.deform,
     op.Blur: geometry.blur,
@@ -37,6 +38,7 @@ KERNELS: dict[type[op.Operation], Callable[[Any, np.ndarray], np.ndarray]] = {
     op.Noise: volumes.noise,
     op.Smooth: volumes.smooth,
     op.Intensity: volumes.intensity,
+    **effects.KERNELS,
 }
 
 

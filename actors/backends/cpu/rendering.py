@@ -81,7 +81,7 @@ def _run_on(
     while isinstance(chain.pause, op.UserFunction):
         image = sample.call(chain, image)
         image = run(chain.operations, image)
-    return image
+    return sample.ready(chain, image)
 
 
 def _first_crop(picture: Picture, operations: Sequence[op.Operation]) -> op.Crop:

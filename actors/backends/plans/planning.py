@@ -75,8 +75,8 @@ def _views(sample: Sample) -> list[tuple[str, list[op.Operation]]]:
 def _obstacle(sample: Sample) -> str | None:
     """The name of what keeps the whole sample on the host."""
     views = sample.views.values() if isinstance(sample.pause, op.Fork) else [[sample]]
-    if any(view.pause for some in views for view in some):
-        return "Map"  # later draws depend on its result
+    if pause := next((view.pause for some in views for view in some if view.pause), None):
+        return getattr(pause, "name", "Views")  # later draws depend on its result
     drawn = (operation for _, operations in _views(sample) for operation in operations)
     return next((type(o).__name__ for o in drawn if not lowering.can_lower(o)), None)
 

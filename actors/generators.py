@@ -1,0 +1,88 @@
+"""Finds the random generators that a user's function or object keeps for itself.
+
+Each worker gets a copy of them, in the state that they had when the loader started.
+"""
+
+import random
+import sys
+import sysconfig
+from collections import deque
+from collections.abc import Iterator
+from functools import partial
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+_MOST_OBJECTS, _LONGEST = 5000, 100
+"""A dataset may hold millions of objects, but not in short containers."""
+_INSTALLED = tuple(sysconfig.get_paths()[name] for name in ("stdlib", "purelib", "platlib"))
+
+
+def generators_in(user_code: object) -> list[Any]:
+    """Among its attributes, closures and the globals that it names, nearest first."""
+    kinds = (random.Random, np.random.RandomState, np.random.Generator)
+    kinds += (getattr(sys.modules.get("torch"), "Generator", random.Random),)  # type: ignore[assignment]
+    found, seen, waiting = [], {id(user_code): user_code}, deque([user_code])
+    while waiting and len(seen) < _MOST_OBJECTS:
+        value = waiting.popleft()
+        if isinstance(value, kinds):
+            found += [] if isinstance(value, random.SystemRandom) else [value]
+            continue
+        for part in _parts(value):
+            if id(part) not in seen and not isinstance(part, str | bytes | int | float | None):
+                seen[id(part)] = part
+                waiting.append(part)
+    return found
+
+
+def _parts(value: Any) -> Iterator[Any]:
+    if isinstance(value, list | tuple | dict):
+        if len(value) <= _LONGEST:
+            yield from value.values() if isinstance(value, dict) else value
+    elif isinstance(value, FunctionType):
+        if not value.__code__.co_filename.startswith(_INSTALLED):
+            yield from map(value.__globals__.get, _names(value.__code__))
+        yield from (value.__defaults__, value.__kwdefaults__)
+        yield from (cell.cell_contents for cell in value.__closure__ or () if _is_filled(cell))
+    elif isinstance(value, MethodType | BuiltinMethodType):
+        yield from (value.__self__, getattr(value, "__func__", None))
+    elif isinstance(value, partial):
+        yield from (value.func, value.args, value.keywords)
+    elif isinstance(value, type):
+        file = getattr(sys.modules.get(value.__module__), "__file__", None) or ""
+        if value.__module__ != "builtins" and not file.startswith(_INSTALLED):
+            # Sorted, since a class that travels by value comes back in another order.
+            yield from (part for _, part in sorted(vars(value).items()))
+            yield from value.__bases__
+    elif not isinstance(value, ModuleType) and isinstance(getattr(value, "__dict__", 0), dict):
+        yield from (*vars(value).values(), type(value))
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _names(inner)
+
+
+def _is_filled(cell: Any) -> bool:
+    return not repr(cell).endswith(": empty>")
+
+
+def reseed(generator: Any, key: int) -> Any:
+    """Returns a function that undoes it."""
+    if isinstance(generator, np.random.Generator):
+        bits = generator.bit_generator
+        undo = partial(setattr, bits, "state", bits.state)
+        bits.state = type(bits)(key).state
+    elif isinstance(generator, np.random.RandomState):
+        undo = partial(generator.set_state, generator.get_state(legacy=False))
+        generator.seed([key & 0xFFFFFFFF, key >> 32, 1])
+    elif isinstance(generator, random.Random):
+        undo = partial(generator.setstate, generator.getstate())
+        generator.seed(key)
+    else:
+        undo = partial(generator.set_state, generator.get_state())
+        generator.manual_seed(key ^ key >> 32)
+    return undo

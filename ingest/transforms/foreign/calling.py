@@ -1,0 +1,129 @@
+"""Calls other libraries' transforms as they are written, each on the type that it expects."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from PIL import Image
+
+from actors import levels, user_functions
+from actors.failures import BadRecipe
+from actors.operations import Canvas, Operation, UserFunction
+from actors.schema import IMAGE, LABEL, Schema
+from ingest.errors import ConfigError
+from ingest.transforms.chance import Chance
+from ingest.transforms.foreign import conversions, from_torchvision
+from ingest.transforms.foreign.pieces import Held, descends_from, family_of, library_of, name_of
+from ingest.transforms.map import UserStep
+
+_IN_PLACE = {
+    *from_torchvision.COLOUR,
+    *conversions.NAMES,
+    *("GaussianNoise", "JPEG", "LinearTransformation", "Normalize", "RGB", "RandomErasing"),
+    *("RandomChannelPermutation", "RandomPhotometricDistort", "Identity", "ToPureTensor"),
+}
+_CONTAINERS = "Compose", "OneOf", "RandomApply", "RandomChoice", "RandomOrder", "Sequential"
+_V2_WITHOUT_MASKS = "AugMix", "AutoAugment", "Lambda", "RandAugment", "TrivialAugmentWide"
+
+
+def _inner(piece: Any) -> Sequence[Any] | None:
+    is_container = library_of(type(piece)) and type(piece).__name__ in _CONTAINERS
+    return piece.transforms if is_container else None
+
+
+def _leaves_pixels_in_place(piece: Any) -> bool:
+    if (inner := _inner(piece)) is not None:
+        return all(map(_leaves_pixels_in_place, inner))
+    is_known = library_of(type(piece)) and type(piece).__name__ in _IN_PLACE
+    return bool(is_known) or descends_from(piece, "ImageOnlyTransform")
+
+
+def _takes_label_maps(piece: Any) -> bool:
+    if family_of(piece) == "v2":
+        is_refused = any(descends_from(piece, name) for name in _V2_WITHOUT_MASKS)
+        return not is_refused and all(map(_takes_label_maps, _inner(piece) or ()))
+    return family_of(piece) == "albumentations"
+
+
+class AsWritten(UserStep):
+    """Pieces in a row, so that each gets just what the one before it returned."""
+
+    def __init__(self, pieces: Sequence[Any], held: Held) -> None:
+        self.pieces, self._held = tuple(pieces), held
+        self._has_label_map = False
+
+    def _user_code(self) -> object:
+        return self.pieces
+
+    def bound(self, schema: Schema, classes: int) -> Self:
+        for piece in self.pieces:
+            if not schema.followers or _leaves_pixels_in_place(piece):
+                continue
+            if not schema.has_label_maps or len(schema.followers) > 1:
+                raise ConfigError(
+                    f"{name_of(piece)} may move pixels, and {', '.join(schema.followers)} could "
+                    "not follow. Use one of ingest.transforms, or a Map that moves them all"
+                )
+            if not _takes_label_maps(piece):
+                raise ConfigError(
+                    f"{name_of(piece)} may move pixels, and takes no label map. Use one of "
+                    "ingest.transforms, torchvision v2 or albumentations, or call it in a Map"
+                )
+        bound = type(self)(self.pieces, self._held)
+        bound._has_label_map = schema.has_label_maps
+        return bound
+
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+        name = " + ".join(map(name_of, self.pieces))
+        yield UserFunction(partial(self._call, chance.key()), name, is_foreign=True)
+
+    def _call(self, key: int, sample: dict[str, Any]) -> dict[str, Any]:
+        image, labels = self._given(sample[IMAGE]), sample[LABEL] if self._has_label_map else None
+        with self._seeded(key):
+            for piece in self.pieces:
+                try:
+                    image, labels = _through(piece, image, labels)
+                except Exception as error:
+                    raise user_functions.failure(name_of(piece), error) from None
+        pixels = _pixels(image, sample[IMAGE].shape, name_of(self.pieces[-1]))
+        return {IMAGE: pixels} if labels is None else {IMAGE: pixels, LABEL: labels}
+
+    def _given(self, pixels: np.ndarray) -> Any:
+        held = self._held
+        if held.floats:
+            white = levels.white_of(pixels.dtype) if held.floats == "scaled" else None
+            pixels = np.divide(pixels, white or 1, dtype=np.float32)
+        if held.form == "array":
+            return pixels
+        if held.form == "pil" and pixels.dtype == np.uint8 and pixels.shape[2] <= 4:
+            return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+        from ingest.transforms.foreign import tensors
+
+        return tensors.channels_first(pixels)
+
+
+def _through(piece: Any, image: Any, labels: np.ndarray | None) -> tuple[Any, Any]:
+    moves = labels is not None and not _leaves_pixels_in_place(piece)
+    if family_of(piece) == "albumentations":
+        result = piece(image=image, mask=labels) if moves else piece(image=image)
+        return result["image"], np.asarray(result["mask"]) if moves else labels
+    if labels is None or not moves:
+        return piece(image), labels
+    from ingest.transforms.foreign import tensors
+
+    return tensors.with_mask(piece, image, labels)
+
+
+def _pixels(image: Any, given: tuple[int, ...], name: str) -> np.ndarray:
+    if isinstance(image, Image.Image):
+        return np.asarray(image.convert({"1": "L", "P": "RGB"}.get(image.mode, image.mode)))
+    if getattr(image, "ndim", 0) not in (2, 3):
+        what = tuple(image.shape) if hasattr(image, "shape") else f"a {type(image).__name__}"
+        raise BadRecipe(f"{name} returned {what}, not one image; for several, use Views")
+    is_tensor, pixels = not isinstance(image, np.ndarray), image
+    if is_tensor:
+        pixels = (image.float() if "bfloat" in str(image.dtype) else image).numpy(force=True)
+    if pixels.ndim == 3 and (is_tensor or user_functions.has_channels_first(pixels.shape, given)):
+        return np.moveaxis(pixels, 0, -1)
+    return np.asarray(pixels)

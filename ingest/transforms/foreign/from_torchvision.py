@@ -1,0 +1,108 @@
+"""Our equals of torchvision's transforms, v1 and v2."""
+
+import inspect
+from typing import Any
+
+import numpy as np
+
+from ingest import transforms as ours
+from ingest.transforms.base import Transform
+from ingest.transforms.foreign.pieces import (
+    Held,
+    Nested,
+    Rule,
+    library_of,
+    require,
+    require_bytes,
+)
+
+_PILLOW_KERNELS = {0: "nearest", 2: "bilinear", 3: "bicubic"}
+COLOUR = (
+    *("ColorJitter", "GaussianBlur", "Grayscale", "RandomAdjustSharpness", "RandomAutocontrast"),
+    *("RandomEqualize", "RandomGrayscale", "RandomInvert", "RandomPosterize", "RandomSolarize"),
+)
+_POLICIES = "RandAugment", "TrivialAugmentWide"
+_GEOMETRY = (
+    *("CenterCrop", "Pad", "RandomAffine", "RandomCrop", "RandomHorizontalFlip", "RandomRotation"),
+    *("RandomResizedCrop", "RandomVerticalFlip", "Resize"),
+)
+
+
+def _same(piece: Any, held: Held, nested: Nested) -> list[Transform]:
+    """Ours has the name and the arguments, and theirs keeps each argument as an attribute."""
+    name, is_v2 = type(piece).__name__, library_of(type(piece)) == "v2"
+    kind = getattr(ours, name)
+    given = {n: getattr(piece, n) for n in inspect.signature(kind).parameters if hasattr(piece, n)}
+    if name not in _GEOMETRY:
+        require_bytes(held)
+    if "antialias" in given:
+        given |= resampling(given["interpolation"], given["antialias"], held)
+    elif "interpolation" in given:
+        given["interpolation"] = _kernel(given["interpolation"], held)
+    if "fill" in given:
+        given["fill"] = _fill(given["fill"], held, is_v2)
+    if name == "RandomCrop" and is_v2 and piece.padding:
+        left, right, top, bottom = piece.padding
+        given["padding"] = left, top, right, bottom
+    step = kind(**given)
+    if is_v2 and hasattr(step, "label_floors"):
+        step.label_floors = True
+    return [step]
+
+
+def _kernel(interpolation: Any, held: Held) -> str:
+    value = getattr(interpolation, "value", interpolation)
+    name = _PILLOW_KERNELS.get(value, value)
+    require(name != "bicubic" or not held.floats, "on floats, bicubic overshoots where ours clips")
+    return str(name)
+
+
+def resampling(interpolation: Any, antialias: bool | None, held: Held) -> dict[str, Any]:
+    """Pillow always antialiases, and its nearest neighbours lie at the pixels' centres."""
+    kernel, is_pillow = _kernel(interpolation, held), held.form == "pil"
+    return {
+        "interpolation": "nearest-exact" if is_pillow and kernel == "nearest" else kernel,
+        "antialias": is_pillow or bool(antialias),
+    }
+
+
+def _fill(fill: Any, held: Held, is_v2: bool) -> Any:
+    require(not isinstance(fill, dict), "its fill depends on the type of input")
+    values = np.ravel(0 if fill is None else fill)
+    if values.any():
+        require_bytes(held)
+        require(not (values % 1).any(), "its fill is no whole number")
+        require(not (is_v2 and held.has_label_map), "its fill goes into the label map too")
+    return values.tolist()
+
+
+def _erasing(piece: Any, held: Held, nested: Nested) -> list[Transform]:
+    is_random = piece.value is None or isinstance(piece.value, str)
+    require(not is_random or held.is_normalised, "before Normalize, ours draws other values")
+    value = "random" if is_random else np.ravel(piece.value).astype(float)
+    if not isinstance(value, str) and not held.is_normalised and value.any():
+        value *= 255 if held.floats == "scaled" else 1
+        is_byte = np.allclose(value, value.round().clip(0, 255))
+        require(held.is_8_bit and is_byte, "before Normalize, ours writes only bytes")
+        value = value.round()
+    return [ours.RandomErasing(piece.p, piece.scale, piece.ratio, value)]  # type: ignore[arg-type]
+
+
+def _mixing(piece: Any, held: Held, nested: Nested) -> list[Transform]:
+    return [getattr(ours, type(piece).__name__)(alpha=piece.alpha, num_classes=piece.num_classes)]
+
+
+def _choice(piece: Any, held: Held, nested: Nested) -> list[Transform]:
+    return [ours.RandomChoice([ours.Compose(nested([one])) for one in piece.transforms], piece.p)]
+
+
+RULES: dict[str, Rule] = {
+    **dict.fromkeys((*COLOUR, *_POLICIES, *_GEOMETRY), _same),
+    "CutMix": _mixing,
+    "MixUp": _mixing,
+    "Identity": lambda piece, held, nested: [],
+    "ToPureTensor": lambda piece, held, nested: [],
+    "RandomApply": lambda piece, _, nested: [ours.RandomApply(nested(piece.transforms), piece.p)],
+    "RandomChoice": _choice,
+    "RandomErasing": _erasing,
+}
