@@ -1,4 +1,4 @@
-"""Sharded formats and object storage: peers, latency, bytes read and memory."""
+"""Sharded formats: peers, bytes read from object storage, and memory."""
 
 import argparse
 import json
@@ -42,14 +42,14 @@ def write(files: str, root: Path) -> None:
     writers.write_parquet(root / "parquet", samples, 18)
 
 
-def loader(location: str, filesystem: Any = None, **options: int) -> ingest.Loader:
-    source = ingest.open(location, filesystem=filesystem, shuffle_memory=SHUFFLE_MEMORY)
+def loader(location: str, **options: int) -> ingest.Loader:
+    source = ingest.open(location, shuffle_memory=SHUFFLE_MEMORY)
     options = {"batch_size": BATCH, **options}
     return ingest.Loader(source, ingest.recipes.imagenet(size=SIZE), **options)
 
 
-def ours(stack: ExitStack, location: str, filesystem: Any = None) -> Epoch:
-    made = stack.enter_context(loader(location, filesystem))
+def ours(stack: ExitStack, location: str) -> Epoch:
+    made = stack.enter_context(loader(location))
     view = made.torch("cpu", map=lambda batch: (batch["image"], batch["label"]))
     return lambda: view
 
@@ -66,36 +66,17 @@ def peers(root: Path, rounds: int) -> None:
             print(in_turns({"ingest": ours(stack, str(root / format)), name: theirs}, rounds))
 
 
-def latency(root: Path, proxy: Any, filesystem: Any, rounds: int, with_server: bool) -> None:
-    for format in FORMATS[:3]:
-        with ExitStack() as stack:
-            remote, local = (
-                ours(stack, f"data/{format}", filesystem),
-                ours(stack, str(root / format)),
-            )
-
-            def through(folder: Path | None, delay: float, epoch: Epoch = remote) -> Epoch:
-                return lambda: vars(proxy).update(folder=folder, delay=delay) or epoch()
-
-            epochs = {f"{format}, 30 ms, from the proxy": through(root, 0.03), "disk": local}
-            if with_server:
-                epochs["30 ms, from SeaweedFS"] = through(None, 0.03)
-                epochs["0 ms, from SeaweedFS"] = through(None, 0)
-            print(in_turns(epochs, rounds))
-        proxy.folder, proxy.delay = root, 0
-
-
-def bytes_read(root: Path, proxy: Any, filesystem: Any) -> None:
+def bytes_read(root: Path, counts: Any) -> None:
     for format in FORMATS[1:]:
         stored = sum(path.stat().st_size for path in (root / format).iterdir())
         for count in (1, 8):
             with ExitStack() as stack:
                 options = {"batch_size": BATCH // count, "world_size": count}
                 ranks = [
-                    stack.enter_context(loader(f"data/{format}", filesystem, rank=rank, **options))
+                    stack.enter_context(loader(f"s3://data/{format}", rank=rank, **options))
                     for rank in range(count)
                 ]
-                seen = [proxy.seen["bytes"] for _ in range(4) if _run_epoch(ranks)]
+                seen = [counts[1] for _ in range(4) if _run_epoch(ranks)]
             print(
                 f"{format} on {count}: {(seen[-1] - seen[0]) / 3 / stored:.2f}× the data an epoch"
             )
@@ -133,10 +114,9 @@ def peak_memory(folder: str) -> str:
 
 
 def main() -> None:
-    parts = ["peers", "latency", "server", "bytes", "memory"]
+    parts = ["peers", "bytes", "memory"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", help="class folders of JPEG files")
-    parser.add_argument("--weed", default="weed", help="SeaweedFS's program")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--peak-memory", action="store_true", help=argparse.SUPPRESS)
@@ -150,12 +130,9 @@ def main() -> None:
             memory(root)
         if "peers" in options.only:
             peers(root, options.rounds)
-        if {"latency", "bytes"} & set(options.only):
-            with served(folder, options.weed) as (proxy, filesystem):
-                if "latency" in options.only:
-                    latency(root, proxy, filesystem, options.rounds, "server" in options.only)
-                if "bytes" in options.only:
-                    bytes_read(root, proxy, filesystem)
+        if "bytes" in options.only:
+            with served(folder, 0, sorted(os.sched_getaffinity(0))) as counts:
+                bytes_read(root, counts)
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ from ingest.sources.wrappers import ade20k, exclusion
 from ingest.sources.wrappers.joining import Joined
 from ingest.storage.cache import Cache
 from ingest.storage.locations import path_in, storage_at
+from ingest.storage.patience import RETRY_SECONDS
 
 Location = str | os.PathLike[str]
 
@@ -52,6 +53,7 @@ def open(
     Options: `image` and `label` choose columns (also several, and `label` False); `filesystem`,
     `cache_dir` and `cache_limit` say how files are fetched; `shuffle_memory` and `lanes` shape the
     shuffle of compressed shards; `verify=False` skips MDS's hashes; `encoding` is a manifest's;
+    `retry_seconds` is how long a store that is busy or down is waited for;
     `root` is where a manifest's paths start; `tags` separates several classes in one cell;
     `label_maps` is a folder that pairs with the images by stem; `skip_grey`, `outdoor_only` and
     `subset_labels` leave out pairs of ADE20K; `fold` and `nfolds` split prepared volumes;
@@ -117,6 +119,7 @@ def _request(
     filesystem: Any = None,
     cache_dir: Location | None = None,
     cache_limit: int | str | None = None,
+    retry_seconds: float = RETRY_SECONDS,
     shuffle_memory: int | str = "4GiB",
     lanes: int | None = None,
     verify: bool = True,
@@ -142,7 +145,10 @@ def _request(
         except (LookupError, TypeError):
             raise ConfigError(f"there is no encoding {encoding!r}") from None
     data_cache, index_cache = _caches(cache_dir, cache_limit)
-    storage = storage_at(locations[0], filesystem, data_cache)
+    storage = replace(
+        storage_at(locations[0], filesystem, data_cache),
+        retry_seconds=arguments.number("retry_seconds", retry_seconds, 0),
+    )
     request = Request(
         storage=storage,
         setup=Setup(Workshop(spread, index_cache), _bytes("shuffle_memory", shuffle_memory), lanes),

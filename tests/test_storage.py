@@ -5,7 +5,9 @@ import os
 import shutil
 import signal
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from unittest import mock
 
@@ -14,14 +16,17 @@ import numpy as np
 import pyarrow.fs
 import pytest
 from buckets import LOGIN, serving
+from fsspec.implementations.local import LocalFileSystem
 from helpers import SMALL, SMALL_EVAL, epoch_of, pairs, ranks, render, stored
-from processes import BIN, run, started
+from processes import BIN, run, started, wait_until
 from unreliable import Proxy
 from writers import write_mds
 
 import ingest
 from ingest.runtime import spreading
+from ingest.storage import Span
 from ingest.storage.cache import Cache, key_of
+from ingest.storage.locations import storage_at
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +46,8 @@ def proxy(bucket):
             # Without the client's own retries, every fault reaches ours.
             retry_strategy=pyarrow.fs.AwsStandardS3RetryStrategy(max_attempts=1),
         )
+        query = f"?endpoint_override={proxy.url}"
+        proxy.at = lambda location: location.replace("://", "://test:test@") + query
         yield proxy
 
 
@@ -49,7 +56,7 @@ def test_faults_lose_repeat_and_spoil_nothing(shared_ray, bucket, proxy, written
     folder = photos if format == "files" else written(format)
     location = bucket.upload(folder, f"faults {format}")
     proxy.delay, proxy.refuse, proxy.cut = 0.005, 0.1, 0.15
-    remote, local = ingest.open(location, filesystem=proxy.filesystem), ingest.open(folder)
+    remote, local = ingest.open(proxy.at(location)), ingest.open(folder)
     assert (
         remote.catalog.fingerprint == local.catalog.fingerprint and remote.classes == local.classes
     )
@@ -62,13 +69,118 @@ def test_faults_lose_repeat_and_spoil_nothing(shared_ray, bucket, proxy, written
     assert proxy.seen["refused"] + proxy.seen["cut"]
 
 
-def test_an_outage_is_raised_and_is_no_bad_sample(bucket, proxy, written, monkeypatch):
-    source = ingest.open(bucket.upload(written("tar"), "outage"), filesystem=proxy.filesystem)
-    monkeypatch.setattr("time.sleep", lambda seconds: None)
-    proxy.cut, proxy.seen["requests"] = 1, 0
+def test_an_outage_is_raised_and_is_no_bad_sample(bucket, proxy, written):
+    location = bucket.upload(written("tar"), "outage")
+    source = ingest.open(location, filesystem=proxy.filesystem, retry_seconds=0.3)
+    proxy.cut = 1
     with pytest.raises(ingest.SourceError, match=r"cannot read s3://data/outage/s-0000\.tar#"):
         stored(source, [0])
-    assert 10 < proxy.seen["requests"] < 40
+
+
+def test_the_default_is_to_wait_five_minutes_and_to_say_so(
+    bucket, proxy, written, monkeypatch, caplog
+):
+    source, pauses = ingest.open(proxy.at(bucket.upload(written("tar"), "outage"))), []
+    monkeypatch.setattr("tenacity.nap.time", mock.Mock(sleep=pauses.append))
+    monkeypatch.setattr("ingest.storage.patience._said", {})
+    proxy.refuse = 1
+    with pytest.raises(ingest.SourceError, match="503"):
+        stored(source, [0])
+    assert 300 <= sum(pauses) < 308 and max(pauses) <= 8
+    assert "waiting for s3://data: the server answers 503" in caplog.text
+
+
+@pytest.mark.parametrize("status", [429, 500, 503])
+def test_an_outage_is_ridden_out(bucket, proxy, written, samples, status):
+    source = ingest.open(proxy.at(bucket.upload(written("tar"), "outage")))
+    proxy.refuse, proxy.refusal = 1, (status, b"")
+    with ThreadPoolExecutor() as threads:
+        read = threads.submit(pairs, source)
+        wait_until(lambda: proxy.seen["refused"] > 8)
+        proxy.refuse = 0
+        assert read.result() == samples
+
+
+@pytest.fixture(scope="module")
+def loose(bucket, photos):
+    return bucket.upload(photos, "loose")
+
+
+def test_a_store_that_throttles_gets_fewer_requests_at_a_time(loose, proxy, samples):
+    source = ingest.open(proxy.at(loose))
+    proxy.delay, proxy.refuse = 0.02, 1
+    with ThreadPoolExecutor() as threads:
+        read = threads.submit(stored, source, [0])
+        wait_until(lambda: proxy.seen["refused"] >= 5)
+        proxy.refuse = 0
+        read.result()
+    proxy.seen.clear()
+    assert stored(source, range(20))["image"] == [image for image, _ in samples[:20]]
+    assert proxy.seen["most open"] < 16
+
+
+@pytest.mark.parametrize("listing", ["folders", "manifest"])
+def test_a_sample_takes_one_request_and_many_are_open(
+    bucket, loose, proxy, source, samples, tmp_path, monkeypatch, listing
+):
+    monkeypatch.setattr("ingest.storage.traffic._LAG_SECONDS", 1000)
+    if listing == "manifest":
+        rows = [f"../loose/{'/'.join(source.name(i).split('/')[-2:])},0" for i in range(100)]
+        (tmp_path / "a.csv").write_text("\n".join(["path,label", *rows]))
+        loose = bucket.upload(tmp_path, "lists") + "/a.csv"
+    remote = ingest.open(proxy.at(loose))
+    proxy.seen.clear()
+    proxy.delay = 0.2
+    assert stored(remote)["image"] == [image for image, _ in samples]
+    assert proxy.seen["requests"] == 100 and 1 < proxy.seen["most open"] <= 64
+
+
+def test_neighbours_in_a_shard_share_a_request(bucket, proxy, written, samples, monkeypatch):
+    monkeypatch.setattr("ingest.storage.traffic._LAG_SECONDS", 1000)
+    source = ingest.open(proxy.at(bucket.upload(written("tar"), "neighbours")))
+    proxy.seen.clear()
+    assert stored(source, [2, 0, 1, 1])["image"] == [samples[i][0] for i in (2, 0, 1, 1)]
+    assert proxy.seen["requests"] == 1
+
+
+def test_a_request_that_hangs_is_sent_again(loose, proxy, samples, monkeypatch):
+    monkeypatch.setattr("ingest.storage.stores.base.SILENCE_SECONDS", 1000)
+    source = ingest.open(proxy.at(loose))
+    proxy.stall = 3
+    assert stored(source, range(10))["image"] == [image for image, _ in samples[:10]]
+
+
+class Gauge(LocalFileSystem):
+    """Notes the most bytes that were asked for at a time."""
+
+    cachable, lock, open_bytes, most = False, threading.Lock(), 0, 0
+
+    def cat_file(self, path, start, end):
+        with self.lock:
+            self.open_bytes += end - start
+            self.most = max(self.most, self.open_bytes)
+        time.sleep(0.005)
+        with self.lock:
+            self.open_bytes -= end - start
+        return super().cat_file(path, start, end)
+
+
+def test_any_spans_give_their_own_bytes_within_the_budget(tmp_path, monkeypatch):
+    for name, value in [(".PART_BYTES", 5000), (".spans.PART_BYTES", 5000)]:
+        monkeypatch.setattr(f"ingest.storage{name}", value)
+    monkeypatch.setattr("ingest.storage.traffic._MOST_BYTES", 20_000)
+    monkeypatch.setattr("ingest.storage.traffic._LAG_FACTOR", 10**6)
+    rng, storage = np.random.default_rng(0), storage_at("", gauge := Gauge(), None)
+    contents = [rng.bytes(60_000) for _ in range(3)]
+    for number, content in enumerate(contents):
+        (tmp_path / str(number)).write_bytes(content)
+    files = storage.files(str(tmp_path / str(number)) for number in range(3))
+    for longest in (10, 500, 12_000) * 3:
+        drawn = rng.integers(0, [3, 48_000, longest], (30, 3)).tolist()
+        ready = storage.ahead(Span(files[n], at, length) for n, at, length in drawn)
+        for n, at, length in drawn:
+            assert ready.fetch(files[n], at, length) == contents[n][at : at + length]
+    assert gauge.most <= 20_000
 
 
 @pytest.mark.slow
@@ -94,9 +206,8 @@ def test_the_cache_spares_a_second_job_all_reads(
     bucket, proxy, written, photos, samples, tmp_path, format
 ):
     location = bucket.upload(photos if format == "files" else written(format), f"cached {format}")
-    options = {"filesystem": proxy.filesystem, "cache_dir": tmp_path}
-    assert pairs(ingest.open(location, **options)) == samples
-    source = ingest.open(location, **options)
+    assert pairs(ingest.open(location, filesystem=proxy.filesystem, cache_dir=tmp_path)) == samples
+    source = ingest.open(proxy.at(location), cache_dir=tmp_path)  # the other client finds it too
     proxy.seen.clear()
     assert pairs(source) == samples and not proxy.seen["requests"]
 

@@ -17,7 +17,7 @@ from ingest.sources.labels import Labels
 from ingest.sources.request import Request, version_of
 from ingest.sources.rows import encoded_block, read_rows
 from ingest.sources.walking import PATH, SIZE, STAMP
-from ingest.storage import MAX_SAMPLE_BYTES, File, Storage, check_length
+from ingest.storage import MAX_SAMPLE_BYTES, File, Span, Storage, check_length
 from ingest.storage.cache import key_of
 
 _MAP_NAME = blocks.NOTES + "label"
@@ -104,6 +104,13 @@ def _listed(root: str, entry: Mapping[str, bytes | int]) -> File:
     return File(join(root, path), int(size), int(stamp))
 
 
+def _read(storage: Storage, file: File) -> memoryview:
+    if file.size < 0:
+        file = storage.file(file.path)
+    check_length(file.size)
+    return storage.load_whole(file, memoryview)
+
+
 @dataclass(frozen=True)
 class _FileReader:
     storage: Storage
@@ -114,29 +121,28 @@ class _FileReader:
         if self.storage.is_local and not self.storage.cache and self.names == ("image",):
             with suppress(OSError):  # the general way retries, and says which file failed
                 return self._read_in_place(ticket)
-        entries = {name: ticket[f"__{name}"].to_pylist() for name in self.names}
+        started = time.perf_counter()
+        files = {
+            name: [_listed(self.root, entry) for entry in ticket[f"__{name}"].to_pylist()]
+            for name in self.names
+        }
+        rows = zip(*files.values(), strict=True)
+        storage = self.storage.ahead(Span(file, 0, file.size) for row in rows for file in row)
 
         def read(row: int) -> dict[str, object]:
-            values: dict[str, object] = {"image": self._read(entries["image"][row])}
-            if "label" in entries:
-                name = self.storage.uri(join(self.root, entries["label"][row][PATH]))
+            values: dict[str, object] = {"image": _read(storage, files["image"][row])}
+            if "label" in files:
+                name = storage.uri(files["label"][row].path)
                 try:
-                    values |= {"label": self._read(entries["label"][row]), _MAP_NAME: name}
+                    values |= {"label": _read(storage, files["label"][row]), _MAP_NAME: name}
                 except (BadSample, Unreadable) as failure:
                     raise type(failure)(f"its label map {name}: {failure}") from None
             return values
 
         types = dict.fromkeys(self.names, pa.large_binary())
-        if "label" in entries:
+        if "label" in files:
             types[_MAP_NAME] = pa.large_string()
-        return read_rows(ticket, read, types, self.storage)
-
-    def _read(self, entry: Mapping[str, bytes | int]) -> memoryview:
-        file = _listed(self.root, entry)
-        if file.size < 0:
-            file = self.storage.file(file.path)
-        check_length(file.size)
-        return self.storage.load_whole(file, memoryview)
+        return read_rows(ticket, read, types, storage, started)
 
     def _read_in_place(self, ticket: pa.Table) -> pa.Table:
         started = time.perf_counter()

@@ -1,6 +1,7 @@
 """A source of shards, in which a sample is one or more ranges of bytes."""
 
 import os
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
@@ -18,13 +19,12 @@ from ingest.sources.labels import Labels, make_labels
 from ingest.sources.request import SHARD, Request, version_of
 from ingest.sources.rows import read_rows
 from ingest.sources.scanning import stored_labels
-from ingest.storage import Fetch, File, Storage, check_length, reading
+from ingest.storage import Fetch, File, Span, Storage, check_length, reading
 from ingest.storage.cache import key_of
+from ingest.storage.spans import BRIDGED_BYTES
 
 ABSENT = -1
 """The length of a part that a sample lacks."""
-# Parts this close together are cheaper to fetch as one.
-_BRIDGED_BYTES = 4096
 
 Parts = Sequence[memoryview | None]
 
@@ -207,11 +207,17 @@ class _RecordReader:
         files = [*map(File, paths, ticket["__size"].to_pylist(), ticket["__stamp"].to_pylist())]
         has_sums = "__checksums" in ticket.column_names
         checksums = ticket["__checksums"].to_pylist() if has_sums else [[]] * len(ticket)
+        started = time.perf_counter()
+        storage = self.storage.ahead(
+            Span(file, *span)
+            for file, parts in zip(files, spans, strict=True)
+            for span in _to_fetch(parts)
+        )
 
         def read(row: int) -> Mapping[str, Any]:
-            return self.storage.load(files[row], partial(self._parse, spans[row], checksums[row]))
+            return storage.load(files[row], partial(self._parse, spans[row], checksums[row]))
 
-        return read_rows(ticket, read, self.types, self.storage)
+        return read_rows(ticket, read, self.types, storage, started)
 
     def _parse(
         self, spans: list[list[int]], checksums: list[int], fetch: Fetch
@@ -231,13 +237,20 @@ def _cut(data: memoryview, spans: list[list[int]]) -> Parts:
     return parts
 
 
-def _fetch_parts(spans: list[list[int]], fetch: Fetch) -> Parts:
+def _to_fetch(spans: list[list[int]]) -> list[tuple[int, int]]:
+    """The parts that are present, as one range if they lie close together."""
     present = [(at, length) for at, length in spans if length != ABSENT]
-    total = sum(length for _, length in present)
-    check_length(total)
-    start = min((at for at, _ in present), default=0)
-    extent = max((at + length for at, length in present), default=0) - start
-    if len(present) < 2 or extent > total + _BRIDGED_BYTES:
+    if len(present) < 2:
+        return present
+    start = min(at for at, _ in present)
+    extent = max(at + length for at, length in present) - start
+    is_close = extent <= sum(length for _, length in present) + BRIDGED_BYTES
+    return [(start, extent)] if is_close else present
+
+
+def _fetch_parts(spans: list[list[int]], fetch: Fetch) -> Parts:
+    check_length(sum(max(0, length) for _, length in spans))
+    if len(ranges := _to_fetch(spans)) != 1:
         return [None if length == ABSENT else fetch(at, length) for at, length in spans]
-    data = fetch(start, extent)
+    start, data = ranges[0][0], fetch(*ranges[0])
     return [None if length == ABSENT else data[at - start :][:length] for at, length in spans]

@@ -17,9 +17,10 @@ def read_rows(
     read: Callable[[int], Mapping[str, Any]],
     types: Mapping[str, pa.DataType],
     storage: Storage | None,
+    started: float | None = None,
 ) -> pa.Table:
     """`read` gives a row's values for the columns in `types`, concurrently if from `storage`."""
-    started = time.perf_counter()
+    started = started or time.perf_counter()
     lost: list[tuple[int, Unreadable]] = []
 
     def attempt(row: int) -> Mapping[str, Any] | RowFailure:

@@ -2,21 +2,23 @@
 
 import io
 import os
-import re
-from collections.abc import Callable, Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeVar
-
-import tenacity
 
 from actors.failures import BadSample, RowFailure, Unreadable
 from ingest.errors import SourceError
 from ingest.storage.cache import Cache, key_of
-from ingest.storage.drivers import Disk, Driver, File, Listing
+from ingest.storage.drivers import Disk, Driver, File, Listing, Peeking, Shrunk
+from ingest.storage.patience import RETRY_SECONDS, Patience
+from ingest.storage.spans import PART_BYTES, Span, joined
+from ingest.storage.traffic import Request, traffic_to
 
-__all__ = ["File", "Listing", "Storage", "check_length", "reading"]
+__all__ = ["File", "Listing", "Span", "Storage", "check_length", "reading"]
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -26,9 +28,8 @@ Fetch = Callable[[int, int], memoryview]
 CONCURRENT_REQUESTS = 32
 MAX_SAMPLE_BYTES = 1 << 31
 GZIP_MAGIC = b"\x1f\x8b\x08"
-_PART_BYTES = 8 << 20
-_CONCURRENT_PARTS = 4
-_REFUSED = re.compile("ACCESS_DENIED|INVALID_ACCESS_KEY|SIGNATURE_DOES_NOT|PERMISSION_DENIED")
+_UNKNOWN_SIZE = 1 << 20
+"""What a file counts for among the open requests until its size is known."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +41,11 @@ class Storage:
     cache: Cache | None = None
     origin: str = ""
     """Tells equal paths on different servers apart."""
+    retry_seconds: float = RETRY_SECONDS
+    local_copy: Callable[[File], File | None] | None = None
+    """Finds a file on this node's disk that has the same bytes."""
+    _ready: Mapping[str | Span, Any] | None = field(default=None, repr=False)
+    """What `ahead` found: files by path and bytes by span, or the failure instead."""
 
     @property
     def is_local(self) -> bool:
@@ -50,12 +56,12 @@ class Storage:
 
     def stat(self, path: str) -> File | None:
         """None for a folder."""
-        return self._patiently(self.driver.stat, path, known=False)
+        return self._patiently(partial(self.driver.stat, path), path, known=False)
 
     def file(self, path: str) -> File:
-        if (file := self._patiently(self.driver.stat, path)) is None:
-            raise Unreadable("it is a folder")
-        return file
+        if self._ready and path in self._ready:
+            return _or_raise(self._ready[path])
+        return self._look_at(path)[0]
 
     def files(self, paths: Iterable[str]) -> list[File]:
         """Raises a `SourceError` for the first that is missing."""
@@ -68,22 +74,42 @@ class Storage:
 
     def list(self, folder: str, *, recursive: bool = False) -> Listing:
         try:
-            return self._patiently(self.driver.list, folder, recursive, known=False)
+            return self._patiently(partial(self.driver.list, folder, recursive), folder, False)
         except Unreadable as error:
             raise SourceError(f"cannot list {self.uri(folder)}: {error}") from None
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> Any:
         """A list of results. Remote requests overlap, since each mostly waits."""
-        if self.is_local:
+        if self.is_local or self._ready is not None:
             return [function(item) for item in items]
         with ThreadPoolExecutor(CONCURRENT_REQUESTS) as threads:
             return [*threads.map(function, items)]
+
+    def ahead(self, spans: Iterable[Span]) -> "Storage":
+        """This storage, with the spans fetched all at once. A file whose size is not known yet
+        is fetched whole. Failures are raised when their span is asked for."""
+        if self.is_local:
+            return self
+        ready: dict[str | Span, Any] = {}
+        wanted = [
+            span
+            for span in self._sized([*dict.fromkeys(spans)], ready)
+            if 0 < span.length <= MAX_SAMPLE_BYTES and span.end <= span.file.size
+            if span not in ready and not self._is_near(span)
+        ]
+        covers = joined(wanted)
+        fetched = self._fetch_all([cover for cover, _ in covers])
+        for (cover, members), data in zip(covers, fetched, strict=True):
+            for span in (wanted[number] for number in members if data is not None):
+                start, failed = span.offset - cover.offset, isinstance(data, BaseException)
+                ready[span] = data if failed else data[start : start + span.length]
+        return replace(self, _ready=ready)
 
     def load(self, file: File, parse: Callable[[Fetch], T]) -> T:
         """What `parse` fetches enters the cache only if it then returns."""
         with suppress(BadSample):  # the damage may have happened on the way
             return self._load(file, parse, self.cache)
-        return self._load(file, parse, None)
+        return replace(self, _ready=None, local_copy=None)._load(file, parse, None)
 
     def load_whole(self, file: File, parse: Callable[[memoryview], T]) -> T:
         return self.load(file, lambda fetch: parse(fetch(0, file.size)))
@@ -92,28 +118,26 @@ class Storage:
         """Past the cache."""
         if offset + length > file.size:
             raise BadSample(f"it is cut short: it ends at byte {file.size:,}")
-        if length <= _PART_BYTES:
-            return self._patiently(self._read, file, offset, length)
-        whole = memoryview(bytearray(length))
-
-        def read_part(start: int) -> None:
-            part = whole[start : start + _PART_BYTES]
-            part[:] = self._patiently(self._read, file, offset + start, len(part))
-
-        with ThreadPoolExecutor(_CONCURRENT_PARTS) as threads:
-            [*threads.map(read_part, range(0, length, _PART_BYTES))]
-        return whole
+        span = Span(file, offset, length)
+        if self._ready and span in self._ready:
+            return _or_raise(self._ready[span])
+        if self.local_copy and (copy := self.local_copy(file)):
+            with suppress(Unreadable):  # its owner may have evicted it
+                return Storage(Disk(), retry_seconds=0).fetch(copy, offset, length)
+        if not length or (self.is_local and length <= PART_BYTES):
+            return self._read(span, None)
+        return _or_raise(self._fetch_all([span])[0])
 
     def stream(self, file: File) -> io.BufferedReader:
         """For skipping from header to header, past the cache."""
         raw = RangeFile(lambda offset, length: self.fetch(file, offset, length), file.size)
-        return io.BufferedReader(raw, io.DEFAULT_BUFFER_SIZE if self.is_local else _PART_BYTES)
+        return io.BufferedReader(raw, io.DEFAULT_BUFFER_SIZE if self.is_local else PART_BYTES)
 
     def _load(self, file: File, parse: Callable[[Fetch], T], cached: Cache | None) -> T:
         fresh: dict[str, memoryview] = {}
 
         def fetch(offset: int, length: int) -> memoryview:
-            if self.cache is None:
+            if self.cache is None or (self.local_copy and self.local_copy(file)):
                 return self.fetch(file, offset, length)
             key = key_of(self.origin, file, offset, length)
             if cached is None or (data := cached.get(key)) is None:
@@ -126,45 +150,107 @@ class Storage:
             self.cache.put(key, data)
         return result
 
-    def _read(self, file: File, offset: int, length: int) -> memoryview:
-        data = memoryview(self.driver.read(file, offset, length) if length else b"").cast("B")
-        if len(data) != length:
-            raise OSError(f"it ends at byte {offset + len(data):,}, but had {file.size:,} before")
-        return data
+    def _is_near(self, span: Span) -> bool:
+        if self.local_copy and self.local_copy(span.file):
+            return True
+        return self.cache is not None and self.cache.has(key_of(self.origin, *span))
 
-    def _patiently(self, attempt: Callable[..., T], *arguments: Any, known: bool = True) -> T:
-        """A file that is `known` to exist may go missing for a moment, as on a network mount."""
+    def _sized(self, spans: Sequence[Span], ready: dict[str | Span, Any]) -> Iterator[Span]:
+        # The cache can only be asked about a file whose version is known, so its content waits.
+        peeks = self.cache is None and isinstance(self.driver, Peeking)
+        looks = {
+            path: Request(partial(self._look_at, path, peeks), _UNKNOWN_SIZE * peeks)
+            for path in (span.file.path for span in spans if span.file.size < 0)
+        }
+        traffic_to(self.origin).gather([*looks.values()])
+        for span in spans:
+            if span.file.size >= 0:
+                yield span
+            elif isinstance(answer := looks[span.file.path].answer, tuple):
+                file, content = answer
+                ready[file.path], whole = file, Span(file, 0, file.size)
+                if content is not None:
+                    ready[whole] = memoryview(content).cast("B")
+                yield whole
+            elif answer is not None:
+                ready[span.file.path] = answer
+
+    def _look_at(
+        self, path: str, peeks: bool = False, request: Request | None = None
+    ) -> tuple[File, Any]:
+        def attempt() -> tuple[File, Any]:
+            driver: Any = self.driver
+            file, content = driver.peek(path, PART_BYTES) if peeks else (driver.stat(path), None)
+            if file is None:
+                raise Unreadable("it is a folder")
+            return file, content
+
+        return self._patiently(attempt, path, request=request)
+
+    def _fetch_all(self, spans: Sequence[Span]) -> Sequence[Any]:
+        """For each its bytes, or its failure; or None after an earlier one's failure."""
+        plans = [self._requests_for(span) for span in spans]
+        traffic_to(self.origin).gather([request for plan in plans for request in plan])
+        return [
+            next((r.answer for r in plan if not isinstance(r.answer, memoryview)), plan[0].answer)
+            for plan in plans
+        ]
+
+    def _requests_for(self, span: Span) -> Sequence[Request]:
+        """Each is answered with the whole span's buffer, once its own part is in there."""
+        if span.length <= PART_BYTES:
+            return [Request(partial(self._read, span), span.length)]
+        whole = memoryview(bytearray(span.length))
+
+        def read_part(start: int, request: Request) -> memoryview:
+            part = Span(span.file, span.offset + start, request.size)
+            whole[start : start + part.length] = self._read(part, request)
+            return whole
+
+        return [
+            Request(partial(read_part, start), min(PART_BYTES, span.length - start))
+            for start in range(0, span.length, PART_BYTES)
+        ]
+
+    def _read(self, span: Span, request: Request | None) -> memoryview:
+        file, offset, length = span
+
+        def attempt() -> memoryview:
+            data = memoryview(self.driver.read(file, offset, length) if length else b"").cast("B")
+            if len(data) != length:
+                raise Shrunk(
+                    f"it ends at byte {offset + len(data):,}, but had {file.size:,} before"
+                )
+            return data
+
+        return self._patiently(attempt, file.path, request=request)
+
+    def _patiently(
+        self,
+        attempt: Callable[[], T],
+        path: str,
+        known: bool = True,
+        request: Request | None = None,
+    ) -> T:
+        traffic, sent = None if self.is_local else traffic_to(self.origin), time.monotonic()
         try:
-            try:
-                return attempt(*arguments)  # tenacity costs more than reading a small file
-            except Exception as error:
-                missing = known and isinstance(error, FileNotFoundError)
-                if not (missing or _may_pass(error)):
-                    raise
-            return (_AWAIT_FILE if missing else _RETRY)(attempt, *arguments)
-        except FileNotFoundError:
-            raise Unreadable(f"No such file or directory on {os.uname().nodename}") from None
-        except Exception as error:  # each fsspec filesystem has errors of its own
-            raise Unreadable(getattr(error, "strerror", None) or str(error)) from None
+            result = attempt()  # tenacity costs more than reading a small file
+        except Exception as error:
+            store = self.uri(path.partition("/")[0]) or "the storage"
+            patience = Patience(store, self.retry_seconds, traffic, known, request, sent)
+            result = patience.retry(error, attempt)
+        if traffic:
+            traffic.has_answered = True
+        return result
 
 
-def _may_pass(error: BaseException) -> bool:
-    final = (FileNotFoundError, NotADirectoryError, PermissionError, MemoryError, Unreadable)
-    is_final = isinstance(error, final) or _REFUSED.search(str(error))
-    return isinstance(error, Exception) and not is_final
-
-
-_RETRY = tenacity.Retrying(
-    retry=tenacity.retry_if_exception(_may_pass),
-    stop=tenacity.stop_after_attempt(10) | tenacity.stop_after_delay(120),
-    wait=tenacity.wait_random_exponential(multiplier=0.05, max=8),
-    reraise=True,
-)
-_AWAIT_FILE = _RETRY.copy(
-    retry=tenacity.retry_if_exception_type(OSError),
-    stop=tenacity.stop_after_attempt(5),
-    wait=tenacity.wait_exponential(multiplier=0.1),
-)
+def _or_raise(answer: T | BaseException) -> T:
+    if isinstance(answer, RowFailure):
+        # A copy, since the traceback would tie the stored one and the block into a cycle.
+        raise type(answer)(*answer.args)
+    if isinstance(answer, BaseException):
+        raise answer
+    return answer
 
 
 class RangeFile(io.RawIOBase):

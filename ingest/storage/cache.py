@@ -3,15 +3,18 @@
 An entry appears by a rename and ends in its checksum, so no kill or power cut yields wrong bytes.
 """
 
+import errno
 import fcntl
 import hashlib
 import logging
 import os
+import shutil
+import threading
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 from crc32c import crc32c
@@ -19,7 +22,13 @@ from crc32c import crc32c
 _CHECKSUM_BYTES = 4
 # Evicting scans the whole folder, so it makes room for many entries at once.
 _KEPT_SHARE = 0.85
+# Left free for Ray's logs and the trainer's checkpoints, whichever is less.
+_SPARED_BYTES, _SPARED_SHARE = 256 << 20, 0.05
+_PAUSE_SECONDS = 60
 _log = logging.getLogger("ingest")
+_paused: dict[Path, float] = {}
+_warned: set[Path] = set()
+_warning = threading.Lock()
 
 
 def key_of(*parts: object) -> str:
@@ -41,15 +50,19 @@ class Cache:
         data = stored[:-_CHECKSUM_BYTES]
         return data if _checksum(data) == stored[-_CHECKSUM_BYTES:] else None
 
+    def has(self, key: str) -> bool:
+        return os.path.exists(self._path(key))
+
     def put(self, key: str, data: memoryview) -> None:
         """A full or read-only disk costs speed, not the run."""
         size = len(data) + _CHECKSUM_BYTES
-        if size > self.limit:
+        if size > self.limit or time.monotonic() < _paused.get(self.folder, 0):
             return
         path = self._path(key)
         partial = path.with_name(f"{path.name}.{uuid.uuid4().hex}")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
+            _check_room(self.folder, size)
             self._reserve(partial, size)
             # Another process may evict it meanwhile, as it would one left by a killed job.
             with suppress(FileNotFoundError):
@@ -57,7 +70,8 @@ class Cache:
                     file.writelines([data, _checksum(data)])
                 partial.replace(path)
         except OSError as error:
-            _warn_once(self.folder, error.strerror)
+            _paused[self.folder] = time.monotonic() + _PAUSE_SECONDS
+            _warn_once(self.folder.parent, error)
             with suppress(OSError):
                 partial.unlink()
 
@@ -68,7 +82,7 @@ class Cache:
             self.folder.mkdir(parents=True, exist_ok=True)
             lock = (self.folder / f"{key[:2]}.lock").open("ab")
         except OSError as error:
-            _warn_once(self.folder, error.strerror)
+            _warn_once(self.folder.parent, error)
             yield
             return
         with lock:
@@ -110,6 +124,24 @@ def _checksum(data: memoryview) -> bytes:
     return crc32c(data).to_bytes(_CHECKSUM_BYTES)
 
 
-@cache
-def _warn_once(folder: Path, reason: str) -> None:
-    _log.warning("cannot write to the cache in %s, so going on without it: %s", folder, reason)
+def _check_room(folder: Path, size: int) -> None:
+    disk = shutil.disk_usage(folder)
+    if disk.free - size < min(_SPARED_BYTES, disk.total * _SPARED_SHARE):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+def _warn_once(root: Path, error: OSError) -> None:
+    """Of a node's processes, the one that locks the folder speaks. A lock takes no disk space."""
+    with _warning:
+        if root in _warned:
+            return
+        _warned.add(root)
+    try:
+        folder = os.open(root if root.is_dir() else root.parent, os.O_RDONLY)  # and stays open
+        fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as refusal:
+        if isinstance(refusal, BlockingIOError):
+            return
+    _log.warning(
+        "cannot write to the cache in %s, so going on without it: %s", root, error.strerror
+    )

@@ -4,7 +4,7 @@ import os
 import pickle
 import stat
 from functools import lru_cache
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import pyarrow.fs
 import xxhash
@@ -29,6 +29,18 @@ class Listing(NamedTuple):
     files: dict[str, File]
 
 
+class Busy(OSError):
+    """The store asks for fewer requests, or is out of order."""
+
+
+class Shrunk(OSError):
+    """A file gave fewer bytes than it had."""
+
+
+class Final(OSError):
+    """Another try would end the same way."""
+
+
 class Driver(Protocol):
     """Each method raises FileNotFoundError for a path that does not exist."""
 
@@ -41,7 +53,13 @@ class Driver(Protocol):
         """A buffer, which may be shorter than `length`."""
 
 
-def _file(path: str, size: int, *version: object) -> File:
+@runtime_checkable
+class Peeking(Protocol):
+    def peek(self, path: str, most: int) -> tuple[File, Any]:
+        """In one request: a file, and its content, or None if it has over `most` bytes."""
+
+
+def versioned(path: str, size: int, *version: object) -> File:
     return File(path, size, xxhash.xxh3_64_intdigest(repr((size, version)).encode()) >> 1)
 
 
@@ -92,7 +110,9 @@ class Arrow:
         # The time has a grain of one second, so a quick rewrite shows in the ETag alone.
         with self.filesystem.open_input_file(path) as opened:
             headers = opened.metadata()
-        return _file(path, info.size, info.mtime_ns, headers.get("ETag"), headers.get("generation"))
+        return versioned(
+            path, info.size, info.mtime_ns, headers.get("ETag"), headers.get("generation")
+        )
 
     def list(self, folder: str, recursive: bool) -> Listing:
         listing = Listing([], {})
@@ -100,7 +120,7 @@ class Arrow:
         for info in self.filesystem.get_file_info(selector):
             name = info.path.removeprefix(folder).strip("/")
             if info.is_file:
-                listing.files[name] = _file(info.path, info.size, info.mtime_ns)
+                listing.files[name] = versioned(info.path, info.size, info.mtime_ns)
             elif name:
                 listing.folders.append(name)
         return listing
@@ -155,4 +175,4 @@ class Fsspec:
         return self._filesystem.cat_file(file.path, start=offset, end=offset + length)
 
     def _describe(self, path: str, info: dict[str, Any]) -> File:
-        return _file(path, info["size"], next(filter(None, map(info.get, _VERSION_KEYS)), None))
+        return versioned(path, info["size"], next(filter(None, map(info.get, _VERSION_KEYS)), None))

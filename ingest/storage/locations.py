@@ -1,5 +1,6 @@
 """From what a user calls a location to its storage and path."""
 
+import importlib
 import os
 import re
 from typing import Any
@@ -10,11 +11,21 @@ import pyarrow.fs
 from ingest.errors import ConfigError, SourceError
 from ingest.storage import Storage, drivers
 from ingest.storage.cache import Cache
+from ingest.storage.stores.base import Address, Store
 
 _URI = re.compile(
-    r"(?P<scheme>\w+://)(?P<login>[^/@]*@)?(?P<path>[^?]*)(?P<query>\?.*)?", re.DOTALL
+    r"(?P<scheme>\w+://)(?:(?P<login>[^/@]*)@)?(?P<path>[^?]*)(?:\?(?P<query>.*))?", re.DOTALL
 )
-_BUCKET_SCHEMES = ("s3://", "gs://", "gcs://")
+# Each is imported when it is first used.
+_STORES = {
+    "s3://": "s3",
+    "gs://": "gcs",
+    "gcs://": "gcs",
+    "az://": "azure",
+    "hf://": "hub",
+    "https://": "web",
+    "http://": "web",
+}
 _PLACE_SETTINGS = ("endpoint_override", "endpoint_url", "host", "account_name", "path", "fo")
 
 
@@ -30,6 +41,8 @@ def storage_at(location: str, filesystem: Any, cache: Cache | None) -> Storage:
             filesystem = filesystem.handler.fs
     elif filesystem is None and uri and scheme:
         filesystem = _connect(uri)
+        if isinstance(filesystem, Store):
+            return Storage(filesystem, scheme, cache, filesystem.origin)
     if filesystem is None or type(filesystem) is pyarrow.fs.LocalFileSystem:
         return Storage(drivers.Disk(), cache=cache)
     if isinstance(filesystem, pyarrow.fs.FileSystem):
@@ -55,22 +68,27 @@ def path_in(storage: Storage, location: str) -> str:
         return os.path.abspath(os.path.expanduser(location.removeprefix("file://")))
     if isinstance(storage.driver, drivers.Fsspec):
         return storage.driver.path(location)
+    if isinstance(storage.driver, Store) and uri:
+        return storage.driver.path(uri["path"].rstrip("/"), uri["query"] or "")
     return (uri["path"] if uri else location).rstrip("/")
 
 
-def _connect(uri: re.Match[str]) -> pyarrow.fs.FileSystem:
-    """From the bucket alone, since a path may hold braces and spaces, which no URI may."""
-    name = uri["scheme"] + uri["path"]
-    if uri["scheme"] not in _BUCKET_SCHEMES:
+def shown(location: str) -> str:
+    """Without a login or a query, which may hold credentials."""
+    uri = _URI.fullmatch(location)
+    return uri["scheme"] + uri["path"] if uri else location
+
+
+def _connect(uri: re.Match[str]) -> Store | pyarrow.fs.FileSystem:
+    name, login = shown(uri.string), uri["login"] or ""
+    if uri["scheme"] not in _STORES:
         raise SourceError(
-            f"{name}: only s3:// and gs:// are known; "
+            f"{name}: only s3://, gs://, az://, hf:// and https:// are known; "
             "for others, pass a pyarrow.fs or fsspec filesystem as filesystem="
         )
-    bucket = uri["path"].partition("/")[0]
+    module = importlib.import_module(f"ingest.storage.stores.{_STORES[uri['scheme']]}")
     try:
-        return pyarrow.fs.FileSystem.from_uri(
-            f"{uri['scheme']}{uri['login'] or ''}{bucket}{uri['query'] or ''}"
-        )[0]
-    except (OSError, pa.ArrowException) as error:
-        reason = str(error).replace(uri["login"], "") if uri["login"] else error
+        return module.connect(Address(uri["scheme"], uri["path"], login, uri["query"] or ""))
+    except (OSError, ValueError, pa.ArrowException) as error:
+        reason = str(error).replace(f"{login}@", "") if login else error
         raise SourceError(f"cannot reach {name}: {reason}") from None

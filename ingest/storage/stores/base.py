@@ -1,0 +1,268 @@
+"""What the stores share: obstore's clients, which send one request for a read, and their errors."""
+
+import os
+import re
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from http.client import responses
+from typing import Any
+from urllib.parse import parse_qsl, unquote
+
+import pyarrow.fs
+
+from ingest.errors import ConfigError
+from ingest.storage.changes import CHANGED
+from ingest.storage.drivers import Busy, File, Final, Listing, versioned
+
+SILENCE_SECONDS = 30
+_CLOCK_SLACK_SECONDS = 2
+_YOUNG_SECONDS = 1
+_STATUS = re.compile(r"status code: (\d{3})")
+_CODE = re.compile(r"<Code>(\w+)</Code>")
+_HOPELESS = re.compile(
+    "InvalidCertificate|incorrectly configured region|InvalidPath|not parse path|[Hh]eader missing"
+    "|DefaultAzureCredential failed"
+)
+
+
+class NoRanges(Final):
+    def __str__(self) -> str:
+        return "the server does not serve ranges of bytes, which shards and files over 8 MiB need"
+
+
+@dataclass(frozen=True)
+class Address:
+    scheme: str
+    path: str
+    login: str = field(repr=False)
+    query: str = field(repr=False)
+
+    @property
+    def root(self) -> str:
+        """The bucket, container or host."""
+        return self.path.partition("/")[0]
+
+    @property
+    def user_and_secret(self) -> tuple[str, str]:
+        user, _, secret = self.login.partition(":")
+        return unquote(user), unquote(secret)
+
+    @property
+    def options(self) -> dict[str, str]:
+        return dict(parse_qsl(self.query))
+
+    @property
+    def endpoint(self) -> str | None:
+        """From pyarrow's options."""
+        return with_scheme(self.options.get("endpoint_override"), self.options.get("scheme"))
+
+    def arrow_filesystem(self) -> pyarrow.fs.FileSystem:
+        """From the bucket alone, since a path may hold braces and spaces, which no URI may."""
+        login, query = self.login and f"{self.login}@", self.query and f"?{self.query}"
+        return pyarrow.fs.FileSystem.from_uri(self.scheme + login + self.root + query)[0]
+
+
+@dataclass(frozen=True)
+class Store(ABC):
+    """A driver. It holds only settings, so each process finds its own credentials."""
+
+    opened: float = field(default_factory=time.time, compare=False, kw_only=True)
+
+    @property
+    @abstractmethod
+    def origin(self) -> str:
+        """Which server it stands for, but not its credentials, which rotate."""
+
+    @abstractmethod
+    def new_client(self, root: str) -> Any:
+        """One of obstore's stores."""
+
+    @property
+    def filesystem(self) -> pyarrow.fs.FileSystem:
+        """For writing."""
+        raise ConfigError(f"{self.origin} can only be read; write to a bucket or a disk")
+
+    def path(self, path: str, query: str) -> str:
+        return path
+
+    def split(self, path: str) -> tuple[str, str]:
+        """What chooses the client, and the key within it."""
+        root, _, key = path.partition("/")
+        return root, key
+
+    def describe(self, path: str, meta: Any, listed: bool = False) -> File:
+        tag = (meta["e_tag"] or "").strip('"')
+        return versioned(path, meta["size"], tag or meta["last_modified"].timestamp())
+
+    def stat(self, path: str) -> File | None:
+        try:
+            with self.client_for(path) as (client, key):
+                return self.describe(path, client.head(key)) if key else None
+        except FileNotFoundError:
+            with self.client_for(path) as (client, key):
+                if not next(iter(client.list(key, chunk_size=1)), None):
+                    raise
+        return None
+
+    def list(self, folder: str, recursive: bool) -> Listing:
+        with self.client_for(folder) as (client, key):
+            if recursive:
+                folders, objects = (
+                    [],
+                    (m for page in client.list(key, chunk_size=1000) for m in page),
+                )
+            else:
+                found = client.list_with_delimiter(key)
+                folders, objects = found["common_prefixes"], found["objects"]
+            root = self.split(folder)[0]
+            files = (self.describe(f"{root}/{m['path']}", m, listed=True) for m in objects)
+            return listing_of(folder, (f"{root}/{name}" for name in folders), files)
+
+    def read(self, file: File, offset: int, length: int) -> Any:
+        options = {} if length == file.size else {"range": (offset, offset + length)}
+        with self.client_for(file.path) as (client, key):
+            answer = client.get(key, options=options)
+            if self.has_changed(file, answer.meta):
+                raise Final(CHANGED)
+            return answer.bytes()
+
+    def peek(self, path: str, most: int) -> tuple[File, Any]:
+        with self.client_for(path) as (client, key):
+            answer = client.get(key)
+            file = self.describe(path, answer.meta)
+            return file, answer.bytes() if file.size <= most else None
+
+    def has_changed(self, file: File, meta: Any) -> bool:
+        """Listings and answers may date one version differently, so a doubt takes a second look."""
+        if meta["size"] != file.size:
+            return True
+        if 0 < meta["last_modified"].timestamp() < self.opened - _CLOCK_SLACK_SECONDS:
+            return False
+        forms = (self.describe(file.path, meta, listed) for listed in (False, True))
+        return file not in forms and self.look_again(file.path) != file
+
+    def look_again(self, path: str) -> File | None:
+        return self.stat(path)
+
+    @contextmanager
+    def client_for(self, path: str) -> Iterator[tuple[Any, str]]:
+        """And the path's key. Errors leave as `OSError`s that quote no credentials."""
+        root, key = self.split(path)
+        try:
+            yield _clients.get(self, root), key
+        except Exception as error:
+            failure = plain(error)
+            if isinstance(failure, PermissionError):
+                _clients.forget(self, root)
+            raise failure from None
+
+
+class _Clients:
+    """Ray unpickles a reader for every task, and a new client would open new connections."""
+
+    def __init__(self) -> None:
+        self.are_lost = False
+        self._lock = threading.Lock()
+        self._made: dict[tuple[Store, str], tuple[Any, float]] = {}
+
+    def get(self, store: Store, root: str) -> Any:
+        if self.are_lost:
+            raise Final(
+                "a forked process cannot use its parent's connections; start it with 'spawn', "
+                "as in multiprocessing_context='spawn'"
+            )
+        with self._lock:
+            if (made := self._made.get((store, root))) is None:
+                made = self._made[store, root] = store.new_client(root), time.monotonic()
+        return made[0]
+
+    def forget(self, store: Store, root: str) -> None:
+        """So that credentials are looked up anew, but not for each of many refused requests."""
+        with self._lock:
+            made = self._made.get((store, root))
+            if made and time.monotonic() - made[1] > _YOUNG_SECONDS:
+                del self._made[store, root]
+
+    def after_fork(self) -> None:
+        """obstore's threads are not in the child, so a request would hang."""
+        self.are_lost, self._lock = self.are_lost or bool(self._made), threading.Lock()
+
+
+_clients = _Clients()
+os.register_at_fork(after_in_child=_clients.after_fork)
+
+
+def is_forked() -> bool:
+    return _clients.are_lost
+
+
+def client_settings(**more: Any) -> dict[str, Any]:
+    """Retries are ours. Only silence times out, since a long transfer may be a healthy one."""
+    times = {"connect_timeout": "10s", "read_timeout": f"{SILENCE_SECONDS}s", "timeout": "1h"}
+    return {
+        "client_options": {"allow_http": True, **times, **more},
+        "retry_config": {"max_retries": 0},
+    }
+
+
+def with_scheme(endpoint: str | None, scheme: str | None) -> str | None:
+    if not endpoint:
+        return None
+    return (endpoint if "://" in endpoint else f"{scheme or 'https'}://{endpoint}").rstrip("/")
+
+
+def listing_of(folder: str, folders: Iterable[str], files: Iterable[File]) -> Listing:
+    """From whole paths. Some tools mark a folder with an empty object, which is no file."""
+    start = len(folder) + 1
+    names = [path[start:].rstrip("/") for path in folders]
+    found = {file.path[start:]: file for file in files}
+    if not names and not found and "/" in folder:
+        raise FileNotFoundError(folder)
+    if empty := [name for name, file in found.items() if not file.size]:
+        parents = {"", *names}
+        for parent in {name.rpartition("/")[0] for name in found}:
+            while parent not in parents:
+                parents.add(parent)
+                parent = parent.rpartition("/")[0]
+        for name in empty:
+            if name in parents or name.endswith("/"):
+                del found[name]
+    return Listing([name for name in names if name], found)
+
+
+def plain(error: Exception) -> Exception:
+    """A client's message quotes the URL and the server's answer, and either may hold a secret."""
+    text = str(error)
+    if isinstance(error, Final | Busy | MemoryError) or type(error) is PermissionError:
+        return error
+    if type(error).__name__ == "NotSupportedError":
+        return NoRanges()
+    code = match[1] if (match := _CODE.search(text)) else ""
+    if isinstance(error, FileNotFoundError):
+        return FileNotFoundError(code)
+    if (response := getattr(error, "response", None)) is not None and not isinstance(
+        response, dict
+    ):
+        return answered(response.status_code, code)
+    if match := _STATUS.search(text):
+        return answered(int(match[1]), code)
+    summary, _, details = text.partition("\n\nDebug source:")
+    causes = re.findall(r'(?:message|error): "([^"]+)"|(InvalidCertificate)', details)
+    reason = ": ".join([summary, *map("".join, causes[-1:])])
+    reason = re.sub(r"\?\S*|(?<=://)[^/\s]*@", "", reason)
+    return Final(reason) if _HOPELESS.search(text) else ConnectionError(reason)
+
+
+def answered(status: int, code: str = "") -> OSError:
+    reason = f"the server answers {status} {code or responses.get(status, '')}"
+    if status == 404:
+        return FileNotFoundError(reason)
+    if status in (401, 403) or code in ("ExpiredToken", "InvalidToken", "TokenRefreshRequired"):
+        return PermissionError(f"{reason}; check the credentials on {os.uname().nodename}")
+    if status in (408, 429) or status >= 500 or code == "RequestTimeout":
+        return Busy(reason)
+    return Final(CHANGED if status == 416 else reason)

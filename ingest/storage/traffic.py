@@ -1,0 +1,157 @@
+"""Many requests at once: as many as the store bears, and a second try for one that lags."""
+
+import os
+import queue
+import statistics
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+MOST_REQUESTS = 64
+_FEWEST_REQUESTS = 2
+_MOST_BYTES = 64 << 20
+# A request lags once it has taken this many usual times, or this long if that is more.
+_LAG_FACTOR, _LAG_SECONDS = 4, 0.2
+_LAG_BYTES = 1 << 20  # each of which earns a request that time again
+_SECOND_TRIES_SHARE, _MOST_SECOND_TRIES = 0.1, 32
+_TICK_SECONDS = 0.05
+
+
+@dataclass(eq=False, slots=True)
+class Request:
+    """`send` may run twice at once, and the first to end gives the `answer`."""
+
+    send: Callable[["Request"], Any]
+    size: int
+    answer: Any = None
+    """A result or an exception. None if it was never sent."""
+    sent: float = 0.0
+    has_failed: bool = False
+    """It is being retried, so a second try would only add to the store's load."""
+    is_over: bool = False
+
+
+class Traffic:
+    """Between this process and one store."""
+
+    def __init__(self) -> None:
+        self.has_answered = False
+        self._lock = threading.Lock()
+        self._window = float(MOST_REQUESTS)
+        self._narrowed = 0.0
+        self._open = self._open_bytes = 0
+        self._times = deque([_LAG_SECONDS], maxlen=128)
+        self._second_tries = _MOST_SECOND_TRIES / 2
+
+    def slow_down(self, sent: float) -> None:
+        """A request was turned away. Those sent before the last halving say nothing new."""
+        with self._lock:
+            if sent >= self._narrowed:
+                self._window = max(_FEWEST_REQUESTS, self._window / 2)
+                self._narrowed = time.monotonic()
+
+    def gather(self, requests: Sequence[Request]) -> None:
+        """Sends them in order, and no more after one has ended in an exception."""
+        waiting, flying = deque(requests), set[Request]()
+        answers: queue.SimpleQueue[tuple[Request, Any]] = queue.SimpleQueue()
+        looked = time.monotonic()
+        try:
+            while waiting or flying:
+                while waiting and self._admit(waiting[0]):
+                    flying.add(waiting[0])
+                    _threads().start(waiting.popleft(), answers)
+                if time.monotonic() - looked > _TICK_SECONDS and answers.empty():
+                    looked = time.monotonic()
+                    for request in self._lagging(flying):
+                        _threads().start(request, answers)
+                try:
+                    request, answer = answers.get(timeout=_TICK_SECONDS)
+                except queue.Empty:
+                    continue
+                if request in flying:
+                    flying.remove(request)
+                    request.answer = answer
+                    self._release(request)
+                    if isinstance(answer, BaseException):
+                        waiting.clear()
+        finally:
+            for request in flying:
+                self._release(request)
+
+    def _admit(self, request: Request) -> bool:
+        with self._lock:
+            if self._open and (
+                self._open + 1 > self._window or self._open_bytes + request.size > _MOST_BYTES
+            ):
+                return False
+            self._open += 1
+            self._open_bytes += request.size
+            return True
+
+    def _release(self, request: Request) -> None:
+        request.is_over = True
+        with self._lock:
+            self._open -= 1
+            self._open_bytes -= request.size
+            if not request.has_failed:
+                self._window = min(MOST_REQUESTS, self._window + 1 / self._window)
+                self._times.append(_time_taken(request))
+                earned = self._second_tries + _SECOND_TRIES_SHARE
+                self._second_tries = min(_MOST_SECOND_TRIES, earned)
+
+    def _lagging(self, flying: set[Request]) -> list[Request]:
+        with self._lock:
+            lag = max(_LAG_SECONDS, _LAG_FACTOR * statistics.median(self._times))
+            late = [one for one in flying if not one.has_failed and _time_taken(one) > lag]
+            del late[int(self._second_tries) :]
+            self._second_tries -= len(late)
+        return late
+
+
+def _time_taken(request: Request) -> float:
+    return (time.monotonic() - request.sent) / (1 + request.size / _LAG_BYTES)
+
+
+class _Threads:
+    """One for each open request. A `ThreadPoolExecutor` would keep the program from ending while
+    an abandoned request hangs."""
+
+    def __init__(self) -> None:
+        self._work: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._idle: deque[None] = deque()
+
+    def start(self, request: Request, answers: queue.SimpleQueue[tuple[Request, Any]]) -> None:
+        try:
+            self._idle.pop()
+        except IndexError:
+            threading.Thread(target=self._serve, name="ingest-request", daemon=True).start()
+        request.sent = time.monotonic()
+        self._work.put((request, answers))
+
+    def _serve(self) -> None:
+        while True:
+            self._send(*self._work.get())
+
+    def _send(self, request: Request, answers: queue.SimpleQueue[tuple[Request, Any]]) -> None:
+        try:
+            answer = request.send(request)
+        except BaseException as error:  # a panic in the client's Rust code is no Exception
+            answer = error.with_traceback(None)
+        self._idle.append(None)
+        answers.put((request, answer))
+
+
+_threads = cache(_Threads)
+
+
+@cache
+def traffic_to(origin: str) -> Traffic:
+    return Traffic()
+
+
+os.register_at_fork(after_in_child=_threads.cache_clear)
+os.register_at_fork(after_in_child=traffic_to.cache_clear)
