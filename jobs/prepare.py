@@ -1,4 +1,4 @@
-"""Turn a Decathlon task's NIfTI files into the arrays that nnU-Net trains on."""
+"""Turn the NIfTI files of a Decathlon or nnU-Net task into the arrays that nnU-Net trains on."""
 
 import argparse
 import logging
@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from tqdm import tqdm
 
 from ingest import ConfigError
-from ingest.medical import config, extra, preparation, statistics
+from ingest.medical import config, extra, nifti, preparation, statistics
 from ingest.medical.config import Config
 from ingest.medical.nifti import Geometry
 from ingest.medical.preparation import CtRange
@@ -45,6 +45,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--nan-to-zero", action="store_true", help="instead of refusing NaN and infinite voxels"
     )
+    parser.add_argument(
+        "--affine", choices=nifti.FORMS, help="which counts where a header's two disagree"
+    )
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
@@ -53,7 +56,8 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         raise ConfigError(f"--patch-size needs {options.dim} sides with --dim {options.dim}")
     storage = storage_at(options.data, None, None)
     parts = ["training", "test"] if options.mode == "test" else ["training"]
-    task, (training, *others) = read_task(storage, path_in(storage, options.data), *parts)
+    folder = path_in(storage, options.data)
+    task, (training, *others) = read_task(storage, folder, *parts, form=options.affine)
     cases = (others or [training])[0]
     if options.mode == "val":
         cases = [case._replace(label=None) for case in cases]
@@ -110,6 +114,11 @@ def _settings(
             )
         if earlier["classes"] != task.classes:
             raise ConfigError(f"{options.output} is prepared from another task; choose another")
+        if earlier.get("affine") != task.form:
+            how = (
+                f"with --affine {earlier['affine']}" if "affine" in earlier else "without --affine"
+            )
+            raise ConfigError(f"{options.output} is prepared {how}; choose another")
         if earlier["training"] == stamp:
             return {name: value for name, value in earlier.items() if name != "cases"}
         patch = before
@@ -122,7 +131,7 @@ def _settings(
     else:
         spacing = statistics.target_spacing(geometries)[-options.dim :]
         patch = patch or statistics.usual_patch(geometries, spacing)
-    if task.is_ct and not (ct := known and known.ct):
+    if any(task.are_ct) and not (ct := known and known.ct):
         measure = partial(_foreground, task, options.nan_to_zero)
         ct = statistics.ct_range(_each("measuring", measure, training, _memory(geometries, [1, 1])))
     chosen = Config(list(patch), list(map(float, spacing)), len(task.classes), task.channels)
@@ -132,11 +141,12 @@ def _settings(
         "ct": ct and list(ct),
         "classes": task.classes,
         "training": stamp,
+        **({"affine": task.form} if task.form else {}),
     }
 
 
 def _stamp(task: Task, cases: list[Case]) -> str:
-    return version_of(task.storage, (f for c in cases for f in (c.image, c.label) if f))[:16]
+    return version_of(task.storage, (f for c in cases for f in (*c.images, c.label) if f))[:16]
 
 
 def _start(output: Output, record: dict[str, Any], earlier: dict[str, Any] | None) -> None:
@@ -170,13 +180,15 @@ def _memory(geometries: Sequence[Geometry], target: Sequence[float]) -> int:
 
 def _foreground(task: Task, nan_to_zero: bool, case: Case) -> statistics.Levels:
     assert case.label is not None
-    return statistics.Levels.of(task.image(case, nan_to_zero)[0][task.labels(case.label) > 0])
+    channel = task.image(case, nan_to_zero)[task.are_ct.index(True)]
+    return statistics.Levels.of(channel[task.labels(case.label) > 0])
 
 
 def _prepare(
     task: Task, output: Output, chosen: Config, ct: CtRange | None, nan_to_zero: bool, case: Case
 ) -> None:
     image, labels = task.image(case, nan_to_zero), case.label and task.labels(case.label)
-    arrays = preparation.prepare(image, labels, task.geometry(case).spacing, chosen, ct)
+    ranges = [ct if is_ct else None for is_ct in task.are_ct]
+    arrays = preparation.prepare(image, labels, task.geometry(case).spacing, chosen, ranges)
     for kind, array in arrays.items():
         output.write_array(f"{case.name}_{kind}.npy", array)

@@ -15,6 +15,7 @@ from ingest.medical import extra
 from ingest.storage import GZIP_MAGIC, File, Storage, reading
 
 MOST_VOXELS = 1 << 31
+FORMS = "sform", "qform"
 _NIFTI2_STARTS = (540).to_bytes(4, "little"), (540).to_bytes(4, "big")
 
 
@@ -24,11 +25,17 @@ class Geometry(NamedTuple):
     """Depth, height and width, like `spacing`."""
     spacing: tuple[float, ...]
     affine: np.ndarray
+    forms: dict[str, np.ndarray]
+    """Those of the header's two affines, "sform" and "qform", that it marks as valid."""
 
     @classmethod
-    def of(cls, image: Any) -> "Geometry":
-        shape = (*image.shape, 1, 1, 1)
-        spacing = image.header["pixdim"][1:4].tolist()[::-1]
+    def of(cls, image: Any, form: str | None = None) -> "Geometry":
+        """Without a `form`, the affine is nibabel's choice and the spacing that of the qform."""
+        shape, header = (*image.shape, 1, 1, 1), image.header
+        forms = {n: getattr(header, f"get_{n}")() for n in FORMS if header[f"{n}_code"]}
+        affine, spacing = forms.get(form or "", image.affine), header["pixdim"][1:4].tolist()[::-1]
+        if form == "sform":
+            spacing = spacing_of(affine)
         if not all(0 < step < math.inf for step in spacing):
             raise ValueError(f"its spacing is {spacing[::-1]}")
         if math.prod(shape[4:]) != 1 or min(shape) < 1 or math.prod(shape) > MOST_VOXELS:
@@ -37,7 +44,11 @@ class Geometry(NamedTuple):
             )
         if image.get_data_dtype().kind not in "biuf":
             raise ValueError(f"its voxels are {image.get_data_dtype()}, not real numbers")
-        return cls(shape[3], shape[2::-1], tuple(spacing), image.affine)
+        return cls(shape[3], shape[2::-1], tuple(spacing), affine, forms)
+
+
+def spacing_of(affine: np.ndarray) -> list[float]:
+    return [float(step) for step in np.linalg.norm(affine[:3, :3], axis=0)[::-1]]
 
 
 @contextmanager
@@ -57,9 +68,9 @@ def opened(storage: Storage, file: File) -> Iterator[Any]:
             raise SourceError(f"{where} cannot be read as NIfTI: {error}") from None
 
 
-def read_geometry(storage: Storage, file: File) -> Geometry:
+def read_geometry(storage: Storage, file: File, form: str | None) -> Geometry:
     with opened(storage, file) as image:
-        return Geometry.of(image)
+        return Geometry.of(image, form)
 
 
 def read_voxels(storage: Storage, file: File) -> np.ndarray:

@@ -90,7 +90,7 @@ def prepare(
     labels: np.ndarray | None,
     spacing: Sequence[float],
     config: Config,
-    ct: CtRange | None,
+    ranges: Sequence[CtRange | None],
 ) -> dict[str, np.ndarray]:
     """A case's arrays, by the ends of their files' names. Without labels, nothing is padded."""
     box = box_of(image)
@@ -101,7 +101,7 @@ def prepare(
         window = training_window(sides, config.patch_size)
     inside, target = window.overlap(sides)
     x = np.zeros((*window.sides, len(image)), np.float32)
-    for number, channel in enumerate(image):
+    for number, (channel, ct) in enumerate(zip(image, ranges, strict=True)):
         x[..., number][target] = normalise(resample(channel[box], sides, 3, by_slice), ct)[inside]
     if labels is None:
         meta = [[axis.start for axis in box], [axis.stop for axis in box], image.shape[1:]]

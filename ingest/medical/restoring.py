@@ -8,6 +8,7 @@ import numpy as np
 
 from ingest.errors import ConfigError
 from ingest.medical import config, nifti, preparation
+from ingest.storage.documents import read_json
 from ingest.storage.locations import path_in, storage_at
 
 Location = str | os.PathLike[str]
@@ -22,9 +23,12 @@ def to_nifti(prediction: Any, original: Location, *, prepared: Location) -> Any:
     storage = storage_at(os.fspath(prepared), None, None)
     folder = path_in(storage, os.fspath(prepared))
     settings = config.read_config(storage, posixpath.join(folder, config.NAME))
+    form = None
+    if config.UNFINISHED in storage.list(folder).files:
+        form = read_json(storage, posixpath.join(folder, config.UNFINISHED)).get("affine")
     storage = storage_at(os.fspath(original), None, None)
     with nifti.opened(storage, *storage.files([path_in(storage, os.fspath(original))])) as image:
-        geometry = nifti.Geometry.of(image)
+        geometry = nifti.Geometry.of(image, form)
         box = preparation.box_of(np.nan_to_num(nifti.voxels(image), posinf=0))
     result = np.zeros(geometry.sides, np.uint8)
     cropped = result[box].shape

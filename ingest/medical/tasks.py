@@ -1,4 +1,4 @@
-"""A task of the Medical Segmentation Decathlon: `dataset.json`, and the files that it names."""
+"""A task of the Decathlon, or of nnU-Net v1 or v2: `dataset.json`, and its cases' files."""
 
 import posixpath
 import re
@@ -16,6 +16,8 @@ from ingest.storage.documents import described_by, read_json
 
 _DESCRIPTION = "dataset.json"
 _TOLERANCE_MM = 0.01
+_CHOOSE = "choose with --affine sform or --affine qform"
+_CHANNEL = re.compile(r"(?P<case>.+)_(?P<number>\d{4})\.nii(\.gz)?", re.IGNORECASE)
 
 
 class Known(NamedTuple):
@@ -42,7 +44,8 @@ KNOWN = {
 
 class Case(NamedTuple):
     name: str
-    image: File
+    images: tuple[File, ...]
+    """One, or one for each channel."""
     label: File | None
 
 
@@ -50,9 +53,15 @@ class Case(NamedTuple):
 class Task:
     storage: Storage
     folder: str
-    is_ct: bool
-    channels: int
+    are_ct: list[bool]
+    """For each channel."""
     classes: list[str]
+    form: str | None = None
+    """Which of a header's two affines counts."""
+
+    @property
+    def channels(self) -> int:
+        return len(self.are_ct)
 
     @property
     def known(self) -> Known | None:
@@ -61,35 +70,64 @@ class Task:
 
     def geometry(self, case: Case) -> nifti.Geometry:
         """From the headers, which must agree with each other and with the task."""
-        image, where = nifti.read_geometry(self.storage, case.image), self.uri(case.image)
-        if image.channels != self.channels:
+        found = [self._geometry(file) for file in case.images]
+        if (channels := sum(one.channels for one in found)) != self.channels:
+            where = self.uri(case.images[0])
             raise SourceError(
-                f"{where} has {image.channels} channels, but {_DESCRIPTION} names {self.channels}"
+                f"{where} has {channels} channels, but {_DESCRIPTION} names {self.channels}"
             )
-        if case.label is None:
-            return image
-        label = nifti.read_geometry(self.storage, case.label)
+        for file, other in zip(case.images[1:], found[1:], strict=True):
+            self._compare(case.images[0], found[0], "channel", file, other)
+        if case.label:
+            self._compare(case.images[0], found[0], "label", case.label, self._geometry(case.label))
+        return found[0]._replace(channels=channels)
+
+    def _geometry(self, file: File) -> nifti.Geometry:
+        found = nifti.read_geometry(self.storage, file, self.form)
+        stated = nifti.spacing_of(found.affine)
+        if not self.form and not np.allclose(stated, found.spacing, 1e-2):
+            raise SourceError(
+                f"{self.uri(file)} has the spacing {_shown(stated[::-1])} by its sform, and "
+                f"{_shown(found.spacing[::-1])} by its qform; {_CHOOSE}"
+            )
+        return found
+
+    def _compare(
+        self, file: File, image: nifti.Geometry, role: str, partner: File, other: nifti.Geometry
+    ) -> None:
+        # Like with like: a tool that writes only a qform has copied the image's qform.
+        shared = [form for form in nifti.FORMS if form in image.forms and form in other.forms]
+        affines = [
+            g.forms[shared[0]] if shared and not self.form else g.affine for g in (image, other)
+        ]
         differences: dict[str, tuple[Any, Any]] = {
             "shape": (
                 image.sides[::-1],
-                (*label.sides[::-1], label.channels)[: 3 + (label.channels > 1)],
+                (*other.sides[::-1], other.channels)[: 3 + (other.channels > 1)],
             ),
-            "spacing": (image.spacing[::-1], label.spacing[::-1]),
-            "orientation or origin": (image.affine[:3], label.affine[:3]),
+            "spacing": (image.spacing[::-1], other.spacing[::-1]),
+            "orientation or origin": (affines[0][:3], affines[1][:3]),
         }
+        pair = f"{self.uri(file)} and its {role} {self.uri(partner)}"
+        agree = [form for form in shared if _are_close(image.forms[form], other.forms[form])]
         for what, (ours, theirs) in differences.items():
-            if len(ours) != len(theirs) or not np.allclose(ours, theirs, 1e-5, _TOLERANCE_MM):
+            if not _are_close(ours, theirs):
+                hint = f". Their {agree[0]}s agree; {_CHOOSE}" if agree and what != "shape" else ""
                 raise SourceError(
-                    f"{where} and its label {self.uri(case.label)} differ in {what}: "
-                    f"{np.round(ours, 3).tolist()} and {np.round(theirs, 3).tolist()}"
+                    f"{pair} differ in {what}: {_shown(ours)} and {_shown(theirs)}{hint}"
                 )
-        return image
+        if not self.form and agree != shared:
+            raise SourceError(f"{pair} have the same sform, but not the same qform; {_CHOOSE}")
 
     def image(self, case: Case, nan_to_zero: bool) -> np.ndarray:
-        image = nifti.read_voxels(self.storage, case.image)
+        parts = [self._finite(file, nan_to_zero) for file in case.images]
+        return np.concatenate(parts) if parts[1:] else parts[0]
+
+    def _finite(self, file: File, nan_to_zero: bool) -> np.ndarray:
+        image = nifti.read_voxels(self.storage, file)
         if (bad := ~np.isfinite(image)).any() and not nan_to_zero:
             raise SourceError(
-                f"{self.uri(case.image)} has {bad.sum():,} NaN or infinite voxels; "
+                f"{self.uri(file)} has {bad.sum():,} NaN or infinite voxels; "
                 "mend it, or pass --nan-to-zero"
             )
         image[bad] = 0
@@ -110,34 +148,80 @@ class Task:
         return self.storage.uri(file.path)
 
 
-def read_task(storage: Storage, folder: str, *parts: str) -> tuple[Task, list[list[Case]]]:
+def _are_close(ours: Any, theirs: Any) -> bool:
+    return len(ours) == len(theirs) and np.allclose(ours, theirs, 1e-5, _TOLERANCE_MM)
+
+
+def _shown(numbers: Any) -> object:
+    return np.round(numbers, 3).tolist()
+
+
+def read_task(
+    storage: Storage, folder: str, *parts: str, form: str | None = None
+) -> tuple[Task, list[list[Case]]]:
     """With the cases of each part, "training" or "test"."""
     path = posixpath.join(folder, _DESCRIPTION)
     found = read_json(storage, path)
-    with described_by(storage.uri(path), "a Decathlon task"):
-        labels = {int(number): str(name) for number, name in found["labels"].items()}
-        if min(labels) < 0 or max(labels) > 255:
-            raise ValueError("labels must be numbered from 0 to 255")
-        classes = [labels.get(number, str(number)) for number in range(max(labels) + 1)]
-        is_ct = found["modality"]["0"].upper() == "CT"
-        task = Task(storage, folder, is_ct, len(found["modality"]), classes)
-        return task, [_cases(task, part, found[part]) for part in parts]
+    with described_by(storage.uri(path), "a task of the Decathlon or of nnU-Net"):
+        modalities = found.get("channel_names") or found["modality"]
+        are_ct = [modalities[number].upper() == "CT" for number in sorted(modalities, key=int)]
+        if not (ending := found.get("file_ending", ".nii")).lower().startswith(".nii"):
+            raise ValueError(f"its files end in {ending}, and only NIfTI is read")
+        task = Task(storage, folder, are_ct, _classes(found["labels"]), form)
+        cases = [_cases(task, part, _entries(task, part, found)) for part in parts]
+        if "file_ending" in found and len(cases[0]) != found.get("numTraining", len(cases[0])):
+            raise ValueError(f"it counts {found['numTraining']} cases, but has {len(cases[0])}")
+        return task, cases
 
 
-def _cases(task: Task, part: str, entries: list[Any]) -> list[Case]:
-    def files(paths: list[str]) -> list[File]:
-        return task.storage.files(posixpath.normpath(posixpath.join(task.folder, p)) for p in paths)
+def _classes(labels: dict[str, Any]) -> list[str]:
+    """nnU-Net v2 maps names to numbers, or to regions of several. The others map the reverse."""
+    if all(number.lstrip("-").isdecimal() for number in labels):
+        names = {int(number): str(name) for number, name in labels.items()}
+    else:
+        regions = {name: [*map(int, np.ravel(numbers))] for name, numbers in labels.items()}
+        names = {number: str(number) for numbers in regions.values() for number in numbers}
+        names |= {numbers[0]: name for name, numbers in regions.items() if len(numbers) == 1}
+    if min(names) < 0 or max(names) > 255:
+        raise ValueError("labels must be numbered from 0 to 255")
+    return [names.get(number, str(number)) for number in range(max(names) + 1)]
 
-    def name(path: str) -> str:
-        return re.sub(r"\.nii(\.gz)?$", "", posixpath.basename(path), flags=re.IGNORECASE)
 
-    entries = [{"image": entry} if isinstance(entry, str) else entry for entry in entries]
-    entries = [entry for entry in entries if not name(entry["image"]).startswith(".")]
-    names = [name(entry["image"]) for entry in entries]
-    if not names:
-        raise ValueError(f"{part!r} lists no case")
-    if (commonest := Counter(names).most_common(1)[0])[1] > 1:
+def _entries(task: Task, part: str, found: dict[str, Any]) -> list[tuple[str, list[str], str]]:
+    """Each case's name, and the paths of its images and its label."""
+    if part == "training" and "dataset" in found:
+        return [(name, case["images"], case["label"]) for name, case in found["dataset"].items()]
+    folder = "imagesTr" if part == "training" else "imagesTs"
+    channels: dict[str, list[str]] = {}
+    if folder in task.storage.list(task.folder).folders:
+        for name in sorted(task.storage.list(posixpath.join(task.folder, folder)).files):
+            if match := _CHANNEL.fullmatch(name):
+                channels.setdefault(match["case"], []).append(f"{folder}/{name}")
+    if "file_ending" in found:
+        return [(n, paths, f"labelsTr/{n}{found['file_ending']}") for n, paths in channels.items()]
+    # nnU-Net v1 lists a case as the Decathlon does, but has a file for each channel.
+    listed = [{"image": entry} if isinstance(entry, str) else entry for entry in found[part]]
+    names = (re.sub(r"(?i)\.nii(\.gz)?$", "", posixpath.basename(e["image"])) for e in listed)
+    return [
+        (name, channels.get(name, [entry["image"]]), entry["label"] if part == "training" else "")
+        for name, entry in zip(names, listed, strict=True)
+    ]
+
+
+def _cases(task: Task, part: str, entries: list[tuple[str, list[str], str]]) -> list[Case]:
+    def find(entry: tuple[str, list[str], str]) -> Case:
+        name, images, label = entry
+        paths = [*images, label] if part == "training" else images
+        files = task.storage.files(
+            posixpath.normpath(posixpath.join(task.folder, p)) for p in paths
+        )
+        return Case(name, (*files[: len(images)],), files[-1] if part == "training" else None)
+
+    entries = [entry for entry in entries if not entry[0].startswith(".")]
+    if not entries:
+        raise ValueError(f"{part!r} has no case")
+    if (commonest := Counter(name for name, _, _ in entries).most_common(1)[0])[1] > 1:
         raise ValueError(f"{part!r} has several cases called {commonest[0]!r}")
-    images = files([entry["image"] for entry in entries])
-    labels = files([e["label"] for e in entries]) if part == "training" else [None] * len(names)
-    return sorted(map(Case, names, images, labels))
+    if strange := [name for name, _, _ in entries if "/" in name]:
+        raise ValueError(f"{strange[0]!r} is no name for a case")
+    return sorted(task.storage.map(find, entries))
