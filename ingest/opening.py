@@ -18,7 +18,7 @@ from ingest.sources import given, registry
 from ingest.sources.request import Request, Setup, Workshop
 from ingest.sources.source import Source
 from ingest.sources.splits import match_split
-from ingest.sources.wrappers import ade20k, exclusion
+from ingest.sources.wrappers import ade20k, exclusion, recoding
 from ingest.sources.wrappers.joining import Joined
 from ingest.storage.cache import Cache
 from ingest.storage.locations import path_in, storage_at
@@ -57,12 +57,17 @@ def open(
     `root` is where a manifest's paths start; `tags` separates several classes in one cell;
     `label_maps` is a folder that pairs with the images by stem; `skip_grey`, `outdoor_only` and
     `subset_labels` leave out pairs of ADE20K; `fold` and `nfolds` split prepared volumes;
+    `palette` gives each class's value or colour in the label maps, as in `[0, 255]`;
+    `label_orientation` says whether they were drawn on the "stored" or the "upright" images;
     `exclude` leaves out samples by name, such as those that `ingest check` found.
     """
     _pickling.allow_torch_classes()
     arguments.choice("format", format, (None, *registry.format_names()))
     subset = options.pop("subset_labels", None)
-    excluded = exclusion.names_in(options.pop("exclude", None))
+    names = exclusion.names_in(options.pop("exclude", None))
+    recode = recoding.recoding_from(
+        options.pop("palette", None), options.pop("label_orientation", None)
+    )
     skip_grey = arguments.flag("skip_grey", options.pop("skip_grey", False))
     filtered = arguments.flag("outdoor_only", options.pop("outdoor_only", subset is not None))
     labels, images = options.pop("labels", None), options.get("image")
@@ -70,6 +75,8 @@ def open(
     options["image"], location = images[0], given.with_paths_as_list(location)
     place = os.curdir if given.is_dataset(location) else location
     request, paths = _request(place, split, classes, columns, format=format, **options)
+    where = request.storage.uri(paths[0])
+    excluded = names and exclusion.Excluded(names, where, split or os.path.basename(paths[0]))
     if excluded and not request.on_unpaired:
         request = replace(request, on_unpaired=lambda name, _: excluded.covers(name))
     if reading := given.reading_of(request, location, paths, labels, images[1:]):
@@ -89,13 +96,17 @@ def open(
     ):
         with_uids = replace(request, columns=("uid",))
         source = ade20k.without_grey(source, lambda: registry.best_reading(with_uids, paths).open())
+    if recode and request.label != ():
+        source = recoding.Recoded(source, recode)
+    if not (recode and recode.palette):
+        recoding.glance_at_label_maps(source, where)
     if filtered:
         source = ade20k.with_any_of(source, subset)
     if excluded:
-        source = excluded.removed_from(source, request.storage.uri(paths[0]))
+        source = excluded.removed_from(source)
     if source.ignored:
         counts = ", ".join(f"{count} {reason}" for reason, count in source.ignored.items())
-        _log.info("%s: %d images; ignored %s", request.storage.uri(paths[0]), len(source), counts)
+        _log.info("%s: %d images; ignored %s", where, len(source), counts)
     return Source(source, reading.format, reading.reason)
 
 
@@ -120,7 +131,7 @@ def _request(
     cache_dir: Location | None = None,
     cache_limit: int | str | None = None,
     retry_seconds: float = RETRY_SECONDS,
-    shuffle_memory: int | str = "4GiB",
+    shuffle_memory: int | str | None = None,
     lanes: int | None = None,
     verify: bool = True,
     encoding: str | None = None,
@@ -149,9 +160,10 @@ def _request(
         storage_at(locations[0], filesystem, data_cache),
         retry_seconds=arguments.number("retry_seconds", retry_seconds, 0),
     )
+    memory = _bytes("shuffle_memory", "4GiB" if shuffle_memory is None else shuffle_memory)
     request = Request(
         storage=storage,
-        setup=Setup(Workshop(spread, index_cache), _bytes("shuffle_memory", shuffle_memory), lanes),
+        setup=Setup(Workshop(spread, index_cache), memory, lanes, spills=shuffle_memory is None),
         split=None if split is None else arguments.instance("split", split, str, "a name"),
         classes=None if classes is None else list(_names("classes", classes)),
         columns=_names("columns", [columns] if isinstance(columns, str) else columns),

@@ -100,14 +100,36 @@ def add_loader_arguments(
 def add_data_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--image", metavar="COLUMN", help="default: recognised")
     parser.add_argument("--label", metavar="COLUMN", help="default: recognised")
+    parser.add_argument("--tags", metavar="SEPARATOR", help="between several classes in one cell")
+    parser.add_argument("--root", metavar="FOLDER", help="where a manifest's paths start")
+    parser.add_argument(
+        "--palette",
+        type=_palette_entry,
+        nargs="+",
+        metavar="VALUE[=CLASS]",
+        help="each class's value or colour in the label maps, as in `0 255` or `0,0,0 128,64,128`",
+    )
+    parser.add_argument(
+        "--label-orientation",
+        choices=("stored", "upright"),
+        help="what the label maps of images with an EXIF orientation were drawn on",
+    )
     parser.add_argument("--cache-dir", help="keeps remote data on each node's disk")
     parser.add_argument("--cache-limit", metavar="SIZE", help="default: 50GiB")
     parser.add_argument("--exclude", metavar="FILE", help="what `ingest check --json` printed")
 
 
+def _palette_entry(text: str) -> tuple[str | tuple[int, ...], int | None]:
+    value, _, index = text.partition("=")
+    parsed = tuple(map(int, value.split(","))) if value[:1].isdecimal() else value
+    return parsed, int(index) if index else None
+
+
 def open_data(options: argparse.Namespace, split: str | None, **more: Any) -> ingest.Source:
     names = ("image", "label", "cache_dir", "cache_limit", "exclude", "fold", "nfolds")
-    chosen = {name: getattr(options, name, None) for name in names}
+    chosen = {n: getattr(options, n, None) for n in (*names, "tags", "root", "label_orientation")}
+    if palette := getattr(options, "palette", None):
+        chosen["palette"] = {v: at if to is None else to for at, (v, to) in enumerate(palette)}
     return ingest.open(options.data, split=split, **{**chosen, **more})
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tifffile
 from helpers import batch_of
-from PIL import Image
+from PIL import Image, ImageOps
 
 import ingest
 
@@ -74,3 +74,77 @@ def test_other_ways_to_store_indices(tmp_path):
 def test_what_is_no_indices_is_refused(tmp_path, file, message):
     with pytest.raises(ingest.SampleError, match=rf"masks/0\.png: .*{message}"):
         labels(pairs(tmp_path, file))
+
+
+COLOURS = np.array([(0, 0, 0), (128, 64, 128), (220, 20, 60)], np.uint8)
+
+
+def test_a_palette_reads_colours_however_they_are_stored(tmp_path):
+    painted = Image.fromarray(COLOURS[INDICES])
+    own_order = painted.quantize(3)
+    assert not np.array_equal(own_order, INDICES)
+    pairs(tmp_path, saved(painted), saved(painted.convert("RGBA")), saved(own_order))
+    for palette in (COLOURS, ["black", "#804080", (220, 20, 60)]):
+        assert np.array_equal(labels(tmp_path, palette=palette), [INDICES] * 3)
+    merged = {(0, 0, 0): 255, (128, 64, 128): 300, (220, 20, 60): 300}
+    assert np.array_equal(labels(tmp_path, palette=merged)[0], np.where(INDICES, 300, 255))
+    with pytest.raises(ingest.SampleError, match=r"0\.png: it holds \(220, 20, 60\), which pal"):
+        labels(tmp_path, palette=COLOURS[:2])
+    assert len(ingest.open(tmp_path, palette=COLOURS).filter(lambda m: m.max() == 2)) == 3
+
+
+@pytest.mark.parametrize(("format", "warning"), [("PNG", "0 and 255"), ("JPEG", "JPEG")])
+def test_black_and_white_maps_are_reported_and_settled(tmp_path, caplog, format, warning):
+    pairs(tmp_path, saved((INDICES == 1) * np.uint8(255), format, quality=90))
+    assert np.array_equal(labels(tmp_path, palette=[0, 255])[0], INDICES == 1)
+    assert not caplog.text
+    assert labels(tmp_path).max() == 255
+    assert warning in caplog.text and "palette=[0, 255]" in caplog.text
+
+
+@pytest.mark.parametrize("palette", [[], "voc", [0, (1, 2, 3)], [0, 0], {0: -1}, [0.5], 7, {0, 9}])
+def test_a_wrong_palette(tmp_path, palette):
+    with pytest.raises(ingest.ConfigError, match="palette"):
+        ingest.open(pairs(tmp_path, saved(INDICES)), palette=palette)
+
+
+@pytest.mark.parametrize("orientation", range(2, 9))
+@pytest.mark.parametrize("width", [24, 32])
+def test_a_map_without_its_images_orientation(tmp_path, orientation, width):
+    stored = np.ascontiguousarray(INDICES[:, :width])
+    image = saved(stored, orientation=orientation)
+    upright = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(image))))
+    as_stored = ingest.Recipe([], layout="channels_last", exif=False)
+    for drawn_on, pixels in ("stored", stored), ("upright", upright):
+        folder = pairs(tmp_path / drawn_on, saved(pixels), image=image)
+        assert np.array_equal(labels(folder, label_orientation=drawn_on)[0], upright)
+        assert np.array_equal(labels(folder, as_stored, label_orientation=drawn_on)[0], stored)
+        if pixels.shape == stored.shape:
+            with pytest.raises(ingest.SampleError, match=r"label_orientation=.*exif=False"):
+                labels(folder)
+        else:
+            assert np.array_equal(labels(folder)[0], upright)
+    assert np.array_equal(labels(pairs(tmp_path / "tagged", image, image=image))[0], upright)
+
+
+def test_mixed_maps_follow_the_joined_classes(tmp_path):
+    marked = np.where(np.eye(24, 32), 255, INDICES).astype(np.uint8)
+    names = ["void", "screen", "screen"], ["void", "person", "screen"], ["sky", "void"]
+    parts = [ingest.open(pairs(tmp_path, saved(marked)), classes=["a"]) for _ in names]
+    for part, own in zip(parts, names, strict=True):
+        part.classes = own
+    both = ingest.mix(parts[:2], weights=[1, 1])
+    assert both.classes == ["void", "screen", "screen", "person"]
+    found = batch_of(both, AS_IS)["label"]
+    assert np.array_equal(found[0], marked)
+    assert np.array_equal(found[1], np.where(marked == 255, 255, np.array([0, 3, 1])[INDICES]))
+    with pytest.raises(ingest.SampleError, match="it holds 2, which its source's classes="):
+        batch_of(ingest.mix(parts, weights=[1, 1, 1]), AS_IS)
+
+
+def test_tags_that_are_numbered_differently_do_not_mix(tmp_path):
+    (tmp_path / "0.png").write_bytes(saved(INDICES))
+    for name, tags in ("a", "rust scab"), ("b", "mould rust"):
+        (tmp_path / f"{name}.csv").write_text(f"path,label\n0.png,{tags}\n")
+    with pytest.raises(ingest.ConfigError, match="same classes="):
+        ingest.mix([ingest.open(tmp_path / f"{n}.csv", tags=" ") for n in "ab"], weights=[1, 1])

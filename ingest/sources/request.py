@@ -18,9 +18,18 @@ SHARD = "__shard"
 
 class Spread(Protocol):
     def __call__(
-        self, function: Callable[[Any], pa.Table], items: Sequence[Any], *, title: str, large: bool
+        self,
+        function: Callable[[Any], pa.Table],
+        items: Sequence[Any],
+        *,
+        title: str,
+        large: bool,
+        decodes: bool = False,
     ) -> list[pa.Table]:
-        """The results in order: from Ray workers if the work is large, else from threads."""
+        """The results in order: from Ray workers if the work is large, else from threads.
+
+        If it `decodes`, a core takes one item at a time, since more would only take memory.
+        """
 
 
 @dataclass(frozen=True)
@@ -102,6 +111,8 @@ class Setup:
     workshop: Workshop
     shuffle_memory: int
     lanes: int | None
+    spills: bool = True
+    """Whether most of `shuffle_memory` lies in temporary files."""
 
 
 @dataclass(frozen=True)

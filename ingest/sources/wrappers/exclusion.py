@@ -1,52 +1,116 @@
-"""`open(exclude=…)`: leaving samples out by name."""
+"""`open(exclude=…)`: leaving samples out by name, also after the dataset has moved."""
 
 import logging
 import os
-import posixpath
-from collections.abc import Iterable, Mapping
-from typing import Any
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ingest.errors import ConfigError
 from ingest.sources.catalog import Catalog
+from ingest.sources.splits import split_meant, summarise
 from ingest.sources.wrappers.selection import Selection
 from ingest.storage.documents import read_json
 from ingest.storage.locations import path_in, storage_at
 
+_WHOLE = re.compile(r"/|\w+://")
 _log = logging.getLogger("ingest")
 
 
-class Excluded:
-    """A name may be whole, or its end from any folder on."""
+class Names(NamedTuple):
+    """Each is whole, or a name's end from any folder on."""
 
-    def __init__(self, names: Iterable[str]) -> None:
-        self._by_last_part: dict[str, list[str]] = {}
-        for name in names:
-            self._by_last_part.setdefault(posixpath.basename(name), []).append(name)
+    splits: dict[str, str | None]
+    """Each name, with its split if that is known."""
+    location: str | None
+    """Where the dataset lay when they were written down."""
+
+
+class Excluded:
+    """A whole name from elsewhere stands for the sample that has most of its end.
+
+    That end must start at the dataset's location, or at a folder above it.
+    """
+
+    def __init__(self, names: Names, where: str, split: str | None) -> None:
+        self._names, self._where = names.splits, where
+        self._ours = [n for n, own in names.splits.items() if not _are_other_splits(own, split)]
+        self._used: set[str] = set()
+        self._moved: dict[str, list[str]] = {}
+        """From an end to the names that have it."""
+        for name in self._ours:
+            if _WHOLE.match(name) and not name.startswith(f"{where}/"):
+                cuts = [*_cuts(name)]
+                if names.location:
+                    cuts = [cut for cut in cuts if f"{names.location}/".startswith(name[:cut])]
+                for cut in cuts:
+                    self._moved.setdefault(name[cut:], []).append(name)
+        self._folders = [f"{where}/"[:cut] for cut in _cuts(f"{where}/")]
 
     def covers(self, name: str) -> bool:
-        given = self._by_last_part.get(name.rpartition("/")[2], ())
-        return any(name == end or name.endswith(f"/{end}") for end in given)
+        """For a file that is no sample, as it lacks its partner."""
+        self._used.update(earlier := [earlier for earlier, _ in self._earlier_names(name)])
+        return self._is_named(name) or bool(earlier)
 
-    def removed_from(self, source: Catalog, where: str) -> Catalog:
-        kept = [i for i in range(len(source)) if not self.covers(source.name(i))]
-        _log.info("%s: exclude= leaves out %d samples", where, len(source) - len(kept))
-        return source if len(kept) == len(source) else Selection(source, kept)
+    def _is_named(self, name: str) -> bool:
+        ends = [end for cut in (0, *_cuts(name)) if (end := name[cut:]) in self._names]
+        self._used.update(ends)
+        return bool(ends)
+
+    def _earlier_names(self, name: str) -> Iterator[tuple[str, int]]:
+        """With the length of the end that they share with it."""
+        for folder in self._folders if self._moved else ():
+            for earlier in self._moved.get(end := name.removeprefix(folder), ()):
+                above = reversed(earlier.removesuffix(end).split("/"))
+                then, now = next(filter(split_meant, above), None), folder.split("/")[-2]
+                if name != end and not _are_other_splits(then, now):
+                    yield earlier, len(end)
+
+    def removed_from(self, source: Catalog) -> Catalog:
+        is_kept, best = np.ones(len(source), bool), dict[str, tuple[int, int]]()
+        for sample in range(len(source)):
+            is_kept[sample] = not self._is_named(name := source.name(sample))
+            for earlier, length in self._earlier_names(name):
+                best[earlier] = max(best.get(earlier, (0, 0)), (length, sample))
+        moved = [sample for earlier, (_, sample) in best.items() if earlier not in self._used]
+        is_kept[moved] = False
+        if self._ours and not (moved or self._used):
+            _log.warning("%s: exclude= fits no sample: %s", self._where, summarise(self._ours, 3))
+        elif not is_kept.all():
+            how = f", {len(moved)} of them by their names at another location" * bool(moved)
+            _log.info("%s: exclude= leaves out %d samples%s", self._where, (~is_kept).sum(), how)
+        return source if is_kept.all() else Selection(source, np.flatnonzero(is_kept))
 
 
-def names_in(given: Any) -> Excluded | None:
+def _cuts(name: str) -> Iterator[int]:
+    at = 0
+    while at := name.find("/", at) + 1:
+        yield at
+
+
+def _are_other_splits(first: str | None, second: str | None) -> bool:
+    meant = {name and split_meant(name) for name in (first, second)}
+    return len(meant) == 2 and all(meant)
+
+
+def names_in(given: Any) -> Names | None:
     """From names, a loader's `errors`, or what `ingest check --json` printed, also as a file."""
     if isinstance(given, str | os.PathLike):
         storage = storage_at(os.fspath(given), None, None)
         given = read_json(storage, path_in(storage, os.fspath(given)))
     if given is None:
         return None
-    entries = given.get("bad") if isinstance(given, Mapping) else given
-    names: list[Any] = [*map(_name_of, entries)] if isinstance(entries, Iterable) else [None]
+    report = given if isinstance(given, Mapping) else {"bad": given}
+    entries = [*report["bad"]] if isinstance(report.get("bad"), Iterable) else [None]
+    names = [*map(_name_of, entries)]
     if not all(isinstance(name, str) for name in names):
         raise ConfigError(
             f"exclude must be names, or the result of `ingest check --json`, not {given!r:.80}"
         )
-    return Excluded(names) if names else None
+    splits = (entry.get("split") if isinstance(entry, Mapping) else None for entry in entries)
+    return Names(dict(zip(names, splits, strict=True)), report.get("location")) if names else None
 
 
 def _name_of(entry: Any) -> Any:

@@ -1,10 +1,11 @@
 """Several catalogs as one, whose shuffled epochs draw from them by weight."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
+from itertools import count
 
 import numpy as np
 import pyarrow as pa
@@ -15,8 +16,8 @@ from ingest.errors import ConfigError
 from ingest.order.blends import Mixture
 from ingest.order.stream import Order
 from ingest.sources.catalog import Catalog, Load, Reader, load_now
-from ingest.sources.labels import renumbering
 from ingest.sources.splits import summarise
+from ingest.sources.wrappers.recoding import Recoding
 from ingest.storage.cache import key_of
 
 
@@ -31,13 +32,17 @@ class Mix(Catalog):
         self.setup = replace(parts[0].setup, shuffle_memory=max(1, memory))
         self.ignored = dict(sum((Counter(part.ignored) for part in parts), Counter()))
         self._types, self.schema = _common_types(parts), parts[0].schema
-        self.classes = _joined_classes(parts)
-        self._renumberings = [
-            None
-            if part.classes == self.classes
-            else renumbering(part.classes or (), self.classes or ())
-            for part in parts
-        ]
+        self.classes, self._renumberings = _joined_classes(parts)
+        self._recodings: list[Recoding | None] = [None] * len(parts)
+        if self.schema.has_label_maps:
+            self._recodings = [
+                None
+                if new is None
+                else Recoding(None, None, (*new.tolist(),), len(self.classes or ()))
+                for new in self._renumberings
+            ]
+        elif "label" in self.schema and self._types.field("label").type != pa.int64():
+            _require_same_numbers(self._renumberings, self.classes)
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -75,11 +80,11 @@ class Mix(Catalog):
 
     def reader(self) -> Reader:
         readers = [part.reader() for part in self._parts]
-        return _MixReader(readers, self._renumberings, self._types)
+        return _MixReader(readers, self._renumberings, self._recodings, self._types)
 
     def reader_for(self, draw: Draw) -> Reader:
         readers = [part.reader_for(draw) for part in self._parts]
-        return _MixReader(readers, self._renumberings, self._types)
+        return _MixReader(readers, self._renumberings, self._recodings, self._types)
 
     def identify(self) -> Iterable[bytes | memoryview]:
         yield repr([str(share) for share in self._shares]).encode()
@@ -114,14 +119,37 @@ def _common_types(parts: list[Catalog]) -> pa.Schema:
     return pa.schema(f for f in found[0].schema if all(f in block.schema for block in found))
 
 
-def _joined_classes(parts: list[Catalog]) -> list[str] | None:
+def _joined_classes(parts: list[Catalog]) -> tuple[list[str] | None, list[np.ndarray | None]]:
+    """With each part's new ids, if it has other classes. ADE20K has two classes of one name."""
     named = [part.classes for part in parts if part.classes is not None]
     if named and len(named) < len(parts):
         raise ConfigError(
             "some sources of the mix have class names and others only ids; "
             "open those with classes=, so that the classes can be matched"
         )
-    return [*dict.fromkeys(name for names in named for name in names)] if named else None
+    ids: dict[tuple[str, int], int] = {}
+
+    def joined(names: list[str]) -> np.ndarray:
+        seen = defaultdict[str, Iterator[int]](count)
+        keys = ((name, next(seen[name])) for name in names)
+        return np.array([ids.setdefault(key, len(ids)) for key in keys], np.int64)
+
+    new_ids = [joined(part.classes or []) for part in parts]
+    classes = [name for name, _ in ids] if named else None
+    return classes, [
+        None if p.classes == classes else n for p, n in zip(parts, new_ids, strict=True)
+    ]
+
+
+def _require_same_numbers(new_ids: list[np.ndarray | None], classes: list[str] | None) -> None:
+    """For volumes and tags, whose labels are not renumbered."""
+    for number, ids in enumerate(new_ids):
+        if ids is not None and (moved := ids[ids != np.arange(len(ids))]).size:
+            raise ConfigError(
+                f"sources 0 and {number} of the mix number their classes differently, such as "
+                f"{(classes or [])[moved[0]]!r}. Open tags with the same classes=, and prepare "
+                "volumes with the same labels"
+            )
 
 
 def _renumber(labels: np.ndarray, renumbered: np.ndarray | None) -> np.ndarray:
@@ -134,6 +162,7 @@ def _renumber(labels: np.ndarray, renumbered: np.ndarray | None) -> np.ndarray:
 class _MixReader:
     readers: Sequence[Reader]
     renumberings: Sequence[np.ndarray | None]
+    recodings: Sequence[Recoding | None]
     types: pa.Schema
 
     def __call__(self, ticket: pa.Table) -> pa.Table:
@@ -146,7 +175,7 @@ class _MixReader:
             own = pa.Table.from_struct_array(column.flatten())
             if blocks.KEY in ticket.column_names:
                 own = own.append_column(blocks.KEY, ticket[blocks.KEY].take(rows[-1]))
-            block = read(own)
+            block = recode(read(own)) if (recode := self.recodings[number]) else read(own)
             block = block.select([*self.types.names, blocks.FAILURE, blocks.SECONDS])
             if "label" in self.types.names and block["label"].type == pa.int64():
                 labels = _renumber(block["label"].to_numpy(), renumbered)
