@@ -4,6 +4,7 @@ A block is made in pieces, each of a bounded number of stored bytes. A sample th
 memory waits for one of the machine's few turns, and one that needs too much is refused.
 """
 
+import math
 import os
 import tempfile
 import time
@@ -20,6 +21,7 @@ from actors.failures import BadRecipe, BadSample
 T = TypeVar("T")
 VARIABLE = "INGEST_SAMPLE_MEMORY_GB"
 PIECE_BYTES = 128 << 20
+BLOCK_BYTES = 64 << 20
 LARGE_BYTES = 192 << 20
 """What a sample may need without a turn."""
 _USUAL_LIMIT_GB = 1.25
@@ -78,13 +80,33 @@ def in_pieces(rows: int, make: Callable[[slice], T]) -> Iterator[T]:
 
 
 def will_read(size: int) -> None:
-    """Bytes that stay until the piece ends."""
+    """A file, or a part of one, that stays until the piece ends."""
+    will_fetch(size)
+    need(size)
     if piece := _piece.get():
         piece.stored += size
-        if piece.stored > PIECE_BYTES:
-            if piece.rows > 1:
-                raise _TooMuch
-            need(piece.stored)
+
+
+def will_fetch(size: int) -> None:
+    """For several `will_read` at once."""
+    piece = _piece.get()
+    if piece and piece.rows > 1 and piece.stored + size > PIECE_BYTES:
+        raise _TooMuch
+
+
+class Allowance:
+    """Ends a block whose rows prove far larger than expected, though not within its first batch."""
+
+    def __init__(self, batch: float = math.inf) -> None:
+        self._sure_rows, self.drawn, self.written = batch, 0, 0
+
+    @property
+    def is_spent(self) -> bool:
+        return self._sure_rows <= 0 and max(self.drawn, self.written) > BLOCK_BYTES
+
+    def admits_row(self) -> bool:
+        is_spent, self._sure_rows = self.is_spent, self._sure_rows - 1
+        return not is_spent
 
 
 def need(size: int) -> None:

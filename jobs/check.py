@@ -1,36 +1,32 @@
-"""Decode every sample strictly, and report bad files, sizes, classes and duplicates."""
+"""Say how a dataset is read, decode every sample strictly, and report what is wrong with it."""
 
 import argparse
+import logging
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from logging.handlers import BufferingHandler
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import xxhash
+import pyarrow.compute as pc
 
 import ingest
 from actors import blocks
-from actors.failures import BadSample
-from actors.media.label_maps import decode_label_map
-from actors.media.strict import decode_strictly
 from ingest.sources.scanning import scan
+from ingest.sources.splits import summarise
+from ingest.sources.wrappers.recoding import doubt_about
+from jobs.findings import FINDINGS, examine
 from jobs.options import add_data_arguments, all_splits, connect, open_data
+from jobs.outputs import Output
 
 EXAMPLE = "ingest check data/imagenet --json > report.json"
-_FINDINGS = pa.schema(
-    [
-        ("reason", pa.string()),
-        ("format", pa.string()),
-        ("mode", pa.string()),
-        ("size", pa.string()),
-        ("digest", pa.binary()),
-        ("labels", pa.list_(pa.int64())),
-    ]
-)
 _WORTH_A_CLUSTER = 2000
 _SHOWN = 10
-_MAP_NAME = blocks.NOTES + "label"
+_MOST_WARNINGS = 10_000
+_log = logging.getLogger("ingest")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,34 +36,44 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
     bad: list[dict[str, Any]] = []
-    unpaired: list[str] = []
+    opened: dict[str | None, ingest.Source] = {}
     splits: dict[str, Any] = {}
+    with _warnings_kept() as warnings:
+        for split in all_splits(options):
+
+            def note(name: str, lack: str, split: str | None = split) -> bool:
+                bad.append({"name": name, "reason": f"there is {lack}", "split": split})
+                return True
+
+            more = {} if options.exclude else {"_on_unpaired": note}
+            source = opened[split] = open_data(options, split, **more)
+            splits[split or ""] = {
+                "format": source.format,
+                "reason": source.reason,
+                "samples": len(source),
+                "ignored": source.ignored,
+            }
+    unpaired = [entry["name"] for entry in bad]
+    if sum(map(len, opened.values())) > _WORTH_A_CLUSTER:  # a wrong reading is not worth the wait
+        _log.info("%s", _printable(_heading(splits, unpaired, warnings)))
     sources: list[tuple[str | None, ingest.Source, pa.Table]] = []
-    for split in all_splits(options):
-
-        def note(name: str, lack: str, split: str | None = split) -> bool:
-            bad.append({"name": name, "reason": f"there is {lack}", "split": split})
-            unpaired.append(name)
-            return True
-
-        source = open_data(options, split, **({} if options.exclude else {"_on_unpaired": note}))
+    for split, source in opened.items():
         found = _scan(source, split, options.data)
         for sample in np.flatnonzero(found["reason"].is_valid()).tolist():
             reason = found["reason"][sample].as_py()
             bad.append({"name": source.name(sample), "reason": reason, "split": split})
-        classes = _class_counts(source, found)
-        splits[split or ""] = {
-            "samples": len(source),
-            "classes": classes,
-            "ignored": source.ignored,
-        }
+        splits[split or ""]["classes"] = _class_counts(source, found)
+        doubts = (d for d in _doubts(source, found) if not any(d in said for said in warnings))
+        warnings += [f"{split}: {doubt}" if split else doubt for doubt in doubts]
         sources.append((split, source, found))
     everything = pa.concat_tables(found for _, _, found in sources)
     classes = Counter[str]()
     for summary in splits.values():
         classes.update(summary["classes"])
     return {
+        "location": str(Output.at(options.data)),
         "samples": len(everything),
+        "warnings": warnings,
         "bad": bad,
         "unpaired": unpaired,
         **{f"{name}s": _counts(everything[name]) for name in ("format", "mode", "size")},
@@ -82,96 +88,99 @@ def describe(result: dict[str, Any]) -> str:
         shown = ", ".join(f"{name}: {count:,}" for name, count in [*values.items()][:6])
         return shown + (f", and {len(values) - 6:,} others" if len(values) > 6 else "")
 
-    def some(lines: list[str]) -> list[str]:
-        more = [f"  and {len(lines) - _SHOWN:,} more; --json lists all"] * (len(lines) > _SHOWN)
-        return [f"  {line}" for line in lines[:_SHOWN]] + more
-
-    lines = [f"{name}: {counts(result[name])}" for name in ("formats", "modes", "sizes")]
+    lines = _heading(result["splits"], result["unpaired"], result["warnings"])
     for name, split in result["splits"].items():
         line, sizes = f"{name or 'all'}: {split['samples']:,} samples", split["classes"].values()
         line += f", {len(sizes):,} classes of {min(sizes):,} to {max(sizes):,}" if sizes else ""
-        lines.append(line + (f"; ignored {counts(split['ignored'])}" if split["ignored"] else ""))
+        lines.append(line)
+    lines += [f"{name}: {counts(result[name])}" for name in ("formats", "modes", "sizes")]
     groups = result["duplicates"]
     across = sum(len(group["splits"]) > 1 for group in groups)
     lines.append(f"{len(groups):,} sets of duplicates, {across:,} of them across splits")
-    lines += some([" = ".join(group["names"][:3]) for group in groups])
+    lines += _some([" = ".join(group["names"][:3]) for group in groups])
     lines.append(f"{len(result['bad']):,} bad samples")
-    lines += some([f"{entry['name']}: {entry['reason']}" for entry in result["bad"]])
+    lines += _some([f"{entry['name']}: {entry['reason']}" for entry in result["bad"]])
+    return _printable(lines)
+
+
+def _heading(splits: dict[str, Any], unpaired: list[str], warnings: list[str]) -> list[str]:
+    """How the dataset was read and why, what was left out, and what is in doubt."""
+    readings = {name: f"as {s['format']}, because {s['reason']}" for name, s in splits.items()}
+    if len(distinct := {*readings.values()}) == 1:
+        lines = [f"read {distinct.pop()}"]
+    else:
+        lines = [f"read {name} {reading}" for name, reading in readings.items()]
+    left_out = [
+        f"left out{name and ' of '}{name}: " + ", ".join(f"{n:,} {why}" for why, n in found.items())
+        for name, split in splits.items()
+        if (found := split["ignored"])
+    ]
+    left_out += [f"left out: {len(unpaired):,} without a partner"] * bool(unpaired)
+    doubts = [f"{len(warnings):,} warnings", *_some(warnings)] if warnings else []
+    return [*lines, *(left_out or ["left out nothing"]), *doubts]
+
+
+def _some(lines: list[str]) -> list[str]:
+    more = [f"  and {len(lines) - _SHOWN:,} more; --json lists all"] * (len(lines) > _SHOWN)
+    return [f"  {line}" for line in lines[:_SHOWN]] + more
+
+
+def _printable(lines: list[str]) -> str:
     return "\n".join("".join(c if c.isprintable() else "?" for c in line) for line in lines)
+
+
+@contextmanager
+def _warnings_kept() -> Iterator[list[str]]:
+    """They belong below the reading, so they are printed at once only if opening fails."""
+    kept, before, warnings = BufferingHandler(_MOST_WARNINGS), _log.handlers, list[str]()
+    _log.handlers = [kept]
+    try:
+        yield warnings
+    except ingest.IngestError:
+        for handler in before:
+            for record in kept.buffer:
+                handler.handle(record)
+        raise
+    finally:
+        _log.handlers = before
+    warnings += dict.fromkeys(r.getMessage() for r in kept.buffer if r.levelno >= logging.WARNING)
 
 
 def _scan(source: ingest.Source, split: str | None, location: str) -> pa.Table:
     if not len(source):
-        return _FINDINGS.empty_table()
+        return FINDINGS.empty_table()
     if is_large := len(source) > _WORTH_A_CLUSTER or source.catalog.schema.lead.is_large:
         connect(location)
-    return scan(source.catalog, f"checking {split or ''}".strip(), _examine, large=is_large)
+    ask = partial(examine, len(source.classes or ()))
+    return scan(source.catalog, f"checking {split or ''}".strip(), ask, large=is_large)
 
 
-def _examine(block: pa.Table) -> pa.Table:
-    return pa.Table.from_pylist([*_findings(block)], _FINDINGS)
-
-
-def _findings(block: pa.Table) -> Iterator[dict[str, Any]]:
-    names = [name for name in ("image", "label", _MAP_NAME) if name in block.column_names]
-    columns = {name: blocks.values_of(blocks.whole(block[name])) for name in names}
-    for row, failure in enumerate(block[blocks.FAILURE].to_pylist()):
-        try:
-            found = failure or _sample({name: values[row] for name, values in columns.items()})
-        except BadSample as error:
-            found = blocks.describe(error)
-        yield found
-
-
-def _sample(values: dict[str, Any]) -> dict[str, Any]:
-    image, label = values["image"], values.get("label")
-    if isinstance(image, bytes):
-        pixels, format, mode = decode_strictly(bytearray(image))
-        sides = pixels.shape[1::-1]
-    elif not np.isfinite(image).all():
-        raise BadSample("it holds NaN or infinite values")
-    else:
-        pixels, format, mode, sides = image, "array", str(image.dtype), image.shape
-    if isinstance(label, bytes):
-        label = _label_map(
-            bytearray(label), f"its label map {values.get(_MAP_NAME, '')}".strip(), sides
+def _doubts(source: ingest.Source, found: pa.Table) -> Iterator[str]:
+    """What only all samples together show."""
+    if pc.all(found["is_dark"]).as_py():
+        yield (
+            "the 16-bit images use at most 12 bits, so they become nearly black; "
+            "a recipe with pixels='stored' keeps their values"
         )
-    digest = xxhash.xxh3_128(str(pixels.shape).encode())
-    digest.update(np.ascontiguousarray(pixels).data)
-    has_classes = label is not None and np.asarray(label).dtype.kind in "iu"
-    return {
-        "format": format,
-        "mode": mode,
-        "size": "x".join(map(str, sides)),
-        "digest": digest.digest(),
-        "labels": np.unique(np.asarray(label)) if has_classes else [],
-    }
-
-
-def _label_map(data: bytearray, name: str, sides: tuple[int, ...]) -> np.ndarray:
-    try:
-        labels = decode_label_map(data, exif=True)
-        decode_strictly(data)
-    except BadSample as failure:
-        raise BadSample(f"{name}: {failure}") from None
-    if labels.shape[::-1] != sides:
-        raise BadSample(
-            f"it is {sides[0]}×{sides[1]} pixels, but {name} is {labels.shape[1]}×{len(labels)}"
-        )
-    return labels
+    if source.catalog.schema.has_label_maps:
+        values, classes = {*_counts(pc.list_flatten(found["labels"]))}, len(source.classes or ())
+        if doubt := doubt_about([*_counts(found["map_format"])], values, classes):
+            yield doubt
+        elif classes and (unnamed := {v for v in values if not 0 <= v < classes} - {255}):
+            yield f"label maps hold {summarise([*map(str, unnamed)])}, beyond the {classes} classes"
 
 
 def _counts(column: pa.ChunkedArray) -> dict[Any, int]:
     """The commonest first."""
-    return dict(Counter(column.drop_null().to_pylist()).most_common())
+    values, counts = pc.value_counts(column.drop_null()).flatten()
+    return dict(
+        Counter(dict(zip(values.to_pylist(), counts.to_pylist(), strict=True))).most_common()
+    )
 
 
 def _class_counts(source: ingest.Source, found: pa.Table) -> dict[str, int]:
     """Of good samples. With label maps, in how many each class occurs."""
-    counts, names = (
-        Counter(blocks.whole(found["labels"]).flatten().to_pylist()),
-        source.classes or [],
-    )
+    counts, names = Counter(_counts(pc.list_flatten(found["labels"]))), source.classes or []
     result = Counter[str]()
     for label in sorted({*counts, *range(len(names))}):
         name = names[label] if 0 <= label < len(names) else "unlabelled" if label < 0 else label
@@ -181,17 +190,18 @@ def _class_counts(source: ingest.Source, found: pa.Table) -> dict[str, int]:
 
 def _duplicates(sources: list[tuple[str | None, ingest.Source, pa.Table]]) -> list[dict[str, Any]]:
     """Sets of samples with the same pixels, those across splits first."""
+    digests = pa.concat_arrays([blocks.whole(found["digest"]) for _, _, found in sources])
+    ordered = digests.drop_null().sort()
+    repeated = ordered[1:].filter(pc.equal(ordered[1:], ordered[:-1]))
     seen: dict[bytes, list[tuple[int, int]]] = {}
     for number, (_, _, found) in enumerate(sources):
-        for sample, digest in enumerate(found["digest"].to_pylist()):
-            if digest:
-                seen.setdefault(digest, []).append((number, sample))
+        for sample in np.flatnonzero(pc.is_in(found["digest"], repeated)).tolist():
+            seen.setdefault(found["digest"][sample].as_py(), []).append((number, sample))
     groups = [
         {
             "names": [sources[number][1].name(sample) for number, sample in places],
             "splits": [*dict.fromkeys(sources[number][0] for number, _ in places)],
         }
         for places in seen.values()
-        if len(places) > 1
     ]
     return sorted(groups, key=lambda group: -len(group["splits"]))

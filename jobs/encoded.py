@@ -9,6 +9,7 @@ import xxhash
 import ingest
 from actors import blocks
 from ingest.errors import error_for
+from ingest.sources.scanning import read_in_pieces
 
 _PROBED, _PROBED_CHUNKS = 32, 3
 _REMEDY = "`ingest check --json` lists all bad samples, and --exclude leaves them out"
@@ -27,9 +28,16 @@ def probe(source: ingest.Source, location: str) -> Probe:
     if not len(source):
         raise ingest.SourceError(f"{location} has no samples left")
     count = min(len(source), _PROBED_CHUNKS if catalog.chunks else _PROBED)
-    block = catalog.read(np.linspace(0, len(source) - 1, count).astype(np.int64))
-    content = blocks.BytesReader(blocks.whole(block["image"])).span(0, count)
-    return Probe(catalog.fingerprint + xxhash.xxh3_64_hexdigest(content.data), len(content) / count)
+    digest = xxhash.xxh3_64()
+
+    def measure(block: pa.Table) -> int:
+        content = blocks.BytesReader(blocks.whole(block["image"])).span(0, len(block))
+        digest.update(content.data)
+        return len(content)
+
+    ids = np.linspace(0, len(source) - 1, count).astype(np.int64)
+    size = sum(read_in_pieces(catalog, ids, measure))
+    return Probe(catalog.fingerprint + digest.hexdigest(), size / count)
 
 
 def raise_failures(source: ingest.Source, block: pa.Table) -> None:

@@ -4,9 +4,11 @@ import argparse
 import logging
 import math
 import os
+import re
 import shutil
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,15 +19,19 @@ from tqdm import tqdm
 import ingest
 from actors import blocks
 from actors.failures import BadSample
+from actors.kinds import Image, LabelMap, Settings
 from actors.media.rewriting import rewrite
 from ingest.runtime.spreading import on_ray
 from ingest.sources.formats import packs
+from ingest.sources.scanning import read_in_pieces
+from ingest.storage.cache import key_of
 from jobs.encoded import bad_sample, probe, raise_failures
 from jobs.options import add_data_arguments, all_splits, at_least, connect, open_data
 from jobs.outputs import Output
 
 EXAMPLE = "ingest pack data/imagenet data/imagenet-pack"
 _SHARD_BYTES, _MOST_SAMPLES, _LEAST_SAMPLES, _LEAST_SHARDS = 64 << 20, 8192, 32, 16
+_AFRESH, _OWN_FILE = "afresh", re.compile(rf"shard-\d+\.arrow|{packs.INDEX}")
 _log = logging.getLogger("ingest")
 
 
@@ -46,7 +52,9 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     outputs = {split: root.below(split or "") if is_nested else root for split in splits}
     if is_nested:
         root.require_empty(*filter(None, splits))
-    records = {s: _record(options, s, sources[s], outputs[s]) for s in splits}
+    earlier = [output.record(packs.DESCRIPTION, packs.VERSION) for output in outputs.values()]
+    is_unfinished = any(record and "shards" not in record for record in earlier)
+    records = {s: _record(options, s, sources[s], outputs[s], is_unfinished) for s in splits}
     if not (jpegtran := shutil.which("jpegtran")):
         _log.warning("without jpegtran (libjpeg-turbo-progs), JPEGs are copied and not tiled")
     if options.max_side:
@@ -54,6 +62,9 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     with ExitStack() as claims:
         for split, output in outputs.items():
             claims.enter_context(output.claimed())
+            if records[split].pop(_AFRESH, False):
+                for name in filter(_OWN_FILE.fullmatch, output.listing().files):
+                    output.remove(name)
             output.write_json(packs.DESCRIPTION, records[split])
         connect(options.data)
         outputs[splits[0]].require_shared()
@@ -81,8 +92,13 @@ def describe(result: dict[str, Any]) -> str:
 
 
 def _record(
-    options: argparse.Namespace, split: str | None, source: ingest.Source, output: Output
+    options: argparse.Namespace,
+    split: str | None,
+    source: ingest.Source,
+    output: Output,
+    is_unfinished: bool,
 ) -> dict[str, Any]:
+    """An unfinished pack of the same location starts afresh, as after a bad sample stopped it."""
     identity, image_bytes = probe(source, options.data)
     settings = {
         "source": identity,
@@ -90,13 +106,25 @@ def _record(
         "columns": sorted(source.catalog.schema),
         "max_side": options.max_side,
     }
-    if earlier := output.continued(packs.DESCRIPTION, packs.VERSION, settings):
+    origin, earlier = (
+        key_of(str(Output.at(options.data))),
+        output.record(packs.DESCRIPTION, packs.VERSION),
+    )
+    afresh = (
+        is_unfinished
+        and earlier
+        and earlier.get("origin") == origin
+        and earlier["source"] != identity
+    )
+    if not afresh and (earlier := output.continued(packs.DESCRIPTION, packs.VERSION, settings)):
         return earlier
     spread = max(_LEAST_SAMPLES, math.ceil(len(source) / _LEAST_SHARDS))
     return {
         "version": packs.VERSION,
         **settings,
         "split": split,
+        "origin": origin,
+        _AFRESH: afresh,
         # Compressed shards are shuffled in lanes, and a pack in full.
         "order": None if source.catalog.chunks or options.max_side else source.catalog.fingerprint,
         "shard_samples": min(math.ceil(_SHARD_BYTES / (image_bytes + 1)), _MOST_SAMPLES, spread),
@@ -114,45 +142,77 @@ class _Packer:
         there, count = self.output.listing().files, len(self.source)
         numbers = range(math.ceil(count / self.record["shard_samples"]))
         todo = [(number, packs.shard_name(number) in there) for number in numbers]
-        missing = sum(not is_there for _, is_there in todo)
-        if not missing and packs.INDEX in there and "shards" in self.record:
+        is_finished, files = "shards" in self.record, self.source.catalog.version()
+        is_known = self.record.get("files") == files
+        if is_known and is_finished and packs.INDEX in there and all(there for _, there in todo):
             return 0
-        done = on_ray(self._shard, todo, memory=6 * _SHARD_BYTES)
-        tables, sizes = zip(
+        if not (is_finished or any(there for _, there in todo)):
+            self.record["files"] = files  # all shards will come from these
+            self.output.write_json(packs.DESCRIPTION, self.record)
+        elif not (is_known or is_finished):
+            self.record.pop("files", None)
+            self.output.write_json(packs.DESCRIPTION, self.record)
+        done = on_ray(partial(self._shard, is_known), todo, memory=6 * _SHARD_BYTES)
+        tables, sizes, written = zip(
             *tqdm(done, "packing", len(todo), leave=False, unit="shard", disable=None), strict=True
         )
         index = packs.serialised(pa.concat_tables(tables))
         self.output.write(packs.INDEX, index)
-        self.record["index_crc32c"] = crc32c(index)
+        self.record["files"], self.record["index_crc32c"] = files, crc32c(index)
         self.record["shards"] = [
             {"samples": len(table), "bytes": size}
             for table, size in zip(tables, sizes, strict=True)
         ]
         self.output.write_json(packs.DESCRIPTION, self.record)
-        return missing
+        return sum(written)
 
-    def _shard(self, item: tuple[int, bool]) -> tuple[pa.Table, int]:
-        (number, is_there), size = item, self.record["shard_samples"]
+    def _shard(self, is_known: bool, item: tuple[int, bool]) -> tuple[pa.Table, int, bool]:
+        """Unless the source's files are known to be the same, a shard is compared with them."""
+        (number, is_kept), size = item, self.record["shard_samples"]
         name = packs.shard_name(number)
-        if is_there:
-            shard = pa.py_buffer(self.output.read(name))
-        else:
-            ids = np.arange(number * size, min((number + 1) * size, len(self.source)))
-            self.output.write(name, shard := packs.serialised(self._table(ids)))
+        ids = np.arange(number * size, min((number + 1) * size, len(self.source)))
         try:
+            shard = pa.py_buffer(self.output.read(name)) if is_kept else None
+            if not (is_kept and is_known):
+                table = pa.concat_tables(read_in_pieces(self.source.catalog, ids, self._table))
+                is_kept = is_kept and self._is_current(
+                    name, pa.ipc.open_file(shard).read_all(), table
+                )
+                if not is_kept:
+                    self.output.write(name, shard := packs.serialised(table))
             # Through a copy, since a slice of the shard would be pickled with all of it.
             index = packs.serialised(packs.index_of(shard))
         except (pa.ArrowException, KeyError) as error:
             raise ingest.SourceError(f"{self.output.below(name)}: {error}; delete it") from None
-        return pa.ipc.open_file(index).read_all(), shard.size
+        return pa.ipc.open_file(index).read_all(), shard.size, not is_kept  # type: ignore[union-attr]
 
-    def _table(self, ids: np.ndarray) -> pa.Table:
-        block, jpegtran = self.source.catalog.read(ids), shutil.which("jpegtran")
+    def _is_current(self, name: str, packed: pa.Table, table: pa.Table) -> bool:
+        """A finished pack may be in use, so it is never changed."""
+        # Also as bytes, by which NaN equals itself.
+        stale = [
+            column
+            for column in self.record["columns"]
+            if not packed[column].equals(table[column])
+            and packs.serialised(packed.select([column]))
+            != packs.serialised(table.select([column]))
+        ]
+        if stale and "shards" in self.record:
+            raise ingest.ConfigError(
+                f"{self.output} is out of date: {stale[0]!r} has changed in the source since "
+                f"{name} was written. Choose a new folder"
+            )
+        return not stale
+
+    def _table(self, block: pa.Table) -> pa.Table:
+        ids, jpegtran = block["index"].to_numpy(), shutil.which("jpegtran")
         raise_failures(self.source, block)
         has_maps, rows = self.source.catalog.schema.has_label_maps, []
         for row, sample in enumerate(ids.tolist()):
             files = block["image"][row].as_py(), block["label"][row].as_py() if has_maps else None
             try:
+                if has_maps and self.record["max_side"]:  # turning it upright would hide a doubt
+                    canvas = Image().open(blocks.Cell(files[0]), Settings())[1]
+                    LabelMap().open(blocks.Cell(memoryview(files[1] or b"")), canvas, Settings())
                 rows.append(rewrite(*files, jpegtran, self.record["max_side"]))
             except BadSample as failure:
                 raise bad_sample(self.source, sample, blocks.describe(failure)) from None

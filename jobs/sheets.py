@@ -1,7 +1,10 @@
 """Lays captioned pictures out on one sheet."""
 
 import io
+import lzma
 import math
+from functools import cache
+from importlib.resources import files
 from typing import NamedTuple
 
 import numpy as np
@@ -50,21 +53,36 @@ def compose(title: str, tiles: list[Tile], format: str) -> bytes:
     columns = min(len(tiles), max(1, 4 // across, round(math.sqrt(len(tiles) * 1.3 / across))))
     columns = min((columns, max(1, columns - 1)), key=lambda n: -len(tiles) % n)  # the fuller rows
     size = columns * width + _GAP, math.ceil(len(tiles) / columns) * height + 2 * _LINE
-    sheet, font = Image.new("RGB", size, "white"), ImageFont.load_default(13)
+    sheet = Image.new("RGB", size, "white")
     draw = ImageDraw.Draw(sheet)
-    draw.text((_GAP, _GAP), title, "black", font)
+    draw.text((_GAP, _GAP), title, "black", _font(True))
     for number, tile in enumerate(tiles):
         left, top = _GAP + number % columns * width, 2 * _LINE + number // columns * height
         for at, pixels in enumerate(tile.panels):
             sheet.paste(_fitted(pixels), (left + at * _PANEL, top))
         for row, line in enumerate(tile.caption):
-            text = "".join(letter if letter.isprintable() else "?" for letter in line[:200])
+            text = "".join(map(_drawable, line[:200]))
+            font = _font(text.isascii())
             while font.getlength(text) > width - _GAP:
                 text = text[:-2] + "…"
             place = left, top + _PANEL + 2 + row * _LINE
             draw.text(place, text, "black" if tile.panels else "red", font)
     sheet.save(file := io.BytesIO(), format, quality=90)
     return file.getvalue()
+
+
+@cache
+def _font(is_ascii: bool) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    """Unifont has every script of Unicode's first plane. A server often has no fonts at all."""
+    if is_ascii:
+        return ImageFont.load_default(13)
+    packed = files("jobs").joinpath("fonts/unifont.otf.xz").read_bytes()
+    return ImageFont.truetype(io.BytesIO(lzma.decompress(packed)), _LINE)
+
+
+def _drawable(letter: str) -> str:
+    is_known = letter.isprintable() or letter in "\u200c\u200d\xa0\u3000"  # joiners and spaces
+    return letter if is_known and letter <= "\uffff" else f"<{ord(letter):X}>"
 
 
 def _fitted(pixels: np.ndarray) -> Image.Image:

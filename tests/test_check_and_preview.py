@@ -69,6 +69,38 @@ def test_check_reports_unpaired_and_unequal_label_maps(data, cli, tmp_path):
     assert report["classes"]["wall"] == walls
 
 
+def test_check_starts_with_the_reading_and_what_was_left_out(cli, tmp_path):
+    for name in "train/ant/0.png", "train/ant/notes.txt", "val/ant/0.png", "val/bee/0.png":
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.full((4, 4), 4000, np.uint16)).save(tmp_path / name, "PNG")
+    lines = _COMMANDS["check"].describe(cli("check", tmp_path)).splitlines()
+    assert lines[0].startswith("read ") and "as class_folders, because" in lines[0]
+    at = lines.index("left out of train: 1 not an image")
+    assert at <= 2 and "'bee'" in lines[at + 2] and "pixels='stored'" in lines[at + 3]
+
+
+def test_check_looks_at_all_label_maps(cli, tmp_path):
+    for kind in "images", "masks":
+        (tmp_path / kind).mkdir()
+        for number in range(9):
+            picture = Image.fromarray(np.eye(8, dtype=np.uint8) * 255 * (number == 1))
+            picture.save(tmp_path / kind / f"{number}.png")
+    assert "only 0 and 255" in cli("check", tmp_path)["warnings"][0]
+    report = cli("check", tmp_path, "--palette", "255=7", "0=0")
+    assert report["warnings"] == [] and report["classes"] == {"0": 9, "7": 1}
+
+
+def test_preview_draws_class_names_in_any_script(cli, tmp_path):
+    names = ["猫", "犬", "개", "새", "кот", "пёс", "قط", "دب", "แมว", "หมา", "घर", "जल", "🐱", "🐶"]
+    captions = set()
+    for number, name in enumerate(names):
+        (tmp_path / f"{number}/{name}").mkdir(parents=True)
+        Image.new("L", (4, 4)).save(tmp_path / f"{number}/{name}/0.png")
+        cli("preview", tmp_path / str(number), "--output", tmp_path / "sheet.png")
+        captions.add(Image.open(tmp_path / "sheet.png").tobytes())
+    assert len(captions) == len(names)
+
+
 def test_check_spreads_a_large_dataset_over_ray(cifar, shared_ray, cli):
     report = cli("check", cifar)
     assert report["sizes"] == {"32x32": 5000} and len(report["classes"]) == 10

@@ -22,7 +22,7 @@ from actors.process_settings import ProcessSetting
 # A fixed list: some of Pillow's other plug-ins hand the file to an outside program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "JPEG2000", "AVIF")
 # Measured: bytes for each pixel that these decoders hold besides Pillow's image.
-_DECODER_BYTES = {"WEBP": 12, "AVIF": 14, "JPEG2000": 16}
+_DECODER_BYTES = {"WEBP": 12, "AVIF": 10, "JPEG2000": 16}
 _MOST_METADATA = 64 << 20
 _BAND_PIXELS = 1 << 21
 _WORTH_NO_COPY = 16 << 20

@@ -7,9 +7,10 @@ import numpy as np
 import simplejpeg
 
 from actors.failures import BadSample
-from actors.media import Jpeg, open_picture
+from actors.media import Jpeg, Picture, Raster, open_picture
 from actors.media.jpeg import LOST_DATA
 from actors.media.pillow import format_and_mode
+from actors.media.tiles import Encoded
 from actors.operations import Crop
 
 # Tables, frames, the restart interval, and Adobe's colour transform.
@@ -23,14 +24,23 @@ class Decoded(NamedTuple):
     pixels: np.ndarray
     format: str
     mode: str
+    orientation: int
+    has_16_bits: bool
 
 
-def decode_strictly(data: bytearray) -> Decoded:
+def decode_strictly(data: Encoded) -> Decoded:
     picture = open_picture(data, exif=True)
+    format, mode = check_strictly(data, picture)
     pixels = picture.decode(Crop(0, 0, picture.height, picture.width))
-    if isinstance(picture, Jpeg):
+    has_16_bits = mode.startswith("I") or (isinstance(picture, Raster) and picture.is_deep)
+    return Decoded(pixels, format, mode, picture.exif_orientation, has_16_bits)
+
+
+def check_strictly(data: Encoded, picture: Picture | None = None) -> tuple[str, str]:
+    """Finds the damage that decoding lets pass. Gives the format and the mode."""
+    if isinstance(picture := picture or open_picture(data, exif=True), Jpeg):
         _check_scans(picture)
-    return Decoded(pixels, *format_and_mode(data))
+    return format_and_mode(data)
 
 
 def _check_scans(jpeg: Jpeg) -> None:

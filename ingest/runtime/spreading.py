@@ -1,5 +1,6 @@
 """Runs a function over many shards or folders: on Ray if the work is large, else in threads."""
 
+import os
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -22,17 +23,25 @@ _ITEMS_PER_TASK = 8
 
 
 def spread(
-    function: Callable[[Any], pa.Table], items: Sequence[Any], *, title: str, large: bool
+    function: Callable[[Any], pa.Table],
+    items: Sequence[Any],
+    *,
+    title: str,
+    large: bool,
+    decodes: bool = False,
 ) -> list[pa.Table]:
     """The results in order. Of several errors, that of the earliest item is raised."""
-    results = (
-        on_ray(function, items, together=_ITEMS_PER_TASK) if large else _in_threads(function, items)
-    )
+    if large:
+        results = on_ray(function, items, together=1 if decodes else _ITEMS_PER_TASK)
+    else:
+        results = _in_threads(function, items, (os.cpu_count() or 1) if decodes else _THREADS)
     return list(tqdm(results, title, len(items), leave=False, disable=None, delay=1))
 
 
-def _in_threads(function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
-    with ThreadPoolExecutor(_THREADS, "ingest-index") as threads:
+def _in_threads(
+    function: Callable[[Any], T], items: Sequence[Any], most: int = _THREADS
+) -> Iterator[T]:
+    with ThreadPoolExecutor(min(most, _THREADS), "ingest-index") as threads:
         yield from threads.map(function, items)
 
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from actors import blocks
-from actors.failures import BadSample, Unreadable
+from actors import blocks, memory
+from actors.failures import BadSample, RowFailure, Unreadable
 from ingest.sources.catalog import Catalog, Load, Reader, load_now
 from ingest.sources.labels import Labels
 from ingest.sources.request import Request, version_of
@@ -108,6 +108,7 @@ def _read(storage: Storage, file: File) -> memoryview:
     if file.size < 0:
         file = storage.file(file.path)
     check_length(file.size)
+    memory.will_read(file.size)
     return storage.load_whole(file, memoryview)
 
 
@@ -119,7 +120,9 @@ class _FileReader:
 
     def __call__(self, ticket: pa.Table) -> pa.Table:
         if self.storage.is_local and not self.storage.cache and self.names == ("image",):
-            with suppress(OSError):  # the general way retries, and says which file failed
+            with suppress(
+                OSError, RowFailure
+            ):  # the general way retries, and says which file failed
                 return self._read_in_place(ticket)
         started = time.perf_counter()
         files = {
@@ -152,6 +155,7 @@ class _FileReader:
             whole = os.path.join(root, path)
             with open(os.path.normpath(whole) if b".." in path else whole, "rb", 0) as file:
                 size = os.fstat(file.fileno()).st_size
+                memory.will_read(size)
                 if size > MAX_SAMPLE_BYTES or file.readinto(files.reserve(size).data) != size:
                     raise OSError("not read in one go")
             files.commit(size)

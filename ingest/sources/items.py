@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from PIL import ExifTags, Image
 
-from actors import blocks
+from actors import blocks, memory
 from actors.failures import BadSample, check_size
 from actors.media.label_maps import decode_label_map
 from actors.schema import IMAGE, LABEL
@@ -122,7 +122,8 @@ def _file_of(value: Any) -> bytes | bytearray | memoryview | None:
         value = value["bytes"] or value["path"]
     if isinstance(value, str | os.PathLike):
         try:
-            check_length(os.path.getsize(value))
+            check_length(size := os.path.getsize(value))
+            memory.will_read(size)
             return Path(value).read_bytes()
         except OSError as error:
             raise BadSample(f"cannot read {os.fspath(value)}: {error.strerror}") from None

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from crc32c import crc32c
 
-from actors import blocks
+from actors import blocks, memory
 from actors.failures import BadSample
 from ingest.errors import error_for
 from ingest.sources.catalog import Catalog, Chunk, Load, Reader, load_now
@@ -249,7 +249,8 @@ def _to_fetch(spans: list[list[int]]) -> list[tuple[int, int]]:
 
 
 def _fetch_parts(spans: list[list[int]], fetch: Fetch) -> Parts:
-    check_length(sum(max(0, length) for _, length in spans))
+    check_length(size := sum(max(0, length) for _, length in spans))
+    memory.will_read(size)
     if len(ranges := _to_fetch(spans)) != 1:
         return [None if length == ABSENT else fetch(at, length) for at, length in spans]
     start, data = ranges[0][0], fetch(*ranges[0])

@@ -1,18 +1,20 @@
 """One pass over all of a catalog's encoded samples."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache, partial
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from actors import blocks
+from actors import blocks, memory
 from actors.failures import BadSample
 from actors.schema import LABEL
 from ingest.errors import error_for
-from ingest.sources.catalog import Catalog, load_now
+from ingest.sources.catalog import Catalog, Load, load_now
 from ingest.storage.cache import key_of
 
+T = TypeVar("T")
 Ask = Callable[[pa.Table], pa.Table]
 """Gives a row for each of an encoded block's."""
 
@@ -29,10 +31,21 @@ def scan(catalog: Catalog, title: str, ask: Ask, *, large: bool) -> pa.Table:
 
     def answer(piece: np.ndarray) -> pa.Table:
         load, starts = cache(load_now), range(0, len(piece), step)
-        return pa.concat_tables(ask(catalog.read(piece[at : at + step], load)) for at in starts)
+        return pa.concat_tables(
+            table
+            for at in starts
+            for table in read_in_pieces(catalog, piece[at : at + step], ask, load)
+        )
 
-    answers = catalog.setup.workshop.spread(answer, pieces, title=title, large=large)
+    answers = catalog.setup.workshop.spread(answer, pieces, title=title, large=large, decodes=True)
     return pa.concat_tables(answers).take(np.argsort(ids))
+
+
+def read_in_pieces(
+    catalog: Catalog, ids: np.ndarray, use: Callable[[pa.Table], T], load: Load = load_now
+) -> Iterator[T]:
+    """As many samples at a time as fit in memory. Only what `use` returns outlives them."""
+    return memory.in_pieces(len(ids), lambda rows: use(catalog.read(ids[rows], load)))
 
 
 def survey(catalog: Catalog, title: str, question: str, ask: Ask) -> pa.Table:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
+from actors import memory
 from actors.failures import BadSample, RowFailure, Unreadable
 from ingest.errors import SourceError
 from ingest.storage.cache import Cache, key_of
@@ -97,6 +98,8 @@ class Storage:
             if 0 < span.length <= MAX_SAMPLE_BYTES and span.end <= span.file.size
             if span not in ready and not self._is_near(span)
         ]
+        memory.will_fetch(sum(span.length for span in wanted))
+        wanted = [span for span in wanted if span.length <= memory.PIECE_BYTES]  # may be refused
         covers = joined(wanted)
         fetched = self._fetch_all([cover for cover, _ in covers])
         for (cover, members), data in zip(covers, fetched, strict=True):

@@ -1,0 +1,92 @@
+"""What `check` learns of each sample in an encoded block, by decoding it strictly."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from actors import blocks
+from actors.failures import BadSample
+from actors.kinds import LabelMap, Settings
+from actors.media.strict import Decoded, check_strictly, decode_strictly
+from actors.operations import Canvas
+
+FINDINGS = pa.schema(
+    [
+        ("reason", pa.string()),
+        ("format", pa.string()),
+        ("mode", pa.string()),
+        ("size", pa.string()),
+        ("digest", pa.binary(16)),
+        ("labels", pa.list_(pa.int64())),
+        ("map_format", pa.string()),
+        ("is_dark", pa.bool_()),
+    ]
+)
+_DARK = 16  # what 12 bits of 16 come to
+
+
+def examine(tags: int, block: pa.Table) -> pa.Table:
+    """A label of `tags` numbers, each 0 or 1, marks classes."""
+    return pa.Table.from_pylist([*_findings(tags, block)], FINDINGS)
+
+
+def _findings(tags: int, block: pa.Table) -> Iterator[dict[str, Any]]:
+    images = blocks.cells_of(block, "image")
+    has_maps = "label" in block.column_names and block["label"].type == pa.large_binary()
+    maps = blocks.cells_of(block, "label") if has_maps else None
+    has_values = "label" in block.column_names and not has_maps
+    labels = blocks.values_of(blocks.whole(block["label"])) if has_values else [None] * len(block)
+    for row, failure in enumerate(block[blocks.FAILURE].to_pylist()):
+        if failure:
+            yield failure
+            continue
+        try:
+            found, canvas = _image(images(row).value)
+            if maps:
+                yield found | _label_map(maps(row), canvas)
+            else:
+                yield found | {"labels": _classes(labels[row], tags)}
+        except BadSample as error:
+            yield blocks.describe(error)
+
+
+def _image(value: memoryview | np.ndarray) -> tuple[dict[str, Any], Canvas]:
+    if not isinstance(value, np.ndarray):
+        image = decode_strictly(value)
+    elif np.isfinite(value).all():
+        image = Decoded(value, "array", str(value.dtype), 1, False)
+    else:
+        raise BadSample("it holds NaN or infinite values")
+    shape = image.pixels.shape
+    digest = xxhash.xxh3_128(str(shape).encode())
+    digest.update(np.ascontiguousarray(image.pixels).data)
+    found = {
+        "format": image.format,
+        "mode": image.mode,
+        "size": "x".join(map(str, shape if image.format == "array" else shape[1::-1])),
+        "digest": digest.digest(),
+        "is_dark": bool(image.pixels.max() <= _DARK) if image.has_16_bits else None,
+    }
+    return found, Canvas(*shape[:2], orientation=image.orientation)
+
+
+def _label_map(cell: blocks.Cell, canvas: Canvas) -> dict[str, Any]:
+    indices = LabelMap().open(cell, canvas, Settings()).array()
+    try:
+        format, _ = check_strictly(cell.value)  # type: ignore[arg-type]
+    except BadSample as failure:
+        name = f"its label map {cell.notes or ''}".strip()
+        raise BadSample(f"{name}: {failure}") from None
+    return {"labels": _classes(indices, 0), "map_format": format}
+
+
+def _classes(label: Any, tags: int) -> Any:
+    values = np.ravel(label)
+    if values.dtype.kind in "iu" and values.size:
+        # Only where the value changes, since sorting a whole map takes long.
+        return np.unique(np.append(values[0], values[1:][values[1:] != values[:-1]]))
+    is_multi_hot = values.dtype.kind == "f" and values.size == tags and {*values} <= {0, 1}
+    return np.flatnonzero(values) if is_multi_hot else []
