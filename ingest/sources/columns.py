@@ -30,16 +30,15 @@ class Chosen(NamedTuple):
 
 def match(wanted: Iterable[str], names: Collection[str]) -> str | None:
     """The first that is there, in any letter case and with spaces for underscores."""
-
-    def plain(name: str) -> str:
-        return name.strip().lower().replace(" ", "_")
-
+    alike = {plain(name): name for name in reversed([*names])}
     for name in wanted:
-        if name in names:
-            return name
-        if found := [other for other in names if plain(other) == plain(name)]:
-            return found[0]
+        if (found := name if name in names else alike.get(plain(name))) is not None:
+            return found
     return None
+
+
+def plain(name: str) -> str:
+    return name.strip().lower().replace(" ", "_")
 
 
 def choose(
@@ -52,7 +51,7 @@ def choose(
     """`pictures` are the fields that could be the image; `usual` the data's own choice of both."""
 
     def find(option: str, name: str) -> str:
-        if (found := match([name], names)) is None:
+        if (found := name if name in names else match([name], names)) is None:
             raise ConfigError(
                 f"{where} has no column {name!r} for {option}=; it has {summarise(names, 20)}"
             )

@@ -4,14 +4,18 @@ import ast
 import logging
 import re
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from contextlib import suppress
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ingest.errors import SourceError
-from ingest.sources.labels import NameRow
+from ingest.sources.labels import NameRow, distinct
 from ingest.sources.request import Request
+from ingest.storage.documents import shallow
 
 # Only the plain way of writing a number is one: "007" and "1e3" are names.
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
@@ -28,43 +32,46 @@ def are_numbers(texts: Collection[str | None]) -> bool:
 
 
 def typed(
-    name: str, texts: Sequence[str | None], request: Request, name_row: NameRow, separator: str = ""
+    name: str, texts: pa.Array, request: Request, name_row: NameRow, separator: str = ""
 ) -> pa.Array:
     """Integers, numbers or lists if it holds nothing else; otherwise names."""
-    distinct, classes = {text for text in texts if text}, request.classes
-    names = pa.array((text or None for text in texts), pa.large_string())
-    if not distinct or (classes is not None and distinct <= set(classes)):
+    names, classes = pc.if_else(pc.equal(texts, ""), None, texts), request.classes
+    names = names.cast(pa.large_string())
+    if not (classes or request.tags or separator == ";") and (usual := _plain_numbers(names)):
+        return usual
+    cells, rows = distinct(names)
+    found = {*filter(None, cells)}
+    if not found or (classes is not None and found <= set(classes)):
         return names
-    if all(text[0] + text[-1] == "[]" for text in distinct):
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError, OverflowError):
-            lists = {text: ast.literal_eval(text) for text in distinct}
-            return pa.array([lists.get(text or "") for text in texts])
+    if all(text[0] + text[-1] == "[]" for text in found):
+        with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError, OverflowError):
+            return pa.array([text and _list_in(text) for text in cells]).take(rows)
     if request.tags:
         return names
 
     def refuse(odd: Collection[str], problem: str) -> SourceError:
-        row = next(row for row, text in enumerate(texts) if text in odd)
+        row = int(np.array([text in odd for text in cells])[rows].argmax())
         return SourceError(
-            f"{name_row(row)}: {name!r} is {texts[row]!r} here, {problem}. "
+            f"{name_row(row)}: {name!r} is {cells[rows[row]]!r} here, {problem}. "
             "Mend it, or if these are names, list them in classes="
         )
 
-    plain = {text: _ungrouped(text) for text in distinct}
-    others = {text for text in distinct if not _INTEGER.fullmatch(plain[text])}
+    plain = {text: _ungrouped(text) for text in found}
+    others = {text for text in found if not _INTEGER.fullmatch(plain[text])}
     commas = {text for text in others if separator and _DECIMAL_COMMA.fullmatch(plain[text])}
     decimals = commas | {text for text in others if _DECIMAL.fullmatch(plain[text])}
     # Where semicolons part the cells, a point is as likely to group thousands.
-    marked = commas or (decimals if separator == ";" and others != distinct else set())
+    marked = commas or (decimals if separator == ";" and others != found else set())
     if marked and all(_THOUSANDS.fullmatch(text) for text in marked):
         raise refuse(marked, "whose mark could be for thousands or decimals")
     if words := others - decimals:
-        numbers = decimals or distinct - others
+        numbers = decimals or found - others
         if decimals or (numbers and all(map(_NO_VALUE.fullmatch, words))):
             raise refuse(words, f"but a number like {min(numbers)} elsewhere")
         if len(numbers) > 2 * len(words):
             _log.warning("%r holds numbers, but also %r, so all are class names", name, min(words))
         return names
-    values = {t: (float if decimals else int)(plain[t].replace(",", ".")) for t in distinct}
+    values = {t: (float if decimals else int)(plain[t].replace(",", ".")) for t in found}
     if decimals and all(float(value).is_integer() for value in values.values()):
         if classes:
             values = {text: int(value) for text, value in values.items()}
@@ -75,7 +82,28 @@ def typed(
                 name,
                 min(decimals),
             )
-    return pa.array([values.get(text or "") for text in texts])
+    return pa.array([values.get(text) for text in cells]).take(rows)
+
+
+def _plain_numbers(texts: pa.Array) -> pa.Array | None:
+    """The usual case, in which millions of different values need no Python objects."""
+
+    def all_are(pattern: str) -> bool:
+        return bool(pc.all(pc.match_substring_regex(texts, f"^({pattern})$")).as_py())
+
+    if not all_are(rf"{_INTEGER.pattern}|-?[0-9]+\.[0-9]+(e[-+]?[0-9]+)?"):
+        return None
+    if all_are(_INTEGER.pattern):
+        return texts.cast(pa.int64())
+    numbers = texts.cast(pa.float64())
+    return None if pc.all(pc.equal(pc.floor(numbers), numbers)).as_py() else numbers
+
+
+def _list_in(text: str) -> Any:
+    """As JSON or Python write one, or NumPy, which leaves out the commas."""
+    if re.fullmatch(r"\[[-+.e\d\s]*\]", text):
+        text = f"[{','.join(text[1:-1].split())}]"
+    return shallow(ast.literal_eval(text))
 
 
 def _ungrouped(text: str) -> str:

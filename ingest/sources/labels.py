@@ -80,6 +80,14 @@ def make_labels(
     return Labels(rows, classes or stored_classes)
 
 
+def distinct(column: pa.Array) -> tuple[list[Any], np.ndarray]:
+    """Its values, and which of them each row has: long columns cost little that way."""
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    encoded = column.dictionary_encode("encode")
+    return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+
+
 def renumbering(stored: Sequence[str], wanted: Sequence[str]) -> np.ndarray:
     label_of = {name: label for label, name in enumerate(wanted)}
     if unknown := [name for name in stored if name not in label_of]:
@@ -89,11 +97,11 @@ def renumbering(stored: Sequence[str], wanted: Sequence[str]) -> np.ndarray:
 
 def sorted_names(names: Iterable[str], numerically: bool = False) -> list[str]:
     """In byte order. One name may be written with its accents joined or apart."""
-    distinct = set(names)
-    distinct -= {n for n in distinct if _joined(n) != n and _joined(n) in distinct}
-    if numerically and all(name.isdecimal() for name in distinct):
-        return sorted(distinct, key=lambda name: (int(name), name))
-    return sorted(distinct, key=os.fsencode)
+    found = set(names)
+    found -= {n for n in found if _joined(n) != n and _joined(n) in found}
+    if numerically and all(name.isdecimal() for name in found):
+        return sorted(found, key=lambda name: (len(name.lstrip("0")), name.lstrip("0"), name))
+    return sorted(found, key=os.fsencode)
 
 
 def _joined(name: str) -> str:
@@ -133,12 +141,11 @@ def _ids_of(classes: list[str]) -> dict[str, int]:
 
 
 def _named(column: pa.Array, classes: list[str] | None, name_row: NameRow) -> Labels:
-    encoded = column.dictionary_encode()
-    found = encoded.dictionary.to_pylist()
+    found, rows = distinct(column)
     names = classes or sorted_names(found)
     known = _ids_of(names)
     table = np.array([known.get(name, known.get(_joined(name), -1)) for name in found], np.int32)
-    ids = table[encoded.indices.to_numpy()]
+    ids = table[rows]
     for row in np.flatnonzero(ids < 0)[:1].tolist():
         raise ConfigError(f"{name_row(row)} has the class {column[row].as_py()!r}, not in classes=")
     _report_doubts(name_row(0), sorted_names(found))

@@ -2,9 +2,12 @@
 
 import logging
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any
+
+import numpy as np
+import pyarrow as pa
 
 from ingest.sources import columns
+from ingest.sources.labels import distinct
 from ingest.sources.splits import find_split, is_split_name, split_meant, summarise
 
 _NAMES = ("split", "set", "subset", "partition", "data_set", "dataset", "phase", "stage", "usage")
@@ -16,20 +19,29 @@ _FLAGS = {
     "is_training_img": ("test", "train"),
 }
 """The splits that false and true stand for."""
+SPLIT_NAMES = (_NAMES[0], *_FLAGS, *_NAMES[1:])
 _TRUTH = {"false": 0, "0": 0, "no": 0, "true": 1, "1": 1, "yes": 1}
 _log = logging.getLogger("ingest")
 
 
 def column_among(names: Collection[str]) -> str | None:
-    return columns.match((_NAMES[0], *_FLAGS, *_NAMES[1:]), names)
+    return columns.match(SPLIT_NAMES, names)
 
 
-def splits_in(name: str, values: Iterable[Any]) -> list[str]:
-    """Each row's. Empty if the column is about something else."""
-    texts = ["" if value is None else str(value).strip().lower() for value in values]
+def splits_in(name: str, values: pa.Array, names: Sequence[str] | None = None) -> list[str]:
+    """Each row's. Empty if the column is about something else. `names` are those of its ids."""
+    if pa.types.is_nested(values.type) or pa.types.is_null(values.type):
+        return []
+    found, rows = distinct(values)
+    if names:
+        found = [*map(dict(enumerate(names)).get, found)]
+    texts = ["" if value is None else str(value).strip().lower() for value in found]
     if flag := columns.match([name], _FLAGS):
-        return [_FLAGS[flag][_TRUTH[text]] if text in _TRUTH else "" for text in texts]
-    return texts if columns.match(["split"], [name]) or any(map(is_split_name, {*texts})) else []
+        texts = [_FLAGS[flag][_TRUTH[text]] if text in _TRUTH else "" for text in texts]
+    elif not (columns.match(["split"], [name]) or any(map(is_split_name, texts))):
+        return []
+    splits: list[str] = np.array(texts, object)[rows].tolist()
+    return splits
 
 
 def shown(splits: Iterable[str]) -> list[str]:
@@ -38,7 +50,7 @@ def shown(splits: Iterable[str]) -> list[str]:
     return [*names.values()] if any(map(split_meant, names)) else []
 
 
-def rows_of(split: str, splits: Sequence[str], where: str, ignored: dict[str, int]) -> list[int]:
+def rows_of(split: str, splits: Sequence[str], where: str, ignored: dict[str, int]) -> np.ndarray:
     """Rows may spell one split in several ways. Those with none are counted in `ignored`."""
     names = {*splits} - {""}
     wanted = {n for n in names if is_split_name(n) and split_meant(n) == split_meant(split)}
@@ -46,7 +58,7 @@ def rows_of(split: str, splits: Sequence[str], where: str, ignored: dict[str, in
         wanted = {find_split(split, names, where)}
     if blank := splits.count(""):
         ignored["rows without a split"] = blank
-    return [row for row, own in enumerate(splits) if own in wanted]
+    return np.flatnonzero([own in wanted for own in splits])
 
 
 def report_joined(where: str, splits: Iterable[str]) -> None:

@@ -5,8 +5,16 @@ import os
 import posixpath
 import re
 import unicodedata
-from collections.abc import Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from actors.failures import Unreadable
 from ingest.errors import SourceError
@@ -14,10 +22,12 @@ from ingest.sources.files import join
 from ingest.sources.labels import NameRow
 from ingest.sources.places import Place
 from ingest.sources.splits import split_meant, summarise
-from ingest.sources.walking import PATH, Walker, is_image_name
+from ingest.sources.walking import IMAGE_EXTENSIONS, PATH, Walker, is_image_name
 
 _SPOT_CHECKS = 256
 _MOST_FOLDERS = 64
+_AT_ONCE = 1 << 14
+_IMAGE_ENDING = f"(?i)({'|'.join(map(re.escape, sorted(IMAGE_EXTENSIONS)))})$"
 _ABSOLUTE = re.compile(r"([a-z]:)?/")
 _log = logging.getLogger("ingest")
 
@@ -28,42 +38,64 @@ def is_file(root: Place, path: str) -> bool:
     return False
 
 
+def each(paths: pa.Array) -> Iterator[str]:
+    """A few at a time: a list of millions would take more memory than all else."""
+    for start in range(0, len(paths), _AT_ONCE):
+        yield from map(os.fsdecode, paths[start : start + _AT_ONCE].to_pylist())
+
+
+def path_column(paths: Iterable[str]) -> pa.Array:
+    encoded, kind = map(os.fsencode, paths), pa.large_binary()
+    pieces = iter(lambda: [*islice(encoded, _AT_ONCE)], [])
+    return pa.chunked_array([pa.array(piece, kind) for piece in pieces], kind).combine_chunks()
+
+
 def resolved(
-    root: Place, paths: list[str], rows: Sequence[int], splits: Sequence[str], name_row: NameRow
-) -> list[str]:
+    root: Place, paths: pa.Array, rows: np.ndarray, splits: Sequence[str], name_row: NameRow
+) -> pa.Array:
     """`paths`, with those of `rows` as they start from `root`. `splits` has each row's, or ""."""
     # Checking every file would be slow, but some show whether the paths start from here.
-    odd = (row for row in rows if "\\" in paths[row] or not is_image_name(paths[row]))
-    probes = [*rows[:: -(-len(rows) // _SPOT_CHECKS)], next(odd, rows[0])]
-    found = root.storage.map(lambda row: is_file(root, paths[row]), probes)
+    is_odd = pc.or_(
+        pc.match_substring(paths, "\\"), pc.invert(pc.match_substring_regex(paths, _IMAGE_ENDING))
+    )
+    probes = [*rows[:: -(-len(rows) // _SPOT_CHECKS)], rows[np.asarray(is_odd)[rows].argmax()]]
+    probed = [*each(paths.take(probes))]
+    found = root.storage.map(partial(is_file, root), probed)
     if all(found):
         return paths
-    lost = probes[found.index(False)]
+    lost = found.index(False)
+
+    def moved(lead: str, path: str) -> str:
+        return lead + path.replace("\\", "/").lstrip("/")
+
     for lead in ("", "../"):  # lists often lie in a folder of their own
-        moved = [lead + path.replace("\\", "/").lstrip("/") for path in paths]
-        if is_file(root, moved[lost]) and all(is_file(root, moved[row]) for row in probes):
-            return moved
-    by_stem = _images_by_stem(root, {_stem(_plain(paths[row])) for row in rows})
-    result = [*paths]
-    for row in rows if by_stem else [lost]:
-        wanted = _plain(paths[row])
-        fitting = _fitting(wanted, by_stem.get(_stem(wanted), []), splits[row], any(found))
-        if paths[row] in fitting or (len(fitting) != 1 and is_file(root, paths[row])):
-            continue
+        if all(is_file(root, moved(lead, path)) for path in (probed[lost], *probed)):
+            return path_column(moved(lead, path) for path in each(paths))
+    images, is_anchored = _Images(root, {_key(_plain(path), 1) for path in probed}), any(found)
+
+    def find(row: int, path: str) -> str:
+        wanted = _plain(path)
+        fitting = _fitting(wanted, images.named_like(wanted), splits[row], is_anchored)
+        if path in fitting or (len(fitting) != 1 and is_file(root, path)):
+            return path
         if not fitting:
-            where = root.storage.uri(join(root.path, paths[row]))
+            where = root.storage.uri(join(root.path, path))
             raise SourceError(
                 f"{name_row(row)}: cannot read {where}: No such file or directory. "
                 "If the paths start from another folder, name it with root="
             )
         if len(fitting) > 1:
             raise SourceError(
-                f"{name_row(row)}: {paths[row]!r} could be {summarise(fitting, 3)}. "
+                f"{name_row(row)}: {path!r} could be {summarise(fitting, 3)}. "
                 "Write the whole path, or name the images' folder with root="
             )
-        result[row] = fitting[0]
-    _log.info("%s: %r is %s, and so on", name_row(lost), paths[lost], result[lost])
-    return result
+        return fitting[0]
+
+    example = find(probes[lost], probed[lost])
+    _log.info("%s: %r is %s, and so on", name_row(probes[lost]), probed[lost], example)
+    is_chosen = np.zeros(len(paths), bool)
+    is_chosen[rows] = True
+    return path_column(find(row, p) if is_chosen[row] else p for row, p in enumerate(each(paths)))
 
 
 def _plain(path: str) -> str:
@@ -75,21 +107,34 @@ def _without_ending(path: str) -> str:
     return path.rpartition(".")[0] if is_image_name(path) else path
 
 
-def _stem(path: str) -> str:
-    return _without_ending(posixpath.basename(path))
+def _key(path: str, depth: int) -> int:
+    """Of its last names. Two that agree by chance only give a candidate too many."""
+    return hash(tuple(_without_ending(path).split("/")[-depth:]))
 
 
-def _images_by_stem(root: Place, stems: set[str]) -> dict[str, list[str]]:
-    """Empty unless a quick look finds one: the manifest may lie in a home folder."""
-    near = (root.below(name).first_with_images for name in root.folders[:_MOST_FOLDERS])
-    names = (name for place in (root, *filter(None, near)) for name in place.images)
-    found: dict[str, list[str]] = {}
-    if any(_stem(_plain(name)) in stems for name in names):
-        listed = Walker(root.storage).images_below(root.path, "")[PATH].to_pylist()
-        for path in map(os.fsdecode, listed):
-            if (stem := _stem(_plain(path))) in stems:
-                found.setdefault(stem, []).append(path)
-    return found
+class _Images:
+    """Those below a folder, if a quick look finds one of these stems: it may be a home folder."""
+
+    def __init__(self, root: Place, stems: set[int]) -> None:
+        near = (root.below(name).first_with_images for name in root.folders[:_MOST_FOLDERS])
+        names = (name for place in chain([root], filter(None, near)) for name in place.images)
+        self._paths = path_column([])
+        if any(_key(_plain(name), 1) in stems for name in names):
+            self._paths = Walker(root.storage).images_below(root.path, "")[PATH].combine_chunks()
+        self._indexes: dict[int, tuple[Any, np.ndarray]] = {}
+
+    def named_like(self, wanted: str) -> list[str]:
+        """Many classes may have a 0001.jpg, so a path's last folder counts too."""
+        depth = 2 if "/" in wanted else 1
+        if depth not in self._indexes:
+            keys = np.fromiter((_key(_plain(path), depth) for path in each(self._paths)), np.int64)
+            self._indexes[depth] = np.sort(keys).data, np.argsort(keys, kind="stable")
+        ordered, rows = self._indexes[depth]
+        return [
+            os.fsdecode(self._paths[row].as_py())
+            for key in {_key(wanted, 1), _key(wanted, depth)}
+            for row in rows[bisect_left(ordered, key) : bisect_right(ordered, key)].tolist()
+        ]
 
 
 def _fitting(wanted: str, paths: list[str], split: str, is_anchored: bool) -> list[str]:
@@ -108,4 +153,5 @@ def _fitting(wanted: str, paths: list[str], split: str, is_anchored: bool) -> li
         return own.endswith(f"/{wanted}") * (1 if is_other else 3 if split in splits else 2)
 
     fits = [*map(fit, paths)]
-    return [path for path, own in zip(paths, fits, strict=True) if own == max(fits) > 0]
+    best = max(fits, default=0)
+    return [path for path, own in zip(paths, fits, strict=True) if own == best > 0]

@@ -1,90 +1,112 @@
-"""The rows of a CSV, JSON or plain list, as people and spreadsheets save them."""
+"""The rows of a CSV or a plain list, as people and spreadsheets save them."""
 
 import csv
 import io
-import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
-from itertools import islice
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, islice
+from operator import itemgetter
+from typing import IO
 
 from ingest.errors import SourceError
 from ingest.sources import columns
+from ingest.sources.formats.sheets import (
+    ID_NAMES,
+    MOST_CHARACTERS,
+    MOST_COLUMNS,
+    TOO_LONG,
+    TOO_WIDE,
+    Sheet,
+    SheetWriter,
+)
 from ingest.sources.walking import IMAGE_EXTENSIONS, is_image_name
-
-ID_NAMES = ("image_id", "imageid", "image_name", "img_id", "img_name", "id_code", "fname", "id")
-"""Of columns that name images without their folder or ending."""
 
 _SEPARATORS = ",;\t|"
 _LOOKED_AT = 50
-_FENCE = re.compile(r"\A\s*```\w*[ \t]*(?=[\r\n])|(?<=[\r\n])```\s*\Z|\x1a\s*\Z")
-_SPACED = re.compile(rf"\s*(.+?(?:{'|'.join(map(re.escape, IMAGE_EXTENSIONS))})) +(\S.*)", re.I)
+_CELLS_AT_ONCE = 1 << 15
+_FENCE = re.compile(r"\s*```\w*\s*")
+_SPACED = re.compile(rf"(.+?(?:{'|'.join(map(re.escape, IMAGE_EXTENSIONS))})) +(\S.*)", re.I)
 
-Rows = list[tuple[int, list[str]]]
+Rows = Iterator[tuple[int, list[str]]]
 """Those that are not blank, each with its last line."""
 
 
-class Sheet(NamedTuple):
-    columns: dict[str, list[Any]]
-    lines: list[int]
-    separator: str = ""
-    """Empty if the file has types, so that not every value is a string."""
-    title_lines: int = 0
-
-
-def read_sheet(where: str, text: str, image: str | None, is_file: Callable[[str], bool]) -> Sheet:
+def read_cells(
+    text: IO[str], new: Callable[[], SheetWriter], image: str | None, is_file: Callable[[str], bool]
+) -> Sheet:
     """`image` is the name of the column of paths, if the user gave one."""
-    if "```" in text[:64] or "\x1a" in text[-8:]:
-        text = _FENCE.sub("", text)
-    if re.match(r"\s*(\[\s*)?\{", text):
-        return _json(where, text)
-    separator = _separator(text)
-    rows = _spaced_rows(text) if separator == " " else _csv_rows(where, text, separator)
-    start, header = _header(where, [row for _, row in rows[:_LOOKED_AT]], image, is_file)
+    head, where = text.read(1 << 16), new().where
+    separator = _separator(head)
+
+    def read(rows_in: Callable[[Iterator[str], str], Rows]) -> Sheet:
+        text.seek(0)
+        rows = rows_in(_lines(where, text, is_fenced=bool(_FENCE.match(head))), separator)
+        first = [*islice(rows, _LOOKED_AT)]
+        start, header = _header(where, [row for _, row in first], image, is_file)
+        sheet = _sheet(new(), header, chain(first[start:], rows))
+        return sheet._replace(separator=separator, title_lines=max(0, start - 1))
+
+    try:
+        return read(_spaced_rows if separator == " " else _csv_rows)
+    except csv.Error as error:
+        if separator == "\t":  # between tabs, many writers mean a quote as it stands
+            with suppress(csv.Error):
+                return read(_unquoted_rows)
+        raise SourceError(f"{where}, {error}") from None
+
+
+def _sheet(writer: SheetWriter, header: list[str], rows: Rows) -> Sheet:
     if twice := [name for name, count in Counter(filter(None, header)).items() if count > 1]:
-        raise SourceError(f"{where} has two columns called {twice[0]!r}")
+        raise SourceError(f"{writer.where} has two columns called {twice[0]!r}")
     # Files that were joined repeat their header.
-    rows = [entry for entry in rows[start:] if entry[1] != header]
-    for line, row in rows:
-        if any(map(str.strip, row[len(header) :])):
-            raise SourceError(
-                f"{where}, line {line}: {len(row)} cells, but {len(header)} columns. "
-                "A cell that holds the separator needs quotes"
-            )
-        row += [""] * (len(header) - len(row))
-    found = {name: [row[at] for _, row in rows] for at, name in enumerate(header) if name}
-    return Sheet(found, [line for line, _ in rows], separator, max(0, start - 1))
+    rows = islice((entry for entry in rows if entry[1] != header), writer.most_rows)
+    head, width = [*islice(rows, _LOOKED_AT)], len(header)
+    kept = [
+        at
+        for at, name in enumerate(header)
+        if name and writer.keeps(name, (row[at] for _, row in head if at < len(row)))
+    ]
+    # With two more, itemgetter gives a tuple however few are kept.
+    pick, rows, step = itemgetter(*kept, 0, 0), chain(head, rows), len(kept) + 2
+    while True:
+        lines: list[int] = []
+        cells: list[str] = []
+        for line, row in islice(rows, _CELLS_AT_ONCE // step + 1):
+            lines.append(line)
+            if len(row) == width:
+                cells += pick(row)
+            elif any(map(str.strip, row[width:])):
+                raise SourceError(
+                    f"{writer.where}, line {line}: {len(row)} cells, but {width} columns. "
+                    "A cell that holds the separator needs quotes"
+                )
+            else:
+                cells += [row[at] if at < len(row) else "" for at in (*kept, 0, 0)]
+        if not lines:
+            return writer.finish()
+        writer.add(lines, {header[at]: cells[n::step] for n, at in enumerate(kept)})
 
 
-def _json(where: str, text: str) -> Sheet:
-    """Objects one after another, on a line each or on several, or in one list."""
-    decoder, gaps, rows, lines = json.JSONDecoder(), re.compile(r"[\s,]*"), [], []
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
-    if text.lstrip()[0] == "[" and text.rstrip()[-1] == "]":
-        text = text.rstrip()[:-1].replace("[", " ", 1)
-    line, before, at = 1, 0, 0
-    while (gap := gaps.match(text, at)) and (start := gap.end()) < len(text):
-        line, before = line + text.count("\n", before, start), start
-        try:
-            row, at = decoder.raw_decode(text, start)
-        except (ValueError, RecursionError) as error:
-            raise SourceError(f"{where}, line {line}: not one JSON object: {error}") from None
-        if not isinstance(row, dict):
-            raise SourceError(f"{where}, line {line}: not one JSON object")
-        rows.append(row)
-        lines.append(line)
-    names = dict.fromkeys(name for row in rows for name in row)
-    return Sheet({name: [row.get(name) for row in rows] for name in names}, lines)
+def _lines(where: str, text: IO[str], is_fenced: bool) -> Iterator[str]:
+    """Without a Markdown fence around them, or the mark with which DOS ends a file."""
+    number = 0
+    while line := text.readline(MOST_CHARACTERS):
+        number += 1
+        if line[-1] != "\n":
+            if len(line) == MOST_CHARACTERS:
+                raise SourceError(f"{where}, line {number}: {TOO_LONG}")
+            line = line.rstrip("\x1a")
+        yield "\n" if is_fenced and _FENCE.fullmatch(line) else line
 
 
 def _has_path(row: Iterable[str]) -> bool:
     return any(is_image_name(cell.strip()) for cell in row)
 
 
-def _separator(text: str) -> str:
+def _separator(head: str) -> str:
     """The one that gives the most rows an image's path as a cell, and then one width."""
-    head = text[: 1 << 16]
 
     def merit(separator: str) -> tuple[int, int]:
         rows = [*islice(csv.reader(io.StringIO(head, newline=""), delimiter=separator), _LOOKED_AT)]
@@ -93,41 +115,45 @@ def _separator(text: str) -> str:
 
     best = max(_SEPARATORS, key=merit)
     lines = [line for line in head.splitlines()[:_LOOKED_AT] if line.strip()]
-    spaced = sum(bool(_SPACED.match(line)) for line in lines)
+    spaced = sum(bool(_SPACED.match(line.strip())) for line in lines)
     return " " if not merit(best)[0] and 2 * spaced >= len(lines) > 0 else best
 
 
-def _spaced_rows(text: str) -> Rows:
+def _spaced_rows(lines: Iterator[str], separator: str) -> Rows:
     """As Caffe lists them. A path may hold spaces, and so may a class name."""
-    rows = []
-    for number, line in enumerate(io.StringIO(text, newline=None), 1):
+    for number, line in enumerate(map(str.strip, lines), 1):
         if match := _SPACED.match(line):
             rest = match[2].split()
-            are_numbers = all(re.fullmatch(r"[-+.\deE]+", cell) for cell in rest)
-            label = f"[{','.join(rest)}]" if are_numbers and len(rest) > 1 else match[2].strip()
-            rows.append((number, [match[1], label]))
-        elif line.strip():
-            rows.append((number, line.strip().rsplit(None, 1)))
-    return rows
+            are_numbers = len(rest) > 1 and all(re.fullmatch(r"[-+.\deE]+", cell) for cell in rest)
+            yield number, [match[1], f"[{','.join(rest)}]" if are_numbers else match[2]]
+        elif line:
+            yield number, [line] if is_image_name(line) else line.rsplit(None, 1)
 
 
-def _csv_rows(where: str, text: str, separator: str) -> Rows:
-    stream, rows, before = io.StringIO(text, newline=""), [], 0
-    reader = csv.reader(stream, delimiter=separator, skipinitialspace=True, strict=True)
+def _csv_rows(lines: Iterator[str], separator: str) -> Rows:
+    reader, before = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True), 0
     try:
         for row in reader:
-            if reader.line_num > before + 1 and _swallows_rows(row, separator):
+            line = reader.line_num
+            if line > before + 1 and _swallows_rows(row, separator):
                 raise csv.Error(f"the quote that opens in line {before + 1} takes in other rows")
+            if len(row) > MOST_COLUMNS:
+                raise csv.Error(TOO_WIDE)
             if any(map(str.strip, row)):
-                rows.append((reader.line_num, row))
-            before = reader.line_num
+                yield line, row
+            before = line
     except csv.Error as error:
-        # Between tabs, many writers mean a quote as it stands.
-        lines = enumerate(io.StringIO(text, newline=None), 1)
-        rows = [(n, line.rstrip("\n").split("\t")) for n, line in lines if line.strip()]
-        if separator != "\t" or len({len(row) for _, row in rows}) > 1:
-            raise SourceError(f"{where}, line {reader.line_num}: {error}") from None
-    return rows
+        raise csv.Error(f"line {reader.line_num}: {error}") from None
+
+
+def _unquoted_rows(lines: Iterator[str], separator: str) -> Rows:
+    width = None
+    for number, line in enumerate(lines, 1):
+        if line.strip():
+            row = line.rstrip("\r\n").split(separator)
+            if len(row) != (width := width or min(len(row), MOST_COLUMNS)):
+                raise csv.Error
+            yield number, row
 
 
 def _swallows_rows(row: list[str], separator: str) -> bool:

@@ -12,6 +12,7 @@ from ingest.errors import IngestError, SourceError
 from ingest.sources import shard_lists, split_columns
 from ingest.sources.catalog import Catalog
 from ingest.sources.files import join
+from ingest.sources.formats.manifest_paths import each
 from ingest.sources.formats.manifest_rows import Manifest
 from ingest.sources.places import Place
 from ingest.sources.readings import Evidence, Format, Reading, refuse
@@ -19,7 +20,7 @@ from ingest.sources.request import Request
 from ingest.sources.shard_lists import MANIFEST_NAME, splits_named
 from ingest.sources.splits import split_meant, summarise
 
-_HEAD_BYTES = 1 << 16
+_HEAD_ROWS = 1024
 _MOST_LOOKED_AT = 8
 
 
@@ -66,10 +67,10 @@ def _with_labels(place: Place, names: list[str]) -> Reading | None:
     heads = {}
     for name in candidates[:_MOST_LOOKED_AT]:
         with suppress(IngestError):  # it is about something else
-            head = Manifest(replace(request, split=None), place.join(name), _HEAD_BYTES)
+            head = Manifest(replace(request, split=None), place.join(name), _HEAD_ROWS)
             if (
                 head.has_labels
-                and head.images
+                and len(head.images)
                 and (not request.split or head.splits or place.of_split)
             ):
                 heads[name] = head
@@ -100,21 +101,20 @@ def _may_be_classes(scope: Place) -> bool:
 
 
 def _within(head: Manifest, scope: Place) -> list[str]:
-    return [posixpath.relpath(f"/{join(head.root.path, p)}", f"/{scope.path}") for p in head.images]
+    paths = (join(head.root.path, path) for path in head.images.to_pylist())
+    return [posixpath.relpath(f"/{path}", f"/{scope.path}") for path in paths]
 
 
 def _lists_any(head: Manifest, scope: Place) -> bool:
     """Its first rows may all be of another split, which their paths then show."""
-    has_splits = any(
-        split_meant(path.partition("/")[0]) for path in head.texts(str(head.chosen.image))
-    )
+    has_splits = any(split_meant(path.partition("/")[0]) for path in each(head.images))
     return has_splits or any(not path.startswith("..") for path in _within(head, scope))
 
 
 def _differs_from_folders(head: Manifest, scope: Place) -> bool:
     label_of: dict[str, str] = {}
     folders = (path.partition("/")[0] for path in _within(head, scope))
-    rows = zip(folders, head.texts(head.chosen.labels[0]), strict=True)
+    rows = zip(folders, head.texts(head.chosen.labels[0]).to_pylist(), strict=True)
     return any(f != ".." and label_of.setdefault(f, label) != label for f, label in rows)
 
 

@@ -35,7 +35,8 @@ def open_tables(format: TableFormat, request: Request, files: list[File]) -> Cat
     pictures = [field.name for field in schema if _may_be_picture(field.type)]
     chosen = columns.choose(request, where, schema.names, pictures)
     if chosen.image is None:
-        raise SourceError(columns.no_image(where, schema.names))
+        hint = ", or if it lists paths, pass format='manifest'" * (format.name == "parquet")
+        raise SourceError(columns.no_image(where, schema.names) + hint)
     if chosen.image not in pictures:
         kind = schema.field(chosen.image).type
         raise ConfigError(f"{where}: {chosen.image!r} holds {kind}, not the bytes of images")
@@ -79,10 +80,9 @@ def _splits_of_rows(format: TableFormat, request: Request, files: list[File]) ->
         return []
     scan = partial(_scan, format, pa.schema([schema.field(name)]), [name])
     index = request.workshop.index(storage, files, scan, format.name, "splits", name)
-    values = blocks.whole(index[f"label:{name}"]).flatten().to_pylist()
-    if names := _class_names(storage.uri(files[0].path), schema, name):
-        values = [dict(enumerate(names)).get(value) for value in values]
-    return split_columns.splits_in(name, values)
+    values = blocks.whole(index[f"label:{name}"]).flatten()
+    names = _class_names(storage.uri(files[0].path), schema, name)
+    return split_columns.splits_in(name, values, names)
 
 
 def _may_be_picture(kind: pa.DataType) -> bool:

@@ -83,7 +83,7 @@ def open_tars(request: Request, files: list[File]) -> Catalog:
         if unread := [name for name in chosen.labels if name not in texts]:
             raise SourceError(f"{where}: {unread[0]!r} is no text, so it cannot be the label")
         values = {
-            name: typed(name, texts[name].take(rows).to_pylist(), request, name_row)
+            name: typed(name, texts[name].take(rows), request, name_row)
             for name in chosen.labels
         }
         (name, column), *others = values.items()
