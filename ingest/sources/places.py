@@ -3,17 +3,20 @@
 import os
 import posixpath
 import zlib
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 
+import pyarrow as pa
+
 from ingest.errors import SourceError
 from ingest.sources import columns
 from ingest.sources.request import Request
 from ingest.sources.splits import find_split, match_split, split_meant
-from ingest.sources.walking import is_hidden, is_image_name
+from ingest.sources.walking import PATH, Entries, Paths, entries_of, path_column
 from ingest.storage import GZIP_MAGIC, File, reading
 
 _HEAD_BYTES = 4096
@@ -36,31 +39,23 @@ class Place:
         self._heads: dict[str, bytes] = {}
 
     @cached_property
-    def _entries(self) -> tuple[list[str], list[str], list[str]]:
-        folders, files = ([], {}) if self.given else self.storage.list(self.path)
-        images, others = [], []
-        for name in files:
-            if not is_image_name(name):
-                others.append(name)
-            elif not is_hidden(name):
-                images.append(name)
-        folders = [name for name in folders if not is_hidden(name)]
-        return sorted(folders, key=os.fsencode), images, sorted(others, key=os.fsencode)
+    def entries(self) -> Entries:
+        return _no_entries() if self.given else entries_of(self.storage, self.path)
 
     @property
     def folders(self) -> list[str]:
         """The visible ones, in byte order."""
-        return self._entries[0]
+        return self.entries.folders
 
-    @property
-    def images(self) -> list[str]:
+    @cached_property
+    def images(self) -> Sequence[str]:
         """In no order."""
-        return self._entries[1]
+        return Paths(self.entries.images[PATH])
 
-    @property
+    @cached_property
     def files(self) -> list[str]:
         """All that are no images, in byte order."""
-        return self._entries[2]
+        return sorted(self.entries.others, key=os.fsencode)
 
     def join(self, name: str) -> str:
         return posixpath.join(self.path, name)
@@ -87,7 +82,7 @@ class Place:
         try:
             _ = parent.folders
         except SourceError:
-            parent._entries = [], [], []
+            parent.entries = _no_entries()
         return parent
 
     @cached_property
@@ -163,3 +158,7 @@ class Place:
                     head = zlib.decompressobj(wbits=31).decompress(head, _HEAD_BYTES)
             self._heads[file.path] = head
         return self._heads[file.path]
+
+
+def _no_entries() -> Entries:
+    return Entries([], pa.table({PATH: path_column([])}), [], Counter())

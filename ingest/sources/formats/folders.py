@@ -53,7 +53,7 @@ def _recognise(place: Place) -> Iterator[Reading]:
     elif request.classes is None and (why := _why_no_classes(place)):
         format, reason, labelled = "images", why, False
     tables = [name for name in shard_lists.visible(place.files) if MANIFEST_NAME.search(name)]
-    opener = partial(open_folder, request, place.path, labelled, place.is_split, tables)
+    opener = partial(_open, place, labelled, tables)
     yield Reading(format, evidence, reason, opener, place.split_folders.copy)
 
 
@@ -73,33 +73,28 @@ def _names_no_class(folders: Sequence[str]) -> bool:
     return len(folders) == 1 and columns.match(_NO_CLASS, folders) is not None
 
 
-def open_folder(
-    request: Request,
-    root: str,
-    labelled: bool | None = None,
-    is_split: bool = False,
-    tables: Sequence[str] = (),
-) -> FileCatalog:
+def _open(place: Place, labelled: bool | None, tables: Sequence[str]) -> FileCatalog:
     """With `labelled=None`, the place of the images decides whether folders are classes.
 
     `tables` lie beside the images, and may hold their labels.
     """
-    storage, classes = request.storage, request.classes
+    request, storage, root, is_split = place.request, place.storage, place.path, place.is_split
+    classes = request.classes
     if request.names_columns:
         raise ConfigError(
             "image folders have no columns, so image=, label= and columns= do not fit"
         )
     walker, where = Walker(storage), storage.uri(root)
-    folders, loose = walker.scan(root)
+    folders, loose = walker.counted(place.entries).folders, place.images
     if request.split is not None:
         find_split(request.split, folders, where)  # which says what there is instead
     is_guess = labelled is None and classes is None
-    if is_guess and not is_split and folders and (splits := Place(request, root).split_folders):
+    if is_guess and not is_split and folders and (splits := place.split_folders):
         raise SourceError(
             f"{where} holds the splits {summarise(splits)}; choose one with split=. "
             "If they really are classes, pass format='class_folders'"
         )
-    below, counts, ignored = _list_folders(request, root, folders)
+    below, counts, ignored = _list_folders(place)
     ignored.update(walker.ignored)
     filled = [name for name in folders if counts[name]]
     if request.label == ():
@@ -126,8 +121,8 @@ def open_folder(
         )
     if not labelled:
         if request.label != () and not request.format:
-            _report_flat_validation(request, root)
-        images = pa.concat_tables([walker.table(loose), below]).sort_by(PATH)
+            _report_flat_validation(place)
+        images = pa.concat_tables([place.entries.images, below]).sort_by(PATH)
         return FileCatalog(request, root, images, Labels(None, classes), ignored=ignored)
 
     if loose:
@@ -135,7 +130,7 @@ def open_folder(
     if classes is None:
         classes = shared_classes(request, root, folders, is_split)
     if is_guess:
-        _refuse_other_layouts(Place(request, root), filled, len(classes) > len(folders))
+        _refuse_other_layouts(place, filled, len(classes) > len(folders))
     label_of = {name: label for label, name in enumerate(classes)}
     if unknown := [name for name in filled if name not in label_of]:
         raise ConfigError(
@@ -146,11 +141,9 @@ def open_folder(
     return FileCatalog(request, root, below, Labels(labels, classes), ignored=ignored)
 
 
-def _list_folders(
-    request: Request, root: str, folders: list[str]
-) -> tuple[pa.Table, dict[str, int], Counter[str]]:
+def _list_folders(place: Place) -> tuple[pa.Table, dict[str, int], Counter[str]]:
     """The images below them, folder after folder; how many each has; and what was ignored."""
-    storage = request.storage
+    request, storage, root, folders = place.request, place.storage, place.path, place.folders
 
     def list_one(folder: str) -> pa.Table:
         walker = Walker(storage)
@@ -164,7 +157,9 @@ def _list_folders(
         for table in tables:
             ignored.update(json.loads(table.schema.metadata[b"ignored"]))
         summary = json.dumps([[len(table) for table in tables], ignored])
-        whole = pa.concat_tables([Walker(storage).table({}), *tables]).combine_chunks()
+        whole = pa.concat_tables([place.entries.images[:0], *tables]).combine_chunks()
+        del tables
+        pa.default_memory_pool().release_unused()
         return whole.replace_schema_metadata({"summary": summary})
 
     table = request.workshop.shared(key_of("listing", storage.origin, root, folders), list_all)
@@ -192,8 +187,7 @@ def _refuse_other_layouts(place: Place, filled: list[str], is_part: bool) -> Non
         _log.warning("%s: classes without images: %s", place.where, summarise(empty))
 
 
-def _report_flat_validation(request: Request, root: str) -> None:
-    place = Place(request, root)
+def _report_flat_validation(place: Place) -> None:
     if split_meant(place.name) != "val":
         return
     for train in map(place.above.below, match_split("train", place.above.folders)):

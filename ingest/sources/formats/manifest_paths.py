@@ -6,10 +6,10 @@ import posixpath
 import re
 import unicodedata
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -22,11 +22,10 @@ from ingest.sources.files import join
 from ingest.sources.labels import NameRow
 from ingest.sources.places import Place
 from ingest.sources.splits import split_meant, summarise
-from ingest.sources.walking import IMAGE_EXTENSIONS, PATH, Walker, is_image_name
+from ingest.sources.walking import IMAGE_EXTENSIONS, PATH, Paths, Walker, is_image_name, path_column
 
 _SPOT_CHECKS = 256
 _MOST_FOLDERS = 64
-_AT_ONCE = 1 << 14
 _IMAGE_ENDING = f"(?i)({'|'.join(map(re.escape, sorted(IMAGE_EXTENSIONS)))})$"
 _ABSOLUTE = re.compile(r"([a-z]:)?/")
 _log = logging.getLogger("ingest")
@@ -38,18 +37,6 @@ def is_file(root: Place, path: str) -> bool:
     return False
 
 
-def each(paths: pa.Array) -> Iterator[str]:
-    """A few at a time: a list of millions would take more memory than all else."""
-    for start in range(0, len(paths), _AT_ONCE):
-        yield from map(os.fsdecode, paths[start : start + _AT_ONCE].to_pylist())
-
-
-def path_column(paths: Iterable[str]) -> pa.Array:
-    encoded, kind = map(os.fsencode, paths), pa.large_binary()
-    pieces = iter(lambda: [*islice(encoded, _AT_ONCE)], [])
-    return pa.chunked_array([pa.array(piece, kind) for piece in pieces], kind).combine_chunks()
-
-
 def resolved(
     root: Place, paths: pa.Array, rows: np.ndarray, splits: Sequence[str], name_row: NameRow
 ) -> pa.Array:
@@ -59,7 +46,7 @@ def resolved(
         pc.match_substring(paths, "\\"), pc.invert(pc.match_substring_regex(paths, _IMAGE_ENDING))
     )
     probes = [*rows[:: -(-len(rows) // _SPOT_CHECKS)], rows[np.asarray(is_odd)[rows].argmax()]]
-    probed = [*each(paths.take(probes))]
+    probed = [*Paths(paths.take(probes))]
     found = root.storage.map(partial(is_file, root), probed)
     if all(found):
         return paths
@@ -70,7 +57,7 @@ def resolved(
 
     for lead in ("", "../"):  # lists often lie in a folder of their own
         if all(is_file(root, moved(lead, path)) for path in (probed[lost], *probed)):
-            return path_column(moved(lead, path) for path in each(paths))
+            return path_column(moved(lead, path) for path in Paths(paths))
     images, is_anchored = _Images(root, {_key(_plain(path), 1) for path in probed}), any(found)
 
     def find(row: int, path: str) -> str:
@@ -95,7 +82,7 @@ def resolved(
     _log.info("%s: %r is %s, and so on", name_row(probes[lost]), probed[lost], example)
     is_chosen = np.zeros(len(paths), bool)
     is_chosen[rows] = True
-    return path_column(find(row, p) if is_chosen[row] else p for row, p in enumerate(each(paths)))
+    return path_column(find(row, p) if is_chosen[row] else p for row, p in enumerate(Paths(paths)))
 
 
 def _plain(path: str) -> str:
@@ -127,7 +114,7 @@ class _Images:
         """Many classes may have a 0001.jpg, so a path's last folder counts too."""
         depth = 2 if "/" in wanted else 1
         if depth not in self._indexes:
-            keys = np.fromiter((_key(_plain(path), depth) for path in each(self._paths)), np.int64)
+            keys = np.fromiter((_key(_plain(path), depth) for path in Paths(self._paths)), np.int64)
             self._indexes[depth] = np.sort(keys).data, np.argsort(keys, kind="stable")
         ordered, rows = self._indexes[depth]
         return [

@@ -20,7 +20,7 @@ from ingest.sources import columns, split_columns
 from ingest.sources.catalog import Catalog
 from ingest.sources.files import FileCatalog
 from ingest.sources.formats import manifest_json, table_files
-from ingest.sources.formats.manifest_paths import each, is_file, path_column, resolved
+from ingest.sources.formats.manifest_paths import is_file, resolved
 from ingest.sources.formats.manifest_text import read_cells
 from ingest.sources.formats.sheets import ID_NAMES, Sheet, SheetWriter
 from ingest.sources.label_texts import typed
@@ -29,7 +29,7 @@ from ingest.sources.places import Place
 from ingest.sources.request import Request
 from ingest.sources.shard_lists import sibling_splits, split_of
 from ingest.sources.splits import split_meant
-from ingest.sources.walking import PATH
+from ingest.sources.walking import PATH, Paths, path_column
 from ingest.sources.wrappers.selection import Selection
 from ingest.storage import reading
 from ingest.storage.documents import described_by, open_text
@@ -96,7 +96,7 @@ class Manifest:
         if split is None:
             return rows
         if not splits:
-            folders = (path.split("/")[:-1] for path in each(self._found(rows)))
+            folders = (path.split("/")[:-1] for path in Paths(self._found(rows)))
             splits = [sys.intern(next(filter(split_meant, names), "")) for names in folders]
             if not any(splits):
                 raise SourceError(f"{self._where} has no column 'split', so leave split= out")
@@ -130,7 +130,7 @@ class Manifest:
         elif names and not self.has_maps:
             labels = self._labels(part)
         if beside and beside.images and request.split is None:
-            if unlisted := {*beside.images}.difference(map(posixpath.basename, each(images))):
+            if unlisted := {*beside.images}.difference(map(posixpath.basename, Paths(images))):
                 self._ignored["images that it does not list"] = len(unlisted)
         passed = {key: part._column(name) for key, name in self.chosen.columns.items()}
         catalog = FileCatalog(
@@ -167,7 +167,7 @@ class Manifest:
         if (row := pc.index(is_blank, True).as_py()) >= 0:
             raise SourceError(f"{self._name_row(row)}: {name!r} holds no path")
         if pc.match_substring(paths, "://").true_count:
-            paths = path_column(starmap(self._without_scheme, enumerate(each(paths))))
+            paths = path_column(starmap(self._without_scheme, enumerate(Paths(paths))))
         own = split_meant(split_of(self._path) or self._request.split or "") or ""
         meant = {split: split_meant(split) or "" for split in {*self.splits}}
         splits = [*map(meant.__getitem__, self.splits)] or [own] * len(paths)

@@ -12,13 +12,13 @@ from ingest.errors import IngestError, SourceError
 from ingest.sources import shard_lists, split_columns
 from ingest.sources.catalog import Catalog
 from ingest.sources.files import join
-from ingest.sources.formats.manifest_paths import each
 from ingest.sources.formats.manifest_rows import Manifest
 from ingest.sources.places import Place
 from ingest.sources.readings import Evidence, Format, Reading, refuse
 from ingest.sources.request import Request
 from ingest.sources.shard_lists import MANIFEST_NAME, splits_named
 from ingest.sources.splits import split_meant, summarise
+from ingest.sources.walking import Paths
 
 _HEAD_ROWS = 1024
 _MOST_LOOKED_AT = 8
@@ -107,7 +107,7 @@ def _within(head: Manifest, scope: Place) -> list[str]:
 
 def _lists_any(head: Manifest, scope: Place) -> bool:
     """Its first rows may all be of another split, which their paths then show."""
-    has_splits = any(split_meant(path.partition("/")[0]) for path in each(head.images))
+    has_splits = any(split_meant(path.partition("/")[0]) for path in Paths(head.images))
     return has_splits or any(not path.startswith("..") for path in _within(head, scope))
 
 
