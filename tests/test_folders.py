@@ -111,7 +111,7 @@ def test_mistakes_name_the_place(tmp_path):
         ("missing", None, "missing"),
         ("", "val", "no split 'val'.*'train'"),
         ("empty", None, "empty holds no images"),
-        ("train/a/1.jpg", None, r"1\.jpg"),
+        ("empty/notes.txt", None, r"notes\.txt"),
         ("loop", None, "again links to a folder that contains it"),
         ("broken", None, "broken/b is a broken link"),
     ]:

@@ -114,9 +114,11 @@ def test_a_pickle_is_refused_only_if_it_is_asked_for(samples, tmp_path):
 def test_a_byte_flipped_after_opening_costs_one_sample(written, tmp_path):
     folder = shutil.copytree(written("mds"), tmp_path / "copy")
     source = ingest.open(folder)
-    with (folder / "shard.00000.mds").open("r+b") as shard:
+    path = folder / "shard.00000.mds"
+    with path.open("r+b") as shard:
         shard.seek(1500)
         shard.write(b"damage")
+    shutil.copystat(written("mds") / path.name, path)  # a failing disk leaves the time as it is
     with pytest.raises(ingest.SampleError, match=r"00000.mds#0: bytes \d+ to [\d,]+ do not match"):
         stored(source)
     assert len(stored(source, range(1, 100))["image"]) == 99

@@ -10,6 +10,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from actors.failures import BadSample
+from ingest.sources import swelling
 from ingest.sources.records import Packing, Unpacked
 from ingest.storage import GZIP_MAGIC, File, Storage
 
@@ -21,6 +22,7 @@ _MOST_SNAPPY_GAIN = 32
 
 def decompress(data: memoryview, codec: str, size: int) -> memoryview:
     """`codec` is one of pyarrow's. Memory grows with what the data holds, not with `size`."""
+    swelling.check_bytes(size, len(data))
     source, result = pa.BufferReader(data), bytearray()
     try:
         if codec == "snappy":  # it has no streaming form
@@ -54,15 +56,16 @@ def maybe_gzipped(storage: Storage, file: File) -> Iterator[tuple[IO[bytes], boo
             ) from None
 
 
-def check_unpacked(size: int) -> None:
+def check_unpacked(size: int, file: File) -> None:
+    swelling.check_bytes(size, file.size)
     if size > MAX_UNPACKED_BYTES:
         raise BadSample("it unpacks to over 8 GiB, the limit for a compressed shard")
 
 
-def with_unpacked_size(table: pa.Table, stream: IO[bytes], gzipped: bool) -> pa.Table:
+def with_unpacked_size(table: pa.Table, file: File, stream: IO[bytes], gzipped: bool) -> pa.Table:
     """Reads a gzip file to its end, which also checks it. Plain files get the size 0."""
     while gzipped and stream.read(io.DEFAULT_BUFFER_SIZE):
-        check_unpacked(stream.tell())
+        check_unpacked(stream.tell(), file)
     size = pa.scalar(stream.tell() if gzipped else 0, pa.int64())
     return table.append_column(UNPACKED_SIZE, pa.repeat(size, len(table)))
 

@@ -44,7 +44,9 @@ def typed(
     if not found or (classes is not None and found <= set(classes)):
         return names
     if all(text[0] + text[-1] == "[]" for text in found):
-        with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError, OverflowError):
+        with suppress(
+            ValueError, SyntaxError, TypeError, MemoryError, RecursionError, OverflowError
+        ):
             return pa.array([text and _list_in(text) for text in cells]).take(rows)
     if request.tags:
         return names

@@ -15,7 +15,8 @@ import pyarrow.compute as pc
 from ingest.errors import ConfigError, SourceError
 from ingest.sources.splits import match_split, summarise
 
-_MOST_TAG_CELLS = 1 << 30
+_MOST_TAG_CELLS = 1 << 29
+_CELLS_AT_ONCE = 1 << 20
 _log = logging.getLogger("ingest")
 
 NameRow = Callable[[int], str]
@@ -24,7 +25,7 @@ NameRow = Callable[[int], str]
 @dataclass(frozen=True)
 class Labels:
     values: np.ndarray | None = None
-    """Class ids, float32 numbers, or float32 rows of them."""
+    """Class ids, float32 numbers, or rows of them; for tags, rows of booleans."""
     classes: list[str] | None = None
     are_gathered: bool = False
     """Whether the classes are just the names that occur, so that other splits may have more."""
@@ -34,12 +35,15 @@ class Labels:
             return {}
         chosen = self.values[ids]
         if chosen.ndim == 2:
-            return {"label": pa.FixedSizeListArray.from_arrays(chosen.ravel(), chosen.shape[1])}
+            numbers = chosen.astype(np.float32, copy=False).ravel()
+            return {"label": pa.FixedSizeListArray.from_arrays(numbers, chosen.shape[1])}
         return {"label": pa.array(chosen.astype(np.int64) if chosen.dtype.kind == "i" else chosen)}
 
     def identify(self) -> Iterator[memoryview]:
         if self.values is not None:
-            yield self.values.astype("<i4" if self.values.dtype.kind == "i" else "<f4").ravel().data
+            flat, kind = self.values.ravel(), "<i4" if self.values.dtype.kind == "i" else "<f4"
+            for start in range(0, len(flat), _CELLS_AT_ONCE):
+                yield flat[start : start + _CELLS_AT_ONCE].astype(kind).data
 
 
 def make_labels(
@@ -59,7 +63,7 @@ def make_labels(
     if len(columns) == 1 and (
         tags or _lists_names(column) or (stored_classes and pa.types.is_list(column.type))
     ):
-        return _tagged(_tags_of(column, tags), classes, stored_classes, name_row)
+        return _tagged(*_tags_of(column, tags), classes, stored_classes, name_row)
     for name, values in columns.items():
         if values.null_count:
             row = pc.index(values.is_null(), True).as_py()
@@ -122,7 +126,7 @@ def shared_names(
 def names_in(column: pa.Array, tags: str | None) -> set[str] | None:
     """The classes that a label column names; None if it holds numbers."""
     if tags or _lists_names(column):
-        return {str(tag) for row in _tags_of(column, tags) for tag in row}
+        return {str(tag) for row in _tags_of(column, tags)[0] for tag in row}
     return {*column.unique().drop_null().to_pylist()} if _is_text(column.type) else None
 
 
@@ -169,32 +173,45 @@ def _report_doubts(where: str, names: list[str]) -> None:
             break
 
 
-def _tags_of(column: pa.Array, separator: str | None) -> list[list[Any]]:
+def _tags_of(column: pa.Array, separator: str | None) -> tuple[list[list[Any]], np.ndarray]:
+    """Lists of tags, and which of them each row has."""
+
     def tags(cell: Any) -> list[Any]:
         if isinstance(cell, str):
             return [*filter(None, map(str.strip, cell.split(separator)))]
         return cell if isinstance(cell, list) else [] if cell is None else [cell]
 
-    return [*map(tags, column.to_pylist())]
+    is_nested = pa.types.is_nested(column.type)
+    cells, rows = (column.to_pylist(), np.arange(len(column))) if is_nested else distinct(column)
+    return [*map(tags, cells)], rows
 
 
 def _tagged(
-    rows: list[list[Any]], classes: list[str] | None, stored: list[str] | None, name_row: NameRow
+    cells: list[list[Any]],
+    rows: np.ndarray,
+    classes: list[str] | None,
+    stored: list[str] | None,
+    name_row: NameRow,
 ) -> Labels:
     """A 1 for each of a row's tags, which are names, or else indices into the classes."""
-    names = classes or stored or sorted_names((str(t) for row in rows for t in row), True)
+    names = classes or stored or sorted_names((str(t) for cell in cells for t in cell), True)
     if len(rows) * len(names) > _MOST_TAG_CELLS:
-        raise SourceError(f"{len(rows):,} samples of {len(names):,} tags are over the limit of 2³⁰")
+        raise SourceError(
+            f"{name_row(0)} on: {len(rows):,} samples times {len(names):,} tags are over the "
+            f"limit of {_MOST_TAG_CELLS:,}"
+        )
     known = _ids_of(names)
-    if stored or not any(str(tag) in known for row in rows for tag in row):
+    if stored or not any(str(tag) in known for cell in cells for tag in cell):
         ids = renumbering(stored, classes) if stored and classes else range(len(names))
         known = {str(number): int(label) for number, label in enumerate(ids)}
-    values = np.zeros((len(rows), len(names)), np.float32)
-    for row, tags in enumerate(rows):
+    values = np.zeros((len(cells), len(names)), bool)
+    for at, tags in enumerate(cells):
         for tag in map(str, tags):
             if (label := known.get(tag, known.get(_joined(tag)))) is None:
+                row = int((rows == at).argmax())
                 raise ConfigError(f"{name_row(row)} has the class {tag!r}, not in classes=")
-            values[row, label] = 1
+            values[at, label] = True
+    values = values if len(cells) == len(rows) else values[rows]
     return Labels(values, names, not (classes or stored))
 
 

@@ -6,7 +6,9 @@ itself, as TFDS writes them, this finds the chunks, and they are then read as ra
 
 import struct
 import tempfile
+from collections.abc import Iterator
 from importlib.util import find_spec
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +16,7 @@ from crc32c import crc32c
 
 from actors.failures import BadSample
 from ingest.errors import ConfigError
-from ingest.sources import compression
+from ingest.sources import compression, swelling
 from ingest.sources.catalog import Catalog
 from ingest.sources.formats.tfrecord import Container, Description, open_examples
 from ingest.sources.records import Index, Packing, Unpacked, span_table
@@ -52,6 +54,10 @@ def index_arrayrecords(request: Request, files: list[File]) -> Container:
 def _records(data: memoryview) -> list[bytes]:
     from array_record.python.array_record_module import ArrayRecordReader
 
+    # Of a damaged header the library will say more.
+    chunks = [chunk for chunk in _chunks(data) if chunk.end <= len(data)]
+    swelling.check_values(sum(chunk.records for chunk in chunks), len(data))
+    swelling.check_bytes(sum(chunk.decoded_bytes for chunk in chunks), len(data))
     with tempfile.NamedTemporaryFile(prefix="ingest-") as copy:
         copy.write(data)
         copy.flush()
@@ -78,20 +84,37 @@ def _scan(storage: Storage, file: File) -> pa.Table:
     data = storage.fetch(file, 0, file.size)
     lengths = [len(record) for record in _records(data)]
     spans: list[tuple[int, int]] = []
-    at = 0
+    chunks = _chunks(data)
     while len(spans) < len(lengths):
-        header = _without_block_headers(data[at : _advance(at, _CHUNK_HEADER.size)], at)
-        size, kind_and_count, _ = _CHUNK_HEADER.unpack(header)
-        kind, count = kind_and_count & 0xFF, kind_and_count >> 8
-        end = _advance(at, _CHUNK_HEADER.size + size)
+        start, end, kind, count, _ = next(chunks)
         if count > 1 or (count and kind != _SIMPLE):
             table = span_table([(0, 0)] * len(lengths), [None] * len(lengths))
             break
-        spans += [(at, end - at)] * count
-        at = end
+        spans += [(start, end - start)] * count
     else:
         table = span_table(spans, [crc32c(data[at : at + length]) for at, length in spans])
     return table.append_column("payload", pa.array(lengths, pa.int64()))
+
+
+class _Chunk(NamedTuple):
+    start: int
+    end: int
+    kind: int
+    records: int
+    decoded_bytes: int
+
+
+def _chunks(data: memoryview) -> Iterator[_Chunk]:
+    at = 0
+    while (body := _advance(at, _CHUNK_HEADER.size)) <= len(data):
+        size, kind_and_count, decoded = _CHUNK_HEADER.unpack(
+            _without_block_headers(data[at:body], at)
+        )
+        count = kind_and_count >> 8
+        # A chunk has at least a byte for each record.
+        end = max(_advance(at, _CHUNK_HEADER.size + size), at + count)
+        yield _Chunk(at, end, kind_and_count & 0xFF, count, decoded)
+        at = end
 
 
 def _advance(at: int, size: int) -> int:

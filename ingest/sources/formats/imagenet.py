@@ -13,6 +13,7 @@ from ingest.errors import ConfigError, SourceError
 from ingest.sources.catalog import Catalog
 from ingest.sources.files import FileCatalog
 from ingest.sources.formats import folders
+from ingest.sources.formats.tar_members import StrictInfo
 from ingest.sources.labels import make_labels, shared_names
 from ingest.sources.places import Place
 from ingest.sources.readings import Evidence, Format, Reading
@@ -100,7 +101,8 @@ def _from_devkit(val: Place, path: str) -> Answers:
     with reading(storage.uri(path)), described_by(storage.uri(path), "ImageNet's devkit"):
         try:
             if path.endswith(".tar.gz"):
-                with tarfile.open(fileobj=storage.stream(storage.file(path))) as archive:
+                stream = storage.stream(storage.file(path))
+                with tarfile.open(fileobj=stream, tarinfo=StrictInfo) as archive:
                     members = (archive.extractfile(f"{_DEVKIT}/data/{name}") for name in wanted)
                     meta, truth = (m.read(_MOST_DEVKIT_BYTES) if m else b"" for m in members)
             else:

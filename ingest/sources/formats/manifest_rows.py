@@ -130,8 +130,8 @@ class Manifest:
         elif names and not self.has_maps:
             labels = self._labels(part)
         if beside and beside.images and request.split is None:
-            if unlisted := {*beside.images}.difference(map(posixpath.basename, Paths(images))):
-                self._ignored["images that it does not list"] = len(unlisted)
+            unlisted = {*beside.images}.difference(map(posixpath.basename, Paths(images)))
+            self._ignored |= {"images that it does not list": len(unlisted)} if unlisted else {}
         passed = {key: part._column(name) for key, name in self.chosen.columns.items()}
         catalog = FileCatalog(
             request,

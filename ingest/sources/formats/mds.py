@@ -16,7 +16,7 @@ from crc32c import crc32c
 
 from actors.failures import BadSample
 from ingest.errors import ConfigError, SourceError
-from ingest.sources import columns
+from ingest.sources import columns, swelling
 from ingest.sources.catalog import Catalog
 from ingest.sources.compression import decompress
 from ingest.sources.fields import Fields
@@ -26,7 +26,7 @@ from ingest.sources.places import Place
 from ingest.sources.readings import Evidence, Format, Reading
 from ingest.sources.records import Index, Packing, Parts, RecordCatalog, Unpacked, span_table
 from ingest.sources.request import Request
-from ingest.storage import File, Storage
+from ingest.storage import File, Storage, reading
 from ingest.storage.documents import described_by, read_json
 
 INDEX = "index.json"
@@ -113,6 +113,10 @@ def open_mds(request: Request, folder: str) -> Catalog:
                 f"{storage.uri(file.path)} ends at byte {file.size:,}, "
                 f"but {INDEX} gives it {shard.stored_bytes:,} bytes"
             )
+        with reading(storage.uri(file.path)):
+            swelling.check_bytes(shard.raw_bytes, file.size)
+    with reading(where):  # a shard that is listed again adds no bytes
+        swelling.check_values(sum(s.samples for s in shards), sum(file.size for file in {*files}))
     parser = _Parser(layout, _fields(request, storage.uri(folder), layout))
     packings = []
     if any(shard.codec for shard in shards):

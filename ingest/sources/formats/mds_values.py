@@ -1,7 +1,6 @@
 """MDS's column encodings. A damaged value raises one of Python's own errors."""
 
 import io
-import json
 import struct
 from typing import Any
 
@@ -11,6 +10,7 @@ from PIL import Image
 
 from actors import blocks
 from actors.failures import check_size
+from ingest.storage.documents import parse_json
 
 PICTURES = ("jpeg", "png", "pil")
 # By the code that an array of any type starts with.
@@ -58,7 +58,7 @@ def value(encoding: str, data: memoryview) -> Any:
         return np.frombuffer(data, "int64" if encoding == "int" else encoding).item()
     text = str(data, "utf-8")
     if encoding == "json":
-        json.loads(text)
+        parse_json(text)
     if encoding == "str_int":
         return int(np.int64(text))
     return float(text) if encoding == "str_float" else text

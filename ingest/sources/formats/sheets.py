@@ -4,7 +4,7 @@ from array import array
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -26,7 +26,7 @@ _USUAL = {*columns.IMAGE_NAMES, *ID_NAMES, *columns.LABEL_NAMES, *SPLIT_NAMES}
 _MOST_SPARE = 32
 _LOOKED_AT = 20
 
-Column = pa.Array | list[Any]
+Column: TypeAlias = pa.Array | list[Any]
 """A list only if it holds more than text."""
 
 

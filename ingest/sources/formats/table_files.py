@@ -1,6 +1,7 @@
 """Finds and reads the row groups of a Parquet file, and the batches of an Arrow file."""
 
 import io
+import struct
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache, partial
@@ -10,13 +11,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from actors.failures import BadSample
+from ingest.sources import swelling
+from ingest.sources.formats.parquet_groups import columns_in, read_group
 from ingest.storage import Fetch, File, RangeFile, Storage
 
 GROUP = ["number", "rows", "size", "offset", "length"]
 """What is known of each: `size` is in memory, and the last two say where it lies."""
 PARQUET_MAGIC, ARROW_FILE_MAGIC, ARROW_STREAM_MAGIC = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"
-# pyarrow cannot put over 2 GB of a nested column into one batch.
-_BATCH_BYTES = 64 << 20
 
 Group = tuple[int, int, int, int, int]
 
@@ -40,12 +41,16 @@ class TableFormat(Protocol):
 def parsing(what: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, EOFError, pa.ArrowException) as error:
+    except (OSError, EOFError, struct.error, pa.ArrowException) as error:
         raise BadSample(f"it is damaged or cut short in {what}: {error}") from None
 
 
 def _place(offset: int, length: int) -> str:
     return f"bytes {offset:,} to {offset + length:,}"
+
+
+def plain_field(field: pa.Field) -> pa.Field:
+    return field.with_type(field.type.value_type) if pa.types.is_dictionary(field.type) else field
 
 
 class Parquet:
@@ -57,49 +62,52 @@ class Parquet:
     def scan(
         self, storage: Storage, file: File, names: Sequence[str], labels: Sequence[str]
     ) -> tuple[list[Group], pa.Table]:
-        footer, groups = _footer(storage, file), []
+        footer, groups, values = _footer(storage, file), [], 0
         for number in range(footer.num_row_groups):
             group = footer.row_group(number)
             stored = [group.column(column) for column in range(group.num_columns)]
-            used = [
-                c for c in stored if any(f"{c.path_in_schema}.".startswith(f"{n}.") for n in names)
-            ]
+            used = columns_in(group, names).values()
             size = sum(column.total_uncompressed_size for column in used)
             offset = min(c.dictionary_page_offset or c.data_page_offset for c in stored)
             length = sum(column.total_compressed_size for column in stored)
             groups.append((number, group.num_rows, size, offset, length))
+            values += max(group.num_rows, sum(column.num_values for column in used))
+        swelling.check_values(values, file.size)
+        swelling.check_bytes(sum(group[2] for group in groups), file.size)
+        whole, sizes = self.schema(storage, file), []
+        schema = pa.schema(plain_field(whole.field(name)) for name in labels)
 
-        def read_labels(number: int) -> pa.Table:
+        def read_labels(number: int) -> list[pa.RecordBatch]:
             with parsing(_place(*groups[number][3:])):
-                reader = self._open(storage, file, partial(storage.fetch, file))
-                return reader.read_row_group(number, labels, use_threads=False)
+                opener = partial(self._open, storage, file, partial(storage.fetch, file))
+                batches = read_group(opener, number, labels)
+                sizes.append(sum(swelling.plain_bytes(c) for batch in batches for c in batch))
+                swelling.check_bytes(sum(sizes), file.size)
+                return [batch.cast(schema) for batch in batches]
 
-        tables = storage.map(read_labels, range(len(groups))) if labels else []
-        return groups, pa.concat_tables(tables or [self.schema(storage, file).empty_table()])
+        found = storage.map(read_labels, range(len(groups))) if labels else []
+        return groups, pa.Table.from_batches((b for batches in found for b in batches), schema)
 
     def load(
         self, storage: Storage, file: File, group: Mapping[str, int], names: Sequence[str]
     ) -> list[pa.RecordBatch]:
-        rows = max(1, min(1024, group["rows"] * _BATCH_BYTES // max(1, group["size"])))
-
         def read(fetch: Fetch) -> list[pa.RecordBatch]:
             with parsing(_place(group["offset"], group["length"])):
-                reader = self._open(storage, file, fetch)
-                batches = list(
-                    reader.iter_batches(rows, [group["number"]], names, use_threads=False)
-                )
+                opener = partial(self._open, storage, file, fetch)
+                batches = read_group(opener, group["number"], names)
                 if sum(map(len, batches)) != group["rows"]:
                     raise OSError("rows are missing")
                 return batches
 
         return storage.load(file, read)
 
-    def _open(self, storage: Storage, file: File, fetch: Fetch) -> pq.ParquetFile:
+    def _open(self, storage: Storage, file: File, fetch: Fetch, **options: Any) -> pq.ParquetFile:
         return pq.ParquetFile(
             RangeFile(fetch, file.size),
             metadata=_footer(storage, file),
             pre_buffer=False,
             page_checksum_verification=True,
+            **options,
         )
 
 
@@ -122,6 +130,7 @@ class Arrow:
     ) -> tuple[list[Group], pa.Table]:
         schema = _arrow_schema(storage, file)
         groups: list[Group] = []
+        rows = unpacked = 0
         values = [schema.empty_table().select(labels)]
         with _unbuffered(storage, file) as stream:
             _first_message(stream)
@@ -132,8 +141,13 @@ class Arrow:
                         return groups, pa.concat_tables(values)
                     if message.type != "record batch":
                         raise BadSample("Arrow files with dictionary columns cannot be read")
+                    count, size = _stated_by(message)
+                    swelling.check_values(rows := rows + count, file.size)
+                    swelling.check_bytes(unpacked := unpacked + size, file.size)
                     batch = pa.ipc.read_record_batch(message, schema)
                     batch.validate(full=True)
+                    shared = sum(swelling.plain_bytes(batch[name]) for name in names) - size
+                    swelling.check_bytes(unpacked := unpacked + max(0, shared), file.size)
                 length = stream.tell() - offset
                 groups.append((len(groups), len(batch), max(length, batch.nbytes), offset, length))
                 # A copy, or the labels would keep the images' memory alive.
@@ -181,3 +195,29 @@ def _next_message(stream: RangeFile) -> Any:
         return None
     stream.seek(-8, io.SEEK_CUR)
     return pa.ipc.read_message(stream)
+
+
+def _stated_by(message: Any) -> tuple[int, int]:
+    """A batch's rows, and its bytes once unpacked. pyarrow tells neither until it has read it."""
+    header, body = memoryview(message.metadata), memoryview(message.body)
+
+    def number(code: str, at: int) -> int:
+        return int(struct.unpack_from(f"<{code}", header, at)[0])
+
+    def field(table: int, index: int) -> int:  # of a FlatBuffers table; 0 if it is absent
+        fields, entry = table - number("i", table), 4 + 2 * index
+        offset = number("H", fields + entry) if entry < number("H", fields) else 0
+        return offset and table + offset
+
+    def target(at: int) -> int:
+        return at + number("I", at)
+
+    batch = target(field(target(0), 2))
+    rows = number("q", at) if (at := field(batch, 0)) else 0
+    if not field(batch, 3):
+        return rows, len(body)
+    # Each compressed buffer starts with its length, which is -1 if it was left as it is.
+    start = target(field(batch, 2))
+    buffers = struct.iter_unpack("<qq", header[start + 4 :][: 16 * number("I", start)])
+    sizes = (max(size, struct.unpack_from("<q", body, at)[0]) for at, size in buffers if size)
+    return rows, sum(sizes)

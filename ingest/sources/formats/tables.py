@@ -13,7 +13,7 @@ import pyarrow as pa
 from actors import blocks
 from actors.failures import BadSample
 from ingest.errors import ConfigError, SourceError
-from ingest.sources import columns, split_columns
+from ingest.sources import columns, split_columns, swelling
 from ingest.sources.catalog import Catalog, Chunk, Load, Reader, load_now
 from ingest.sources.formats import table_files
 from ingest.sources.formats.table_files import GROUP, TableFormat, parsing
@@ -32,7 +32,7 @@ def open_tables(format: TableFormat, request: Request, files: list[File]) -> Cat
     storage, where = request.storage, request.storage.uri(files[0].path)
     with reading(where), parsing("its header"):
         schema = format.schema(storage, files[0])
-    pictures = [field.name for field in schema if _may_be_picture(field.type)]
+    pictures = [f.name for f in schema if _may_be_picture(table_files.plain_field(f).type)]
     chosen = columns.choose(request, where, schema.names, pictures)
     if chosen.image is None:
         hint = ", or if it lists paths, pass format='manifest'" * (format.name == "parquet")
@@ -133,7 +133,8 @@ class _Tables(Catalog):
     ) -> None:
         self._storage, self.setup = request.storage, request.setup
         self._files, self._read, self.labels = files, read, Labels()
-        self._empty = _shape(read, pa.RecordBatch.from_pylist([], needed))
+        plain = pa.schema(map(table_files.plain_field, needed))
+        self._empty = _shape(read, pa.RecordBatch.from_pylist([], plain))
         self._shards = index[SHARD].to_numpy()
         self._starts = np.append(0, np.cumsum(index["rows"].to_numpy()))
         load = partial(_load, format, request.storage, read)
@@ -154,12 +155,17 @@ class _Tables(Catalog):
         return f"{self._storage.uri(self._files[shard].path)}#{i - first}"
 
     def locate(self, ids: np.ndarray, load: Load = load_now) -> pa.Table:
-        load, rows = cache(load), [self._empty]
+        load, rows, shared = cache(load), [self._empty], 0
         for sample, chunk in zip(ids.tolist(), self.chunk_of(ids).tolist(), strict=True):
             starts, batches = load(self.chunks[chunk])
             row = sample - self._starts[chunk]
             batch = np.searchsorted(starts, row, side="right") - 1
             rows.append(batches[batch].slice(row - starts[batch], 1))
+            if rows[-1].schema != self._empty.schema:  # its values are still shared with other rows
+                with reading(self.name(sample)):
+                    shared += sum(map(swelling.plain_bytes, rows[-1]))
+                    swelling.check_bytes(shared, self._files[self._shards[chunk]].size)
+                rows[-1] = rows[-1].cast(self._empty.schema)
         gathered = pa.concat_batches(rows)
         found = dict(zip(gathered.schema.names, gathered.columns, strict=True))
         return pa.table({**found, **self.labels.column(ids)})
@@ -200,9 +206,8 @@ def _shape(read: Mapping[str, str], batch: pa.RecordBatch) -> pa.RecordBatch:
         if _may_be_picture(column.type):
             if pa.types.is_struct(column.type):
                 column = column.flatten()[column.type.get_field_index("bytes")]
-            column = column.cast(pa.large_binary())
-        elif pa.types.is_dictionary(column.type):
-            column = column.dictionary_decode()
+            if not pa.types.is_dictionary(column.type):
+                column = column.cast(pa.large_binary())
         shaped[key] = column.cast(pa.large_string()) if column.type == pa.string() else column
     return pa.record_batch(shaped)
 

@@ -1,6 +1,5 @@
 """Lists a tar's members, and groups them into samples by their names."""
 
-import json
 import os
 import posixpath
 import re
@@ -14,11 +13,16 @@ from actors.failures import BadSample
 from ingest.sources import compression
 from ingest.sources.walking import is_image_name
 from ingest.storage import File, Storage
+from ingest.storage.documents import parse_json
 
 _HIDDEN = re.compile(r"(^|/)(\.[^/]*$|__MACOSX/|__[^/]*__($|/))")
 _FIELD_OF_PICTURES = re.compile(r"([a-z_][\w-]{0,23}\.)+\w+")
 _MOST_KINDS = 64
 _MOST_LABEL_BYTES = 1 << 20
+_MOST_HEADER_BYTES, _MOST_HEADER_KEYS, _MOST_NAME_LENGTH = 1 << 20, 256, 4096
+_MOST_CUTS = 4
+_EXTENDED = b"LKxgX"
+"""The types of headers that hold a long name or attributes of the next member."""
 _SPAN = pa.list_(pa.int64())
 
 
@@ -32,7 +36,7 @@ class _Member(NamedTuple):
 def scan(labels: tuple[str, ...], at_first_dot: bool, storage: Storage, file: File) -> pa.Table:
     """A row for each key, with the place of each kind of member, and the text of the labels."""
     with compression.maybe_gzipped(storage, file) as (stream, gzipped):
-        samples = _grouped(_read_headers(stream, labels, gzipped), labels, at_first_dot)
+        samples = _grouped(_read_headers(file, stream, labels, gzipped), labels, at_first_dot)
         kinds = dict.fromkeys(kind for sample in samples.values() for kind in sample)
         if len(kinds) > _MOST_KINDS:
             raise BadSample(
@@ -42,13 +46,14 @@ def scan(labels: tuple[str, ...], at_first_dot: bool, storage: Storage, file: Fi
         for kind in kinds:
             values = [sample.get(kind) for sample in samples.values()]
             found[kind] = pa.array(values, pa.string() if kind.startswith("text:") else _SPAN)
-        return compression.with_unpacked_size(pa.table(found), stream, gzipped)
+        return compression.with_unpacked_size(pa.table(found), file, stream, gzipped)
 
 
 def _cuts(name: str) -> list[tuple[str, str]]:
-    """Each way to part it into a key and an ending, from the first dot on."""
+    """Each way to part it into a key and an ending, at its first dot or one of its last."""
     start = name.rfind("/") + 1
-    dots = (start + dot.start() for dot in re.finditer(r"\.", name[start:]))
+    dots = [start + dot.start() for dot in re.finditer(r"\.", name[start:])]
+    del dots[1:-_MOST_CUTS]
     return [(name[:at], name[at + 1 :].lower().encode(errors="replace").decode()) for at in dots]
 
 
@@ -92,8 +97,21 @@ def _keys_with_dots(cuts: list[list[tuple[str, str]]], labels: tuple[str, ...]) 
     return found
 
 
-class _StrictInfo(tarfile.TarInfo):
-    """tarfile takes a damaged or missing header for the archive's end."""
+class StrictInfo(tarfile.TarInfo):
+    """tarfile takes a damaged or missing header for the archive's end, and trusts its size."""
+
+    def _proc_member(self, archive: tarfile.TarFile) -> Any:  # tarfile's hook for subclasses
+        if self.type in _EXTENDED and self.size > _MOST_HEADER_BYTES:
+            raise BadSample(
+                f"the name or attributes at byte {self.offset:,} are over the limit of 1 MiB"
+            )
+        member = super()._proc_member(archive)  # type: ignore[misc]
+        if len(member.name) > _MOST_NAME_LENGTH or len(member.pax_headers) > _MOST_HEADER_KEYS:
+            raise BadSample(
+                f"the member at byte {self.offset:,} is over the limit of {_MOST_NAME_LENGTH} "
+                f"letters in a name, or {_MOST_HEADER_KEYS} attributes"
+            )
+        return member
 
     @classmethod
     def fromtarfile(cls, archive: tarfile.TarFile) -> Any:
@@ -105,13 +123,16 @@ class _StrictInfo(tarfile.TarInfo):
             raise tarfile.ReadError(error) from None
 
 
-def _read_headers(stream: IO[bytes], labels: tuple[str, ...], gzipped: bool) -> list[_Member]:
+def _read_headers(
+    file: File, stream: IO[bytes], labels: tuple[str, ...], gzipped: bool
+) -> list[_Member]:
     members, at = [], 0
     try:
-        with tarfile.open(fileobj=stream, mode="r:", tarinfo=_StrictInfo) as archive:
-            for member in archive:
+        with tarfile.open(fileobj=stream, mode="r:", tarinfo=StrictInfo) as archive:
+            for member in iter(archive.next, None):
+                archive.members.clear()  # type: ignore[attr-defined]
                 at = member.offset
-                compression.check_unpacked(at + member.size if gzipped else 0)
+                compression.check_unpacked((member.offset_data + member.size) * gzipped, file)
                 name = posixpath.basename(member.name)
                 if member.isdir() or "." not in name or _HIDDEN.search(member.name):
                     continue
@@ -122,10 +143,10 @@ def _read_headers(stream: IO[bytes], labels: tuple[str, ...], gzipped: bool) -> 
         # A header that was wiped, or two archives joined, would end it early without a word.
         at = stream.tell()
         while rest := stream.read(_MOST_LABEL_BYTES):
-            compression.check_unpacked(stream.tell() if gzipped else 0)
+            compression.check_unpacked(stream.tell() * gzipped, file)
             if rest.strip(b"\0"):
                 raise ValueError("data follows its end marker")
-    except (tarfile.TarError, ValueError) as error:
+    except (tarfile.TarError, ValueError, RecursionError) as error:
         raise BadSample(f"it is damaged or cut short after byte {at:,}: {error}") from None
     return members
 
@@ -142,6 +163,9 @@ def _label_texts(
     text = stream.read(member.size).decode().strip()
     if not keys:
         return dict.fromkeys(whole, text)
-    document = json.loads(text)
+    try:
+        document = parse_json(text)
+    except ValueError as error:
+        raise BadSample(f"{member.name} cannot be read as JSON: {error}") from None
     values = {f"json.{k}".lower(): v for k, v in document.items()} if type(document) is dict else {}
     return {key: str(values[key]) for key in keys if values.get(key) is not None}

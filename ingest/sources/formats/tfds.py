@@ -27,7 +27,8 @@ from ingest.storage.documents import described_by, read_json, read_text
 INFO, _FEATURES = "dataset_info.json", "features.json"
 _CONTAINERS = {"tfrecord": index_tfrecords, "array_record": index_arrayrecords}
 _USUAL_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
-_MOST_UNNAMED_CLASSES = 1 << 24
+_MOST_UNNAMED_CLASSES = 1 << 21
+_MOST_NAME_LENGTH = 1024
 _VERSION = re.compile(r"\d+\.\d+\.\d+")
 
 
@@ -94,7 +95,11 @@ def _shard_names(info: dict[str, Any], split: dict[str, Any], container: str) ->
             "SPLIT": split["name"],
             "FILEFORMAT": container,
         }.items():
-            name = name.replace(f"{{{key}}}", value)
+            if (
+                len(name := name.replace(f"{{{key}}}", value[:_MOST_NAME_LENGTH]))
+                > _MOST_NAME_LENGTH
+            ):
+                raise ValueError(f"a shard's name is over the limit of {_MOST_NAME_LENGTH} letters")
         if (name := posixpath.normpath(name)).startswith(("/", "../")) or "\0" in name:
             raise ValueError(f"the shard {name!r} lies outside the dataset's folder")
         names.append(name)
@@ -110,7 +115,8 @@ def _supervised_keys(keys: dict[str, Any]) -> list[list[str]]:
 
 def _describe(storage: Storage, folder: str, supervised: list[list[str]]) -> Description:
     present = storage.list(folder).files
-    types, classes = {}, {}
+    types = {}
+    classes: dict[str, list[str]] = {}
     path = posixpath.join(folder, _FEATURES)
     document = read_json(storage, path) if _FEATURES in present else {}
     with described_by(storage.uri(path), "a TFDS description"):
@@ -121,7 +127,7 @@ def _describe(storage: Storage, folder: str, supervised: list[list[str]]) -> Des
                 types[key] = blocks.ARRAYS
             elif "text" in feature and not in_sequence:
                 types[key] = pa.large_string()
-            elif 0 < count <= _MOST_UNNAMED_CLASSES:
+            elif 0 < count <= _MOST_UNNAMED_CLASSES - sum(map(len, classes.values())):
                 classes[key] = [str(number) for number in range(count)]
     # The oldest folders have these files, but no description of the features.
     for name in present:

@@ -2,6 +2,7 @@
 
 import os
 import struct
+from array import array
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from crc32c import crc32c
 
 from actors.failures import BadSample
 from ingest.errors import SourceError
-from ingest.sources import columns, compression
+from ingest.sources import columns, compression, swelling
 from ingest.sources.catalog import Catalog
 from ingest.sources.fields import Fields
 from ingest.sources.formats import examples
@@ -43,20 +44,21 @@ def _unframe(record: memoryview, offset: int) -> memoryview:
 
 
 def _scan(storage: Storage, file: File) -> pa.Table:
-    spans, at = [], 0
+    spans, at = array("q"), 0
     with compression.maybe_gzipped(storage, file) as (stream, gzipped):
         while header := stream.read(_HEADER.size):
             if len(header) == _HEADER.size and not starts_a_record(header):
                 raise BadSample(f"the record at byte {at:,} has a damaged header")
             length = int.from_bytes(header[:8], "little")
             check_length(length)
+            compression.check_unpacked(at + length if gzipped else 0, file)
             stream.seek(length, os.SEEK_CUR)
             if len(header) < _HEADER.size or len(stream.read(_TRAILER_BYTES)) < _TRAILER_BYTES:
                 raise BadSample(f"it is cut short, within the record at byte {at:,}")
-            spans.append((at, stream.tell() - at))
+            spans.extend((at, stream.tell() - at))
             at = stream.tell()
-            compression.check_unpacked(at if gzipped else 0)
-        return compression.with_unpacked_size(span_table(spans), stream, gzipped)
+            swelling.check_values(len(spans) // 2, file.size)
+        return compression.with_unpacked_size(span_table(spans), file, stream, gzipped)
 
 
 class Container(NamedTuple):

@@ -1,7 +1,6 @@
 """WebDataset: tar files whose members form a sample if their names agree but for the ending."""
 
 import io
-import json
 import os
 from collections.abc import Mapping
 from contextlib import suppress
@@ -28,6 +27,7 @@ from ingest.sources.sharded import Sharded
 from ingest.sources.splits import split_meant
 from ingest.sources.walking import IMAGE_EXTENSIONS
 from ingest.storage import File, Storage
+from ingest.storage.documents import parse_json
 
 _TYPES = {
     **dict.fromkeys(("txt", "text", "transcript", "caption"), pa.large_string()),
@@ -83,8 +83,7 @@ def open_tars(request: Request, files: list[File]) -> Catalog:
         if unread := [name for name in chosen.labels if name not in texts]:
             raise SourceError(f"{where}: {unread[0]!r} is no text, so it cannot be the label")
         values = {
-            name: typed(name, texts[name].take(rows), request, name_row)
-            for name in chosen.labels
+            name: typed(name, texts[name].take(rows), request, name_row) for name in chosen.labels
         }
         (name, column), *others = values.items()
         if pa.types.is_integer(column.type) and not (others or request.classes):
@@ -143,7 +142,7 @@ class _Parser:
                 raise BadSample(f"it has no member for {name!r}")
             try:
                 values[name] = _value(part, kind)
-            except (ValueError, OverflowError, EOFError, RecursionError) as error:
+            except (ValueError, OverflowError, EOFError, MemoryError) as error:
                 raise BadSample(f"its member for {name!r} is damaged: {error}") from None
         return values
 
@@ -152,10 +151,10 @@ def _value(data: memoryview, kind: pa.DataType) -> Any:
     if kind == pa.large_binary():
         return data
     if kind == blocks.ARRAYS:
-        return np.load(io.BytesIO(data), allow_pickle=False)
+        return np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
     text = str(data, "utf-8")
     if kind == blocks.JSON:
-        json.loads(text)
+        parse_json(text)
     return int(np.int64(text)) if kind == pa.int64() else text
 
 
