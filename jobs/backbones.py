@@ -1,9 +1,10 @@
-"""A pretrained classifier without its last layer, from timm or torchvision."""
+"""A pretrained classifier from timm or torchvision, without its last layer or with a new one."""
 
 import difflib
 import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from ingest.batches.torch import TorchLibrary
 from ingest.recipes.bound import BoundRecipe
 from ingest.sources.labels import Labels
 from jobs.outputs import read_file
+from jobs.training import timm_models
 
 UNTRAINED = "none"
 
@@ -41,14 +43,34 @@ class Backbone:
 def load(name: str, weights: str | None) -> Backbone:
     torch.manual_seed(0)
     make = _from_timm if name.startswith("timm/") else _from_torchvision
-    try:
+    with _loading(name):
         backbone = make(name, weights)
-    except (OSError, RuntimeError, ValueError) as error:
+    backbone.network.eval().requires_grad_(False)
+    return backbone
+
+
+def with_new_head(
+    name: str, weights: str | None, classes: int, size: int | None, seed: int
+) -> tuple[bytes, dict[str, Any]]:
+    """A timm model's weights to fine-tune, and its preprocessing."""
+    torch.manual_seed(seed % 2**63)
+    with _loading(name):
+        network = timm_models.create(
+            name, pretrained=weights is None, size=size, num_classes=classes
+        )
+        _load_weights(network, weights)
+    torch.save(network.state_dict(), file := io.BytesIO())
+    return file.getvalue(), timm_models.preprocessing(network, size)
+
+
+@contextmanager
+def _loading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, RuntimeError, TypeError, ValueError) as error:
         raise ConfigError(
             f"cannot load --model {name}: {error!s:.300}. Without a network, pass --weights FILE"
         ) from None
-    backbone.network.eval().requires_grad_(False)
-    return backbone
 
 
 def width_of(network: torch.nn.Module, size: list[int], name: str) -> int:
@@ -59,13 +81,7 @@ def width_of(network: torch.nn.Module, size: list[int], name: str) -> int:
 
 
 def _from_timm(name: str, weights: str | None) -> Backbone:
-    if find_spec("timm") is None:
-        raise ConfigError(f"--model {name} needs timm: pip install 'ray-ingest[timm]'")
-    import timm
-
-    if not timm.is_model(known := name.removeprefix("timm/")):
-        raise _unknown(name, [f"timm/{other}" for other in timm.list_models()])
-    network: Any = timm.create_model(known, pretrained=weights is None)
+    network = timm_models.create(name, pretrained=weights is None)
     _load_weights(network, weights)
     network.reset_classifier(0)
     return Backbone(network, ingest.recipes.pretrained(network))

@@ -10,11 +10,11 @@ from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 
 import ingest
-from jobs import bench, check, features, pack, prepare, preview, train
+from jobs import bench, check, features, pack, predict, prepare, preview, train
 
 _COMMANDS = {
     command.__name__.removeprefix("jobs."): command
-    for command in (train, bench, check, preview, pack, prepare, features)
+    for command in (train, predict, bench, check, preview, pack, prepare, features)
 }
 _FAILED, _WRONG_USAGE, _INTERRUPTED = 1, 2, 130
 

@@ -1,6 +1,7 @@
-"""Train a network with Ray Train, and validate it exactly after each epoch."""
+"""Fine-tune a pretrained classifier, or train a network from scratch."""
 
 import argparse
+import logging
 import os
 from dataclasses import replace
 from importlib.util import find_spec
@@ -17,13 +18,15 @@ from jobs.options import (
     size_from,
 )
 from jobs.outputs import Output, read_file
+from jobs.training import report
 from jobs.training.data import open_splits
 from jobs.training.engine import FRAMEWORKS, engine_of
 from jobs.training.job import Job
 
-EXAMPLE = "ingest train data/cifar10 --size 32 --workers 2 --epochs 8 --output runs/cifar"
+EXAMPLE = "ingest train data/pets --model timm/resnet18.a1_in1k --output runs/pets"
 _PRETRAINING_FOLDER = "pretrain"
 _ELASTIC_STEPS = 200
+_HELD_OUT = 0.2
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,6 +36,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--split", help="to train on; default: train, or else the location itself")
     parser.add_argument("--val-split", help="default: val or validation, else test")
+    parser.add_argument(
+        "--val-share",
+        type=_fraction,
+        metavar="SHARE",
+        help="held out where the data has no such split; default: 0.2 with timm/NAME, else 0",
+    )
     parser.add_argument("--classes", type=at_least(1), help="how many, where the data names none")
     parser.add_argument(
         "--workers",
@@ -52,7 +61,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--model",
         default="small",
-        help="from torchvision or keras.applications; default: small, which suits a CPU",
+        help="timm/NAME, pretrained; or untrained, from torchvision or keras.applications; "
+        "default: small, which suits a CPU",
+    )
+    parser.add_argument(
+        "--weights", metavar="FILE", help="of timm/NAME, or 'none'; default: the published ones"
+    )
+    parser.add_argument(
+        "--learning-rate",
+        type=_fraction,
+        metavar="PEAK",
+        help="default: 0.0002 with timm/NAME, else 0.002",
     )
     parser.add_argument(
         "--mode", choices=("pretrain", "finetune"), help="of simclr; default: one after the other"
@@ -72,8 +91,16 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         raise ingest.ConfigError("--mode and --init go with --recipe simclr")
     if options.init and options.mode == "pretrain":
         raise ingest.ConfigError("--init is for fine-tuning; --output continues a pre-training")
-    framework = _framework(options.framework)
-    train, validation, classes = open_splits(options)
+    if options.learning_rate == 0:
+        raise ingest.ConfigError("--learning-rate must be above 0")
+    is_timm = options.model.startswith("timm/")
+    if is_timm and (options.recipe != "imagenet" or options.framework == "tensorflow"):
+        raise ingest.ConfigError("--model timm/NAME goes with torch and --recipe imagenet")
+    if options.weights and not is_timm:
+        raise ingest.ConfigError("--weights goes with --model timm/NAME")
+    framework = _framework("torch" if is_timm else options.framework)
+    held_out = _HELD_OUT * is_timm if options.val_share is None else options.val_share
+    train, validation, classes = open_splits(options, held_out)
     job = Job(
         train=train,
         validation=validation,
@@ -91,9 +118,12 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         epochs=options.epochs,
         checkpoint_every=options.checkpoint_every or (_ELASTIC_STEPS if is_elastic else None),
         output=Output.at(options.output) if options.output else None,
+        learning_rate=options.learning_rate,
     )
     from jobs.training.driver import launch
 
+    if is_timm:
+        return launch(_pretrained(job, options), options)[0]
     if options.recipe != "simclr" or options.mode or options.init:
         weights = options.init and read_file("--init", options.init, engine_of(framework).WEIGHTS)
         return launch(replace(job, initial_weights=weights), options)[0]
@@ -105,6 +135,29 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     return {**launch(replace(job, initial_weights=weights), options)[0], "pretraining": pretraining}
 
 
+def _pretrained(job: Job, options: argparse.Namespace) -> Job:
+    from jobs import backbones
+
+    if len(job.classes) < 2:
+        raise ingest.SourceError(
+            f"{options.data} has only the class {job.classes[0]!r}; a classifier needs two"
+        )
+    if options.output:
+        Output.at(options.output, outside=options.data)
+    else:
+        logging.getLogger("ingest").warning("without --output, the model will not be kept")
+    weights, preprocessing = backbones.with_new_head(
+        job.model, options.weights, len(job.classes), options.size, job.seed
+    )
+    return replace(
+        job,
+        initial_weights=weights,
+        preprocessing=preprocessing,
+        size=preprocessing["input_size"][-1],
+        batch_size=options.batch_size or min(job.batch_size, len(job.train) // job.workers[1]) or 1,
+    )
+
+
 def describe(result: dict[str, Any]) -> str:
     score = f"loss {result['loss']:.3f}" if result["loss"] is not None else "no finite loss"
     if result.get("dice") is not None:
@@ -114,11 +167,23 @@ def describe(result: dict[str, Any]) -> str:
         value = result.get("mean_iou", result["accuracy"])
         score = f"{name} {value:.1%} on {result['val_samples']:,} images"
     weights = f"; weights in {result['model']}" if result["model"] else ""
-    return (
+    lines = [str(Stats(result["stats"]))] if result["stats"]["batches"] else []
+    lines.append(
         f"{result['epochs']} epochs of {result['train_samples']:,} images at "
         f"{result['images_per_second']:,.0f} images/s; {score}{weights}"
-        + (f"\n{Stats(result['stats'])}" if result["stats"]["batches"] else "")
     )
+    if result["best_model"] and (key := report.score_name(best := result.get("best", {}))):
+        lines.append(
+            f"best: {report.SCORES[key]} {best[key]:.1%} after epoch {best['epoch']}; "
+            f"weights in {result['best_model']}"
+        )
+    return "\n".join(lines + [f"report: {result['report']}"] * bool(result["report"]))
+
+
+def _fraction(text: str) -> float:
+    if not 0 <= float(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be at least 0 and below 1, not {text}")
+    return float(text)
 
 
 def _framework(asked: str | None) -> str:

@@ -20,7 +20,8 @@ class Data(NamedTuple):
     classes: list[str]
 
 
-def open_splits(options: argparse.Namespace) -> Data:
+def open_splits(options: argparse.Namespace, held_out: float) -> Data:
+    """`held_out` is the share to validate on where the data has no split for that."""
     split = main_split(options)
     train = open_data(options, split)
     schema = train.catalog.schema
@@ -56,7 +57,15 @@ def open_splits(options: argparse.Namespace) -> Data:
         if validation.catalog.schema.has_label_maps if ids is None else (ids >= 0).any():
             return Data(train, validation, classes)
         _log.warning("the %s split has no labels, so it cannot validate", split)
-    _log.warning("%s has no labelled val, validation or test split: not validating", options.data)
+    if held_out:
+        train, validation = train.split([1 - held_out, held_out], seed=options.seed)
+        _log.info("holding out %s images to validate on", f"{len(validation):,}")
+        return Data(train, validation if len(validation) else None, classes)
+    _log.warning(
+        "%s has no labelled val, validation or test split: not validating. "
+        "--val-share 0.2 holds some images out",
+        options.data,
+    )
     return Data(train, None, classes)
 
 

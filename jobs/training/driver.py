@@ -18,13 +18,12 @@ from ingest.runtime import cluster
 from ingest.runtime.capacity import Capacity
 from jobs.options import connect
 from jobs.outputs import Output
-from jobs.training import monitor, rank
+from jobs.training import checkpoints, monitor, rank, report
 from jobs.training.engine import engine_of
 from jobs.training.job import Job
 
 _RESTARTS, _ELASTIC_RESTARTS = 5, 100
 _RESIZE_SECONDS = 15
-_RUN_FOLDER = "checkpoints"
 
 
 def launch(job: Job, options: argparse.Namespace) -> tuple[dict[str, Any], bytes | None]:
@@ -47,7 +46,7 @@ def launch(job: Job, options: argparse.Namespace) -> tuple[dict[str, Any], bytes
             scaling_config=scaling,
             use_gpu=scaling.use_gpu,
             run_config=RunConfig(
-                name=_RUN_FOLDER,
+                name=checkpoints.FOLDER,
                 storage_path=folder.folder,
                 storage_filesystem=folder.filesystem,
                 failure_config=FailureConfig(max_failures=restarts),
@@ -65,10 +64,16 @@ def launch(job: Job, options: argparse.Namespace) -> tuple[dict[str, Any], bytes
             raise failure
         if not job.output:
             kept = ray.get(board.kept.remote())
-            return {**status.result, "model": None}, kept.get(engine.WEIGHTS)
+            return {**status.result, **dict.fromkeys(("model", "best_model", "report"))}, kept.get(
+                engine.WEIGHTS
+            )
         weights = replace(folder, folder=checkpoint.path).read(engine.WEIGHTS)
         folder.write(engine.WEIGHTS, weights)
-    return {**status.result, "model": str(folder.below(engine.WEIGHTS))}, weights
+        there = folder.listing().files
+    best = checkpoints.best_weights(job.framework)
+    files = {"model": engine.WEIGHTS, "best_model": best, "report": report.PAGE}
+    paths = {key: str(folder.below(name)) if name in there else None for key, name in files.items()}
+    return {**status.result, **paths}, weights
 
 
 def _fit(trainer: Any) -> Any:

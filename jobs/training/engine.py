@@ -34,8 +34,14 @@ class Engine(Protocol):
     def step(self, batch: Any, learning_rate: float, seed: int) -> Any:
         """Trains, and returns the summed loss and the count of real samples, on the device."""
 
+    def start_validation(self) -> None:
+        """Gives every rank the model that is saved: rank 0's."""
+
     def counts(self, batches: Iterable[Any]) -> tuple[np.ndarray, int]:
         """This rank's hits, predictions and true labels by class, and its real samples."""
+
+    def classify(self, batch: Any) -> tuple[np.ndarray, ...]:
+        """The rows' sample ids, class ids and logits."""
 
     def predict(self, volumes: np.ndarray) -> np.ndarray:
         """Scores for B,D,H,W,C patches, channels last. A rank may call this alone."""

@@ -1,5 +1,6 @@
 """What a training run is asked to do."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -9,7 +10,7 @@ from jobs.options import make_recipe
 from jobs.outputs import Output
 
 Task = Literal["classify", "contrast", "segment", "volume"]
-PEAK_LEARNING_RATE, WEIGHT_DECAY = 2e-3, 0.05
+PEAK_LEARNING_RATE, FINE_TUNING_RATE, WEIGHT_DECAY = 2e-3, 2e-4, 0.05
 FEATURES, PROJECTION, TEMPERATURE = 256, 128, 0.2
 """Of contrastive pre-training."""
 UNET_WIDTHS, UNET_GROUPS = (24, 48, 96), 8
@@ -39,6 +40,19 @@ class Job:
     """Whether they are needed afterwards, even without an output."""
     initial_weights: bytes | None = None
     """A pre-trained model's file. As bytes, since other nodes may not see it."""
+    preprocessing: dict[str, Any] | None = None
+    """Of a published model, in timm's terms."""
+    learning_rate: float | None = None
+
+    @property
+    def is_pretrained(self) -> bool:
+        return self.preprocessing is not None
+
+    @property
+    def peak_learning_rate(self) -> float:
+        return self.learning_rate or (
+            FINE_TUNING_RATE if self.is_pretrained else PEAK_LEARNING_RATE
+        )
 
     @property
     def task(self) -> Task:
@@ -69,12 +83,15 @@ class Job:
     def loader(
         self, source: ingest.Source, *, train: bool, rank: int, world_size: int
     ) -> ingest.Loader:
-        is_first = self.framework == "torch" and self.task != "volume"
-        layout = "channels_first" if is_first else "channels_last"
-        options: dict[str, Any] = {"mode": self.mode} if self.mode else {}
+        if self.task in ("classify", "contrast"):
+            recipe = classifier_recipe(vars(self), train=train)
+        else:
+            is_first = self.framework == "torch" and self.task != "volume"
+            layout = "channels_first" if is_first else "channels_last"
+            recipe = make_recipe(self.recipe, self.size, source, train=train, layout=layout)
         loader = ingest.Loader(
             source,
-            make_recipe(self.recipe, self.size, source, train=train, layout=layout, **options),
+            recipe,
             batch_size=1 if self.task == "volume" and not train else self.batch_size,
             seed=self.seed,
             max_errors=self.max_errors,
@@ -84,3 +101,14 @@ class Job:
         )
         loader.stepper.global_batch = self.global_batch if train else None
         return loader
+
+
+def classifier_recipe(settings: Mapping[str, Any], *, train: bool) -> ingest.Recipe:
+    """From a job's fields or a saved run's, so that predicting sees what validation saw."""
+    layout: Any = "channels_first" if settings["framework"] == "torch" else "channels_last"
+    if settings["preprocessing"]:
+        return ingest.recipes.pretrained(settings["preprocessing"], train=train, layout=layout)
+    size = settings["size"]
+    if settings["recipe"] == "simclr":
+        return ingest.recipes.simclr(train=train, mode=settings["mode"], size=size, layout=layout)
+    return ingest.recipes.imagenet(train=train, size=size, layout=layout)

@@ -5,7 +5,7 @@ import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import ray
@@ -13,12 +13,15 @@ import ray.train
 
 from ingest import IngestError, SampleError
 from ingest.order import hashing
-from jobs.training import checkpoints, dice
+from jobs.outputs import Output
+from jobs.training import checkpoints, dice, report
 from jobs.training.engine import engine_of
-from jobs.training.job import PEAK_LEARNING_RATE, Job
+from jobs.training.job import Job
+from jobs.training.validation import Answers
 
 _WARM_UP_SHARE = 0.1
 _POST_SECONDS = 0.3
+_HEAD_SAMPLES, _HEAD_SAMPLES_PER_CLASS = 512, 8
 
 
 def train(config: dict[str, Any]) -> None:
@@ -32,6 +35,12 @@ def train(config: dict[str, Any]) -> None:
     except IngestError as error:
         ray.get(board.post.remote(error=error))
         raise
+
+
+def _merit(epoch: dict[str, Any]) -> tuple[float, float]:
+    """The validation score, and among equal ones the lower validation loss."""
+    name = report.score_name(epoch)
+    return epoch[name] if name else -math.inf, -(epoch.get("val_loss") or 0)
 
 
 class Trainer:
@@ -51,6 +60,9 @@ class Trainer:
         self._restored_tally = np.zeros(2)
         self._seconds = 0.0
         self._result: dict[str, Any] | None = None
+        self._answers: Answers | None = None
+        self._findings: dict[str, Any] | None = None
+        """What the page shows of the best epoch. Rank 0 alone has it."""
         self._reported_errors: set[SampleError] = set()
         self._posted = 0.0
         if checkpoint := ray.train.get_checkpoint():
@@ -61,11 +73,24 @@ class Trainer:
                 for name, content in kept.items():
                     Path(folder, name).write_bytes(content)
                 self._restore(Path(folder))
+        elif job.is_pretrained:
+            self._fit_head(place)
+
+    def _fit_head(self, place: dict[str, int]) -> None:
+        job, engine = self._job, cast(Any, self._engine)
+        share = max(_HEAD_SAMPLES, _HEAD_SAMPLES_PER_CLASS * len(job.classes)) / len(job.train)
+        some = job.train.split([share, 1 - share], seed=job.seed)[0] if share < 1 else job.train
+        if self._rank == 0:
+            self._board.say.remote(f"fitting a new last layer on {len(some):,} images")
+        with job.loader(some, train=False, **place) as loader:
+            engine.fit_head(loader)
 
     def run(self) -> None:
         while self._loader.epoch < self._job.epochs:
             self._train_epoch()
             self._end_epoch()
+            if self._rank == 0 and self._job.output and self._result:
+                self._publish(self._job.output, self._result)
             self._checkpoint(self._loader.state_dict())
         if self._rank == 0:
             stats = dict(self._loader.stats())
@@ -82,7 +107,7 @@ class Trainer:
             done = (epoch + (state["step"] + 0.5) / steps) / self._job.epochs
             share = min(1, done / _WARM_UP_SHARE) * (1 + math.cos(math.pi * done)) / 2
             seed = hashing.key(self._job.seed, epoch, state["step"], self._rank)
-            tally = self._engine.step(batch, PEAK_LEARNING_RATE * share, seed)
+            tally = self._engine.step(batch, self._job.peak_learning_rate * share, seed)
             self._tally = tally if self._tally is None else self._tally + tally
             step = state["step"] = state["step"] + 1
             state["position"] += self._job.global_batch
@@ -101,47 +126,62 @@ class Trainer:
     def _end_epoch(self) -> None:
         loss, samples = self._total_tally()
         mean_loss = loss / samples if samples and math.isfinite(loss) else None
+        before, scores = self._result or {}, self._validate()
+        epoch = {"epoch": self._loader.epoch, "loss": mean_loss, **scores}
         self._result = {
             "epochs": self._loader.epoch,
-            **self._validate(),
+            **scores,
             "train_samples": int(samples),
             "images_per_second": samples / max(self._seconds, 1e-9),
             "loss": mean_loss,
-            "losses": [*(self._result or {}).get("losses", ()), mean_loss],
+            "losses": [*before.get("losses", ()), mean_loss],
+            "history": [*before.get("history", ()), epoch],
+            "best": max(epoch, before.get("best", epoch), key=_merit),
         }
         for loader in filter(None, (self._loader, self._validation)):
             for error in set(loader.errors) - self._reported_errors:
                 self._reported_errors.add(error)
                 self._board.say.remote(f"skipped {error}")
         if self._rank == 0:
-            scores = {
-                "accuracy": self._result["accuracy"],
-                "mean IoU": self._result.get("mean_iou"),
-                "Dice": self._result.get("dice"),
-            }
+            shown = {title: scores.get(name) for name, title in reversed(report.SCORES.items())}
             self._board.say.remote(
                 f"epoch {self._loader.epoch}: loss {loss / max(samples, 1):.3f}, "
-                + "".join(f"{name} {v:.1%}, " for name, v in scores.items() if v is not None)
+                + "".join(f"{name} {v:.1%}, " for name, v in shown.items() if v is not None)
                 + f"{self._result['images_per_second']:,.0f} images/s"
             )
         self._tally, self._restored_tally, self._seconds = None, np.zeros(2), 0.0
 
+    def _publish(self, output: Output, result: dict[str, Any]) -> None:
+        """Before the checkpoint, so that none names a best epoch whose weights were not kept."""
+        job = self._job
+        if result["best"]["epoch"] == result["epochs"]:
+            with tempfile.TemporaryDirectory() as folder:
+                self._engine.save(Path(folder))
+                weights = Path(folder, self._engine.WEIGHTS).read_bytes()
+            checkpoints.keep_best(output, job, weights, result["best"])
+            if self._answers and job.validation:
+                self._findings = report.findings(job.validation, self._answers)
+        output.write(report.PAGE, report.page(job, result, self._findings))
+
     def _validate(self) -> dict[str, Any]:
-        """From integer counts summed over all ranks, so the scores do not depend on the split."""
+        """The scores do not depend on how the ranks divide the samples."""
         if self._validation is None:
             return {"accuracy": None, "val_samples": 0}
         if self._job.task == "volume":
             return {"accuracy": None, **dice.validate(self._job, self._engine, self._validation)}
+        self._engine.start_validation()
+        if self._job.task == "classify":
+            self._answers = Answers.of(self._engine, self._validation)
+            return self._answers.summary()
         counts, samples = self._engine.counts(self._engine.batches(self._validation))
         totals = self._engine.summed(np.append(counts, samples))
         hits, predicted, true = totals[:-1].reshape(3, -1)
-        scores = {"accuracy": float(hits.sum() / true.sum()) if true.any() else None}
-        if self._job.task == "segment":
-            union = predicted + true - hits
-            scores["mean_iou"] = (
-                float(np.mean(hits[union > 0] / union[union > 0])) if true.any() else None
-            )
-        return {**scores, "val_samples": int(totals[-1])}
+        union = predicted + true - hits
+        return {
+            "accuracy": float(hits.sum() / true.sum()) if true.any() else None,
+            "mean_iou": float(np.mean(hits[union > 0] / union[union > 0])) if true.any() else None,
+            "val_samples": int(totals[-1]),
+        }
 
     def _checkpoint(self, state: dict[str, Any]) -> None:
         job = self._job
@@ -152,6 +192,7 @@ class Trainer:
             "tally": self._total_tally(),
             "seconds": self._seconds,
             "result": self._result,
+            "findings": self._findings,
         }
         metrics = {"epoch": state["epoch"], "step": state["step"]}
         if self._rank:
@@ -170,6 +211,7 @@ class Trainer:
         progress = checkpoints.load(folder, self._job, self._engine)
         self._loader.load_state_dict(progress["loader"])
         self._seconds, self._result = progress["seconds"], progress["result"]
+        self._findings = progress.get("findings")
         self._restored_tally = np.array(progress["tally"])
         if self._rank == 0:
             self._board.say.remote(

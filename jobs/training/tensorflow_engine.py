@@ -35,6 +35,7 @@ class Engine:
             self._optimizer.build(self._model.trainable_variables)
         self._train = tf.function(lambda batch: self._on_replica(self._train_replica, batch))
         self._count = tf.function(lambda batch: self._on_replica(self._count_replica, batch))
+        self._classify = tf.function(lambda batch: self._on_replica(self._classify_replica, batch))
         self._predict = tf.function(self._volume_logits)
         self._distributed = cache(lambda loader: loader.distribute(strategy))
 
@@ -98,6 +99,15 @@ class Engine:
 
     def predict(self, volumes: np.ndarray) -> np.ndarray:
         return np.asarray(self._predict(volumes))
+
+    def start_validation(self) -> None:
+        """Mirrored variables are equal already."""
+
+    def _classify_replica(self, batch: Batch) -> tuple[tf.Tensor, ...]:
+        return batch["index"], _labels(batch), self._model(batch["image"], training=False)
+
+    def classify(self, batch: Batch) -> tuple[np.ndarray, ...]:
+        return tuple(values.numpy() for values in self._classify(batch))
 
     def _count_replica(self, batch: Batch) -> tuple[tf.Tensor, ...]:
         predicted = tf.argmax(self._model(batch["image"], training=False), axis=-1)

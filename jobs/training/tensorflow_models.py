@@ -18,12 +18,12 @@ def build(job: Job) -> Any:
     if job.task == "segment":
         return _small_segmenter(len(job.classes), job.size)
     if job.task == "classify":
-        return _classifier(job.model, len(job.classes), job.size)
-    encoder = _classifier(job.model, FEATURES, job.size)
+        return classifier(job.model, len(job.classes), job.size)
+    encoder = classifier(job.model, FEATURES, job.size)
     return keras.Sequential([encoder, layers.ReLU(), layers.Dense(PROJECTION)])
 
 
-def _classifier(name: str, classes: int, size: int) -> Any:
+def classifier(name: str, classes: int, size: int) -> Any:
     if name == "small":
         return _small(classes, size)
     known = {n.lower(): n for n in dir(keras.applications) if n[0].isupper()}

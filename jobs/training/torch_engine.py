@@ -15,11 +15,12 @@ from torch.nn.parallel import DistributedDataParallel
 import ingest
 from ingest import ConfigError
 from ingest.order import hashing
-from jobs.training import torch_models
+from jobs.training import timm_models, torch_models
 from jobs.training.job import TEMPERATURE, WEIGHT_DECAY, Job
 
 Batch = dict[str, torch.Tensor]
 _OPTIMIZER = "optimizer.pt"
+_HEAD_FACTOR = 10  # a new last layer learns this much faster than pretrained ones
 
 
 class Engine:
@@ -31,9 +32,11 @@ class Engine:
         self._model = _initial_model(job).to(self._device)
         # bfloat16 needs no scaling of the loss, so a checkpoint holds nothing more.
         self._is_mixed = self._device.type == "cuda" and torch.cuda.is_bf16_supported(False)
-        if self._device.type == "cuda":
+        if self._device.type == "cuda" or job.is_pretrained:
             torch_models.put_channels_last(self._model)
-        self._optimizer = torch.optim.AdamW(self._model.parameters(), weight_decay=WEIGHT_DECAY)
+        if self._device.type == "cpu" and job.is_pretrained:
+            torch.set_num_threads(_share_of_the_node())
+        self._optimizer = torch.optim.AdamW(_groups(job, self._model), weight_decay=WEIGHT_DECAY)
         # This setting also keeps DDP from regrouping its buckets after the first step, which
         # would make a resumed run sum gradients in another order than an undisturbed one.
         self._parallel = DistributedDataParallel(self._model, find_unused_parameters=True)
@@ -46,7 +49,10 @@ class Engine:
         try:
             # One image is enough to find a size that is too small; batch norm needs two.
             with torch.no_grad():
-                _initial_model(job)(torch.zeros(min(job.batch_size, 2), 3, job.size, job.size))
+                shape = (
+                    job.preprocessing["input_size"] if job.preprocessing else (3, *[job.size] * 2)
+                )
+                _initial_model(job)(torch.zeros(min(job.batch_size, 2), *shape))
         except (RuntimeError, AssertionError, ValueError) as error:
             raise ConfigError(
                 f"--model {job.model} cannot train with --size {job.size} "
@@ -65,7 +71,7 @@ class Engine:
         torch.manual_seed(seed)
         self._model.train()
         for group in self._optimizer.param_groups:
-            group["lr"] = learning_rate
+            group["lr"] = learning_rate * group.get("factor", 1)
         losses = self._losses(batch) * batch["mask"]
         self._optimizer.zero_grad()
         (losses.sum() / (self._job.global_batch / dist.get_world_size())).backward()
@@ -99,13 +105,37 @@ class Engine:
             raise ConfigError(f"a label map holds the value {most + 1}; raise --classes")
         return labels.masked_fill(labels < 0, -100)
 
+    def fit_head(self, loader: ingest.Loader) -> None:
+        """Fits the new last layer alone, so that its first gradients do not spoil the others."""
+        model: Any = self._model.eval()
+        if not isinstance(head := model.get_classifier(), torch.nn.Linear) or head.bias is None:
+            return
+        table = torch.zeros(len(loader.source), 1 + head.in_features, device=self._device)
+        with torch.no_grad():
+            for batch in self.batches(loader):
+                found = model.forward_head(model.forward_features(batch["image"]), pre_logits=True)
+                rows = torch.cat([batch["label"][:, None] + 1, found.flatten(1)], 1)
+                table[batch["index"][batch["mask"]]] = rows[batch["mask"]]
+        dist.all_reduce(table)
+        if len(table := table[table[:, 0] > 0]):
+            timm_models.fit_head(head, table[:, 1:], table[:, 0].long() - 1)
+        for weight in head.parameters():
+            dist.broadcast(weight.data, 0)
+
+    def start_validation(self) -> None:
+        self._model.eval()
+        for buffer in self._model.buffers():
+            dist.broadcast(buffer, 0)
+
+    @torch.no_grad()
+    def classify(self, batch: Batch) -> tuple[np.ndarray, ...]:
+        found = batch["index"], self._labels(batch), self._run(self._model, batch["image"])
+        return tuple(values.cpu().numpy() for values in found)
+
     @torch.no_grad()
     def counts(self, batches: Iterable[Batch]) -> tuple[np.ndarray, int]:
         classes, samples = len(self._job.classes), 0
         counts = torch.zeros(3, classes, dtype=torch.int64, device=self._device)
-        self._model.eval()
-        for buffer in self._model.buffers():  # judge the model that is saved: rank 0's
-            dist.broadcast(buffer, 0)
         for batch in batches:
             mask = batch["mask"]
             predicted = self._run(self._model, batch["image"]).argmax(1)[mask]
@@ -136,9 +166,28 @@ class Engine:
             part.load_state_dict(torch.load(folder / name, map_location="cpu", weights_only=True))
 
 
+def _share_of_the_node() -> int:
+    """In cores. A large network on a CPU leaves decoding little to do, so it takes them all."""
+    here = ray.get_runtime_context().get_node_id()
+    (cores,) = (node["Resources"].get("CPU", 1) for node in ray.nodes() if node["NodeID"] == here)
+    return max(1, int(cores) // ray.train.get_context().get_local_world_size())
+
+
+def _groups(job: Job, model: Any) -> Any:
+    if not job.is_pretrained:
+        return model.parameters()
+    heads = model.get_classifier()  # a distilled network has two
+    head = [*torch.nn.ModuleList(heads if isinstance(heads, tuple) else [heads]).parameters()]
+    body = [weight for weight in model.parameters() if all(weight is not w for w in head)]
+    return [{"params": body}, {"params": head, "factor": _HEAD_FACTOR}]
+
+
 def _initial_model(job: Job) -> torch.nn.Module:
     model = torch_models.build(job)
     if job.initial_weights is None:
+        return model
+    if job.is_pretrained:
+        model.load_state_dict(torch.load(io.BytesIO(job.initial_weights), weights_only=True))
         return model
     try:
         stored = torch.load(io.BytesIO(job.initial_weights), map_location="cpu", weights_only=True)

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from ingest import ConfigError
+from jobs.training import timm_models
 from jobs.training.job import FEATURES, PROJECTION, UNET_GROUPS, UNET_WIDTHS, Job
 
 
@@ -20,8 +21,8 @@ def build(job: Job) -> nn.Module:
     if job.task == "segment":
         return _segmenter(job.model, len(job.classes))
     if job.task == "classify":
-        return _classifier(job.model, len(job.classes), job.size)
-    encoder = _classifier(job.model, FEATURES, job.size)
+        return classifier(job.model, len(job.classes), job.size)
+    encoder = classifier(job.model, FEATURES, job.size)
     return nn.Sequential(
         OrderedDict(encoder=encoder, relu=nn.ReLU(), head=nn.Linear(FEATURES, PROJECTION))
     )
@@ -33,9 +34,14 @@ def put_channels_last(model: nn.Module) -> None:
     model.to(memory_format=torch.channels_last_3d if is_3d else torch.channels_last)
 
 
-def _classifier(name: str, classes: int, size: int) -> nn.Module:
+def classifier(name: str, classes: int, size: int) -> nn.Module:
     if name == "small":
         return _small(classes, size)
+    if name.startswith(timm_models.PREFIX):
+        network: nn.Module = timm_models.create(
+            name, pretrained=False, size=size, num_classes=classes
+        )
+        return network
     from torchvision import models
 
     name = _known(name, models.list_models(module=models), "classifier")
@@ -110,7 +116,10 @@ def _known(name: str, known: list[str], kind: str) -> str:
     if name.lower() not in known:
         close = difflib.get_close_matches(name.lower(), ["small", *known])
         hint = f"; did you mean {' or '.join(close)}?" if close else ""
-        raise ConfigError(f"--model {name} is neither 'small' nor a torchvision {kind}{hint}")
+        raise ConfigError(
+            f"--model {name} is neither 'small' nor a torchvision {kind}{hint}"
+            + " Pretrained classifiers are named timm/NAME" * bool(close and kind == "classifier")
+        )
     return name.lower()
 
 
