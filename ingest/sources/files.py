@@ -3,7 +3,7 @@
 import copy
 import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -20,6 +20,7 @@ from ingest.sources.walking import PATH, SIZE, STAMP
 from ingest.storage import MAX_SAMPLE_BYTES, File, Span, Storage, check_length
 from ingest.storage.cache import key_of
 
+_ROWS_AT_ONCE = 1 << 15
 _MAP_NAME = blocks.NOTES + "label"
 
 
@@ -72,13 +73,21 @@ class FileCatalog(Catalog):
         yield from self._labels.identify()
 
     def version(self) -> str:
-        versions = []
-        for column in self._files.values():
-            files = [_listed(self._root, entry) for entry in column.to_pylist()]
-            if STAMP not in column.type.names:
-                files = self._storage.files(file.path for file in files)
-            versions.append(version_of(self._storage, files))
-        columns = [(name, column.to_pylist()) for name, column in self._columns.items()]
+        starts = range(0, len(self), _ROWS_AT_ONCE)
+
+        def files(column: pa.Array) -> Iterator[File]:
+            for at in starts:
+                entries = column[at : at + _ROWS_AT_ONCE].to_pylist()
+                listed = [_listed(self._root, entry) for entry in entries]
+                is_stamped = STAMP in column.type.names
+                yield from listed if is_stamped else self._storage.files(f.path for f in listed)
+
+        versions = [version_of(self._storage, files(column)) for column in self._files.values()]
+        columns = [
+            key_of(name, column[at : at + _ROWS_AT_ONCE].to_pylist())
+            for name, column in self._columns.items()
+            for at in starts
+        ]
         return key_of(versions, self.fingerprint, columns)
 
     def without_images(self) -> Catalog:
