@@ -5,7 +5,6 @@ Each worker gets a copy of them, in the state that they had when the loader star
 
 import random
 import sys
-import sysconfig
 from collections import deque
 from collections.abc import Iterator
 from functools import partial
@@ -14,9 +13,10 @@ from typing import Any
 
 import numpy as np
 
+from actors.user_modules import is_installed
+
 _MOST_OBJECTS, _LONGEST = 5000, 100
 """A dataset may hold millions of objects, but not in short containers."""
-_INSTALLED = tuple(sysconfig.get_paths()[name] for name in ("stdlib", "purelib", "platlib"))
 
 
 def generators_in(user_code: object) -> list[Any]:
@@ -41,7 +41,7 @@ def _parts(value: Any) -> Iterator[Any]:
         if len(value) <= _LONGEST:
             yield from value.values() if isinstance(value, dict) else value
     elif isinstance(value, FunctionType):
-        if not value.__code__.co_filename.startswith(_INSTALLED):
+        if not is_installed(value.__code__.co_filename):
             yield from map(value.__globals__.get, _names(value.__code__))
         yield from (value.__defaults__, value.__kwdefaults__)
         yield from (cell.cell_contents for cell in value.__closure__ or () if _is_filled(cell))
@@ -51,7 +51,7 @@ def _parts(value: Any) -> Iterator[Any]:
         yield from (value.func, value.args, value.keywords)
     elif isinstance(value, type):
         file = getattr(sys.modules.get(value.__module__), "__file__", None) or ""
-        if value.__module__ != "builtins" and not file.startswith(_INSTALLED):
+        if value.__module__ != "builtins" and not is_installed(file):
             # Sorted, since a class that travels by value comes back in another order.
             yield from (part for _, part in sorted(vars(value).items()))
             yield from value.__bases__

@@ -17,12 +17,13 @@ def apply(
     id_column: str,
     seed: int = 0,
     pool: Pool | None = None,
-    epoch: int = 0,
+    epoch: int | None = None,
     image_column: str | None = None,
 ) -> "ray.data.Dataset":
     """Replace the encoded files in `image_column` ("image", else "bytes") by `image` arrays.
 
     A row's augmentation is fixed by `seed`, `epoch` and its integer or text in `id_column`.
+    Without `epoch`, each pass over the whole result is the next epoch, starting at 0.
     With a source's sample ids there, the pixels are those that a `Loader` gives.
     """
     from ingest.runtime.datasets import decode_dataset
@@ -35,5 +36,5 @@ def apply(
         id_column=id_column,
         image_column=image_column,
         seed=arguments.integer("seed", seed),
-        epoch=arguments.integer("epoch", epoch, least=0),
+        epoch=None if epoch is None else arguments.integer("epoch", epoch, least=0),
     )

@@ -30,12 +30,12 @@ class Sample(dict[str, Any]):
     """It remembers its files, so that a recipe can decode them as it does in a loader."""
 
     def __init__(self, encoded: pa.Table, origin: Origin) -> None:
-        worker = worker_class(origin.schema)(
-            origin.schema, lambda key, canvas: iter(()), kinds.Settings()
-        )
-        decoded = worker(encoded.append_column(blocks.KEY, [[0]]))
+        decoded = _decoded(encoded, origin.schema, as_stored=False)
         if failure := decoded[blocks.FAILURE][0].as_py():
-            raise error_for(failure, origin.name)
+            # Floats and many bands make no RGB, but a recipe with pixels="stored" takes them.
+            decoded = _decoded(encoded, origin.schema, as_stored=True)
+            if decoded[blocks.FAILURE][0].is_valid:
+                raise error_for(failure, origin.name)
         super().__init__(Fields(decoded, ()).of(0))
         self._encoded, self.origin = encoded, origin
         self._digests = {name: _digest(value) for name, value in self.items()}
@@ -45,6 +45,12 @@ class Sample(dict[str, Any]):
         same = {name for name, value in self.items() if self._digests.get(name) == _digest(value)}
         names = (n for n in self._encoded.column_names if n.removeprefix(blocks.NOTES) in same)
         return {name: self._encoded[name] for name in names}
+
+
+def _decoded(encoded: pa.Table, schema: Schema, *, as_stored: bool) -> pa.Table:
+    settings = kinds.Settings(as_stored=as_stored)
+    worker = worker_class(schema)(schema, lambda key, canvas: iter(()), settings)
+    return worker(encoded.append_column(blocks.KEY, [[0]]))
 
 
 def encode(sample: Mapping[str, Any]) -> tuple[pa.Table, Origin]:

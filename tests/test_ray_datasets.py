@@ -48,6 +48,21 @@ def test_apply_keys_on_text_and_epoch(photos):
     assert len(first) == 25 and first == pixels(4, 0) and not first & pixels(1, 1)
 
 
+def test_each_pass_over_an_applied_dataset_is_the_next_epoch(source):
+    def pixels(dataset):
+        return sorted((row["id"], row["image"].tobytes()) for row in dataset.iter_rows())
+
+    def expected(epoch):
+        return [(i, SMALL(source[i], epoch=epoch)["image"].tobytes()) for i in range(4)]
+
+    dataset = ray.data.from_items(files(source, 4), override_num_blocks=1).map(lambda row: row)
+    list(dataset.iter_rows())
+    moving, fixed = (ingest.apply(dataset, SMALL, id_column="id", epoch=e) for e in (None, 1))
+    moving.take(1)
+    assert [pixels(moving) for _ in range(3)] == [*map(expected, range(3))]
+    assert pixels(fixed) == pixels(fixed) == expected(1)
+
+
 def test_apply_takes_unequal_sizes(source):
     recipe = ingest.Recipe([])
     rows = ingest.apply(ray.data.from_items(files(source, 4)), recipe, id_column="id").take_all()

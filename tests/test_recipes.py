@@ -180,7 +180,6 @@ def test_steps_after_a_map_see_its_output(source):
         (lambda sample, rng: {**sample, "x": object()}, ingest.ConfigError, "use numbers"),
         (lambda sample, rng: {"image": np.zeros(3)}, ingest.ConfigError, "H,W,C"),
         (lambda sample, rng: {"image": sample["image"] / 2}, ingest.ConfigError, "uint8 RGB"),
-        (lambda sample, rng: {"image": sample["image"] > 9}, ingest.ConfigError, "resizing needs"),
     ],
 )
 def test_a_faulty_map_is_explained(source, function, error, message):

@@ -27,6 +27,8 @@ class Settings:
     """In a finished batch."""
     normalisation: Callable[[int], Coefficients] | None = None
     """For so many channels."""
+    as_stored: bool = False
+    """Whether files keep their channels and number type, instead of becoming 8-bit RGB."""
     finds_white: bool = False
     """Whether workers must bring white to 255 for it, in images that are not 8-bit."""
     one_hot: Callable[[np.ndarray], np.ndarray] | None = None

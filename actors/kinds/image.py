@@ -1,10 +1,10 @@
-"""An image: a file's bytes, or H,W,C pixels."""
+"""An image: H,W,C pixels, or a file's bytes, which in a column of arrays have one axis."""
 
 import numpy as np
 
 from actors.blocks import Cell
 from actors.kinds.base import Leading, Settings
-from actors.media import Bitmap, Picture, open_picture
+from actors.media import Picture, open_picture, stored
 from actors.operations import Canvas
 
 
@@ -12,11 +12,17 @@ class Image(Leading):
     name, samples, axes, dimensions = "image", "images", "H,W,C", 2
 
     def open(self, cell: Cell, settings: Settings) -> tuple[Picture, Canvas]:
-        picture: Picture
-        if isinstance(cell.value, np.ndarray):
-            picture = Bitmap(cell.value)
-        else:
-            picture = open_picture(cell.value, exif=settings.exif)
+        picture = _picture(cell.value, settings)
         canvas = Canvas(picture.height, picture.width, orientation=picture.exif_orientation)
         canvas.is_normalised = settings.finds_white
         return picture, canvas
+
+
+def _picture(value: memoryview | np.ndarray, settings: Settings) -> Picture:
+    if isinstance(value, np.ndarray) and value.ndim > 1:
+        return stored.from_array(value)
+    data, exif = value.data if isinstance(value, np.ndarray) else value, settings.exif
+    if not settings.as_stored:
+        return open_picture(data, exif=exif)
+    tiff = stored.open_tiff(data, exif=exif)
+    return tiff or stored.as_stored(open_picture(data, exif=exif), exif=exif)

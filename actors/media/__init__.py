@@ -8,7 +8,7 @@ from actors.media.tiles import Encoded
 Picture = Jpeg | Raster | Bitmap
 
 
-def open_picture(data: Encoded, *, exif: bool) -> Picture:
+def open_picture(data: Encoded, *, exif: bool) -> Jpeg | Raster:
     """Learn the image's size. It is decoded once its crop is known."""
     if not data:
         raise BadSample("the file is empty")

@@ -39,6 +39,7 @@ class Bitmap:
     def __init__(self, pixels: np.ndarray) -> None:
         self._pixels = pixels
         self.height, self.width = pixels.shape[:2]
+        self.is_rgb = pixels.dtype == np.uint8 and pixels.shape[2:] == (3,)
 
     def decode(self, crop: Crop, shrink: int = 1) -> np.ndarray:
         return _part(self._pixels, crop)
@@ -224,7 +225,10 @@ def _strict_pillow() -> Iterator[None]:
 
 def _rgb(image: Image.Image) -> np.ndarray:
     if image.mode == "F":
-        raise BadSample("its pixels are floating-point numbers, whose range is unknown")
+        raise BadSample(
+            "its pixels are floating-point numbers, whose range is unknown; "
+            "a recipe with pixels='stored' keeps them"
+        )
     if not image.mode.startswith("I"):
         return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
     # Pillow's own conversion clips 16-bit grey at 255.

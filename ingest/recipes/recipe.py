@@ -32,6 +32,7 @@ class Recipe:
     `steps` is a list of transforms, or one. They may be torchvision's, timm's or albumentations'.
     `train` sets a loader's defaults: shuffle and drop the last step, or neither.
     `exif=False` ignores the orientation that a photograph records.
+    `pixels="stored"` keeps each file's channels and number type, where "rgb" makes them 8-bit RGB.
     `cache=True` keeps the encoded samples that a rank has read in its memory.
     `reduced_decode=True` decodes a JPEG at 1/2, 1/4 or 1/8 where the first resize shrinks it that
     much: faster for large photographs, but with other pixels, and on the CPU alone.
@@ -46,11 +47,13 @@ class Recipe:
         layout: Layout = "channels_first",
         cache: bool = False,
         reduced_decode: bool = False,
+        pixels: Literal["rgb", "stored"] = "rgb",
     ) -> None:
+        self.pixels = arguments.choice("pixels", pixels, ("rgb", "stored"))
         self._written = _listed(steps)
         self.steps = self._written
         if any_foreign(self._written):
-            self.steps = translate(self._written).steps
+            self.steps = translate(self._written, is_8_bit=pixels == "rgb").steps
         self.train = arguments.flag("train", train)
         self.exif = arguments.flag("exif", exif)
         self.layout = arguments.choice("layout", layout, get_args(Layout))
@@ -84,8 +87,9 @@ class Recipe:
         """For samples of this schema, which the steps must fit, and of so many named classes."""
         held, axis = schema.lead.samples, -1 if self.layout == "channels_last" else 1
         steps: Sequence[Transform] = self.steps
+        as_stored = self.pixels == "stored"
         if schema.followers and any_foreign(self._written):
-            steps = translate(self._written, has_label_map=True).steps
+            steps = translate(self._written, is_8_bit=not as_stored, has_label_map=True).steps
         for step in steps:
             if held not in step.takes:
                 raise ConfigError(
@@ -93,7 +97,7 @@ class Recipe:
                     f"{held}; use {_RECIPE_FOR[held]}"
                 )
         steps = [step.bound(schema, classes) for step in steps]
-        settings = Settings(self.train, self.exif, self.reduced_decode, axis)
+        settings = Settings(self.train, self.exif, self.reduced_decode, axis, as_stored=as_stored)
         for step in steps:
             settings = step.configure(settings)
         early = cast(list[SampleTransform], [*takewhile(lambda s: not _runs_in_trainer(s), steps)])

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import ray
-from ray.data import ActorPoolStrategy, Dataset, TaskPoolStrategy
+from ray.data import ActorPoolStrategy, DataContext, Dataset, TaskPoolStrategy
 
 from actors import blocks
 from actors.kinds import Image
@@ -23,7 +23,7 @@ from ingest.order.schedule import Pieces, Place
 from ingest.pool import Pool
 from ingest.recipes import Recipe
 from ingest.recipes.bound import BoundRecipe
-from ingest.runtime import cluster
+from ingest.runtime import cluster, internals
 from ingest.runtime.choice import Choice, choose_for
 from ingest.runtime.executor import CALLS_PER_ACTOR, Stage
 from ingest.runtime.plan import actor_stage
@@ -93,7 +93,10 @@ def decode_dataset(dataset: Dataset, recipe: Recipe, pool: Pool, **options: Any)
     if not isinstance(dataset, Dataset):
         raise ConfigError(f"apply takes a ray.data.Dataset, not {dataset!r:.80}")
     choice = _choose(pool, recipe.bind(Schema({IMAGE: Image()})))
-    return _map(dataset, _ApplyRecipe(recipe, choice, **options), pool, choice, _BLOCK_ROWS)
+    earlier = internals.finished_executions(dataset.context)
+    return _map(
+        dataset, _ApplyRecipe(recipe, choice, earlier, **options), pool, choice, _BLOCK_ROWS
+    )
 
 
 def _choose(pool: Pool, recipe: BoundRecipe) -> Choice:
@@ -137,10 +140,12 @@ class _Actor:
 class _ApplyRecipe:
     recipe: Recipe
     choice: Choice
+    earlier: int
+    """Executions of the input, from which the result's count goes on."""
     id_column: str
     image_column: str | None
     seed: int
-    epoch: int
+    epoch: int | None
 
     def __call__(self, table: pa.Table) -> Batches:
         names = table.column_names
@@ -152,7 +157,9 @@ class _ApplyRecipe:
                     "choose with id_column= and image_column="
                 )
         ids = table[self.id_column].to_pylist()
-        keys = hashing.augmentation_keys(self.seed, self.epoch, self._numbers(ids))
+        if (epoch := self.epoch) is None:
+            epoch = internals.finished_executions(DataContext.get_current()) - self.earlier
+        keys = hashing.augmentation_keys(self.seed, epoch, self._numbers(ids))
         # The user may have columns of the names that batches reserve.
         set_aside = {name: table[name].to_numpy() for name in ("index", "mask") if name in names}
         others = table.drop_columns([image_column, *set_aside])

@@ -93,3 +93,8 @@ def hide_retried_calls(actor_class: str) -> None:
             show(data, ignore_prefix)
 
     worker.print_to_stdstream = show_others
+
+
+def finished_executions(context: Any) -> int:
+    """Of the dataset with this `DataContext`. Ray's own shuffles are seeded by the same count."""
+    return int(context._execution_idx)

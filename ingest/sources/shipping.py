@@ -8,6 +8,7 @@ import cloudpickle
 import numpy as np
 import xxhash
 
+from actors.user_modules import Refresher
 from ingest.errors import ConfigError
 
 _MOST_KEPT = 4
@@ -26,7 +27,7 @@ class Shipment:
     @cached_property
     def packed(self) -> "Packed":
         try:
-            data = cloudpickle.dumps(self._value)
+            data = cloudpickle.dumps((Refresher(), self._value))
         except Exception as error:
             raise ConfigError(
                 f"the dataset cannot be sent to the workers: {error}. "
@@ -44,9 +45,8 @@ class Packed:
         self.digest, self.data = digest, data
 
     def open(self) -> Any:
-        value = (
-            _arrived.pop(self.digest) if self.digest in _arrived else pickle.loads(self.data.data)
-        )
+        is_known = self.digest in _arrived
+        value = _arrived.pop(self.digest) if is_known else pickle.loads(self.data.data)[1]
         _arrived[self.digest] = value
         for digest in [*_arrived][:-_MOST_KEPT]:
             del _arrived[digest]

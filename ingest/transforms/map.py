@@ -11,6 +11,7 @@ import numpy as np
 from actors.generators import generators_in
 from actors.operations import Canvas, Operation, UserFunction
 from actors.seeding import seeded
+from actors.user_modules import Refresher
 from ingest.errors import ConfigError
 from ingest.transforms.base import ANY_SAMPLES, SampleTransform
 from ingest.transforms.chance import Chance
@@ -31,7 +32,8 @@ class UserStep(SampleTransform):
 
     def __getstate__(self) -> dict[str, Any]:
         """A module's generators do not travel with its function, so each process looks anew."""
-        return {name: value for name, value in vars(self).items() if name != "_generators"}
+        own = {n: value for n, value in vars(self).items() if n not in ("_generators", "_first")}
+        return {"_first": Refresher(), **own}
 
 
 class Map(UserStep):

@@ -111,7 +111,7 @@ def equalize_grey(equalize: op.EqualizeGrey, image: np.ndarray) -> np.ndarray:
 def _rgb(image: np.ndarray) -> np.ndarray:
     if image.dtype != np.uint8 or image.shape[2] != 3:
         raise BadRecipe(
-            f"colour transforms need uint8 RGB or grey, but a Map returned {image.dtype} with "
-            f"{image.shape[2]} channels; put the Map after them"
+            f"colour transforms need uint8 RGB or grey, not {image.dtype} with {image.shape[2]} "
+            "channels; put them before the Map that made it, or change stored pixels in a Map"
         )
     return image

@@ -48,7 +48,6 @@ def resize(resize: op.Resize, image: np.ndarray, kept: op.Crop | None = None) ->
         rows = nearest_taps(height, resize.height, resize.kernel)
         columns = nearest_taps(width, resize.width, resize.kernel)
         return image.take(rows, axis=0).take(columns, axis=1)
-    _check_type("resizing", image)
     if method == "antialiased":
         return _antialiased(resize, image, kept)
     if kept or method == "sampled":
@@ -140,7 +139,7 @@ def rotate(rotate: op.Rotate, image: np.ndarray) -> np.ndarray:
 
 
 def affine(affine: op.Affine, image: np.ndarray) -> np.ndarray:
-    mapping = affine.mapping(_check_type("rotating", image, most_channels=4).shape[:2])
+    mapping = affine.mapping(image.shape[:2])
     fill = _fill(affine.fill, image)
     if not affine.bilinear:  # by the label map's own way, so that the two agree at ties
         places = mapping.sources
@@ -158,7 +157,7 @@ def erase(erase: op.Erase, image: np.ndarray) -> np.ndarray:
 
 
 def deform(deform: op.Deform, image: np.ndarray) -> np.ndarray:
-    places = deform.mapping(_check_type("deforming", image, most_channels=4).shape[:2]).sources
+    places = deform.mapping(image.shape[:2]).sources
     return cv2.remap(image, places, None, cv2.INTER_LINEAR, None, cv2.BORDER_REFLECT_101)
 
 
@@ -172,18 +171,10 @@ def blur_weights(blur: op.Blur) -> list[np.ndarray]:
 def blur(blur: op.Blur, image: np.ndarray) -> np.ndarray:
     across, down = blur_weights(blur)
     border = cv2.BORDER_REFLECT_101 if blur.mirrored else cv2.BORDER_CONSTANT
-    return cv2.sepFilter2D(_check_type("blurring", image), -1, across, down, borderType=border)
+    return cv2.sepFilter2D(image, -1, across, down, borderType=border)
 
 
 def _fill(fill: op.Colour, image: np.ndarray) -> op.Colour:
     if len(fill) not in (1, image.shape[2]):
         raise BadRecipe(f"the fill {fill} does not fit an image of {image.shape[2]} channels")
     return fill * (image.shape[2] // len(fill))
-
-
-def _check_type(action: str, image: np.ndarray, most_channels: int = 512) -> np.ndarray:
-    if image.dtype not in (np.uint8, np.float32, np.float64):
-        raise BadRecipe(f"{action} needs uint8 or floats, but a Map returned {image.dtype}")
-    if image.shape[2] > most_channels:
-        raise BadRecipe(f"{action} takes up to {most_channels} channels, not {image.shape[2]}")
-    return image

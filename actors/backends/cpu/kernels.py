@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from actors import operations as op
-from actors.backends.cpu import colour, effects, geometry, volumes
+from actors.backends.cpu import any_type, colour, effects, geometry, volumes
 
 KERNELS: dict[type[op.Operation], Callable[[Any, np.ndarray], np.ndarray]] = {
     op.Crop: geometry.crop,
@@ -40,6 +40,7 @@ KERNELS: dict[type[op.Operation], Callable[[Any, np.ndarray], np.ndarray]] = {
     op.Intensity: volumes.intensity,
     **effects.KERNELS,
 }
+_INTERPOLATING = {op.Resize, op.Rotate, op.Affine, op.BicubicAffine, op.Deform, op.Blur}
 
 
 def execute(operation: op.Operation, image: np.ndarray) -> np.ndarray:
@@ -47,6 +48,8 @@ def execute(operation: op.Operation, image: np.ndarray) -> np.ndarray:
     if image.shape[2] == 1 and kernel.__module__ == colour.__name__:
         result = kernel(operation, image.repeat(3, axis=2))
         result = result if type(operation) is op.Grey else result[..., 0].copy()
+    elif type(operation) in _INTERPOLATING and not any_type.is_usual(image):
+        result = any_type.interpolated(kernel, operation, image)
     else:
         result = kernel(operation, image)
     return result[..., None] if result.ndim == 2 else result  # OpenCV drops a lone channel

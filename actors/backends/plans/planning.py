@@ -16,7 +16,7 @@ from actors.backends.plans import columns, lowering
 from actors.backends.plans.columns import Chain
 from actors.block_work import BlockWork
 from actors.kinds import Decoded
-from actors.media import Jpeg
+from actors.media import Bitmap, Jpeg
 from actors.samples import Sample
 from actors.schema import IMAGE
 
@@ -74,6 +74,8 @@ def _views(sample: Sample) -> list[tuple[str, list[op.Operation]]]:
 
 def _obstacle(sample: Sample) -> str | None:
     """The name of what keeps the whole sample on the host."""
+    if isinstance(sample.content, Bitmap) and not sample.content.is_rgb:
+        return "An image that is not 8-bit RGB"
     views = sample.views.values() if isinstance(sample.pause, op.Fork) else [[sample]]
     if pause := next((view.pause for some in views for view in some if view.pause), None):
         return getattr(pause, "name", "Views")  # later draws depend on its result

@@ -1,6 +1,7 @@
 """Keeps the samples whose label passes a test."""
 
 import logging
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ import pyarrow as pa
 from actors import blocks
 from actors.failures import BadSample
 from actors.media.label_maps import decode_label_map
+from actors.user_modules import Refresher
 from ingest.errors import ConfigError
 from ingest.sources.catalog import Catalog
 from ingest.sources.scanning import survey
@@ -28,7 +30,12 @@ def filtered(source: Catalog, predicate: Callable[[Any], Any], key: str | None) 
     if not len(source):
         return source
     question = f"filter {key or ''} {digest_of(predicate)}"
-    found = survey(source.without_images(), "filtering", question, _Question(predicate))
+    found = survey(
+        source.without_images(),
+        "filtering",
+        question,
+        _Question(Refresher(), predicate, source.name),
+    )
     for row in np.flatnonzero(found[blocks.FAILURE].is_valid()).tolist():
         reason = found[blocks.FAILURE][row]["reason"]
         _log.warning("keeping %s, which cannot be tested: %s", source.name(row), reason)
@@ -37,7 +44,9 @@ def filtered(source: Catalog, predicate: Callable[[Any], Any], key: str | None) 
 
 @dataclass(frozen=True)
 class _Question:
+    first: Refresher
     predicate: Callable[[Any], Any]
+    name_of: Callable[[int], str]
 
     def __call__(self, block: pa.Table) -> pa.Table:
         labels = blocks.values_of(blocks.whole(block["label"]))
@@ -55,4 +64,7 @@ class _Question:
         try:
             return bool(self.predicate(label))
         except Exception as error:
-            raise ConfigError(f"the filter failed on sample {sample}: {error!r}") from None
+            raise ConfigError(
+                f"the filter failed on sample {sample}: {error!r}, for {self.name_of(sample)}\n"
+                + traceback.format_exc().rstrip()
+            ) from None
