@@ -39,7 +39,7 @@ _ARRAY_FIELDS = [
 ARRAYS = pa.struct(_ARRAY_FIELDS)
 JSON = pa.struct([("__json", pa.large_string())])
 _FIRST_GUESS_LIMIT = 1 << 28
-_buffers = BufferPool(spares=4)
+_buffers = BufferPool(spares=4, most_bytes=192 << 20)
 
 Failure = dict[str, str]
 Layout = tuple[list[int], str]

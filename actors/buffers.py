@@ -3,6 +3,7 @@
 import math
 import weakref
 from collections import deque
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,7 +15,8 @@ _ALIGNMENT = 64  # TensorFlow takes such memory without a copy
 class BufferPool:
     """Lends memory, and takes it back only when no array or tensor refers to it any more."""
 
-    def __init__(self, spares: int) -> None:
+    def __init__(self, spares: int, most_bytes: float = math.inf) -> None:
+        self._most_bytes = most_bytes
         self._spares: deque[np.ndarray] = deque(maxlen=spares)
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
@@ -24,8 +26,14 @@ class BufferPool:
         memory = self._take(size)
         # Made from a memoryview, `loan` is the base of every view taken from it, so it dies last.
         loan = np.frombuffer(memory.data[:size], dtype)
-        weakref.finalize(loan, self._spares.append, memory).atexit = False
+        weakref.finalize(loan, self._keep, memory).atexit = False
         return loan.reshape(shape)
+
+    def _keep(self, memory: np.ndarray) -> None:
+        self._spares.append(memory)
+        with suppress(IndexError, RuntimeError):  # another thread has taken some
+            while sum(spare.size for spare in self._spares) > self._most_bytes:
+                self._spares.popleft()
 
     def _take(self, size: int) -> np.ndarray:
         for _ in range(len(self._spares)):

@@ -23,6 +23,12 @@ class BadRecipe(RowFailure):
     kind = "recipe"
 
 
+class Postponed(RowFailure):
+    """The rows before it have filled the block, so the rank asks for it again."""
+
+    kind = "postponed"
+
+
 class BackendBroken(Exception):
     """No row can be made: the device or its library fails on a known good image."""
 

@@ -25,7 +25,7 @@ _CPU_ACTOR_CPUS = 0.25
 _POOLS_PER_RANK = 2  # training and validation
 _AUTOSCALED_GPU_ACTORS = 4
 _READERS_PER_GPU_THREAD = 8  # they also draw, and decode label maps
-_OBJECT_STORE_SHARE = 0.2
+_OBJECT_STORE_SHARE, _BYTES_PER_TICKET = 0.2, 80 << 20
 
 
 class LoaderPlanner:
@@ -45,6 +45,8 @@ class LoaderPlanner:
             pool, recipe, capacity, in_trainer=True, destination=self._destination
         )
         make, limits = Maker.of(self._catalog, choice.worker(recipe)), pool.worker_range
+        if capacity is NO_CLUSTER and choice.backend == "cpu":
+            return Plan((), 1, receive=lambda ticket: Block(make(ticket)))
         if capacity is NO_CLUSTER:
             return Plan((Stage("Read", make.read),), 1, receive=_trainer_decoder(make.decode))
         # Under a launcher, each process with a private Ray has its share of the machine already.
@@ -55,7 +57,12 @@ class LoaderPlanner:
             if limits:
                 tasks = min(limits[1], 2 * slots) if limits[1] != slots else 2 * slots
             fused = Stage("ReadAndDecode", make, cpus, tasks, home=home)
-            return Plan((fused,), tasks + 2, memory, *_receiver(self._destination))
+            return Plan(
+                (fused,),
+                tasks + 2,
+                min(memory, (tasks + 2) * _BYTES_PER_TICKET),
+                *_receiver(self._destination),
+            )
 
         # A user's function stays where the pool decodes: it may need that process, or its GPU.
         prepare = make.read if calls_the_user(recipe) else make.prepare

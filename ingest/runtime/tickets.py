@@ -1,11 +1,12 @@
 """A ticket tells a worker which samples to make: where they lie, and their augmentation keys."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
-from actors import blocks
+from actors import blocks, memory, pieces
 from actors.worker import Worker
 from ingest.order.stream import Stream
 from ingest.sources.catalog import Catalog, Load, Reader, load_now
@@ -30,13 +31,22 @@ class Maker:
 
     read: Reader
     decode: Worker
+    batch: float = math.inf
+    """Rows after so many may be postponed, if the block grows too large."""
 
     @classmethod
-    def of(cls, catalog: Catalog, worker: Worker) -> "Maker":
-        return cls(catalog.reader_for(worker.draw), worker)
+    def of(cls, catalog: Catalog, worker: Worker, batch: float = math.inf) -> "Maker":
+        return cls(catalog.reader_for(worker.draw), worker, batch)
 
     def __call__(self, ticket: pa.Table) -> pa.Table:
-        return self.decode(self.read(ticket))
+        allowance = memory.Allowance(self.batch)
+
+        def make(rows: slice) -> pa.Table:
+            if allowance.is_spent:
+                return pieces.postponed(ticket[rows])
+            return self.decode(self.read(ticket[rows]))
+
+        return pieces.joined([*memory.in_pieces(len(ticket), make)])
 
     def prepare(self, ticket: pa.Table) -> pa.Table:
         """Reads and draws, so that `decode` has next to no Python left to run."""
