@@ -30,6 +30,8 @@ _CACHE_VERSION = "ingest-v1"
 _INDEX_CACHE_BYTES = 4 << 30
 _MOST_LANES = 4096
 _SIZE = re.compile(r"(\d+(?:\.\d*)?) *(?:([kmgt])(i)?)?b?", re.IGNORECASE)
+_NO_SAMPLES = {"hidden", "not an image", "not a sample", "lines above the header"}
+"""What nobody misses if it is left out."""
 _log = logging.getLogger("ingest")
 
 
@@ -106,7 +108,8 @@ def open(
         source = excluded.removed_from(source)
     if source.ignored:
         counts = ", ".join(f"{count} {reason}" for reason, count in source.ignored.items())
-        _log.info("%s: %d images; ignored %s", where, len(source), counts)
+        level = logging.INFO if source.ignored.keys() <= _NO_SAMPLES else logging.WARNING
+        _log.log(level, "%s: %d images; ignored %s", where, len(source), counts)
     return Source(source, reading.format, reading.reason)
 
 

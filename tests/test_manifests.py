@@ -56,7 +56,7 @@ def test_what_a_label_column_holds(folder, cells, labels, classes):
     ("text", "message"),
     [
         ("path;label\n007.jpg;1.5\n007.jpg;NA", r"line 3: 'label' is 'NA' here, but a number"),
-        ("path;label\n007.jpg;1,5\n007.jpg;1.200,5", r"line 3: 'label' is '1.200,5' here"),
+        ("path;label\n007.jpg;1,5\n007.jpg;1.200", r"line 3: 'label' is '1.200' here"),
         ("path;label\n007.jpg;1,500", "thousands or decimals"),
         ("path,label\n007.jpg,a\n\n007.jpg,", "line 4 has no value for 'label'"),
         ("path,label\n007.jpg,a,b", "line 2: 3 cells, but 2 columns"),

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from ingest.errors import SourceError
 from ingest.sources.labels import NameRow, distinct
 from ingest.sources.request import Request
+from ingest.sources.splits import summarise
 from ingest.storage.documents import shallow
 
 # Only the plain way of writing a number is one: "007" and "1e3" are names.
@@ -22,13 +23,29 @@ _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _DECIMAL = re.compile(r"[-+]?([0-9]*\.[0-9]+([eE][-+]?[0-9]+)?|[0-9]+[eE][-+][0-9]+)")
 _DECIMAL_COMMA = re.compile(r"[-+]?[0-9]+,[0-9]+([eE][-+]?[0-9]+)?")
 _THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}[,.][0-9]{3}")
-_GROUPED = re.compile(r"-?[1-9][0-9]{0,2}(('[0-9]{3})+([.,][0-9]+)?|(,[0-9]{3})+\.[0-9]+)")
+_GROUPED = re.compile(
+    r"-?[1-9][0-9]{0,2}(?=(['.,]))(('[0-9]{3})+([.,][0-9]+)?"
+    r"|(,[0-9]{3})+\.[0-9]+|(\.[0-9]{3})+,[0-9]+)"
+)
 _NO_VALUE = re.compile(r"n/?a|nan|null|[-+]?inf(inity)?|#.*|[-?]", re.IGNORECASE)
 _log = logging.getLogger("ingest")
 
 
 def are_numbers(texts: Collection[str | None]) -> bool:
     return all(_INTEGER.fullmatch(text) or _DECIMAL.fullmatch(text) for text in texts if text)
+
+
+def report_numbers_as_names(where: str, name: str, found: Collection[str]) -> None:
+    """For a file that has types, and gives its numbers as text."""
+    names = sorted(filter(None, found))
+    if all(map(_INTEGER.fullmatch, names)) and names != [*map(str, range(len(names)))]:
+        _log.warning(
+            "%s: the numbers in %r are text, so they are class names, with ids in the order %s. "
+            "If they are the ids, write them as numbers",
+            where,
+            name,
+            summarise(names),
+        )
 
 
 def typed(
@@ -64,6 +81,8 @@ def typed(
     decimals = commas | {text for text in others if _DECIMAL.fullmatch(plain[text])}
     # Where semicolons part the cells, a point is as likely to group thousands.
     marked = commas or (decimals if separator == ";" and others != found else set())
+    if commas and (points := {*filter(_THOUSANDS.fullmatch, decimals - commas)}):
+        marked = points
     if marked and all(_THOUSANDS.fullmatch(text) for text in marked):
         raise refuse(marked, "whose mark could be for thousands or decimals")
     if words := others - decimals:
@@ -113,6 +132,5 @@ def _ungrouped(text: str) -> str:
     if not text.isascii():
         wide = re.sub("[\uff0c-\uff19]", lambda m: unicodedata.normalize("NFKC", m[0]), text)
         text = re.sub("[\xa0\u202f\u2019]", "'", wide).replace("\u2212", "-")
-    if not _GROUPED.fullmatch(text):
-        return text
-    return text.replace("'" if "'" in text else ",", "")
+    grouped = _GROUPED.fullmatch(text)
+    return text.replace(grouped[1], "") if grouped else text

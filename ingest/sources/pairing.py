@@ -16,6 +16,12 @@ from ingest.sources.request import Request
 from ingest.sources.splits import summarise
 from ingest.sources.walking import PATH, Walker
 
+IMAGE_FOLDERS = ("images", "image", "imgs", "img", "JPEGImages", "img_dir")
+MAP_WORDS = (
+    r"annot(ations?)?|ann_dir|masks?|labels?|label[_ ]?maps|seg(mentation)?s?|segmentationclass"
+    r"|gt|ground[_ ]?truths?|trimaps|1st_manual"
+)
+MAP_FOLDER = re.compile(rf"(?P<split>.*?)[-_ ]?({MAP_WORDS})", re.IGNORECASE)
 _BREAK = re.compile(r"[-_. ](?=[^/]*$)")
 _LOOKED_AT = 2048
 
@@ -138,6 +144,17 @@ class Pairing:
                 remedy = "exclude= leaves them out" if shared else "format= chooses another reading"
                 raise SourceError(f"{lack} for {summarise(refused, 3)}; {remedy}")
         return [rows[0][key] for key in shared], [rows[1][key] for key in shared]
+
+
+def is_like_maps_of(images: Sequence[str], maps: Sequence[str]) -> bool:
+    """Whether most of these files are lossless, and called like one of the images."""
+    some = [*maps[:_LOOKED_AT]]
+    if not images or not some or any(name.lower().endswith((".jpg", ".jpeg")) for name in some):
+        return False
+    stems = [os.path.splitext(name)[0] for name in some]
+    ways = {stem.removesuffix(tail): stem for stem in stems for tail in _tails(stem)}
+    paired = {ways.get(os.path.splitext(name)[0]) for name in images} - {None}
+    return 2 * len(paired) > len(some)
 
 
 def _tails(stem: str) -> list[str]:

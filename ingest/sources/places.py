@@ -15,13 +15,14 @@ import pyarrow as pa
 from ingest.errors import SourceError
 from ingest.sources import columns
 from ingest.sources.request import Request
-from ingest.sources.splits import find_split, match_split, split_meant
+from ingest.sources.splits import find_split, match_split, split_meant, twin_splits
 from ingest.sources.walking import PATH, Entries, Paths, entries_of, path_column
 from ingest.storage import GZIP_MAGIC, File, reading
 
 _HEAD_BYTES = 4096
 _MOST_LOOKED_INTO = 64
 _HANDFUL = 8
+_ALSO_SPLITS = ("dev", "eval", "evaluation", "trainval", "holdout")
 
 
 class Place:
@@ -104,6 +105,8 @@ class Place:
     @cached_property
     def split_folders(self) -> list[str]:
         named = [name for name in self.folders if split_meant(name)]
+        named += [name for name in self.folders if name.lower() in _ALSO_SPLITS] * bool(named)
+        named = named or [*twin_splits(self.folders)]
         others = [name for name in self.folders if name not in named]
         if len(named) != 1 or not others:
             return named

@@ -20,6 +20,7 @@ from ingest.sources.formats import (
     mds,
     packs,
     pairs,
+    split_lists,
     tables,
     tfds,
     tfrecord,
@@ -38,6 +39,7 @@ _log = logging.getLogger("ingest")
 
 FORMATS: list[Format] = [
     folders.FORMAT,
+    split_lists.FORMAT,
     pairs.FORMAT,
     imagenet.FORMAT,
     cityscapes.FORMAT,

@@ -8,11 +8,13 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
+from ingest.errors import SourceError
 from ingest.storage import File, Storage, reading
 from ingest.storage.cache import Cache, key_of
 
 # Below this, starting Ray takes longer than the work.
 _LARGE_BYTES = 2 << 30
+_MOST_FIELDS = 256
 SHARD = "__shard"
 
 
@@ -78,6 +80,12 @@ class Workshop:
         def make() -> pa.Table:
             large = len(files) > 1 and sum(file.size for file in files) > _LARGE_BYTES
             tables = self.spread(scan_one, files, title="indexing", large=large and not light)
+            most = _MOST_FIELDS + tables[0].num_columns if tables else 0
+            if len({name for table in tables for name in table.column_names}) > most:
+                raise SourceError(
+                    f"{storage.uri(files[0].path)} lacks more than the limit of {_MOST_FIELDS} "
+                    "kinds of field that other shards have"
+                )
             numbered = (
                 table.append_column(SHARD, pa.repeat(pa.scalar(number, pa.int32()), len(table)))
                 for number, table in enumerate(tables)

@@ -1,6 +1,8 @@
 """A split that is given for each row."""
 
+import difflib
 import logging
+import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
@@ -35,13 +37,17 @@ def splits_in(name: str, values: pa.Array, names: Sequence[str] | None = None) -
     found, rows = distinct(values)
     if names:
         found = [*map(dict(enumerate(names)).get, found)]
-    texts = ["" if value is None else str(value).strip().lower() for value in found]
+    texts = ["" if value is None else _plain(str(value)) for value in found]
     if flag := columns.match([name], _FLAGS):
         texts = [_FLAGS[flag][_TRUTH[text]] if text in _TRUTH else "" for text in texts]
     elif not (columns.match(["split"], [name]) or any(map(is_split_name, texts))):
         return []
     splits: list[str] = np.array(texts, object)[rows].tolist()
     return splits
+
+
+def _plain(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).strip().rstrip(".").lower()
 
 
 def shown(splits: Iterable[str]) -> list[str]:
@@ -55,7 +61,10 @@ def rows_of(split: str, splits: Sequence[str], where: str, ignored: dict[str, in
     names = {*splits} - {""}
     wanted = {n for n in names if is_split_name(n) and split_meant(n) == split_meant(split)}
     if not wanted or not is_split_name(split):
-        wanted = {find_split(split, names, where)}
+        wanted = {find_split(_plain(split), names, where)}
+    unusual = [name for name in names - wanted if name.isalpha() and not split_meant(name)]
+    for name in difflib.get_close_matches(min(wanted), unusual, cutoff=0.78):
+        ignored[f"rows of the split {name!r}"] = splits.count(name)
     if blank := splits.count(""):
         ignored["rows without a split"] = blank
     return np.flatnonzero([own in wanted for own in splits])

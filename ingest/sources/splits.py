@@ -11,6 +11,7 @@ _DECORATED = re.compile(
     rf"(?:(?:.*[-_ ])?(?:seg|imgs?|images?)[-_ ])?({'|'.join(sorted(_SPLIT_NAMES))})"
     r"(?:[-_ ]?(?:\d{4}|imgs?|images?|set|data|dataset))?"
 )
+_WITHIN = re.compile(rf"(|.*[-_ ])({'|'.join(sorted(_SPLIT_NAMES))})(|[-_ ].*)", re.IGNORECASE)
 
 
 def is_split_name(name: str) -> bool:
@@ -29,7 +30,17 @@ def match_split(split: str, names: Collection[str]) -> list[str]:
         return [split]
     meanings = next((group for group in _ALIASES if split.lower() in group), (split.lower(),))
     plain = [name for name in names if name.lower() in meanings]
-    return plain or [name for name in names if split_meant(name) == meanings[0]]
+    decorated = plain or [name for name in names if split_meant(name) == meanings[0]]
+    return decorated or [name for name, own in twin_splits(names).items() if own == meanings[0]]
+
+
+def twin_splits(names: Collection[str]) -> dict[str, str | None]:
+    """The meanings of names that differ in the split alone, such as cars_train and cars_test."""
+    groups: dict[tuple[str, str], dict[str, str | None]] = {}
+    for name in names:
+        if match := _WITHIN.fullmatch(name):
+            groups.setdefault((match[1], match[3]), {})[name] = split_meant(match[2])
+    return {n: own for group in groups.values() if len(group) > 1 for n, own in group.items()}
 
 
 def find_split(split: str, names: Collection[str], location: str) -> str:

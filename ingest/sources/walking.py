@@ -21,6 +21,12 @@ IMAGE_EXTENSIONS = frozenset(
 )
 # A table of files has these columns; the last two only where listing gives them for free.
 PATH, SIZE, STAMP = "path", "size", "stamp"
+_OTHER_IMAGES = frozenset(
+    {
+        *(".heic", ".heif", ".jxl", ".j2k", ".dcm", ".exr", ".hdr", ".svg", ".psd", ".tga"),
+        *(".dng", ".cr2", ".nef", ".arw"),
+    }
+)
 _ENDINGS = frozenset(map(os.fsencode, IMAGE_EXTENSIONS))
 _BYTES = pa.large_binary()
 _AT_ONCE = 1 << 14
@@ -100,7 +106,7 @@ def _entries_on_disk(folder: str) -> Entries:
                     elif not is_hidden(name) and entry.is_dir():
                         folders.append(name)
                     else:
-                        ignored["hidden" if is_hidden(name) else "not an image"] += 1
+                        ignored[_why_left_out(name, is_hidden(name))] += 1
                         others += [name] if not is_named and entry.is_file() else []
                 pieces.append(pa.array(images, _BYTES))
     except OSError as error:
@@ -109,11 +115,22 @@ def _entries_on_disk(folder: str) -> Entries:
     return Entries(sorted(folders, key=os.fsencode), table, others, ignored, broken)
 
 
+def _why_left_out(name: str, hidden: bool) -> str:
+    is_other = name[name.rfind(".") :].lower() in _OTHER_IMAGES
+    return (
+        "hidden"
+        if hidden
+        else "images of a kind that cannot be read"
+        if is_other
+        else "not an image"
+    )
+
+
 def _images_among(files: Mapping[str, File], prefix: str, ignored: Counter[str]) -> pa.Table:
     names = []
     for name in files:
         if (hidden := any(map(is_hidden, name.split("/")))) or not is_image_name(name):
-            ignored["hidden" if hidden else "not an image"] += 1
+            ignored[_why_left_out(name, hidden)] += 1
         else:
             names.append(name)
     sizes = np.fromiter((files[name].size for name in names), np.int64)

@@ -1,6 +1,8 @@
 """Cityscapes: `leftImg8bit/<split>/<city>/`, with several kinds of label map in `gtFine`."""
 
+import posixpath
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from ingest.sources.pairing import Pairing
@@ -48,8 +50,22 @@ _EVALUATED = (7, 8, 11, 12, 13, 17, *range(19, 29), 31, 32, 33)
 _CLASSES = {"labelIds": _IDS, "labelTrainIds": [_IDS[label] for label in _EVALUATED]}
 
 
+def _root_above(place: Place) -> Place | None:
+    """Within leftImg8bit, the folders are cities and no classes."""
+    above, name = posixpath.split(place.path)
+    if place.given or place.is_split or place.is_wrapped:
+        return None
+    if name == "leftImg8bit":
+        return Place(place.request, above)
+    if posixpath.basename(above) == "leftImg8bit" and place.request.split is None:
+        return Place(replace(place.request, split=name), posixpath.dirname(above))
+    return None
+
+
 def _recognise(place: Place) -> Iterator[Reading]:
     request = place.request
+    if request.label != () and (root := _root_above(place)):
+        place, request = root, root.request
     if not (images := place.find("leftImg8bit", "leftImg8bit_trainvaltest/leftImg8bit")):
         return
     folders = (place.find(way) for way in ("gtFine", "gtFine_trainvaltest/gtFine", "gtCoarse"))

@@ -5,6 +5,7 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -13,22 +14,20 @@ import pyarrow as pa
 from ingest.errors import ConfigError, SourceError
 from ingest.sources import columns, shard_lists
 from ingest.sources.files import FileCatalog
+from ingest.sources.formats import folder_doubts
 from ingest.sources.labels import Labels, shared_names
+from ingest.sources.pairing import IMAGE_FOLDERS as IMAGE_FOLDERS
 from ingest.sources.places import Place
 from ingest.sources.readings import Evidence, Format, Reading
 from ingest.sources.request import Request
 from ingest.sources.shard_lists import MANIFEST_NAME
-from ingest.sources.splits import find_split, is_split_name, match_split, split_meant, summarise
+from ingest.sources.splits import find_split, is_split_name, split_meant, summarise, twin_splits
 from ingest.sources.walking import IMAGE_EXTENSIONS, PATH, Walker, is_hidden
 from ingest.storage.cache import key_of
 
 # With fewer, threads list them sooner than Ray could start.
 _MANY_FOLDERS = 4096
-
-
-IMAGE_FOLDERS = ("images", "image", "imgs", "img", "JPEGImages", "img_dir")
 _NO_CLASS = (*IMAGE_FOLDERS, "unknown", "unlabeled", "unlabelled", "test", "test_images")
-_ANNOTATIONS = ("annotations", "annotation", "labels", "masks", "ImageSets", "meta", "metadata")
 _log = logging.getLogger("ingest")
 
 
@@ -71,6 +70,11 @@ def _why_no_classes(place: Place) -> str | None:
 
 def _names_no_class(folders: Sequence[str]) -> bool:
     return len(folders) == 1 and columns.match(_NO_CLASS, folders) is not None
+
+
+def open_classes(place: Place) -> FileCatalog:
+    """All class folders in a place, whatever split was asked for."""
+    return _open(Place(replace(place.request, split=None), place.path), True, ())
 
 
 def _open(place: Place, labelled: bool | None, tables: Sequence[str]) -> FileCatalog:
@@ -121,7 +125,7 @@ def _open(place: Place, labelled: bool | None, tables: Sequence[str]) -> FileCat
         )
     if not labelled:
         if request.label != () and not request.format:
-            _report_flat_validation(place)
+            folder_doubts.report_flat_validation(place)
         images = pa.concat_tables([place.entries.images, below]).sort_by(PATH)
         return FileCatalog(request, root, images, Labels(None, classes), ignored=ignored)
 
@@ -130,7 +134,7 @@ def _open(place: Place, labelled: bool | None, tables: Sequence[str]) -> FileCat
     if classes is None:
         classes = shared_classes(request, root, folders, is_split)
     if is_guess:
-        _refuse_other_layouts(place, filled, len(classes) > len(folders))
+        folder_doubts.check_classes(place, filled, len(classes) > len(folders))
     label_of = {name: label for label, name in enumerate(classes)}
     if unknown := [name for name in filled if name not in label_of]:
         raise ConfigError(
@@ -167,44 +171,13 @@ def _list_folders(place: Place) -> tuple[pa.Table, dict[str, int], Counter[str]]
     return table, dict(zip(folders, counts, strict=True)), Counter(ignored)
 
 
-def _refuse_other_layouts(place: Place, filled: list[str], is_part: bool) -> None:
-    """`is_part` if other splits have more classes."""
-    empty = sorted({*place.folders} - {*filled})
-    notes = columns.match(_ANNOTATIONS, empty)
-    if notes and any(inner.files for inner in place.below(notes).tree()):
-        raise SourceError(
-            f"{place.where} has {notes!r} beside {summarise(filled, 3)}, so its folders seem to be "
-            f"no classes, and those annotations cannot be read. Open {place.join(filled[0])} or a "
-            "manifest, pass label=False for the images alone, or name the classes in classes="
-        )
-    only = place.below(filled[0])
-    if len(filled) == 1 and not is_part and len(only.folders) > 1 and not only.images:
-        raise SourceError(
-            f"{place.where} can be read in two ways. For the classes {summarise(only.folders, 3)}, "
-            f"open {only.where}; for {only.name!r} as one class, pass format='class_folders'"
-        )
-    if empty:
-        _log.warning("%s: classes without images: %s", place.where, summarise(empty))
-
-
-def _report_flat_validation(place: Place) -> None:
-    if split_meant(place.name) != "val":
-        return
-    for train in map(place.above.below, match_split("train", place.above.folders)):
-        if len(train.folders) > 1:
-            _log.warning(
-                "%s has no class folders, unlike %s, and no file of labels that is known: it opens "
-                "without labels. Open a manifest that lists them, or pass label=False",
-                place.where,
-                train.where,
-            )
-
-
 def shared_classes(request: Request, root: str, own: list[str], is_split: bool) -> list[str]:
     """The class folders of this split and its siblings."""
     storage, (parent, name) = request.storage, os.path.split(root)
     if not is_split and not split_meant(name):
-        return own
+        above = Place(request, root).above.folders if shard_lists.splits_named([name]) else ()
+        if name not in twin_splits(above):
+            return own
     if os.path.basename(parent) == name:
         parent = os.path.dirname(parent)
     try:
@@ -215,6 +188,7 @@ def shared_classes(request: Request, root: str, own: list[str], is_split: bool) 
         ) from None
     entries = (*listing.folders, *listing.files)
     usual = [*filter(is_split_name, entries)] or [*filter(split_meant, listing.folders)]
+    usual = usual or [*twin_splits(listing.folders)]
     by_split = {}
     for sibling in usual or listing.folders:
         if sibling in listing.folders and not is_hidden(sibling):

@@ -19,11 +19,11 @@ from ingest.errors import SourceError
 from ingest.sources import columns, split_columns
 from ingest.sources.catalog import Catalog
 from ingest.sources.files import FileCatalog
-from ingest.sources.formats import manifest_json, table_files
+from ingest.sources.formats import folders, manifest_json, table_files
 from ingest.sources.formats.manifest_paths import is_file, resolved
 from ingest.sources.formats.manifest_text import read_cells
 from ingest.sources.formats.sheets import ID_NAMES, Sheet, SheetWriter
-from ingest.sources.label_texts import typed
+from ingest.sources.label_texts import report_numbers_as_names, typed
 from ingest.sources.labels import Labels, make_labels, names_in, shared_names
 from ingest.sources.places import Place
 from ingest.sources.request import Request
@@ -96,8 +96,8 @@ class Manifest:
         if split is None:
             return rows
         if not splits:
-            folders = (path.split("/")[:-1] for path in Paths(self._found(rows)))
-            splits = [sys.intern(next(filter(split_meant, names), "")) for names in folders]
+            ways = (path.split("/")[:-1] for path in Paths(self._found(rows)))
+            splits = [sys.intern(next(filter(split_meant, names), "")) for names in ways]
             if not any(splits):
                 raise SourceError(f"{self._where} has no column 'split', so leave split= out")
         return split_columns.rows_of(split, splits, self._where, self._ignored)
@@ -115,8 +115,11 @@ class Manifest:
         except UnicodeError as error:
             raise SourceError(f"{self._where}: {name!r} holds no text: {error}") from None
 
-    def open(self, beside: Place | None = None) -> Catalog:
-        """The images directly in `beside` should all be listed."""
+    def open(self, beside: Place | None = None, is_guess: bool = False) -> Catalog:
+        """The images directly in `beside` should all be listed.
+
+        `is_guess` if the user named only a folder, so that training may come from class folders.
+        """
         request, rows, labels = self._request, self.rows, Labels(None, self._request.classes)
         if request.split is None:
             split_columns.report_joined(self._where, self.splits)
@@ -128,7 +131,7 @@ class Manifest:
         if self.has_maps and part._blanks(names[0]) < len(part):
             maps = pa.table({PATH: part._found(rows, names[0])})
         elif names and not self.has_maps:
-            labels = self._labels(part)
+            labels = self._labels(part, is_guess)
         if beside and beside.images and request.split is None:
             unlisted = {*beside.images}.difference(map(posixpath.basename, Paths(images)))
             self._ignored |= {"images that it does not list": len(unlisted)} if unlisted else {}
@@ -183,13 +186,14 @@ class Manifest:
             )
         return posixpath.relpath(f"/{path_in(storage, path)}", f"/{self.root.path}")
 
-    def _labels(self, part: "Manifest") -> Labels:
+    def _labels(self, part: "Manifest", is_guess: bool) -> Labels:
         """Of a part of its rows, with the classes of all."""
         request, names = self._request, self.chosen.labels
         values = {name: self._typed(name, request.classes) for name in names}
-        classes = request.classes or (
-            self._shared_classes(*values.items()) if len(names) == 1 else None
-        )
+        classes = request.classes
+        if not classes and len(names) == 1:
+            classes = self._classes_of_folders(names[0], is_guess)
+            classes = classes or self._shared_classes(*values.items())
         if part is not self or (classes and pa.types.is_integer(values[names[0]].type)):
             values = {name: part._typed(name, classes) for name in names}
         labels = make_labels(values, classes, part._name_row, tags=request.tags)
@@ -199,6 +203,21 @@ class Manifest:
 
     def _spellings(self, name: str) -> set[str]:
         return {*self.texts(name).unique().to_pylist()}
+
+    def _classes_of_folders(self, name: str, is_guess: bool) -> list[str] | None:
+        """Those of training, if it has class folders and these labels name them."""
+        request, own = self._request, split_meant(split_of(self._path))
+        if own not in ("val", "test") or request.tags:
+            return None
+        siblings = sibling_splits(request.storage, self._path)
+        if not is_guess and any(split_meant(split_of(path)) == "train" for path in siblings):
+            return None
+        here = Place(replace(request, split="train"), posixpath.dirname(self._path))
+        with suppress(SourceError):
+            train = (here.above if split_meant(here.name) else here).of_split
+            if train and not train.images and self._spellings(name) <= {*train.folders}:
+                return folders.shared_classes(request, train.path, train.folders, is_split=True)
+        return None
 
     def _shared_classes(self, label: tuple[str, pa.Array]) -> list[str] | None:
         """With the same manifest of other splits, where a name makes names of all numbers."""
@@ -228,8 +247,15 @@ class Manifest:
         values, request = self._sheet.columns[name], replace(self._request, classes=classes)
         if self._sheet.separator:
             return typed(name, self.texts(name), request, self._name_row, self._sheet.separator)
-        if not isinstance(values, list) or any(isinstance(value, str) for value in values):
-            return pc.if_else(pc.equal(texts := self.texts(name), ""), None, texts)
+        if not isinstance(values, list):
+            names = self.texts(name)
+            if not (classes or request.tags):
+                report_numbers_as_names(self._where, name, self._spellings(name))
+            return pc.if_else(pc.equal(names, ""), None, names)
+        kinds = {*map(type, values)}
+        are_whole = float in kinds and kinds <= {int, float} and len(self.chosen.labels) == 1
+        if str in kinds or (are_whole and not any(value % 1 > 0 for value in values)):
+            return typed(name, self.texts(name), request, self._name_row)
         try:
             return pa.array(values)
         except (pa.ArrowException, OverflowError, UnicodeError) as error:

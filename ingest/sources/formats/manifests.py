@@ -20,6 +20,7 @@ from ingest.sources.shard_lists import MANIFEST_NAME, splits_named
 from ingest.sources.splits import split_meant, summarise
 from ingest.sources.walking import Paths
 
+_OTHER_ENDINGS = (".txt", ".json", ".lst")
 _HEAD_ROWS = 1024
 _MOST_LOOKED_AT = 8
 
@@ -27,7 +28,7 @@ _MOST_LOOKED_AT = 8
 def _recognise(place: Place) -> Iterator[Reading]:
     request = place.request
     if place.given:
-        is_text = MANIFEST_NAME.search(place.name) or re.search(r"\.(txt|json|lst)$", place.name)
+        is_text = MANIFEST_NAME.search(place.name) or place.name.lower().endswith(_OTHER_ENDINGS)
         if request.format or is_text:
             paths = [file.path for file in place.given]
             opener, splits = partial(_open, request, paths), partial(_splits, request, paths)
@@ -142,11 +143,14 @@ def _open_named(place: Place, names: list[str]) -> Catalog:
         )
     is_whole = place.of_split or not splits_named(names)
     beside = (place.of_split or place).first_with_images if is_whole else None
-    return _open(request, [*map(place.join, chosen or names)], beside)
+    is_guess = not (request.format or request.names_columns)
+    return _open(request, [*map(place.join, chosen or names)], beside, is_guess)
 
 
-def _open(request: Request, paths: list[str], beside: Place | None = None) -> Catalog:
+def _open(
+    request: Request, paths: list[str], beside: Place | None = None, is_guess: bool = False
+) -> Catalog:
     if len(paths) > 1:
         names = summarise([posixpath.basename(path) for path in paths])
         raise SourceError(f"there are several manifests, {names}; open one of them")
-    return Manifest(request, paths[0]).open(beside)
+    return Manifest(request, paths[0]).open(beside, is_guess)

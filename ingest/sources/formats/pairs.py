@@ -8,8 +8,7 @@ from functools import partial
 from typing import NoReturn
 
 from ingest.errors import SourceError
-from ingest.sources.formats.folders import IMAGE_FOLDERS
-from ingest.sources.pairing import Pairing
+from ingest.sources.pairing import IMAGE_FOLDERS, MAP_FOLDER, MAP_WORDS, Pairing
 from ingest.sources.places import Place
 from ingest.sources.readings import Evidence, Format, Reading, refuse
 from ingest.sources.request import Request
@@ -17,12 +16,7 @@ from ingest.sources.splits import find_split, match_split, split_meant, summaris
 from ingest.storage.documents import read_text
 
 _ADE_ROOT, _ADE_NAMES = "ADEChallengeData2016", "objectInfo150.txt"
-_MAPS = (
-    r"annot(ations?)?|ann_dir|masks?|labels?|label[_ ]?maps|seg(mentation)?s?|segmentationclass"
-    r"|gt|ground[_ ]?truth|trimaps|1st_manual"
-)
-_MAP_FOLDER = re.compile(rf"(?P<split>.*?)[-_ ]?({_MAPS})", re.IGNORECASE)
-_MAP_STEM = re.compile(rf"(?P<stem>.+)[-_. ]({_MAPS})", re.IGNORECASE)
+_MAP_STEM = re.compile(rf"(?P<stem>.+)[-_. ]({MAP_WORDS})", re.IGNORECASE)
 _LOOKED_AT = 256
 
 
@@ -39,7 +33,7 @@ def _recognise(place: Place) -> Iterator[Reading]:
     images = place.find(*IMAGE_FOLDERS)
     by_split: dict[str, list[Place]] = {}
     for name in place.folders:
-        if (match := _MAP_FOLDER.fullmatch(name)) and place.below(name).first_with_images:
+        if (match := MAP_FOLDER.fullmatch(name)) and place.below(name).first_with_images:
             by_split.setdefault(match["split"], []).append(place.below(name))
     maps_found = by_split.pop("", [])
     if images and (_ADE_NAMES in place.files or place.name == _ADE_ROOT):

@@ -1,7 +1,9 @@
 """WebDataset: tar files whose members form a sample if their names agree but for the ending."""
 
 import io
+import logging
 import os
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -25,7 +27,7 @@ from ingest.sources.request import SHARD, Request
 from ingest.sources.shard_lists import sibling_splits, split_of
 from ingest.sources.sharded import Sharded
 from ingest.sources.splits import split_meant
-from ingest.sources.walking import IMAGE_EXTENSIONS
+from ingest.sources.walking import IMAGE_EXTENSIONS, Paths
 from ingest.storage import File, Storage
 from ingest.storage.documents import parse_json
 
@@ -36,6 +38,7 @@ _TYPES = {
     "npy": blocks.ARRAYS,
 }
 _PICKLES = ("pyd", "pickle", "pkl", "pth", "pt")
+_log = logging.getLogger("ingest")
 
 
 def open_tars(request: Request, files: list[File]) -> Catalog:
@@ -94,6 +97,8 @@ def open_tars(request: Request, files: list[File]) -> Catalog:
             if name in trained and not are_numbers(trained[name].unique().to_pylist()):
                 values[name] = column.cast(pa.large_string())
         labels = make_labels(values, request.classes, name_row, tags=request.tags)
+    if request.label is None and not chosen.labels:
+        _report_class_folders(where, files, keys)
     spans = np.stack([_spans(part.take(rows)) for part in parts.values()], axis=1)
     index = Index(np.bincount(shards, minlength=len(files)), spans, keys=keys)
     packings = compression.gzip_packings(table, SHARD, files)
@@ -106,6 +111,17 @@ def open_tars(request: Request, files: list[File]) -> Catalog:
     if is_open and (extra := sum(counts[1:]) - counts[0]) > 0:
         ignored["second pictures of a sample, which label= can name"] = extra
     return RecordCatalog(request, files, index, _Parser(types), labels, packings, ignored)
+
+
+def _report_class_folders(where: str, files: list[File], keys: pa.Array) -> None:
+    folders = {key.rpartition("/")[0] for key in Paths(keys[:: len(keys) // 1024 + 1])}
+    are_classes = len(files) > 1 and all(re.search(r"/n\d{8}\.tar$", file.path) for file in files)
+    if are_classes or sum(not name.rpartition("/")[2].isdecimal() for name in folders) > 1:
+        _log.warning(
+            "%s opens without labels: folders in a tar, and the names of tars, are no classes. "
+            "Unpack it to use them, or pass label=False",
+            where,
+        )
 
 
 def _training_shard(storage: Storage, file: File) -> list[File]:

@@ -1,0 +1,100 @@
+"""Signs that a folder's folders are no classes. Sure ones are refused, and others reported."""
+
+import logging
+import re
+
+from ingest.errors import SourceError
+from ingest.sources import columns
+from ingest.sources.pairing import IMAGE_FOLDERS, MAP_FOLDER, is_like_maps_of
+from ingest.sources.places import Place
+from ingest.sources.splits import match_split, split_meant, summarise
+
+_ANNOTATIONS = ("annotations", "annotation", "labels", "masks", "ImageSets", "meta", "metadata")
+_LOOKED_AT = 4
+_log = logging.getLogger("ingest")
+
+
+def check_classes(place: Place, filled: list[str], is_part: bool) -> None:
+    """`filled` are the folders with images. `is_part` if other splits have more classes."""
+    empty = sorted({*place.folders} - {*filled})
+    notes = columns.match(_ANNOTATIONS, empty)
+    if notes and any(inner.files for inner in place.below(notes).tree()):
+        raise SourceError(
+            f"{place.where} has {notes!r} beside {summarise(filled, 3)}, so its folders seem to be "
+            f"no classes, and those annotations cannot be read. Open {place.join(filled[0])} or a "
+            "manifest, pass label=False for the images alone, or name the classes in classes="
+        )
+    first = [*map(place.below, filled[:_LOOKED_AT])]
+    if len(filled) == 1 and not is_part:
+        _check_only_class(place, first[0])
+    elif len(filled) <= _LOOKED_AT:
+        _check_for_maps(place, first)
+    if len(filled) > 1 and all(inner.folders and not inner.images for inner in first):
+        _check_deeper_folders(place, first)
+    if empty:
+        _log.warning("%s: classes without images: %s", place.where, summarise(empty))
+
+
+def _two_ways(place: Place, other: str, folders: str = "its folders as classes") -> SourceError:
+    return SourceError(
+        f"{place.where} can be read in two ways. For {other}; "
+        f"for {folders}, pass format='class_folders'"
+    )
+
+
+def _check_only_class(place: Place, only: Place) -> None:
+    if len(only.folders) > 1 and not only.images:
+        other = f"the classes {summarise(only.folders, 3)}, open {only.where}"
+        raise _two_ways(place, other, f"{only.name!r} as one class")
+    _log.warning(
+        "%s: %r is the only class. For no labels, pass label=False", place.where, only.name
+    )
+
+
+def _check_for_maps(place: Place, folders: list[Place]) -> None:
+    for maps in folders:
+        for images in (other for other in folders if not MAP_FOLDER.fullmatch(other.name)):
+            if images is maps or not is_like_maps_of(images.images, maps.images):
+                continue
+            other = f"{maps.name!r} as label maps, open {images.where} with label_maps="
+            if MAP_FOLDER.fullmatch(maps.name):
+                raise _two_ways(place, other)
+            if all(name.lower().endswith((".jpg", ".jpeg")) for name in images.images):
+                _log.warning("%s was read as classes. For %s", place.where, other)
+
+
+def _check_deeper_folders(place: Place, first: list[Place]) -> None:
+    inner = first[0]
+    if all(p.find(*IMAGE_FOLDERS) and any(map(MAP_FOLDER.fullmatch, p.folders)) for p in first):
+        raise _two_ways(
+            place, f"images with their annotations, open each folder such as {inner.where}, and mix"
+        )
+    # Places365 and SUN397 file their classes under the first letter.
+    names = [(p.name, name) for p in first for name in p.folders]
+    if all(letter == name[0] and re.fullmatch("[a-z_-]{3,}", name) for letter, name in names):
+        example = "/".join(names[0])
+        raise _two_ways(place, f"classes such as {example!r}, open the list of its images")
+    shared = set.intersection(*({*p.folders} for p in first))
+    if len(shared) > 1:
+        kind = "splits" if any(map(split_meant, shared)) else "the classes"
+        _log.warning(
+            "%s: its classes are %s, each with all of %s. If those are %s, open a folder such as %s",
+            place.where,
+            summarise(place.folders, 3),
+            summarise(shared, 3),
+            kind,
+            inner.where,
+        )
+
+
+def report_flat_validation(place: Place) -> None:
+    if split_meant(place.name) != "val":
+        return
+    for train in map(place.above.below, match_split("train", place.above.folders)):
+        if len(train.folders) > 1:
+            _log.warning(
+                "%s has no class folders, unlike %s, and no file of labels that is known: it opens "
+                "without labels. Open a manifest that lists them, or pass label=False",
+                place.where,
+                train.where,
+            )
