@@ -319,3 +319,53 @@ def test_shards_with_ever_new_fields(tmp_path):
     shards = {f"{n}.tar": tar({f"0.{n}x{m}": b"" for m in range(60)}) for n in range(6)}
     with pytest.raises(ingest.SourceError, match="limit of 256 kinds"):
         ingest.open(write(tmp_path, shards))
+
+
+@pytest.mark.parametrize("kind", [as_tar, as_parquet])
+def test_other_splits_move_no_id_of_training_shards(tmp_path, kind):
+    write(tmp_path, kind("train", ["b", "c"]), kind("val", ["a", "c"]), kind("test", ["?"]))
+    train, val = (ingest.open(tmp_path, split=split) for split in ("train", "val"))
+    assert train.classes == val.classes == ["b", "c", "a"]
+    assert (stored(train)["label"], stored(val)["label"]) == ([0, 1], [2, 1])
+
+
+PHOTOS = "a/0.jpg", "a/1.jpg", "b/2.jpg"
+
+
+@pytest.mark.parametrize(
+    ("files", "options", "fingerprint"),
+    [
+        (
+            [*PHOTOS, {"l.csv": "path,label\nb/2.jpg,y\na/0.jpg,x\n"}],
+            {},
+            "96e7c52e34363bff4523726c17b3878e",
+        ),
+        (
+            [*PHOTOS, {"l.csv": "path,label,split\nb/2.jpg,y,val\na/0.jpg,x,train\na/1.jpg,z,val"}],
+            {"split": "val"},
+            "0d137ba9afcb05fbcff36e913992403c",
+        ),
+        (
+            [*PHOTOS, {"l.csv": "path,p,q\nb/2.jpg,0,1\na/0.jpg,1,1"}],
+            {"label": ["p", "q"]},
+            "fe7589ea17bb3d343966727488accdae",
+        ),
+        (
+            [
+                "train/10/a.jpg",
+                "train/2/a.jpg",
+                "val/2/a.jpg",
+                {"val.csv": "path,label\nval/2/a.jpg,2"},
+            ],
+            {"split": "val"},
+            "a537ee084dabf9792364079e8578f3e4",
+        ),
+        (
+            ["train/images/a.jpg", "train/labels/a.png", "val/images/b.jpg", "val/labels/b.png"],
+            {"split": "val"},
+            "4f818b97e234480a5165c1a27409a8da",
+        ),
+    ],
+)
+def test_states_of_the_first_release_still_fit(tmp_path, files, options, fingerprint):
+    assert ingest.open(write(tmp_path, *files), **options).catalog.fingerprint == fingerprint

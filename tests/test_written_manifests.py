@@ -51,7 +51,7 @@ def test_ways_to_write_two_rows(opened, tmp_path, name, text):
 
 def test_a_name_that_fits_two_files(opened, tmp_path):
     write(tmp_path, "copies/a 1.jpg")
-    with pytest.raises(ingest.SourceError, match="line 2: 'a 1' could be .*root="):
+    with pytest.raises(ingest.SourceError, match=r"line 2: 'a 1' could be .*root="):
         opened("id,label\na 1,0")
     assert names_of(opened("id,label\na 1,0", root=tmp_path / "photos"), tmp_path) == FILES[:1]
 

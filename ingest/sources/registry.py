@@ -92,13 +92,18 @@ def with_shared_classes(request: Request, paths: Sequence[str], catalog: Catalog
     for split in sorted(splits - {*match_split(own, splits)}):
         try:
             other = best_reading(replace(request, split=split), [root]).open()
-            by_split[split] = other.classes or [] if other.has_gathered_classes else []
+            names = other.classes or [] if other.has_gathered_classes else []
+            # A test's only label is a stand-in.
+            by_split[split] = [] if len(names) == 1 and split_meant(split) == "test" else names
         except IngestError as error:
             _log.warning(
                 "the classes of the split %r are unknown, and may differ: %s", split, error
             )
     classes = shared_names(request.storage.uri(root), by_split, bool(request.tags))
-    if {*classes} == {*by_split[own]}:
+    # Training's come first, so that its ids do not depend on which other splits are there.
+    trained = {name for split in match_split("train", by_split) for name in by_split[split]}
+    classes.sort(key=lambda name: name not in trained)
+    if classes == by_split[own]:
         return catalog
     return best_reading(replace(request, classes=classes), paths).open()
 

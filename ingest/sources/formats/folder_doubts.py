@@ -78,7 +78,7 @@ def _check_deeper_folders(place: Place, first: list[Place]) -> None:
     if len(shared) > 1:
         kind = "splits" if any(map(split_meant, shared)) else "the classes"
         _log.warning(
-            "%s: its classes are %s, each with all of %s. If those are %s, open a folder such as %s",
+            "%s: its classes are %s, each with all of %s. If those are %s, open one such as %s",
             place.where,
             summarise(place.folders, 3),
             summarise(shared, 3),

@@ -17,7 +17,7 @@ from ingest.sources.places import Place
 from ingest.sources.readings import Evidence, Format, Reading, refuse
 from ingest.sources.request import Request
 from ingest.sources.shard_lists import MANIFEST_NAME, splits_named
-from ingest.sources.splits import split_meant, summarise
+from ingest.sources.splits import match_split, split_meant, summarise
 from ingest.sources.walking import Paths
 
 _OTHER_ENDINGS = (".txt", ".json", ".lst")
@@ -97,8 +97,13 @@ def _with_labels(place: Place, names: list[str]) -> Reading | None:
 
 
 def _may_be_classes(scope: Place) -> bool:
-    filled = (name for name in scope.folders[:64] if scope.below(name).first_with_images)
-    return not scope.images and not scope.split_folders and len([*islice(filled, 2)]) == 2
+    if scope.images or scope.split_folders or scope.request.split is not None:
+        return False
+    filled = [*islice((n for n in scope.folders[:64] if scope.below(n).first_with_images), 2)]
+    if len(filled) == 1 and scope.is_split:  # it may lack training's other classes
+        trained = map(scope.above.below, match_split("train", scope.above.folders))
+        return any({*filled} < {*train.folders} for train in trained)
+    return len(filled) == 2
 
 
 def _within(head: Manifest, scope: Place) -> list[str]:
