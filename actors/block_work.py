@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from actors import blocks
+from actors import blocks, trails
 from actors.failures import RowFailure
 from actors.fields import Fields
 from actors.kinds import Image, Kind, Settings
@@ -33,6 +33,7 @@ class BlockWork:
         self._canvases: dict[int, Canvas] = {}
         self._arrays = {IMAGE: blocks.ArrayWriter(len(encoded))}
         self._written = 0
+        self._trail = trails.current()
         self.why_no_core: str | None = None
         """Set by the back end that would use the compiled core."""
 
@@ -42,7 +43,7 @@ class BlockWork:
     def attempt(self, row: int, step: Callable[..., T], *arguments: Any) -> T | None:
         if self._failures[row] is None:
             try:
-                return step(*arguments)
+                return self._trail.run(self._keys[row], trails.DECODING, step, *arguments)
             except RowFailure as failure:
                 self._failures[row] = blocks.describe(failure)
         return None

@@ -1,5 +1,6 @@
 """Borrowing a library's global setting, which the user's own code in this process also uses."""
 
+import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,6 +12,11 @@ class ProcessSetting:
     def __init__(self, setting: Callable[[], Iterator[None]]) -> None:
         self._setting = contextmanager(setting)
         self._lock, self._users, self._undo = threading.Lock(), 0, ExitStack()
+        os.register_at_fork(after_in_child=self._forget_other_threads)
+
+    def _forget_other_threads(self) -> None:
+        self._lock, self._users = threading.Lock(), 0
+        self._undo.close()
 
     def __enter__(self) -> None:
         with self._lock:

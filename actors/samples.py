@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from actors import levels, user_functions
+from actors import levels, trails, user_functions
 from actors.failures import BadRecipe
 from actors.kinds import Decoded, Leading
 from actors.media import Picture
@@ -73,7 +73,9 @@ class Sample(Chain):
         own = image if image.flags.writeable else image.copy()
         is_judged = self.canvas.is_normalised and not chain.pause.is_foreign
         before = canvas.white or levels.white_of(own.dtype), levels.peak(own) if is_judged else 0
-        image = user_functions.call(chain.pause, self.kind, own, fields)
+        image = trails.current().within(
+            "Map", user_functions.call, chain.pause, self.kind, own, fields
+        )
         canvas.white = levels.white_after_map(image, *before) if is_judged else None
         canvas.sides = image.shape[:-1]
         for name, follower in canvas.followers.items():

@@ -17,6 +17,7 @@ _REMEDIES = {
     "decoding": "add CPU nodes, decode on GPUs with Pool(device='cuda'), or run `ingest pack`",
     "transfer": "normalise on a GPU, decode on the trainer's node, or use smaller images",
 }
+BOTTLENECKS = *_REMEDIES, "trainer"
 _log = logging.getLogger("ingest")
 
 
@@ -55,7 +56,8 @@ class Meter:
         self._batches = self._samples = self._steady_samples = 0
         self._waited = 0.0
         self._total, self._steady = np.zeros((2, len(Times._fields)))
-        self._recent: deque[Times] = deque(maxlen=_REMEMBERED_BATCHES)
+        self._recent: deque[tuple[float, ...]] = deque(maxlen=_REMEMBERED_BATCHES)
+        """Each batch's times, and its samples."""
         self._handed_out = 0.0
         self._made = self._made_on_device = 0
         self._has_warned = False
@@ -97,20 +99,29 @@ class Meter:
         if not is_cold:
             self._steady += times
             self._steady_samples += samples
-            self._recent.append(times)
+            self._recent.append((*times, samples))
 
-    def stats(self) -> Stats:
+    def stats(self, **known: int) -> Stats:
+        """`known` holds the figures that are kept elsewhere."""
         total, steady = Times(*self._total.tolist()), Times(*self._steady.tolist())
         elapsed = sum(steady[:4])
-        bottleneck, diagnosis = self._diagnose()
+        # The later half of the recent batches, since workers start one after another.
+        later = [*islice(self._recent.copy(), len(self._recent) // 2, None)]
+        *sums, samples = np.sum(later or [(*Times(), 0)], axis=0).tolist()
+        recent = Times(*sums)
+        lately = sum(recent[:4])
+        bottleneck, diagnosis = self._diagnose(recent)
         if why_not := self._why_no_core:
             diagnosis += f" Decoding is slower without the compiled core: {why_not}."
         return Stats(
+            **known,
             batches=self._batches,
             samples=self._samples,
             wait_seconds=self._waited,
             images_per_second=self._steady_samples / elapsed if elapsed else 0.0,
             wait_share=1 - steady.trainer / elapsed if elapsed else 0.0,
+            recent_images_per_second=samples / lately if lately else 0.0,
+            recent_wait_share=1 - recent.trainer / lately if lately else 0.0,
             read_seconds=total.read + total.staging,
             decode_seconds=total.decode,
             transfer_seconds=total.transfer,
@@ -120,12 +131,9 @@ class Meter:
             diagnosis=diagnosis,
         )
 
-    def _diagnose(self) -> tuple[str | None, str]:
-        """From the later half of the recent batches, since workers start one after another."""
-        recent = self._recent.copy()
-        if len(recent) < 2:
+    def _diagnose(self, times: Times) -> tuple[str | None, str]:
+        if len(self._recent) < 2:
             return None, "Too few batches have been loaded to name a bottleneck."
-        times = Times(*np.sum([*islice(recent, len(recent) // 2, None)], axis=0))
         elapsed, starved = sum(times[:4]), times.staging + times.workers
         if starved > max(_NOTICEABLE_WAIT * elapsed, times.transfer / 2):
             is_reading = times.staging > times.workers or times.read > times.decode

@@ -1,6 +1,7 @@
 """One rank's cursor over an executor. A loader and its faces for the frameworks share one."""
 
 import copy
+import os
 import threading
 import time
 import weakref
@@ -18,16 +19,21 @@ from ingest.order.schedule import Passes, Pieces, Place, Schedule
 from ingest.order.stream import Stream
 from ingest.pool import Pool
 from ingest.recipes.bound import BoundRecipe
-from ingest.runtime import executors, ranks
+from ingest.runtime import forking, ranks
+from ingest.runtime.executor import Executor
+from ingest.runtime.guard import Guard
 from ingest.runtime.plan import LoaderPlanner
 from ingest.runtime.prefetching import Prefetcher
 from ingest.runtime.tickets import TicketWriter
 from ingest.sources.source import Source
 from ingest.sources.wrappers.in_memory import InMemory
-from ingest.stats import Meter, Times
+from ingest.stats import Meter, Stats, Times
 
 T = TypeVar("T")
 _PUBLISH_SECONDS = 5
+_CLOSE_SECONDS = 2
+_CLOSED = "the loader was closed during this iteration; start another"
+_steppers: "weakref.WeakSet[Stepper]" = weakref.WeakSet()
 
 
 @dataclass(eq=False)
@@ -44,6 +50,7 @@ class Stepper:
     keeps_samples: bool
     global_batch: int | None = None
     """If set, it holds on any number of ranks, whose batches may then differ by a row."""
+    sample_timeout: float | None = None
     meter: Meter = field(default_factory=Meter)
     closings: int = 0
     failure: IngestError | None = None
@@ -57,6 +64,7 @@ class Stepper:
         self._schedule(self.batch_size * (self.given_rank or ranks.ALONE).world_size)
 
     def _start_unopened(self) -> None:
+        _steppers.add(self)
         self.lock = threading.RLock()
         """tf.data fetches from threads of its own."""
         self._found_rank = self.given_rank
@@ -144,19 +152,40 @@ class Stepper:
         self.meter.record(started, times, samples, is_cold=is_cold, follows=follows)
         ends_long_epoch = place.step + 1 == self.cursor.schedule.steps > 8
         if ends_long_epoch or started > self._published + _PUBLISH_SECONDS:
-            self._published, use = started, "train" if self.recipe.settings.train else "eval"
-            tags = {"rank": str(self.rank.number), "loader": use}
-            prefetcher.executor.publish(self.meter.stats(), tags)
+            self._publish(prefetcher.executor, 0)
+            self._published = started
         return batch
+
+    def stats(self) -> Stats:
+        number, size = self._found_rank or ranks.ALONE
+        return self.meter.stats(rank=number, world_size=size, skipped=len(self.budget.skipped))
 
     def example(self) -> RawBatch:
         with self.lock:
             return self._open().example
 
     def close(self) -> None:
-        with self.lock:
-            self.closings += 1
-            self._stop()
+        """From any thread. One that is waiting for a batch gets an error."""
+        self.closings += 1
+        self._stop()
+        if (lock := self.lock).acquire(timeout=_CLOSE_SECONDS):
+            self._stop()  # what another thread was just starting
+            lock.release()
+        else:  # a user's function is stuck in that thread
+            self.lock = threading.RLock()
+
+    def leave_to_parent(self) -> None:
+        """In a forked child, which gets the position but not the workers."""
+        if self._prefetcher is not None:
+            self._close_prefetcher.detach()
+            forking.keep_for_ever(self._prefetcher)
+        self._prefetcher, self.lock = None, threading.RLock()
+
+    def _publish(self, executor: Executor, stalled: float) -> None:
+        use = "train" if self.recipe.settings.train else "eval"
+        stats, self._published = self.stats(), 0.0
+        tags = {"rank": str(stats["rank"]), "loader": use}
+        executor.publish({**stats, "stalled_seconds": stalled}, tags)
 
     def _identity(self) -> saved_state.Identity:
         stream, fingerprint = self.stream, self.source.catalog.fingerprint
@@ -185,25 +214,46 @@ class Stepper:
                 return assemble(rows, size, self.source.name), times
             return blank(prefetcher.example, size), times
         except Exception:
+            if self._prefetcher is not prefetcher:
+                raise ConfigError(_CLOSED) from None
             self._stop()  # so that another attempt reads again, and nothing runs on meanwhile
             raise
 
     def _open(self) -> Prefetcher:
-        if self._prefetcher is None or not self._prefetcher.executor.is_usable:
+        prefetcher, closings = self._prefetcher, self.closings
+        if prefetcher is None or not prefetcher.executor.is_usable:
             self._stop()
             schedule, rank, catalog = self.cursor.schedule, self.rank, self.source.catalog
             catalog = InMemory(catalog) if self.keeps_samples else catalog
             planner = LoaderPlanner(
                 catalog, self.recipe, self.pool, rank.world_size, self.destination
             )
-            executor = executors.start(planner, in_process=self.pool.is_in_process)
-            self._prefetcher = Prefetcher(
-                executor, TicketWriter(catalog, self.stream), schedule, rank
+            publish = weakref.WeakMethod(self._publish)  # or a dropped loader would live on
+            guard = Guard(
+                planner,
+                catalog.name,
+                in_process=self.pool.is_in_process,
+                timeout=self.sample_timeout,
+                tolerated=self.budget.limit,
+                report=lambda *stall: (method := publish()) and method(*stall),
             )
-            self._close_prefetcher = weakref.finalize(self, self._prefetcher.close)
-        return self._prefetcher
+            prefetcher = Prefetcher(guard, TicketWriter(catalog, self.stream), schedule, rank)
+            self._close_prefetcher = weakref.finalize(self, prefetcher.close)
+            self._prefetcher = prefetcher
+            if self.closings != closings:
+                self._stop()
+                raise ConfigError(_CLOSED)
+        return prefetcher
 
     def _stop(self) -> None:
         if self._prefetcher is not None:
             self._prefetcher = None
             self._close_prefetcher()
+
+
+def _after_fork() -> None:
+    for stepper in _steppers:
+        stepper.leave_to_parent()
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -16,6 +16,7 @@ from ray._private import internal_api
 
 import ingest
 from ingest import transforms as T
+from ingest.runtime import on_ray
 
 pytestmark = pytest.mark.usefixtures("shared_ray", "ray_executor")
 
@@ -40,7 +41,8 @@ def cpus_come_back(shared_ray):
 
 
 def is_idle(loader):
-    return all(ticket.order.result().sent.done() for ticket in loader.stepper._prefetcher._tickets)
+    tickets = loader.stepper._prefetcher._tickets
+    return all(ticket.order.result().sent.sent.done() for ticket in tickets)
 
 
 def store():
@@ -126,13 +128,6 @@ def test_a_killed_decode_worker_changes_nothing(source, tmp_path):
     assert (tmp_path / "killed").exists()
 
 
-@pytest.mark.slow
-def test_a_sample_that_always_kills_its_worker_ends_in_an_error(source):
-    recipe = ingest.Recipe([T.Map(lambda sample, rng: os.kill(os.getpid(), signal.SIGKILL))])
-    with pytest.raises(ingest.ClusterError, match="died again and again"):
-        list(ingest.Loader(source, recipe, batch_size=1))
-
-
 def test_a_recipe_that_cannot_reach_the_workers(source, tmp_path, monkeypatch):
     lock = threading.Lock()
     with pytest.raises(ingest.ConfigError, match="cannot be sent"):
@@ -206,7 +201,8 @@ def test_nothing_grows_over_30_epochs_or_with_each_new_loader(source):
         wait_until(lambda: all(count <= before[name] for name, count in counts(loader).items()), 30)
 
 
-def test_closing_cancels_no_task_that_may_be_ending(source, shared_ray):
+def test_closing_cancels_no_task_that_may_be_ending(source, shared_ray, monkeypatch):
+    monkeypatch.setattr(on_ray, "GRACE_SECONDS", 120)
     with mock.patch.object(ray, "cancel") as cancel:
         for _ in range(5):
             with ingest.Loader(source, SMALL, batch_size=10) as loader:

@@ -104,7 +104,7 @@ def test_threads_receive_only_the_next_few_blocks(source):
     with ingest.Loader(source, SMALL, batch_size=32, **options) as loader:
         batches = iter(loader)
         assert len(next(batches)["image"]) == 32 and loader.stats()["device_share"] == 1
-        orders = [ticket.order.result() for ticket in loader.stepper._prefetcher._tickets]
+        orders = [ticket.order.result().sent for ticket in loader.stepper._prefetcher._tickets]
         wait_until(lambda: orders[3].received.done() and all(o.sent.done() for o in orders))
         assert len(orders) > 4 and not any(order.received.done() for order in orders[4:])
 

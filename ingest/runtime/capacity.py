@@ -19,6 +19,8 @@ class Capacity:
     autoscales: bool
     own_node: str | None
     """None unless the cluster is shared: one that this process started is its alone."""
+    scratch: str = ""
+    """A folder of ours among the files that Ray keeps for this cluster on each node."""
 
     def free(self, resource: str) -> list[float]:
         """On each node."""

@@ -79,7 +79,12 @@ def survey(without: Collection[str] = ()) -> Capacity:
             if DECODE_ACTOR in actor.class_name:
                 decoding[actor.node] += actor.resources["GPU"]
     own_node = None if is_private() else ray.get_runtime_context().get_node_id()
-    return Capacity(total, held, decoding, internals.autoscales(), own_node)
+    return Capacity(total, held, decoding, internals.autoscales(), own_node, scratch())
+
+
+def scratch() -> str:
+    sockets = os.path.dirname(min(node["RayletSocketName"] for node in ray.nodes()))
+    return os.path.join(os.path.dirname(sockets), "ingest")
 
 
 def _cores() -> int:

@@ -7,12 +7,18 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
+from actors.trails import Footprint
+from ingest.errors import ClusterError
 from ingest.runtime.capacity import Capacity
 
 CALLS_PER_ACTOR = 2
 """While one thread works in Python, the other's batch keeps the GPU busy."""
-RETRIES = 5
-"""A sample that crashes its decoder would otherwise be retried for ever."""
+RETRIES = 1
+"""By Ray itself, which covers a lost worker or node. After that, the `Guard` looks for a cause."""
+
+
+class WorkerDied(ClusterError):
+    """While it made this block or another. The executor may be of no further use."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +78,14 @@ class Executor(Protocol):
     def publish(self, stats: Mapping[str, Any], tags: dict[str, str]) -> None:
         """To the cluster's metrics, if it has any."""
 
-    def close(self) -> None: ...
+    def footprints(self, owner: str) -> list[Footprint]:
+        """Of the work in other processes. Any thread may ask, also for `hold_up`."""
+
+    def hold_up(self) -> str:
+        """What may keep a block from being begun."""
+
+    def close(self) -> None:
+        """Any thread may close. It takes seconds at most, and ends a `take` with an error."""
 
 
 def in_order(executor: Executor, tickets: Iterable[pa.Table]) -> Iterator[Any]:

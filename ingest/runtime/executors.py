@@ -4,6 +4,7 @@ import os
 from importlib import import_module
 
 from ingest import arguments
+from ingest.runtime import forking
 from ingest.runtime.executor import Executor, Planner
 
 VARIABLE = "INGEST_EXECUTOR"
@@ -17,6 +18,8 @@ EXECUTORS = {
 
 
 def chosen() -> str:
+    if forking.has_parents_ray():
+        return IN_PROCESS
     return arguments.choice(VARIABLE, os.environ.get(VARIABLE) or "ray-data", EXECUTORS)
 
 

@@ -1,12 +1,11 @@
 """What the executors on Ray share: following the cluster, so that no wait is a silent one."""
 
 import contextlib
-import logging
 import re
 import threading
 import time
 from collections.abc import Collection, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -17,25 +16,30 @@ import pyarrow as pa
 import ray
 import tenacity
 
+from actors import trails
 from actors.failures import BackendBroken
 from ingest.errors import ClusterError, ConfigError
 from ingest.runtime import cluster, internals
-from ingest.runtime.capacity import Capacity
-from ingest.runtime.executor import RETRIES, Planner, Stage
+from ingest.runtime.executor import RETRIES, Planner, Stage, WorkerDied
 from ingest.runtime.metrics import Metrics
 from ingest.runtime.plan import shortage
+from ingest.runtime.threads import Threads
 
 PATIENCE_SECONDS = 20 * 60
 """For an autoscaler to add a node, or for a pool's first actor to start."""
 _POLL_SECONDS = 0.25
 _SURVEY_SECONDS = 2.0
-_WARN_AFTER_SECONDS = 60.0
+_PROBE_SECONDS = 15.0
+GRACE_SECONDS = 5.0
 _DEATHS = (
     ray.exceptions.WorkerCrashedError,
     ray.exceptions.OutOfMemoryError,
     ray.exceptions.ActorUnavailableError,
+    ray.exceptions.RayActorError,
+    ray.exceptions.NodeDiedError,
+    ray.exceptions.ObjectLostError,
+    ray.exceptions.LocalRayletDiedError,
 )
-_log = logging.getLogger("ingest")
 
 
 class Scheduler(Protocol):
@@ -77,6 +81,22 @@ def remote_options(stage: Stage) -> dict[str, Any]:
     return {**shared, "max_retries": RETRIES, "memory": stage.memory or None}
 
 
+def end_later(tasks: list[ray.ObjectRef]) -> None:
+    """Kills those that are stuck. Not at once: Ray aborts if a task is cancelled as it ends."""
+    session = internals.session()
+
+    def end() -> None:
+        if internals.session() == session:  # or any call into Ray would start a new one
+            for task in ray.wait(tasks, num_returns=len(tasks), timeout=0, fetch_local=False)[1]:
+                ray.cancel(task, force=True)
+
+    if tasks:
+        timer = threading.Timer(GRACE_SECONDS, end)
+        timer.daemon = True
+        with contextlib.suppress(RuntimeError):  # the interpreter is exiting, and Ray ends them
+            timer.start()
+
+
 @dataclass(eq=False)
 class _Order:
     ticket: pa.Table
@@ -101,7 +121,7 @@ class RayExecutor:
         self._looked = time.monotonic()
         self.fetch_seconds = 0.0
         self._start()
-        self._threads = ThreadPoolExecutor(self.plan.threads or 1, "ingest-decode")
+        self._threads = Threads(self.plan.threads or 1, "ingest-decode")
 
     @property
     def is_usable(self) -> bool:
@@ -109,8 +129,7 @@ class RayExecutor:
 
     def submit(self, ticket: pa.Table) -> _Order:
         with self._submitting:
-            if self._closed or not self.is_usable:  # any call into Ray would start a new one
-                raise ClusterError("the loader was closed, or Ray was shut down")
+            self._require_open()
             is_near: Future[None] = Future()
             order = _Order(ticket, *self._send(ticket, is_near), is_near)
             self._orders[order] = None
@@ -119,18 +138,15 @@ class RayExecutor:
 
     def take(self, order: _Order) -> Any:
         started = surveyed = time.monotonic()
-        warned = False
         self._look_ahead(order)
         self._was_late |= not (order.received or order.sent).done()
         self._follow_cluster()
         while (block := self._poll(order)) is None:
+            self._require_open()
             now = time.monotonic()
             if now - surveyed > _SURVEY_SECONDS:
                 surveyed = now
-                found = self._check_room(waited=now - started)
-                if now - started > _WARN_AFTER_SECONDS and not warned:
-                    warned = True
-                    _log.warning("no batch for %.0f s; %s", now - started, found.arithmetic("CPU"))
+                self._check_room(waited=now - started)
         return block
 
     def cancel(self, order: _Order) -> None:
@@ -140,11 +156,38 @@ class RayExecutor:
     def publish(self, stats: Mapping[str, Any], tags: dict[str, str]) -> None:
         self._metrics.set(stats, tags)
 
+    def footprints(self, owner: str) -> list[trails.Footprint]:
+        look = ray.remote(num_cpus=0, max_retries=0)(trails.on_this_node)
+        nodes = (n for n in ray.nodes() if n["Alive"] and n["Resources"].keys() & {"CPU", "GPU"})
+        folder, here = cluster.scratch(), ray.get_runtime_context().get_node_id()
+        found = trails.on_this_node(folder, owner)
+        asked = [
+            look.options(label_selector={"ray.io/node-id": node["NodeID"]}).remote(folder, owner)
+            for node in nodes
+            if node["NodeID"] != here
+        ]
+        if not asked:
+            return found
+        answered, late = ray.wait(asked, num_returns=len(asked), timeout=_PROBE_SECONDS)
+        end_later(late)
+        for answer in answered:
+            with contextlib.suppress(ray.exceptions.RayError):  # the node has left
+                found += ray.get(answer)
+        return found
+
+    def hold_up(self) -> str:
+        return f"no worker is making it, and {cluster.survey().arithmetic('CPU')}"
+
     def close(self) -> None:
         with self._submitting:
-            self._closed = True
-        self._scheduler.close()
-        self._threads.shutdown(wait=False, cancel_futures=True)
+            was_closed, self._closed = self._closed, True
+        if not was_closed:
+            self._scheduler.close()
+            self._threads.close()
+
+    def _require_open(self) -> None:
+        if self._closed or not self.is_usable:  # any call into Ray would start a new one
+            raise ClusterError("the loader was closed, or Ray was shut down")
 
     @cached_property
     def _metrics(self) -> Metrics:
@@ -240,12 +283,13 @@ class RayExecutor:
         except (ray.exceptions.RayError, BackendBroken) as error:
             raise _explain(error) from None
 
-    def _check_room(self, waited: float) -> Capacity:
+    def _check_room(self, waited: float) -> None:
         """Trainers may have come, or nodes gone, since the plan was made."""
         found = cluster.survey(without=self._scheduler.actor_marks)
         lack = shortage(self.plan.stages, found)
         if lack and not (found.autoscales and shortage(self._planner(found).stages, found)):
             with self._submitting:
+                self._require_open()
                 self._scheduler.close()
                 self._start()
                 for order in list(self._orders):
@@ -255,7 +299,6 @@ class RayExecutor:
                 f"no decode worker could start in {waited / 60:.0f} minutes: "
                 + (lack or f"no one GPU has enough left; {found.arithmetic('GPU')}")
             )
-        return found
 
 
 def _is_tasks_main_thread() -> bool:
@@ -263,11 +306,9 @@ def _is_tasks_main_thread() -> bool:
 
 
 def _explain(failure: BaseException) -> ClusterError:
-    if isinstance(failure, _DEATHS):
-        return ClusterError(
-            "decode workers died again and again on the same samples: they ran out of memory, "
-            "or a decoder or a Map crashes on one. Ray's logs name the signal"
-        )
+    # A later stage wraps the death of an earlier one's worker.
+    if isinstance(cause := getattr(failure, "cause", None) or failure, _DEATHS):
+        return WorkerDied(str(cause).strip().splitlines()[0])
     # The last line that names an error: Ray puts traces before it, and advice after.
     lines = re.findall(r"^[\w.]*(?:Error|Exception|Broken): .*", str(failure), re.MULTILINE)
     message = f"decoding stopped: {lines[-1] if lines else failure}"

@@ -18,7 +18,7 @@ import ray
 
 from ingest.runtime import internals
 from ingest.runtime.executor import CALLS_PER_ACTOR, Stage
-from ingest.runtime.on_ray import RayExecutor, remote_options
+from ingest.runtime.on_ray import RayExecutor, end_later, remote_options
 
 _IDLE_ACTOR_SECONDS = 2.0
 _CALLS_IN_FLIGHT = 2 * CALLS_PER_ACTOR
@@ -76,6 +76,12 @@ class _Lane:
             return
         while len(self.running) < self.most_tasks and (job := self._next()):
             self._watch(self._remote.remote(self._function, job[0]), job[1], None)
+
+    def close(self) -> None:
+        if not self._stage.actors:
+            end_later([*self.running])
+        for actor in self.actors:
+            ray.kill(actor.handle)
 
     def _advance_actors(self, least: int, most: int) -> None:
         while len(self.actors) < least:
@@ -188,9 +194,8 @@ class _Dispatcher:
                     if internals.session() != self._session:
                         break
                     if event is None:
-                        # Tasks are left to finish: Ray aborts if one is cancelled as it ends.
-                        for actor in (actor for lane in self._lanes for actor in lane.actors):
-                            ray.kill(actor.handle)
+                        for lane in self._lanes:
+                            lane.close()
                         break
                     event()
         except Exception as error:

@@ -3,19 +3,24 @@
 import copy
 import time
 from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from actors import blocks
+from actors.kinds import Image
+from actors.schema import IMAGE, decoded_block
 from ingest.batches.assembly import Block, RawBatch, Rows, assemble
 from ingest.errors import error_for
 from ingest.order.schedule import Place, Schedule
 from ingest.runtime.executor import Executor
+from ingest.runtime.guard import Guard, Made
 from ingest.runtime.ranks import Rank
 from ingest.runtime.staging import Stager
+from ingest.runtime.threads import Threads
 from ingest.runtime.tickets import TicketWriter
 from ingest.stats import Times
 
@@ -31,6 +36,8 @@ class _Ticket:
     steps: dict[Place, range]
     """The block's rows for each step."""
     rows: int
+    first: int
+    """The stream position of its first row."""
     order: Future[Any]
     block: Block | None = None
 
@@ -39,25 +46,32 @@ class Prefetcher:
     """Tickets run on across epoch boundaries. A seek abandons the open ones."""
 
     def __init__(
-        self, executor: Executor, write_ticket: TicketWriter, schedule: Schedule, rank: Rank
+        self, guard: Guard, write_ticket: TicketWriter, schedule: Schedule, rank: Rank
     ) -> None:
-        self.executor, catalog = executor, write_ticket.catalog
+        self._guard, catalog = guard, write_ticket.catalog
         self._stager = Stager(write_ticket, schedule, rank) if catalog.is_staged else None
-        self._staging = ThreadPoolExecutor(1, "ingest-staging")
+        self._staging = Threads(1, "ingest-staging")
         self._schedule = schedule
         self._rank = rank
         self._write_ticket = write_ticket
         self._tickets: deque[_Ticket] = deque()
-        self._next = Place(0, 0, 0)
+        self._next = self._expected = Place(0, 0, 0)
         self._rows_since_seek = 0
         self._row_bytes = self._row_seconds = 0.0
         self._first_rows = 1 if catalog.schema.lead.is_large else _FIRST_BLOCK_ROWS
 
+    @property
+    def executor(self) -> Executor:
+        return self._guard.executor
+
     def rows(self, place: Place) -> tuple[Rows, Times]:
-        while self._tickets and place not in self._tickets[0].steps:
+        # A block may have been cut short at a culprit, which a seek would jump over.
+        starts_anew = place != self._expected and bool(self._guard.culprits)
+        self._expected = self._schedule.after(place)
+        while self._tickets and (starts_anew or place not in self._tickets[0].steps):
             order = self._tickets.popleft().order
-            if not order.cancel() and order.done() and not order.exception():
-                self.executor.cancel(order.result())
+            order.add_done_callback(self._cancel)
+            order.cancel()
         if not self._tickets and place != self._next:
             self._next, self._rows_since_seek = place, 0
         self._top_up()
@@ -65,10 +79,10 @@ class Prefetcher:
         staging = workers = 0.0
         if ticket.block is None:
             started, fetching = time.perf_counter(), self.executor.fetch_seconds
-            order = ticket.order.result()
+            order = self._staged(ticket)
             staging = time.perf_counter() - started
-            block = ticket.block = self.executor.take(order)
-            fetching = self.executor.fetch_seconds - fetching
+            block = ticket.block = _block_of(self._guard.take(order))
+            fetching = max(0, self.executor.fetch_seconds - fetching)
             workers = time.perf_counter() - started - staging - fetching
             if self._stager and not block.failures:
                 self._stager.observe(block.ids, block.columns.get("label"))
@@ -89,8 +103,8 @@ class Prefetcher:
             # One sample nearly always does, so the tries start small.
             count = min(start + 1, self._first_rows, len(catalog) - start)
             positions = np.arange(start, start + count)
-            order = self.executor.submit(self._write_ticket(positions))
-            block = self.executor.take(order)
+            order = self._guard.submit(self._write_ticket(positions))
+            block = _block_of(self._guard.take(order))
             if run := next(block.uniform_runs(), None):
                 batch = assemble(Rows(block, run[:1]), 1, catalog.name)
                 # Copies, so that it does not keep the block alive.
@@ -101,10 +115,20 @@ class Prefetcher:
 
     def close(self) -> None:
         self._tickets.clear()
-        self._staging.shutdown(wait=False, cancel_futures=True)
+        self._staging.close()
         if self._stager:
             self._stager.close()
-        self.executor.close()
+        self._guard.close()
+
+    def _cancel(self, order: Future[Any]) -> None:
+        if not order.cancelled() and not order.exception():
+            self._guard.cancel(order.result())
+
+    def _staged(self, ticket: _Ticket) -> Any:
+        if ticket.order.done():
+            return ticket.order.result()
+        (sample,), _ = self._write_ticket.stream.at(np.array([ticket.first]))
+        return self._guard.result(ticket.order, int(sample), "this rank is still reading it")
 
     def _top_up(self) -> None:
         plan = self.executor.plan
@@ -130,10 +154,10 @@ class Prefetcher:
         self._rows_since_seek += len(positions)
         # Ray Data holds an empty block back, so a rank with no sample asks for an unused one.
         wanted = np.array(positions or [first.position], np.int64)
-        return _Ticket(steps, len(wanted), self._order(first, wanted))
+        return _Ticket(steps, len(wanted), int(wanted[0]), self._order(first, wanted))
 
     def _order(self, place: Place, positions: np.ndarray) -> Future[Any]:
-        stager, submit = self._stager, self.executor.submit
+        stager, submit = self._stager, self._guard.submit
         if stager:  # in a thread, so that waiting for a later chunk holds up no ready batch
             return self._staging.submit(lambda: submit(stager.ticket(place, positions)))
         order: Future[Any] = Future()
@@ -150,3 +174,23 @@ class Prefetcher:
         by_time = _BLOCK_SECONDS / max(self._row_seconds, 1e-6)
         ramp = max(self._first_rows, 4 * self._rows_since_seek // plan.open_tickets)
         return int(min(by_bytes, by_time, ramp, _BLOCK_ROWS))
+
+
+def _block_of(made: Made) -> Block:
+    """With a failed row for each culprit."""
+    block: Block | None = made.block
+    if block is None:
+        nothing = [None] * len(made.ticket)
+        columns = {name: made.ticket[name] for name in ("index", blocks.KEY)}
+        columns |= {blocks.FAILURE: blocks.failure_column(nothing)}
+        columns |= {
+            IMAGE: blocks.column_of(nothing, blocks.ARRAYS),
+            **blocks.timings(made.ticket, 0),
+        }
+        block = Block(decoded_block(columns, {IMAGE: Image()}))
+    if made.culprits:
+        block.ids, block.keys = (made.ticket[n].to_numpy().copy() for n in ("index", blocks.KEY))
+        for row, (sample, failure) in made.culprits.items():
+            block.ids[row], block.failures[row] = sample, failure
+        block.failures = dict(sorted(block.failures.items()))
+    return block

@@ -7,8 +7,8 @@ Only this file and `internals` know Ray's internals.
 import atexit
 import logging
 import math
+import os
 import threading
-import time
 import uuid
 import warnings
 import weakref
@@ -37,12 +37,13 @@ from ray.data.block import BlockMetadata
 from ingest.runtime import internals
 from ingest.runtime.datasets import compute_strategy
 from ingest.runtime.executor import Stage
-from ingest.runtime.on_ray import RayExecutor, remote_options
+from ingest.runtime.on_ray import RayExecutor, end_later, remote_options
 
 _NAME = "ingest-loader"
-_IDLE_TURN_SECONDS = _STUCK_SECONDS = 2.0
+_IDLE_TURN_SECONDS = 2.0
 
 _running: "weakref.WeakSet[_Execution]" = weakref.WeakSet()
+os.register_at_fork(after_in_child=_running.clear)
 _starting = threading.Lock()
 
 
@@ -56,7 +57,6 @@ class _Execution(ExecutionCallback):
         self._session = internals.session()
         self._wake = threading.Event()
         self._closed = False
-        self._moved = time.monotonic()
         context = _context()
         self._tickets = last = _Tickets(context)
         self._operators: list[MapOperator] = []
@@ -97,8 +97,6 @@ class _Execution(ExecutionCallback):
     def send(self, ticket: pa.Table) -> Future[ray.ObjectRef]:
         future: Future[ray.ObjectRef] = Future()
         entry = BlockEntry(ray.put(ticket), BlockMetadata(len(ticket), ticket.nbytes, None, None))
-        if self._tickets.are_done:
-            self._moved = time.monotonic()
         self._tickets.queue.append((RefBundle([entry], schema=None, owns_blocks=True), future))
         self._wake.set()
         return future
@@ -125,11 +123,11 @@ class _Execution(ExecutionCallback):
     def _shut_down(self) -> None:
         if self._is_connected:
             self._executor.join(_IDLE_TURN_SECONDS)
-            # Ray aborts this process if a task is cancelled just as it ends. So unless they are
-            # stuck, the few open tasks are left to finish.
-            if time.monotonic() - self._moved < _STUCK_SECONDS:
-                for operator in self._operators:
-                    operator._data_tasks.clear()
+            for operator in self._operators:
+                if not operator.get_autoscaling_actor_pools():
+                    tasks = operator._data_tasks.values()
+                    end_later([task.get_waitable().completed() for task in tasks])
+                operator._data_tasks.clear()  # or Ray Data would cancel them at once
             # Ray Data would let actors finish their queues, and hold their GPUs meanwhile.
             for pool in self._actor_pools():
                 pool.shutdown(force=True)
@@ -147,7 +145,6 @@ class _Execution(ExecutionCallback):
             (block,) = output.get_output_blocking(None).block_refs
             ray.wait([block], timeout=0, fetch_local=True)  # starts the transfer from another node
             self._tickets.begun.popleft().set_result(block)
-            self._moved = time.monotonic()
         for operator in self._operators:
             operator._output_blocks_stats.clear()  # Ray adds a record per block, without end
         if not any(operator.num_active_tasks() for operator in self._operators):

@@ -2,10 +2,11 @@
 
 import threading
 from collections.abc import Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
+from ingest.runtime.threads import Threads
 from ingest.sources.catalog import Chunk
 
 _CONCURRENT_LOADS = 8
@@ -18,7 +19,7 @@ class Windows:
         self._wanted: list[Chunk] = []
         self._loading = 0
         self._lock = threading.RLock()
-        self._threads = ThreadPoolExecutor(_CONCURRENT_LOADS, "ingest-chunks")
+        self._threads = Threads(_CONCURRENT_LOADS, "ingest-chunks")
 
     def foresee(self, now: Sequence[Chunk], later: Iterable[Chunk]) -> None:
         """Keeps and fetches `now`, and as many of `later` as fit; lets go of all others."""
@@ -43,7 +44,7 @@ class Windows:
     def close(self) -> None:
         with self._lock:
             self._wanted, self._held = [], {}
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._threads.close()
 
     def _fetch_more(self) -> None:
         """Nothing is queued, so that neither a seek nor the program's end waits for a queue."""

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from actors import blocks, memory
+from actors import blocks, memory, trails
 from actors.failures import BadSample, RowFailure, Unreadable
 from ingest.sources.catalog import Catalog, Load, Reader, load_now
 from ingest.sources.labels import Labels
@@ -160,12 +160,17 @@ class _FileReader:
         started = time.perf_counter()
         files = blocks.BytesWriter(len(ticket), bytes_per_row=1 << 17)
         root = os.fsencode(self.root)
-        for path in blocks.whole(ticket["__image"]).field(PATH).to_pylist():
-            whole = os.path.join(root, path)
+        paths = blocks.whole(ticket["__image"]).field(PATH).to_pylist()
+
+        def read(row: int) -> int:
+            whole = os.path.join(root, path := paths[row])
             with open(os.path.normpath(whole) if b".." in path else whole, "rb", 0) as file:
                 size = os.fstat(file.fileno()).st_size
                 memory.will_read(size)
                 if size > MAX_SAMPLE_BYTES or file.readinto(files.reserve(size).data) != size:
                     raise OSError("not read in one go")
+            return size
+
+        for size in map(trails.reading(ticket, read), range(len(paths))):
             files.commit(size)
         return encoded_block(ticket, {"image": files.finish()}, [None] * len(ticket), started)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from actors import blocks
+from actors import blocks, trails
 from actors.failures import RowFailure, Unreadable
 from ingest.storage import Storage
 
@@ -22,6 +22,7 @@ def read_rows(
     """`read` gives a row's values for the columns in `types`, concurrently if from `storage`."""
     started = started or time.perf_counter()
     lost: list[tuple[int, Unreadable]] = []
+    read = trails.reading(ticket, read)
 
     def attempt(row: int) -> Mapping[str, Any] | RowFailure:
         # The rank stops at a storage failure, so later rows need not wait through retries.

@@ -1,0 +1,199 @@
+"""Which sample each worker is busy with, readable from outside while it hangs or once it is dead.
+
+A worker notes that in a small mapped file, so reading it needs neither its help nor its GIL.
+"""
+
+import ctypes
+import itertools
+import mmap
+import os
+import struct
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import psutil
+import pyarrow as pa
+
+from actors import blocks
+from actors.failures import BadSample, RowFailure, Unreadable
+
+T = TypeVar("T")
+READING, DECODING = "reading", "decoding"
+_RECORD = struct.Struct("qd24s")
+_NOWHERE = 0, 0.0, b""
+_STUCK_SECONDS = 1
+_FORGOTTEN_SECONDS = 3600
+_numbers = itertools.count()
+_thread = threading.local()
+_here: dict[str, set["_Noted"]] = {}
+"""The trails under way for each owner that lives in this process. They need no file."""
+
+
+class Footprint(NamedTuple):
+    sample: int
+    stage: str
+    seconds: float
+    is_block: bool
+    """Whether it stands for the whole block that starts with this sample."""
+    process: str
+    is_alive: bool
+
+
+class _Abandoned(BaseException):
+    """No `except Exception` in a user's function may swallow it."""
+
+
+def overdue(stage: str, timeout: float) -> RowFailure:
+    """Storage that does not answer says nothing about the sample."""
+    kind = Unreadable if stage == READING else BadSample
+    return kind(f"{stage} took longer than the timeout of {timeout:g} s")
+
+
+class Trail:
+    """Of one block. This one notes nothing."""
+
+    def run(self, key: int, stage: str, step: Callable[..., T], *arguments: Any) -> T:
+        """One step for the sample with this key. Several threads may run one each."""
+        return step(*arguments)
+
+    def within(self, stage: str, step: Callable[..., T], *arguments: Any) -> T:
+        """A part of the latest `run` that is the user's own code."""
+        return step(*arguments)
+
+
+class _Noted(Trail):
+    def __init__(self, table: pa.Table, stage: str, timeout: float | None) -> None:
+        ids, keys = table["index"].to_pylist(), table[blocks.KEY].to_pylist()
+        offsets = itertools.count(_RECORD.size, _RECORD.size)
+        self._places = dict(zip(keys, zip(offsets, ids, strict=False), strict=True))
+        self._timeout, self._latest = timeout, 0
+        self._users_thread: tuple[int, float] | None = None
+        self._is_abandoned = False
+        self.memory: Any = bytearray(_RECORD.size * (len(ids) + 1))
+        _RECORD.pack_into(self.memory, 0, ids[0], time.monotonic(), stage.encode())
+
+    def run(self, key: int, stage: str, step: Callable[..., T], *arguments: Any) -> T:
+        if self._is_abandoned:
+            raise _Abandoned
+        (at, sample), started = self._places[key], time.monotonic()
+        self._latest = at
+        _RECORD.pack_into(self.memory, at, sample, started, stage.encode())
+        try:
+            result = step(*arguments)
+        finally:
+            _RECORD.pack_into(self.memory, at, *_NOWHERE)
+        if self._timeout and time.monotonic() - started > self._timeout:
+            raise overdue(stage, self._timeout)
+        return result
+
+    def within(self, stage: str, step: Callable[..., T], *arguments: Any) -> T:
+        before = _RECORD.unpack_from(self.memory, at := self._latest)
+        _RECORD.pack_into(self.memory, at, *before[:2], stage.encode())
+        self._users_thread = threading.get_ident(), time.monotonic()
+        try:
+            return step(*arguments)
+        finally:
+            self._users_thread = None
+            _RECORD.pack_into(self.memory, at, *before)
+
+    def abandon(self) -> None:
+        self._is_abandoned = True
+        if (user := self._users_thread) and time.monotonic() - user[1] > _STUCK_SECONDS:
+            # A thread cannot be killed, but this ends any loop in Python.
+            thread, error = ctypes.c_ulong(user[0]), ctypes.py_object(_Abandoned)
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, error)
+
+
+@dataclass(frozen=True)
+class Tracked:
+    """A stage's function, which leaves a trail for `owner` while it runs."""
+
+    function: Callable[[pa.Table], Any]
+    stage: str
+    owner: str
+    timeout: float | None
+    folder: str
+    """For the files, on whichever node."""
+
+    def __call__(self, table: pa.Table) -> Any:
+        if not len(table) or not {"index", blocks.KEY} <= {*table.column_names}:
+            return self.function(table)
+        trail = _Noted(table, self.stage, self.timeout)
+        with ExitStack() as stack:
+            if (trails := _here.get(self.owner)) is not None:
+                trails.add(trail)
+                stack.callback(trails.discard, trail)
+            elif self.folder:
+                with suppress(OSError):  # on a full disk, the work goes on unseen
+                    trail.memory = self._mapped(trail.memory, stack)
+            stack.callback(setattr, _thread, "trail", current())
+            _thread.trail = trail
+            try:
+                return self.function(table)
+            except _Abandoned:
+                raise InterruptedError("the block is no longer wanted") from None
+
+    def _mapped(self, content: bytearray, stack: ExitStack) -> mmap.mmap:
+        path = Path(self.folder, f"{self.owner}-{os.getpid()}-{next(_numbers)}")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        file = stack.enter_context(path.open("x+b"))
+        stack.callback(path.unlink, missing_ok=True)
+        file.write(content)
+        file.flush()
+        return mmap.mmap(file.fileno(), 0)
+
+
+def current() -> Trail:
+    """Of the block that this thread is making."""
+    return getattr(_thread, "trail", None) or Trail()
+
+
+def reading(ticket: pa.Table, read: Callable[[int], T]) -> Callable[[int], T]:
+    """The same function of a ticket's row, which leaves a trail."""
+    if blocks.KEY not in ticket.column_names:
+        return read
+    trail, keys = current(), ticket[blocks.KEY].to_pylist()
+    return lambda row: trail.run(keys[row], READING, read, row)
+
+
+def adopt(owner: str) -> None:
+    _here[owner] = set()
+
+
+def abandon(owner: str) -> None:
+    """Stops its work in this process, as far as a thread can be stopped."""
+    for trail in [*_here.pop(owner, ())]:
+        trail.abandon()
+
+
+def in_this_process(owner: str) -> list[Footprint]:
+    trails = [*_here.get(owner, ())]
+    return [found for trail in trails for found in _read(bytes(trail.memory), os.getpid())]
+
+
+def on_this_node(folder: str, owner: str) -> list[Footprint]:
+    """Also removes the files of dead workers: this owner's, and old ones of any other."""
+    found = []
+    for path in Path(folder).glob("*-*-*"):
+        with suppress(OSError):  # its block has just been finished
+            whose, pid, _ = path.name.split("-")
+            if whose == owner:
+                found += _read(path.read_bytes(), int(pid))
+            is_due = whose == owner or time.time() - path.stat().st_mtime > _FORGOTTEN_SECONDS
+            if is_due and not psutil.pid_exists(int(pid)):
+                path.unlink()
+    return found
+
+
+def _read(records: bytes, pid: int) -> list[Footprint]:
+    process = f"process {pid} on {os.uname().nodename}", psutil.pid_exists(pid)
+    return [
+        Footprint(sample, stage.rstrip(b"\0").decode(), time.monotonic() - since, not n, *process)
+        for n, (sample, since, stage) in enumerate(_RECORD.iter_unpack(records))
+        if since
+    ]

@@ -1,0 +1,74 @@
+"""A thread pool for work that may never return. The standard one would keep Python from exiting."""
+
+import atexit
+import os
+import queue
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+_EXIT_SECONDS = 3
+_living: "weakref.WeakSet[Threads]" = weakref.WeakSet()
+
+
+class Threads:
+    def __init__(self, most: int, name: str) -> None:
+        self._most, self._name = most, name
+        self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._threads: list[threading.Thread] = []
+        self._is_closed = False
+        _living.add(self)
+        # Registered anew so that it runs before the exit handlers of Ray and the frameworks.
+        atexit.unregister(_finish_all)
+        atexit.register(_finish_all)
+
+    def submit(self, function: Callable[..., T], *arguments: Any) -> Future[T]:
+        if self._is_closed:
+            raise RuntimeError("the threads have been closed")
+        future: Future[T] = Future()
+
+        def job() -> None:
+            if self._is_closed:
+                future.cancel()
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(function(*arguments))
+                except BaseException as error:
+                    future.set_exception(error)
+
+        self._jobs.put(job)
+        if len(self._threads) < self._most:
+            (thread := threading.Thread(target=self._serve, name=self._name, daemon=True)).start()
+            self._threads.append(thread)
+        return future
+
+    def close(self) -> None:
+        """Cancels what has not begun, and waits for nothing."""
+        self._is_closed = True
+        self._jobs.put(None)
+
+    def join(self, deadline: float) -> None:
+        for thread in self._threads:
+            thread.join(max(0, deadline - time.monotonic()))
+
+    def _serve(self) -> None:
+        while job := self._jobs.get():
+            job()
+            del job  # it holds the result
+        self._jobs.put(None)
+
+
+def _finish_all() -> None:
+    """A thread that Python ends inside native code can abort the process."""
+    pools, deadline = [*_living], time.monotonic() + _EXIT_SECONDS
+    for pool in pools:
+        pool.close()
+    for pool in pools:
+        pool.join(deadline)
+
+
+os.register_at_fork(after_in_child=_living.clear)

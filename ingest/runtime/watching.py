@@ -1,0 +1,106 @@
+"""A thread that looks after a wait: it says what is being waited for, and ends what is hopeless."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from actors import trails
+from actors.trails import Footprint
+from ingest.runtime.executor import Executor
+
+WARN_AFTER_SECONDS = 60.0
+_TICK_SECONDS = 0.5
+_MOST_DEATHS = 3
+_log = logging.getLogger("ingest")
+
+
+@dataclass
+class Wait:
+    sample: int
+    """The first of the block."""
+    doing: str | None
+    """What this process does for it, if no worker has it yet."""
+    started: float
+    next_look: float
+    next_warning: float
+    dead: list[Footprint] = field(default_factory=list)
+    overdue: Footprint | None = None
+
+    @property
+    def is_hopeless(self) -> bool:
+        """Ray tries a task again without end when its memory monitor kills the worker."""
+        return bool(self.overdue) or sum(f.is_block for f in self.dead) >= _MOST_DEATHS
+
+
+class Watcher:
+    """For one executor, which it closes to end a hopeless wait."""
+
+    def __init__(
+        self,
+        executor: Executor,
+        owner: str,
+        name_of: Callable[[int], str],
+        timeout: float | None,
+        report: Callable[[Executor, float], object],
+    ) -> None:
+        self._executor, self._owner, self._name_of = executor, owner, name_of
+        self._timeout = timeout or math.inf
+        self._wait: Wait | None = None
+        self._deciding, self._closed = threading.Lock(), threading.Event()
+        self._report = report
+        threading.Thread(target=self._watch, name="ingest-watch", daemon=True).start()
+
+    @contextmanager
+    def waiting(self, sample: int, doing: str | None = None) -> Iterator[Wait]:
+        first_look = min(self._timeout, WARN_AFTER_SECONDS / 4)
+        self._wait = Wait(sample, doing, time.monotonic(), first_look, WARN_AFTER_SECONDS)
+        try:
+            yield self._wait
+        finally:
+            with self._deciding:
+                self._wait = None
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def _watch(self) -> None:
+        while not self._closed.wait(_TICK_SECONDS):
+            if (wait := self._wait) and self._executor.is_usable:
+                if (waited := time.monotonic() - wait.started) > 1:
+                    self._report(self._executor, waited)
+                if waited >= wait.next_look:
+                    self._look(wait)
+
+    def _look(self, wait: Wait) -> None:
+        found = trails.in_this_process(self._owner) + self._executor.footprints(self._owner)
+        waited = time.monotonic() - wait.started
+        living = (footprint for footprint in found if footprint.is_alive)
+        oldest = max(living, key=lambda f: (not f.is_block, f.seconds), default=None)
+        left = self._timeout - (oldest.seconds if oldest and not oldest.is_block else 0)
+        with self._deciding:
+            if self._wait is not wait or self._closed.is_set():
+                return
+            if not wait.doing:
+                wait.dead += [
+                    f for f in found if not f.is_alive and f.seconds < waited + WARN_AFTER_SECONDS
+                ]
+                wait.overdue = oldest if left < 0 else None
+        if wait.is_hopeless:
+            self.close()
+            self._executor.close()
+            return
+        if waited >= wait.next_warning:
+            wait.next_warning *= 2
+            _log.warning("no data for %.0f s: %s", waited, self._describe(wait, oldest))
+        wait.next_look = min(waited + max(min(left, waited), 1), wait.next_warning)
+
+    def _describe(self, wait: Wait, oldest: Footprint | None) -> str:
+        if oldest is None or (wait.doing and oldest.is_block):
+            doing = wait.doing or self._executor.hold_up()
+            return f"waiting for the block that starts with {self._name_of(wait.sample)}; {doing}"
+        name = "the block that starts with " * oldest.is_block + self._name_of(oldest.sample)
+        return f"{name} has been in {oldest.stage} for {oldest.seconds:.0f} s ({oldest.process})"
