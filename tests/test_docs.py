@@ -1,7 +1,9 @@
 """The manual's code runs, its commands parse, and its links lead somewhere."""
 
+import io
 import re
 import shlex
+from contextlib import redirect_stdout
 
 import pytest
 import torch
@@ -17,6 +19,8 @@ MADE_BY = {
     "packs.md": "ingest pack",
     "features.md": "ingest features",
 }
+# In these, each comment on a line of its own is what the code prints.
+SHOW_THEIR_OUTPUT = {"distributed.md", "packs.md", "segmentation.md", "volumes.md"}
 
 
 def blocks(page, language):
@@ -44,7 +48,7 @@ def keras_parts():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_and_commands(page):
-    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
         assert target.exists() and (not anchor or anchor in anchors(target)), (path, anchor)
     for words in commands(page):
@@ -78,7 +82,11 @@ def test_the_python_runs(page, data, shared_ray, cli, tmp_path, monkeypatch, req
         given |= keras_parts()
     names = {"ingest": ingest, "torch": torch, **given}
     for block in blocks(page, "python"):
-        exec(re.sub(r"\b90\)", "1)", block), names)  # one epoch will do
+        with redirect_stdout(io.StringIO()) as printed:
+            exec(re.sub(r"\b90\)", "1)", block), names)  # one epoch will do
+        if page.name in SHOW_THEIR_OUTPUT:
+            assert printed.getvalue().splitlines() == re.findall("^# (.*)", block, re.MULTILINE)
+            continue
         for name, value in [*names.items()]:
             if isinstance(value, ingest.Recipe) and value is not recipe:
                 names[name], value = recipe, ingest.Loader(source, value, batch_size=2)
