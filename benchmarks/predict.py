@@ -5,6 +5,7 @@ python -m benchmarks.predict DATA --model RUN
 
 import argparse
 import statistics
+import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import joblib
 import torch
 
+import ingest
 from benchmarks.datasets import linked
 from jobs import cli, predict
 from jobs.predicting import torch_network
@@ -48,11 +50,11 @@ def main():
     with linked(options.data, options.times) as data, tempfile.TemporaryDirectory() as out:
         words = ["predict", data, f"{out}/out.csv", "--model", options.model, "--device", "cpu"]
         asked = cli._parser().parse_args(words)
-        images = predict.run(asked)["samples"]
+        images = len(ingest.open(data))
         entries = {
             "ingest predict": lambda: predict.run(asked)["images_per_second"],
             "bare model, batches of 32": lambda: bare(
-                plain, batch, images // 2, workers=1, threads=cores
+                plain, batch, images // 3, workers=1, threads=cores
             ),
             "bare model, tuned as predict tunes it": lambda: bare(
                 tuned, small, images, workers=cores, threads=1
@@ -62,6 +64,7 @@ def main():
         for _ in range(options.rounds):
             for name, measure in entries.items():
                 rates[name].append(measure())
+                print(f"{name}: {rates[name][-1]:.1f}", file=sys.stderr)
     ours = statistics.median(rates["ingest predict"])
     print(f"{saved.model}, {images} images, {cores} cores")
     for name, found in rates.items():

@@ -25,6 +25,11 @@ def apply(
     A row's augmentation is fixed by `seed`, `epoch` and its integer or text in `id_column`.
     Without `epoch`, each pass over the whole result is the next epoch, starting at 0.
     With a source's sample ids there, the pixels are those that a `Loader` gives.
+
+    >>> import ray
+    >>> files = ray.data.read_binary_files(source.name(0), include_paths=True)
+    >>> ingest.apply(files, recipe, id_column="path").take(1)[0]["image"].shape
+    (3, 32, 32)
     """
     from ingest.runtime.datasets import decode_dataset
 

@@ -16,6 +16,11 @@ class Pool:
     "cluster" (Ray workers) or "trainer" (the rank's own process and GPU). `workers` is per rank:
     a count or (min, max). With 0, all work is done in the rank's own thread, without Ray.
     `gpus_per_worker` may be a fraction.
+
+    >>> here = ingest.Pool(workers=0)
+    >>> with ingest.Loader(source, recipe, batch_size=4, pool=here) as loader:
+    ...     next(iter(loader))["image"].shape
+    (4, 3, 32, 32)
     """
 
     backend: str = "auto"

@@ -18,6 +18,11 @@ def for_keras(batch: dict[str, Any]) -> tuple[Any, ...]:
     """A `map` for `Loader.tensorflow`: (image, label, sample weight).
 
     Filler rows and ignored pixels get the weight 0 and the class 0.
+
+    >>> with ingest.Loader(source, recipe, batch_size=4) as loader:
+    ...     images, labels, weights = next(iter(loader.tensorflow(map=ingest.for_keras)))
+    >>> print(weights.numpy())
+    [1. 1. 1. 1.]
     """
     shaped: tuple[Any, ...] = tensorflow_face().for_keras(batch)
     return shaped

@@ -19,6 +19,11 @@ def to_nifti(prediction: Any, original: Location, *, prepared: Location) -> Any:
 
     `prediction` covers that file's whole volume as it lies in the folder `prepared`, padded or
     not: class ids as D,H,W or D,H,W,1, or scores as D,H,W,classes. A batch of one will do too.
+
+    >>> labels = np.load("data/04_3d_tf2/hippocampus_001_y.npy")
+    >>> scan = "data/Task04_Hippocampus/imagesTr/hippocampus_001.nii.gz"
+    >>> ingest.to_nifti(labels, scan, prepared="data/04_3d_tf2").shape
+    (35, 51, 35)
     """
     storage = storage_at(os.fspath(prepared), None, None)
     folder = path_in(storage, os.fspath(prepared))

@@ -25,6 +25,10 @@ def imagenet(
 
     Evaluation squeezes the image to 256/224 of `size`. With `keep_aspect` it resizes the short
     side instead, antialiased, as most pretrained models expect. Training ignores `keep_aspect`.
+
+    >>> image = ingest.recipes.imagenet(size=64)(source[0])["image"]
+    >>> print(image.shape, image.dtype)
+    (3, 64, 64) float32
     """
     size = arguments.size("size", size)
     enlarged = [round(side * 256 / 224) for side in size]
@@ -51,6 +55,10 @@ def pretrained(
     `model` is a timm model or its data config, or torchvision's weights, such as
     `ResNet50_Weights.DEFAULT`. With `train`, a random resized crop and a flip take the place of
     the resize and centre crop.
+
+    >>> from torchvision.models import ResNet50_Weights
+    >>> ingest.recipes.pretrained(ResNet50_Weights.DEFAULT)(source[0])["image"].shape
+    (3, 224, 224)
     """
     size, enlarged, kernel, normalize = _preprocessing(model)
     steps = [transforms.Resize(enlarged, kernel), transforms.CenterCrop(size)]

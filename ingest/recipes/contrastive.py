@@ -44,6 +44,9 @@ def simclr(
     """Images from 0 to 1: two views as six channels to pre-train, or one to fine-tune.
 
     Labels are one-hot, and all zeros in pre-training. Evaluation pads its last batch.
+
+    >>> ingest.recipes.simclr(size=64)(source[0])["image"].shape  # two views
+    (64, 64, 6)
     """
     pretrain = arguments.choice("mode", mode, ("pretrain", "finetune")) == "pretrain"
     size = arguments.integer("size", size, least=1)

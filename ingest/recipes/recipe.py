@@ -36,6 +36,11 @@ class Recipe:
     `cache=True` keeps the encoded samples that a rank has read in its memory.
     `reduced_decode=True` decodes a JPEG at 1/2, 1/4 or 1/8 where the first resize shrinks it that
     much: faster for large photographs, but with other pixels, and on the CPU alone.
+
+    >>> augment = ingest.Recipe([T.RandomResizedCrop(64), T.RandomHorizontalFlip()])
+    >>> image = augment(source[0], seed=0, epoch=3)["image"]
+    >>> print(image.shape, image.dtype)
+    (3, 64, 64) uint8
     """
 
     def __init__(

@@ -33,6 +33,11 @@ def ade20k(
     """Random scale, a class-balanced crop, flip, colour and padding; for evaluation, a resize.
 
     With `ignore_background`, labels are one less than in the file, and -1 is to be ignored.
+
+    >>> pairs = ingest.open("data/ADEChallengeData2016", split="train")
+    >>> sample = ingest.recipes.ade20k(base_size=64, final_size=64)(pairs[0])
+    >>> sample["image"].shape, sample["label"].shape
+    ((3, 64, 64), (64, 64))
     """
     base_size = arguments.integer("base_size", base_size, least=1)
     final_size = arguments.integer("final_size", final_size, least=1)
@@ -65,6 +70,10 @@ def spade(
     """A bicubic resize to 30 pixels more, a random crop and a flip; for evaluation, a resize.
 
     Images run from -1 to 1. Labels are uint8, as in the file.
+
+    >>> pairs = ingest.open("data/ADEChallengeData2016", split="train")
+    >>> ingest.recipes.spade(image_shape=(64, 64))(pairs[0])["label"].shape
+    (64, 64)
     """
     height, width = arguments.size("image_shape", image_shape)
     slack = _SPADE_SLACK * (arguments.flag("use_crop", use_crop) and train)

@@ -37,6 +37,10 @@ def nnunet(
 
     `dim` and `patch_size` default to the prepared folder's. In 2D a sample is a slab of `slices`
     adjacent slices. `benchmark` gives `bench_steps` steps of centre crops, in order.
+
+    >>> cases = ingest.open("data/04_3d_tf2")  # made by `ingest prepare`
+    >>> ingest.recipes.nnunet(patch_size=[16, 16, 16])(cases[0])["image"].shape
+    (16, 16, 16, 1)
     """
     oversampling = arguments.number("oversampling", oversampling, 0, 1)
     bench_steps = arguments.integer("bench_steps", bench_steps, least=1)

@@ -20,7 +20,15 @@ from ingest.sources.wrappers.selection import Selection
 
 
 class Source:
-    """Samples with the ids 0 to len - 1. It pickles cheaply, so list once and pass it around."""
+    """Samples with the ids 0 to len - 1. It pickles cheaply, so list once and pass it around.
+
+    >>> print(len(source), source.classes[source[0]["label"]])
+    123 bird
+    >>> source.select(range(10))
+    <ingest.Source: 10 samples, 8 classes>
+    >>> len(source.filter(lambda label: label == 0))
+    16
+    """
 
     def __init__(self, catalog: Catalog, format: str | None = None, reason: str = "") -> None:
         self.catalog = catalog
@@ -47,8 +55,8 @@ class Source:
 
         A sample without a class has the id -1.
 
-        >>> np.bincount(source.labels)  # doctest: +SKIP
-        array([25, 25, 25, 25])
+        >>> np.bincount(source.labels)
+        array([16, 16, 13, 14, 16, 16, 16, 16])
         """
         ids = class_ids(self.catalog) if len(self) else np.empty(0)
         return None if ids is None else np.array(ids, np.int64)
@@ -86,7 +94,9 @@ class Source:
 
         `shares` add up to 1, or are counts that add up to the length.
 
-        >>> train, held_out = source.split([0.8, 0.2], seed=0)  # doctest: +SKIP
+        >>> train, held_out = source.split([0.8, 0.2], seed=0)
+        >>> len(train) + len(held_out)
+        123
         """
         if isinstance(shares, str) or not hasattr(shares, "__len__"):
             raise ConfigError(f"split takes a list of shares, such as [0.8, 0.2], not {shares!r}")
@@ -114,6 +124,10 @@ def mix(sources: Sequence[Source], *, weights: Sequence[float]) -> Source:
     """One source whose shuffled epochs draw from each of these in proportion to its weight.
 
     Its ids are the parts' ids laid end to end. Classes are joined by name.
+
+    >>> more = ingest.open("data/imagenet", split="val")
+    >>> ingest.mix([source, more], weights=[1, 1])
+    <ingest.Source: 153 samples, 8 classes>
     """
     if not isinstance(sources, Sequence) or not sources:
         raise ConfigError(f"mix takes a list of sources, not {sources!r:.80}")
@@ -129,5 +143,11 @@ def mix(sources: Sequence[Source], *, weights: Sequence[float]) -> Source:
 
 
 def balance(source: Source) -> Source:
-    """The same samples, drawn equally often from each class that has any."""
+    """The same samples, drawn equally often from each class that has any.
+
+    >>> skewed = source.select([0, 1, 2, 3, 4, 5, 6, 20])  # seven birds and a dog
+    >>> with ingest.Loader(ingest.balance(skewed), recipe, batch_size=8) as loader:
+    ...     print(np.bincount(next(iter(loader))["label"]))
+    [4 4]
+    """
     return Source(Balance(arguments.instance("source", source, Source, "ingest.open").catalog))

@@ -33,7 +33,11 @@ class Batch:
 
 
 class Transform:
-    """The type of a recipe's steps. Write your own with `Map`, not as a subclass."""
+    """The type of a recipe's steps. Write your own with `Map`, not as a subclass.
+
+    >>> isinstance(T.Resize(64), T.Transform)
+    True
+    """
 
     takes: tuple[str, ...] = ("images",)
     erases = mixes = forks = False

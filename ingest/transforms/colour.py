@@ -17,6 +17,10 @@ class ColorJitter(SampleTransform):
     """Brightness, contrast, saturation and hue, in random order.
 
     Each is a range (min, max), or a number a for (1 - a, 1 + a); for hue, (-a, a) turns.
+
+    >>> sample = {"image": np.dstack([np.uint8([[10, 100]])] * 3), "index": 0}
+    >>> ingest.Recipe([T.ColorJitter(brightness=(2, 2))])(sample)["image"][0].tolist()
+    [[20, 200]]
     """
 
     def __init__(
@@ -47,7 +51,12 @@ class ColorJitter(SampleTransform):
 
 
 class Grayscale(SampleTransform):
-    """Grey on one channel, or on three."""
+    """Grey on one channel, or on three.
+
+    >>> sample = {"image": np.uint8([[[255, 0, 0]]]), "index": 0}
+    >>> ingest.Recipe([T.Grayscale()], layout="channels_last")(sample)["image"].tolist()
+    [[[76]]]
+    """
 
     def __init__(self, num_output_channels: int = 1) -> None:
         self.num_output_channels = arguments.choice(
@@ -70,7 +79,12 @@ class _Sometimes(SampleTransform):
 
 
 class RandomGrayscale(_Sometimes):
-    """Grey on all three channels, with probability `p`."""
+    """Grey on all three channels, with probability `p`.
+
+    >>> sample = {"image": np.uint8([[[255, 0, 0]]]), "index": 0}
+    >>> ingest.Recipe([T.RandomGrayscale(p=1)], layout="channels_last")(sample)["image"].tolist()
+    [[[76, 76, 76]]]
+    """
 
     _operation = op.Grey()
 
@@ -79,25 +93,45 @@ class RandomGrayscale(_Sometimes):
 
 
 class RandomInvert(_Sometimes):
-    """The negative, with probability `p`."""
+    """The negative, with probability `p`.
+
+    >>> sample = {"image": np.dstack([np.uint8([[0, 55]])] * 3), "index": 0}
+    >>> ingest.Recipe([T.RandomInvert(p=1)])(sample)["image"][0].tolist()
+    [[255, 200]]
+    """
 
     _operation = op.Solarize(0)
 
 
 class RandomAutocontrast(_Sometimes):
-    """Stretches each channel to the whole range, with probability `p`."""
+    """Stretches each channel to the whole range, with probability `p`.
+
+    >>> sample = {"image": np.dstack([np.uint8([[100, 110, 151]])] * 3), "index": 0}
+    >>> ingest.Recipe([T.RandomAutocontrast(p=1)])(sample)["image"][0].tolist()
+    [[0, 50, 255]]
+    """
 
     _operation = op.Autocontrast()
 
 
 class RandomEqualize(_Sometimes):
-    """Evens out each channel's histogram, with probability `p`."""
+    """Evens out each channel's histogram, with probability `p`.
+
+    >>> steps = [T.CenterCrop(64), T.RandomEqualize(p=0.2)]
+    >>> ingest.Recipe(steps)(source[0])["image"].shape
+    (3, 64, 64)
+    """
 
     _operation = op.Equalize()
 
 
 class RandomSolarize(_Sometimes):
-    """Inverts the values from `threshold` (0 to 255) up, with probability `p`."""
+    """Inverts the values from `threshold` (0 to 255) up, with probability `p`.
+
+    >>> sample = {"image": np.dstack([np.uint8([[100, 200]])] * 3), "index": 0}
+    >>> ingest.Recipe([T.RandomSolarize(128, p=1)])(sample)["image"][0].tolist()
+    [[100, 55]]
+    """
 
     def __init__(self, threshold: float, p: float = 0.5) -> None:
         self.threshold = arguments.number("threshold", threshold, 0, 256)
@@ -106,7 +140,12 @@ class RandomSolarize(_Sometimes):
 
 
 class RandomPosterize(_Sometimes):
-    """Keeps the highest `bits` of each value, with probability `p`."""
+    """Keeps the highest `bits` of each value, with probability `p`.
+
+    >>> sample = {"image": np.dstack([np.uint8([[60, 100, 255]])] * 3), "index": 0}
+    >>> ingest.Recipe([T.RandomPosterize(bits=2, p=1)])(sample)["image"][0].tolist()
+    [[0, 64, 192]]
+    """
 
     def __init__(self, bits: int, p: float = 0.5) -> None:
         self.bits = arguments.choice("bits", arguments.integer("bits", bits), range(9))
@@ -115,7 +154,12 @@ class RandomPosterize(_Sometimes):
 
 
 class RandomAdjustSharpness(_Sometimes):
-    """A factor of 0 blurs, 1 changes nothing and 2 sharpens; with probability `p`."""
+    """A factor of 0 blurs, 1 changes nothing and 2 sharpens; with probability `p`.
+
+    >>> steps = [T.CenterCrop(64), T.RandomAdjustSharpness(2, p=0.5)]
+    >>> ingest.Recipe(steps)(source[0])["image"].shape
+    (3, 64, 64)
+    """
 
     def __init__(self, sharpness_factor: float, p: float = 0.5) -> None:
         self.sharpness_factor = arguments.number("sharpness_factor", sharpness_factor, 0)
@@ -124,7 +168,12 @@ class RandomAdjustSharpness(_Sometimes):
 
 
 class GaussianBlur(SampleTransform):
-    """`kernel_size` is odd, or (width, height). `sigma` is a number or a range."""
+    """`kernel_size` is odd, or (width, height). `sigma` is a number or a range.
+
+    >>> sample = {"image": np.dstack([np.uint8([[0, 0, 100, 0, 0]])] * 3), "index": 0}
+    >>> ingest.Recipe([T.GaussianBlur((3, 1), sigma=1.0)])(sample)["image"][0].tolist()
+    [[0, 27, 45, 27, 0]]
+    """
 
     _mirrored = True
 

@@ -19,6 +19,10 @@ class RandomErasing(SampleTransform):
 
     `value` is a number, one for each channel, or "random": standard normal after `Normalize`, and
     any byte before it. A label map stays whole. `inplace` changes nothing.
+
+    >>> steps = [T.CenterCrop(64), T.RandomErasing(p=0.25, value="random")]
+    >>> ingest.Recipe(steps)(source[0])["image"].shape
+    (3, 64, 64)
     """
 
     erases = True

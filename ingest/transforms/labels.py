@@ -18,6 +18,9 @@ class OneHot(TrainerTransform):
     """Class ids become float32 rows. A filler row, or a negative id, becomes zeros.
 
     `num_classes` defaults to the source's.
+
+    >>> print(ingest.Recipe([T.OneHot()])(source[0])["label"])
+    [1. 0. 0. 0. 0. 0. 0. 0.]
     """
 
     takes, is_single = ANY_SAMPLES, True
@@ -49,6 +52,11 @@ class ConvertLabelMap(TrainerTransform):
 
     `ignore_index` is the result's value in borders that transforms add, and in filler rows.
     Without it, borders take the file's 0.
+
+    >>> pairs = ingest.open("data/ADEChallengeData2016", split="train")
+    >>> shifted = ingest.Recipe([T.ConvertLabelMap(offset=-1, ignore_index=-1)])
+    >>> print(pairs[0]["label"].min(), shifted(pairs[0])["label"].min())
+    0 -1
     """
 
     takes, is_single = ANY_SAMPLES, True

@@ -42,6 +42,11 @@ class Map(UserStep):
     `sample` holds `image` (H,W,C), `index`, `label` if there is one, and the chosen columns.
     The dict that `fn` returns must hold `image`; its other values replace or join the sample's.
     `rng` is fixed by seed, epoch and sample, and so are Python's, NumPy's and torch's generators.
+
+    >>> def corner(sample, rng):
+    ...     return {"image": sample["image"][:10, :20]}
+    >>> ingest.Recipe([T.Map(corner)])(source[0])["image"].shape
+    (3, 10, 20)
     """
 
     takes = ANY_SAMPLES

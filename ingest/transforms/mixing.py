@@ -47,6 +47,11 @@ class MixUp(_Mixing):
     """Blends images and labels by one weight from Beta(alpha, alpha). Classes become float32 rows.
 
     `num_classes` defaults to the source's.
+
+    >>> mixing = ingest.Recipe([T.CenterCrop(32), T.Normalize([0] * 3, [1] * 3), T.MixUp()])
+    >>> with ingest.Loader(source, mixing, batch_size=4) as loader:
+    ...     next(iter(loader))["label"].shape
+    (4, 8)
     """
 
     def _mix(self, batch: Batch, share: float, chance: Chance) -> float:
@@ -58,6 +63,11 @@ class CutMix(_Mixing):
     """Pastes in one rectangle, and mixes labels by its area. Classes become float32 rows.
 
     `num_classes` defaults to the source's.
+
+    >>> mixing = ingest.Recipe([T.CenterCrop(32), T.Normalize([0] * 3, [1] * 3), T.CutMix()])
+    >>> with ingest.Loader(source, mixing, batch_size=4) as loader:
+    ...     next(iter(loader))["label"].shape
+    (4, 8)
     """
 
     def _mix(self, batch: Batch, share: float, chance: Chance) -> float:

@@ -16,6 +16,11 @@ class Normalize(TrainerTransform):
 
     `max_value` defaults to the largest value of an 8-bit or 16-bit type, and to 1 for floats.
     It runs on the trainer's device, so it is a recipe's last step. `inplace` changes nothing.
+
+    >>> sample = {"image": np.uint8([[[0, 51, 255]]]), "index": 0}
+    >>> step = T.Normalize(mean=[0.5] * 3, std=[0.5] * 3)
+    >>> print(ingest.Recipe([step])(sample)["image"].ravel().round(2))
+    [-1.  -0.6  1. ]
     """
 
     is_single = True
