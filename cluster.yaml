@@ -1,5 +1,6 @@
-# An autoscaling cluster on AWS: run `ray up cluster.yaml` in this folder.
-# It has never been run on a cloud. docs/clusters.md says what to edit.
+# An autoscaling cluster on AWS, with the roles of cluster-roles.yaml. In this folder, run:
+#   python -m build --sdist --outdir build/cluster && ray up cluster.yaml
+# It has never been run on a cloud. docs/cloud.md says what to edit.
 cluster_name: ingest
 max_workers: 24
 idle_timeout_minutes: 3
@@ -14,7 +15,7 @@ auth:
   ssh_user: ubuntu
 
 docker:
-  image: rayproject/ray:2.61.0-py311-gpu
+  image: rayproject/ray:2.61.0-py311-cpu
   container_name: ingest
   run_options: ["--ulimit nofile=65536:65536"]
 
@@ -24,6 +25,9 @@ available_node_types:
     resources: {CPU: 0}
     node_config:
       InstanceType: m6i.xlarge
+      IamInstanceProfile: {Name: ingest-head}
+      # The region's newest image with Docker and NVIDIA's driver. Ray's default has CUDA 11.
+      ImageId: &machine resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-22.04/latest/ami-id
       BlockDeviceMappings: &disk
         - DeviceName: /dev/sda1
           Ebs: {VolumeSize: 200, VolumeType: gp3}
@@ -33,14 +37,22 @@ available_node_types:
     resources: {CPU: 32}
     node_config:
       InstanceType: c6a.8xlarge
+      IamInstanceProfile: &worker {Name: ingest-worker}
+      ImageId: *machine
       InstanceMarketOptions: {MarketType: spot}
       BlockDeviceMappings: *disk
   gpu_decode:
     min_workers: 0
     max_workers: 4
     resources: {CPU: 8, GPU: 1}
+    docker: &gpu_image {worker_image: "rayproject/ray:2.61.0-py311-gpu"}
+    worker_setup_commands: &gpu_setup
+      - &tools sudo apt-get update && sudo apt-get install -y gcc libc6-dev libjpeg-turbo-progs
+      - pip install "$(echo ~/package/*.tar.gz)[torch,dali,timm,medical]"
     node_config:
       InstanceType: g6.2xlarge
+      IamInstanceProfile: *worker
+      ImageId: *machine
       InstanceMarketOptions: {MarketType: spot}
       BlockDeviceMappings: *disk
   trainer:
@@ -48,18 +60,23 @@ available_node_types:
     max_workers: 4
     # `--trainer-resource trainer` keeps trainers off the spot GPUs.
     resources: {CPU: 48, GPU: 4, trainer: 4}
+    docker: *gpu_image
+    worker_setup_commands: *gpu_setup
     node_config:
       InstanceType: g5.12xlarge
+      IamInstanceProfile: *worker
+      ImageId: *machine
       BlockDeviceMappings: *disk
 
+# The package alone. Ray reads every file below a mount to hash it, even one that is excluded.
 file_mounts:
-  ~/ray-ingest: .
-rsync_exclude: ["**/.git", "**/.venv", "**/build", "**/data", "**/runs"]
-rsync_filter: [.gitignore]
+  ~/package: build/cluster
 
-# Ray's default commands would install a nightly Ray.
+# Ray's default commands would install a nightly Ray. A GPU node has its own instead of these.
 setup_commands:
-  - pip install "$HOME/ray-ingest[torch,dali,medical,timm]"
+  - *tools
+  - pip install --index-url https://download.pytorch.org/whl/cpu torch torchvision
+  - pip install "$(echo ~/package/*.tar.gz)[timm,medical]"
 head_setup_commands:
   - pip install boto3
 worker_setup_commands: []

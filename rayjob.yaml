@@ -1,5 +1,5 @@
 # One training run on an autoscaling KubeRay cluster: `kubectl apply -f rayjob.yaml`.
-# It has never been run on Kubernetes. docs/clusters.md says what to edit.
+# It has never been run on Kubernetes. docs/cloud.md says what to edit.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
@@ -19,9 +19,10 @@ spec:
       rayStartParams: {num-cpus: "0"}
       template:
         spec:
+          serviceAccountName: ingest  # which must have access to the bucket
           containers:
             - name: ray
-              image: &image YOUR-IMAGE  # Ray 2.61 with this project installed
+              image: &cpu YOUR-REGISTRY/ingest:cpu  # from the Dockerfile
               resources:
                 limits: {cpu: 4, memory: 16Gi}
     workerGroupSpecs:
@@ -32,9 +33,10 @@ spec:
         rayStartParams: {}
         template:
           spec:
+            serviceAccountName: ingest
             containers:
               - name: ray
-                image: *image
+                image: *cpu
                 resources:
                   limits: {cpu: 30, memory: 56Gi}
       - groupName: gpu-decode
@@ -44,9 +46,11 @@ spec:
         rayStartParams: {}
         template:
           spec:
+            serviceAccountName: ingest
+            tolerations: &on_gpu [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
             containers:
               - name: ray
-                image: *image
+                image: &gpu YOUR-REGISTRY/ingest:gpu
                 resources:
                   limits: {cpu: 7, memory: 28Gi, nvidia.com/gpu: 1}
       - groupName: trainer
@@ -56,8 +60,10 @@ spec:
         rayStartParams: {resources: '"{\"trainer\": 4}"'}
         template:
           spec:
+            serviceAccountName: ingest
+            tolerations: *on_gpu
             containers:
               - name: ray
-                image: *image
+                image: *gpu
                 resources:
                   limits: {cpu: 44, memory: 170Gi, nvidia.com/gpu: 4}

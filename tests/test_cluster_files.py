@@ -1,35 +1,81 @@
 """The cloud configurations, as far as they can be checked without a cloud."""
 
+import re
 import shlex
 import tomllib
 
-import ray
+import pytest
 import yaml
 from processes import REPOSITORY
 from ray.autoscaler._private.kuberay.autoscaling_config import (
     _derive_autoscaling_config_from_ray_cr,
 )
 from ray.autoscaler._private.util import prepare_config, validate_config
+from ray.autoscaler.v2.instance_manager.config import AutoscalingConfig
 
 from jobs.cli import _parser
 
 
-def test_the_launchers_file_passes_rays_schema():
-    config = prepare_config(yaml.safe_load((REPOSITORY / "cluster.yaml").read_text()))
+def text(name):
+    return (REPOSITORY / name).read_text()
+
+
+@pytest.fixture(scope="module")
+def launcher():
+    config = prepare_config(yaml.safe_load(text("cluster.yaml")))
     validate_config(config)
-    types = config["available_node_types"]
-    assert types.pop("head")["resources"] == {"CPU": 0}
-    assert all(kind["min_workers"] == 0 for kind in types.values())
-    assert "security_group" not in config["provider"]
-    assert ray.__version__.rpartition(".")[0] in config["docker"]["image"]
-    (install,) = config["worker_setup_commands"]  # so none of Ray's defaults
-    extras = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
-    asked = install.partition("[")[2].partition("]")[0].split(",")
-    assert set(asked) <= extras["optional-dependencies"].keys()
+    return config
+
+
+def test_only_gpu_nodes_get_the_gpu_image_and_its_packages(launcher):
+    resolved = AutoscalingConfig(launcher, skip_content_hash=True)
+    for name, kind in launcher["available_node_types"].items():
+        has_gpu = "GPU" in kind["resources"]
+        assert resolved.get_docker_config(name)["image"].endswith("-gpu" if has_gpu else "-cpu")
+        commands = " ".join(resolved.get_worker_setup_commands(name))
+        assert ("dali" in commands) == has_gpu and "gcc" in commands and "nightly" not in commands
+        assert kind["node_config"]["ImageId"] and not kind.get("min_workers")
+    assert launcher["available_node_types"]["head"]["resources"] == {"CPU": 0}
+    assert "security_group" not in launcher["provider"]
+
+
+def test_every_node_may_read_the_bucket_and_the_head_may_pass_the_workers_role(launcher):
+    parts = yaml.safe_load(text("cluster-roles.yaml"))["Resources"]
+    parts = {name: part["Properties"] for name, part in parts.items()}
+    profiles = {p["InstanceProfileName"]: p["Roles"][0]["Ref"] for p in parts.values() if "Roles" in p}
+    roles = {
+        name: profiles[kind["node_config"]["IamInstanceProfile"]["Name"]]
+        for name, kind in launcher["available_node_types"].items()
+    }
+
+    def allowed(role):
+        policies = [parts[arn["Ref"]] for arn in parts[role]["ManagedPolicyArns"]]
+        policies += parts[role].get("Policies", [])
+        rules = [rule for policy in policies for rule in policy["PolicyDocument"]["Statement"]]
+        return {action: rule for rule in rules for action in rule["Action"]}
+
+    head = allowed(roles.pop("head"))
+    assert launcher["cluster_name"] in head["ec2:TerminateInstances"]["Condition"]["StringEquals"].values()
+    for role in roles.values():
+        assert {"s3:GetObject", "s3:ListBucket"} <= allowed(role).keys() & head.keys()
+        assert head["iam:PassRole"]["Resource"] == {"Fn::GetAtt": [role, "Arn"]}
+
+
+def test_nodes_and_images_get_the_package_and_nothing_else(launcher):
+    project = tomllib.loads(text("pyproject.toml"))
+    needed = {"pyproject.toml", "hatch_build.py", project["project"]["readme"]}
+    needed |= {*project["project"]["license-files"]}
+    needed |= {*project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]}
+    assert [*launcher["file_mounts"].values()] == re.findall(r"--outdir (\S+)", text("cluster.yaml"))
+    assert {*re.findall(r"^!(.*)", text(".dockerignore"), re.MULTILINE)} == needed
+    files = text("cluster.yaml") + text("Dockerfile") + text("rayjob.yaml")
+    extras = ",".join(re.findall(r"(?:tar\.gz\)\[|EXTRAS=)([\w,]+)", files)).split(",")
+    assert {*extras} <= project["project"]["optional-dependencies"].keys()
+    assert len({*re.findall(r'(?:ray:|RAY=|rayVersion: ")(2[\d.]+)', files)}) == 1
 
 
 def test_the_rayjob_makes_sense_to_the_autoscaler_and_to_the_command():
-    job = yaml.safe_load((REPOSITORY / "rayjob.yaml").read_text())["spec"]
+    job = yaml.safe_load(text("rayjob.yaml"))["spec"]
     cluster = {"metadata": {"name": "a", "namespace": "b"}, "spec": job["rayClusterSpec"]}
     types = _derive_autoscaling_config_from_ray_cr(cluster)["available_node_types"]
     options = _parser().parse_args(shlex.split(job["entrypoint"])[1:])
@@ -37,3 +83,9 @@ def test_the_rayjob_makes_sense_to_the_autoscaler_and_to_the_command():
         trainers = types["trainer"]["resources"][resource] * types["trainer"]["max_workers"]
         assert trainers == options.workers[1]
     assert not types["headgroup"]["resources"].get("CPU")
+    for group in [cluster["spec"]["headGroupSpec"], *cluster["spec"]["workerGroupSpecs"]]:
+        pod = group["template"]["spec"]
+        (container,) = pod["containers"]
+        device = "gpu" if "nvidia.com/gpu" in container["resources"]["limits"] else "cpu"
+        assert container["image"].endswith(f"/ingest:{device}") and pod["serviceAccountName"]
+        assert f"docker build -t ingest:{device} " in text("Dockerfile")

@@ -2,9 +2,11 @@
 
 import json
 import logging
+import os
 import time
 from collections import Counter
 from itertools import islice
+from unittest import mock
 from urllib.request import Request, urlopen
 
 import namespaces
@@ -104,6 +106,36 @@ def test_nodes_may_die_and_join_in_mid_epoch(network, source, tmp_path):
 
             wait_until(asks_for_more)
     assert samples_of(batches) == on_one_node(source, len(batches), 10)
+
+
+def test_a_node_that_is_lost_while_it_reads_from_s3_changes_no_batch(
+    network, photos, source, tmp_path
+):
+    with (
+        serving(namespaces.HEAD) as bucket,
+        namespaces.cluster(tmp_path, **bucket.environment) as cluster,
+        mock.patch.dict(os.environ, bucket.environment),
+    ):
+        doomed, *others = [cluster.add() for _ in range(3)]
+        remote, lost, batches = ingest.open(bucket.upload(photos, "photos")), doomed.id, []
+        with ingest.Loader(remote, traced(), batch_size=10, steps_per_epoch=10**6) as loader:
+            stream = iter(loader)
+            wait_until(lambda: batches.append(next(stream)) or lost in batches[-1]["node"])
+            doomed.kill()
+            batches += islice(stream, 150)
+        assert doomed.id is None and batches[-1]["node"][0] in {node.id for node in others}
+    assert samples_of(batches) == on_one_node(source, len(batches), 10)
+
+
+def test_a_kuberay_cluster_of_fixed_size_does_not_wait_for_nodes(network, source, tmp_path):
+    """KubeRay sets these on every pod, and passes --no-monitor only if it autoscales."""
+    pod = {"RAY_USAGE_STATS_KUBERAY_IN_USE": "1", "RAY_CLOUD_INSTANCE_ID": "head-abcde"}
+    with (
+        namespaces.cluster(tmp_path, **pod, RAY_NODE_TYPE_NAME="headgroup"),
+        pytest.raises(ingest.ClusterError, match="the cluster has 0 CPUs"),
+        ingest.Loader(source, traced(), batch_size=4) as loader,
+    ):
+        next(iter(loader))
 
 
 def test_a_rank_decodes_on_its_own_node_while_that_has_room(network, source, tmp_path):

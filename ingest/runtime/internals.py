@@ -15,8 +15,10 @@ from ray._private.node import Node
 from ray._private.state import state
 from ray._private.utils import get_num_cpus
 from ray.core.generated.gcs_pb2 import ActorTableData
-from ray.experimental.internal_kv import _internal_kv_get
+from ray.experimental.internal_kv import _internal_kv_get, _internal_kv_put
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+_HEAD, _HEAD_SECONDS = "node:__internal_head__", 30
 
 
 class Actor(NamedTuple):
@@ -70,12 +72,40 @@ def actors() -> Iterator[Actor]:
 
 
 def autoscales() -> bool:
-    """Only an autoscaler gives nodes a type; without one, Ray's report makes up `node_<id>`."""
+    """An autoscaler gives nodes a type; without one, Ray's report makes up `node_<id>`."""
     nodes = worker.global_worker.gcs_client.get_all_node_info()
     status = json.loads(_internal_kv_get(ray_constants.DEBUG_AUTOSCALING_STATUS) or "{}")
     types = [node.node_type_name for node in nodes.values()]
     types += status.get("autoscaler_report", {}).get("active_nodes", {})
-    return any(name and not re.fullmatch("node_[0-9a-f]{56}", name) for name in types)
+    has_types = any(name and not re.fullmatch("node_[0-9a-f]{56}", name) for name in types)
+    return has_types and not _is_fixed(worker.global_worker.node.session_name)
+
+
+@cache
+def _is_fixed(session_name: str) -> bool:
+    """KubeRay gives nodes a type in any case. Only the head shows that nothing will add any: in
+    the autoscaler's place, it runs a monitor with no configuration. One process asks for all."""
+
+    def look() -> bool:  # nested, so that the head needs no ingest
+        import psutil
+
+        processes = psutil.process_iter(["cmdline"])
+        return any(
+            re.search(r"autoscaler/\w+/monitor\.py", words)
+            and session_name in words
+            and "--autoscaling-config" not in words
+            for words in (" ".join(process.info["cmdline"] or ()) for process in processes)
+        )
+
+    key = f"ingest:fixed:{session_name}"
+    if (answer := _internal_kv_get(key)) is None:
+        task = ray.remote(num_cpus=0, resources={_HEAD: 0.001}, scheduling_strategy="DEFAULT")(look)
+        try:
+            answer = b"%d" % ray.get(task.remote(), timeout=_HEAD_SECONDS)
+        except ray.exceptions.RayError:  # then a shortage is waited out, and raised later
+            return False
+        _internal_kv_put(key, answer)
+    return answer == b"1"
 
 
 def preferring(node: str) -> NodeAffinitySchedulingStrategy:
