@@ -11,6 +11,7 @@ from ingest.loader import Loader
 from ingest.medical.restoring import to_nifti
 from ingest.opening import open
 from ingest.pool import Pool
+from ingest.rank_stats import all_ranks
 from ingest.recipes import Recipe
 from ingest.sources.source import Source, balance, mix
 
@@ -24,6 +25,7 @@ __all__ = [
     "SampleError",
     "Source",
     "SourceError",
+    "all_ranks",
     "apply",
     "balance",
     "for_keras",

@@ -15,13 +15,12 @@ from tqdm import tqdm
 import ingest
 from actors import backends, blocks
 from ingest.order.stream import Stream
-from ingest.runtime import executors
-from ingest.runtime.executor import in_order
+from ingest.runtime.guard import Guard
 from ingest.runtime.plan import model_plan
 from ingest.runtime.tickets import Maker, TicketWriter
 from ingest.sources.catalog import load_now
 from ingest.sources.formats import features
-from jobs.encoded import probe, raise_failures
+from jobs.encoded import bad_sample, probe, raise_failures
 from jobs.options import add_data_arguments, at_least, connect, main_split, open_data
 from jobs.outputs import Output
 
@@ -131,8 +130,11 @@ def _embedded(
     write = TicketWriter(source.catalog, Stream(len(source), 0, shuffle=False))
     load = lru_cache(_KEPT_CHUNKS)(load_now)
     planner = partial(model_plan, make, model, on_gpu, options.workers)
-    with closing(executors.start(planner)) as executor:
-        yield from in_order(executor, (write(np.array(ids), load) for ids in batches))
+    with closing(Guard(planner, source.name)) as guard:
+        for table, culprits, _ in guard.in_order(write(np.array(ids), load) for ids in batches):
+            if culprits:
+                raise bad_sample(source, *culprits[min(culprits)])
+            yield table
 
 
 def _write(output: Output, names: list[str], source: ingest.Source, table: pa.Table) -> None:

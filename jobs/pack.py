@@ -9,7 +9,7 @@ import shutil
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -152,7 +152,13 @@ class _Packer:
         elif not (is_known or is_finished):
             self.record.pop("files", None)
             self.output.write_json(packs.DESCRIPTION, self.record)
-        done = on_ray(partial(self._shard, is_known), todo, memory=6 * _SHARD_BYTES)
+        done = on_ray(
+            partial(self._shard, is_known),
+            todo,
+            memory=6 * _SHARD_BYTES,
+            name=lambda item: packs.shard_name(item[0]),
+            killed=self._blame,
+        )
         tables, sizes, written = zip(
             *tqdm(done, "packing", len(todo), leave=False, unit="shard", disable=None), strict=True
         )
@@ -166,11 +172,23 @@ class _Packer:
         self.output.write_json(packs.DESCRIPTION, self.record)
         return sum(written)
 
+    def _ids(self, number: int) -> np.ndarray:
+        size = self.record["shard_samples"]
+        return np.arange(number * size, min((number + 1) * size, len(self.source)))
+
+    def _blame(self, item: tuple[int, bool], failure: blocks.Failure) -> NoReturn:
+        """The sample that keeps this shard from being made, if one does so alone."""
+
+        def rewritten(sample: int) -> int:
+            return len(self._table(self.source.catalog.read([sample])))
+
+        sum(on_ray(rewritten, self._ids(item[0]).tolist(), name=self.source.name))
+        raise ingest.ClusterError(f"{packs.shard_name(item[0])}: {failure['reason']}")
+
     def _shard(self, is_known: bool, item: tuple[int, bool]) -> tuple[pa.Table, int, bool]:
         """Unless the source's files are known to be the same, a shard is compared with them."""
-        (number, is_kept), size = item, self.record["shard_samples"]
-        name = packs.shard_name(number)
-        ids = np.arange(number * size, min((number + 1) * size, len(self.source)))
+        number, is_kept = item
+        name, ids = packs.shard_name(number), self._ids(number)
         try:
             shard = pa.py_buffer(self.output.read(name)) if is_kept else None
             if not (is_kept and is_known):

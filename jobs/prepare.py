@@ -166,7 +166,7 @@ def _start(output: Output, record: dict[str, Any], earlier: dict[str, Any] | Non
 
 
 def _each(title: str, work: Callable[[Case], T], cases: list[Case], memory: int) -> Iterator[T]:
-    results = on_ray(work, cases, memory=memory)
+    results = on_ray(work, cases, memory=memory, name=lambda case: case.images[0].path)
     yield from tqdm(results, title, len(cases), leave=False, unit="case", disable=None)
 
 

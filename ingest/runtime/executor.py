@@ -1,7 +1,6 @@
 """What an executor is: it turns tickets into blocks, by a plan that fits where it runs."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -86,13 +85,3 @@ class Executor(Protocol):
 
     def close(self) -> None:
         """Any thread may close. It takes seconds at most, and ends a `take` with an error."""
-
-
-def in_order(executor: Executor, tickets: Iterable[pa.Table]) -> Iterator[Any]:
-    orders: deque[Any] = deque()
-    for ticket in tickets:
-        orders.append(executor.submit(ticket))
-        while len(orders) >= executor.plan.open_tickets:
-            yield executor.take(orders.popleft())
-    while orders:
-        yield executor.take(orders.popleft())

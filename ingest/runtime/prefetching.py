@@ -1,6 +1,7 @@
 """Keeps a few tickets open ahead of the step that the rank asks for."""
 
 import copy
+import sys
 import time
 from collections import deque
 from concurrent.futures import Future
@@ -46,13 +47,19 @@ class Prefetcher:
     """Tickets run on across epoch boundaries. A seek abandons the open ones."""
 
     def __init__(
-        self, guard: Guard, write_ticket: TicketWriter, schedule: Schedule, rank: Rank
+        self,
+        guard: Guard,
+        write_ticket: TicketWriter,
+        schedule: Schedule,
+        rank: Rank,
+        steps_ahead: int | None = None,
     ) -> None:
         self._guard, catalog = guard, write_ticket.catalog
         self._stager = Stager(write_ticket, schedule, rank) if catalog.is_staged else None
         self._staging = Threads(1, "ingest-staging")
         self._schedule = schedule
         self._rank = rank
+        self._steps_ahead = steps_ahead or sys.maxsize
         self._write_ticket = write_ticket
         self._tickets: deque[_Ticket] = deque()
         self._next = self._expected = Place(0, 0, 0)
@@ -138,11 +145,14 @@ class Prefetcher:
             open_rows = sum(ticket.rows for ticket in self._tickets)
             if len(self._tickets) >= 2 and open_rows * self._row_bytes >= plan.open_bytes:
                 break
+            if sum(len(ticket.steps) for ticket in [*self._tickets][1:]) >= self._steps_ahead:
+                break
             self._tickets.append(self._issue())
 
     def _issue(self) -> _Ticket:
         batch = self._schedule.global_batch // self._rank.world_size
         count = min(max(1, self._block_rows() // batch), self._schedule.steps)
+        count = min(count, max(1, self._steps_ahead // self.executor.plan.open_tickets))
         steps: dict[Place, range] = {}
         positions: list[int] = []
         first = self._next

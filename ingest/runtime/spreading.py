@@ -1,10 +1,11 @@
 """Runs a function over many shards or folders: on Ray if the work is large, else in threads."""
 
+import math
 import os
 import pickle
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
@@ -12,14 +13,20 @@ from typing import Any, TypeVar
 import pyarrow as pa
 from tqdm import tqdm
 
-from ingest.errors import IngestError
+from actors import blocks, trails
+from ingest.errors import IngestError, error_for
 from ingest.runtime import executors
-from ingest.runtime.executor import in_order
+from ingest.runtime.guard import Guard
 from ingest.runtime.plan import task_plan
 
 T = TypeVar("T")
 _THREADS = 16
 _ITEMS_PER_TASK = 8
+_PICKLED = "pickled"
+
+
+def _name(item: Any) -> str:
+    return str(getattr(item, "path", item))
 
 
 def spread(
@@ -29,10 +36,13 @@ def spread(
     title: str,
     large: bool,
     decodes: bool = False,
+    name: Callable[[Any], str] = _name,
+    killed: Callable[[Any, blocks.Failure], pa.Table] | None = None,
 ) -> list[pa.Table]:
     """The results in order. Of several errors, that of the earliest item is raised."""
     if large:
-        results = on_ray(function, items, together=1 if decodes else _ITEMS_PER_TASK)
+        together = 1 if decodes else _ITEMS_PER_TASK
+        results = on_ray(function, items, together=together, name=name, killed=killed)
     else:
         results = _in_threads(function, items, (os.cpu_count() or 1) if decodes else _THREADS)
     return list(tqdm(results, title, len(items), leave=False, disable=None, delay=1))
@@ -46,9 +56,18 @@ def _in_threads(
 
 
 def on_ray(
-    function: Callable[[Any], T], items: Sequence[Any], *, together: int = 1, memory: int = 0
+    function: Callable[[Any], T],
+    items: Sequence[Any],
+    *,
+    together: int = 1,
+    memory: int = 0,
+    name: Callable[[Any], str] = _name,
+    killed: Callable[[Any, blocks.Failure], T] | None = None,
 ) -> Iterator[T]:
-    """The results in order. A task takes up to `together` items, and reserves `memory` bytes."""
+    """The results in order. A task takes up to `together` items, and reserves `memory` bytes.
+
+    An item that kills its worker is a `SampleError`, unless `killed` gives a result for it.
+    """
     if not len(items):
         return
     with ExitStack() as stack:
@@ -57,13 +76,25 @@ def on_ray(
 
             stack.enter_context(cluster.borrowed())
         planner = partial(task_plan, _Task(function), memory)
-        executor = stack.enter_context(closing(executors.start(planner)))
-        step = max(1, min(together, len(items) // executor.plan.open_tickets))
-        tickets = (_pack(items[at : at + step]) for at in range(0, len(items), step))
-        for results in map(_unpack, in_order(executor, tickets)):
-            if isinstance(results, IngestError):
-                raise results
-            yield from results
+        guard = Guard(planner, lambda at: name(items[at]), tolerated=math.inf if killed else 0)
+        stack.callback(guard.close)
+        step = max(1, min(together, len(items) // guard.executor.plan.open_tickets))
+        spans = (range(len(items))[at : at + step] for at in range(0, len(items), step))
+        tickets = (
+            pa.table({"index": span, blocks.KEY: span, _PICKLED: _pack(items[at] for at in span)})
+            for span in spans
+        )
+        for block, culprits, ticket in guard.in_order(tickets):
+            for row in range(len(ticket)):
+                if row in culprits:
+                    at, failure = culprits[row]
+                    if not killed:
+                        raise error_for(failure, name(items[at]))
+                    yield killed(items[at], failure)
+                elif isinstance(result := _unpack(block, row), IngestError):
+                    raise result
+                else:
+                    yield result
 
 
 @dataclass(frozen=True)
@@ -71,15 +102,20 @@ class _Task:
     function: Callable[[Any], Any]
 
     def __call__(self, ticket: pa.Table) -> pa.Table:
-        try:
-            return _pack(list(_in_threads(self.function, _unpack(ticket))))
-        except IngestError as error:  # as a value, so that Ray does not wrap it
-            return _pack(error)
+        trail, keys = trails.current(), ticket[blocks.KEY].to_pylist()
+
+        def work(row: int) -> object:
+            try:
+                return trail.run(keys[row], "its task", self.function, _unpack(ticket, row))
+            except IngestError as error:  # as a value, so that Ray does not wrap it
+                return error
+
+        return pa.table({_PICKLED: _pack(_in_threads(work, range(len(ticket))))})
 
 
-def _pack(value: object) -> pa.Table:
-    return pa.table({"pickled": pa.array([pickle.dumps(value)], pa.large_binary())})
+def _pack(values: Iterable[object]) -> pa.Array:
+    return pa.array([*map(pickle.dumps, values)], pa.large_binary())
 
 
-def _unpack(table: pa.Table) -> Any:
-    return pickle.loads(table["pickled"][0].as_buffer())
+def _unpack(table: pa.Table, row: int) -> Any:
+    return pickle.loads(table[_PICKLED][row].as_buffer())

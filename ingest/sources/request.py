@@ -27,6 +27,8 @@ class Spread(Protocol):
         title: str,
         large: bool,
         decodes: bool = False,
+        name: Callable[[Any], str] = ...,
+        killed: Callable[[Any, dict[str, str]], pa.Table] | None = None,
     ) -> list[pa.Table]:
         """The results in order: from Ray workers if the work is large, else from threads.
 

@@ -37,8 +37,24 @@ def scan(catalog: Catalog, title: str, ask: Ask, *, large: bool) -> pa.Table:
             for table in read_in_pieces(catalog, piece[at : at + step], ask, load)
         )
 
-    answers = catalog.setup.workshop.spread(answer, pieces, title=title, large=large, decodes=True)
-    return pa.concat_tables(answers).take(np.argsort(ids))
+    def name(piece: np.ndarray) -> str:
+        return "the block that starts with " * (len(piece) > 1) + catalog.name(int(piece[0]))
+
+    def killed(piece: np.ndarray, failure: blocks.Failure) -> pa.Table:
+        if len(piece) > 1:
+            return answers(np.array_split(piece, min(len(piece), _ROWS)))
+        row = {
+            field.name: blocks.column_of([None], field.type) for field in catalog.read([]).schema
+        }
+        return ask(
+            pa.table(row | {"index": piece, blocks.FAILURE: blocks.failure_column([failure])})
+        )
+
+    def answers(pieces: list[np.ndarray]) -> pa.Table:
+        spread = partial(catalog.setup.workshop.spread, title=title, large=large, decodes=True)
+        return pa.concat_tables(spread(answer, pieces, name=name, killed=killed))
+
+    return answers(pieces).take(np.argsort(ids))
 
 
 def read_in_pieces(

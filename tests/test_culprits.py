@@ -1,0 +1,196 @@
+"""A sample that kills its worker, or never returns, is named and can be skipped."""
+
+import ctypes
+import os
+import re
+import shutil
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import psutil
+import pytest
+from helpers import SMALL, epoch_of, ids_of
+from processes import wait_until
+
+import ingest
+from ingest import transforms as T
+from ingest.runtime import executors, in_process, watching
+from ingest.runtime.executor import WorkerDied
+
+ACTORS = ingest.Pool("torch", device="cpu", placement="cluster", workers=1)
+THREADS = ingest.Pool("torch", device="cpu", placement="trainer")
+
+
+def with_fault(fault, *samples):
+    def step(sample, rng):
+        if sample["index"] in samples:
+            fault()
+        return sample
+
+    return ingest.Recipe([*SMALL.steps[:-1], T.Map(step), SMALL.steps[-1]])
+
+
+def calm(source, epochs=1, **options):
+    loader = ingest.Loader(source, SMALL, pool=ingest.Pool(workers=0), **options)
+    return [sample for _ in range(epochs) for sample in epoch_of([loader])]
+
+
+def without(samples, culprits):
+    return [sample for sample in samples if sample[0] not in culprits]
+
+
+class Executor(in_process.Executor):
+    """Deaths without the cost of new processes. As in Ray Data, one takes all open blocks along."""
+
+    works_ahead, deadly, most_rows, deaths = True, frozenset(), 10**6, 0
+
+    def __init__(self, planner):
+        super().__init__(planner)
+        self.is_doomed = False
+
+    def submit(self, ticket):
+        self.is_doomed |= bool(self.deadly & {*ticket["index"].to_pylist()})
+        self.is_doomed |= len(ticket) > self.most_rows
+        return ticket
+
+    def take(self, order):
+        if self.is_doomed:
+            Executor.deaths += 1
+            raise WorkerDied("killed")
+        return super().take(order)
+
+
+@pytest.fixture
+def mortal(monkeypatch):
+    monkeypatch.setitem(executors.EXECUTORS, "mortal", __name__)
+    monkeypatch.setenv(executors.VARIABLE, "mortal")
+    monkeypatch.setattr(Executor, "deaths", 0)
+    return lambda name, value: monkeypatch.setattr(Executor, name, value)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_exactly_the_deadly_samples_are_skipped_or_raised_at_their_step(source, mortal, seed):
+    rng = np.random.default_rng(seed)
+    deadly = {*rng.choice(100, rng.integers(1, 5), replace=False).tolist()}
+    options = {"batch_size": [1, 5, 20, 50][seed % 4], "seed": seed}
+    expected = calm(source, 2, **options)
+    mortal("deadly", deadly)
+    loader = ingest.Loader(source, SMALL, max_errors=len(deadly), **options)
+    assert epoch_of([loader]) + epoch_of([loader]) == without(expected, deadly)
+    assert {error.name for error in loader.errors} == {*map(source.name, deadly)}
+
+    loader = ingest.Loader(source, SMALL, max_errors=len(deadly) - 1, **options)
+    at, last = [(at, sample) for at, (sample, _) in enumerate(expected[:100]) if sample in deadly][
+        -1
+    ]
+    with pytest.raises(ingest.SampleError, match="kills the worker") as raised:
+        list(loader)
+    assert raised.value.name == source.name(last)
+    assert loader.step in (at // options["batch_size"], 0 if at < 2 * options["batch_size"] else -1)
+
+
+def test_the_search_ends_at_the_first_culprit_too_many(source, mortal):
+    mortal("deadly", {*range(100)})
+    with pytest.raises(ingest.SampleError) as raised:
+        list(ingest.Loader(source, SMALL, batch_size=50, shuffle=False))
+    assert raised.value.name == source.name(0) and Executor.deaths <= 4
+
+
+def test_a_seek_past_culprits_loses_no_good_sample(source, mortal):
+    mortal("deadly", {9, 10})
+    loader = ingest.Loader(source, SMALL, batch_size=4, shuffle=False, max_errors=1)
+    next(iter(loader))
+    loader.set_epoch(0, step=3)
+    assert ids_of(loader) == list(range(12, 100))
+
+
+def test_no_sample_is_blamed_for_a_block_that_is_too_large(source, mortal):
+    mortal("most_rows", 10)
+    with pytest.raises(ingest.ClusterError, match="no single sample"):
+        list(ingest.Loader(source, SMALL, batch_size=20, max_errors=100))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("pool", [None, ACTORS], ids=["tasks", "actors"])
+def test_a_segfault_is_named_and_skipped(source, shared_ray, ray_executor, pool):
+    recipe, options = with_fault(lambda: ctypes.string_at(0), 13), {"batch_size": 10, "pool": pool}
+    with ingest.Loader(source, recipe, max_errors=1, shuffle=False, **options) as loader:
+        assert ids_of(loader) == ids_of(loader) == [-1 if i == 13 else i for i in range(100)]
+    assert [error.name for error in loader.errors] == [source.name(13)]
+    assert "kills the worker" in loader.errors[0].reason
+
+
+def stuck(folder, *, holds_gil=False):
+    """Until `folder / "go"` exists. It leaves its process id in `folder / "pid"`."""
+
+    def fault():
+        (folder / "new").write_text(str(os.getpid()))
+        (folder / "new").rename(folder / "pid")
+        if holds_gil:
+            re.match("(a+)+$", "a" * 99 + "!")
+        while not (folder / "go").exists():
+            time.sleep(0.05)
+
+    return fault
+
+
+def is_gone(pid_file):
+    pid = int(pid_file.read_text())
+    return pid == os.getpid() or not psutil.pid_exists(pid)
+
+
+EVERYWHERE = [
+    pytest.param("in-process", None, id="in-process"),
+    pytest.param("ray-data", None, id="ray-data-tasks", marks=pytest.mark.slow),
+    pytest.param("ray", None, id="ray-tasks", marks=pytest.mark.slow),
+    pytest.param("ray-data", ACTORS, id="ray-data-actors", marks=pytest.mark.slow),
+    pytest.param("ray", THREADS, id="ray-threads", marks=pytest.mark.slow),
+]
+
+
+@pytest.mark.parametrize(("executor", "pool"), EVERYWHERE, indirect=["executor"])
+def test_a_stall_is_named_and_close_ends_it(source, executor, pool, tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(watching, "WARN_AFTER_SECONDS", 1.2)
+    fault = stuck(tmp_path, holds_gil=executor != "in-process" and pool is not THREADS)
+    options = {"batch_size": 10, "shuffle": False, "pool": pool}
+    loader = ingest.Loader(source, with_fault(fault, 13), **options)
+    with ThreadPoolExecutor(1) as trainer:
+        epoch = trainer.submit(list, loader)
+        try:
+            wait_until(lambda: f"{source.name(13)} has been in Map for" in caplog.text)
+        finally:
+            loader.close()
+        assert "was closed" in str(epoch.exception(60))
+    wait_until(lambda: is_gone(tmp_path / "pid"))
+    wait_until(lambda: not [t for t in threading.enumerate() if t.name.startswith("ingest")])
+
+
+@pytest.mark.parametrize(("executor", "pool"), EVERYWHERE, indirect=["executor"])
+def test_a_sample_that_never_returns_times_out(source, executor, pool, tmp_path):
+    options = {"batch_size": 10, "shuffle": False, "pool": pool, "max_errors": 1}
+    recipe = with_fault(stuck(tmp_path), 13)
+    with ingest.Loader(source, recipe, sample_timeout=2, **options) as loader:
+        assert ids_of(loader) == ids_of(loader) == [-1 if i == 13 else i for i in range(100)]
+    (error,) = loader.errors
+    assert str(error) == f"{source.name(13)}: Map took longer than the timeout of 2 s"
+    wait_until(lambda: is_gone(tmp_path / "pid"))
+
+
+def test_a_sample_that_returns_late_times_out_too(source):
+    recipe = with_fault(lambda: time.sleep(0.3), 0)
+    with pytest.raises(ingest.SampleError, match=r"longer than the timeout of 0\.2 s") as raised:
+        list(ingest.Loader(source, recipe, batch_size=1, shuffle=False, sample_timeout=0.2))
+    assert raised.value.name == source.name(0)
+
+
+def test_a_disk_that_does_not_answer_is_no_bad_sample(photos, tmp_path):
+    source = ingest.open(shutil.copytree(photos, tmp_path / "photos"))
+    os.remove(path := source.name(3))
+    os.mkfifo(path)
+    options = {"batch_size": 10, "shuffle": False, "sample_timeout": 1, "max_errors": 9}
+    with pytest.raises(ingest.SourceError, match=f"{path}: reading took longer than the timeout"):
+        list(ingest.Loader(source, SMALL, **options))
+    with open(path, "wb"):  # which lets the reader go
+        os.remove(path)
