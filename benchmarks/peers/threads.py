@@ -23,7 +23,7 @@ _LEVELS = np.arange(256)
 cv2.setNumThreads(0)
 
 
-def _window(rows: int, columns: int, rng: np.random.Generator) -> Window:
+def random_window(rows: int, columns: int, rng: np.random.Generator) -> Window:
     for _ in range(10):
         area = rows * columns * rng.uniform(*SCALE)
         ratio = math.exp(rng.uniform(*map(math.log, RATIO)))
@@ -40,7 +40,7 @@ def _crops(path: str, count: int, rng: np.random.Generator) -> list[np.ndarray]:
     while data[at + 1] not in (0xC0, 0xC1, 0xC2):
         at += 2 + int.from_bytes(data[at + 2 : at + 4])
     rows, columns = int.from_bytes(data[at + 5 : at + 7]), int.from_bytes(data[at + 7 : at + 9])
-    windows = [_window(rows, columns, rng) for _ in range(count)]
+    windows = [random_window(rows, columns, rng) for _ in range(count)]
     if data[at + 1] != 0xC2:
         data[at + 5 : at + 7] = max(window[0].stop for window in windows).to_bytes(2)
     image = simplejpeg.decode_jpeg(data, "RGB", strict=False)
