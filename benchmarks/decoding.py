@@ -17,7 +17,8 @@ from benchmarks.datasets import linked
 from benchmarks.peers import list_files
 from benchmarks.peers.threads import random_window
 
-WAYS = "The core", "The core in portable C", "Without the core"
+WAYS = {"AVX-512": 512, "AVX2": 256, "Portable C": 0, "Without the core": None}
+"""With the widest vectors that each may use, if the processor has them."""
 
 
 def milliseconds(files: list[bytes], seed: int) -> float:
@@ -44,9 +45,9 @@ def main() -> None:
     tiled = [rewrite(file, None, shutil.which("jpegtran"), None)[0] for file in files]
     times: dict[str, list[list[float]]] = {way: [] for way in WAYS}
     for seed in range(options.rounds):
-        for way in WAYS:
-            core.cpu_force_portable(way == WAYS[1])
-            os.environ[library.VARIABLE] = "0" if way == WAYS[2] else "1"
+        for way, bits in WAYS.items():
+            core.cpu_limit_vectors(bits or 0)
+            os.environ[library.VARIABLE] = "0" if bits is None else "1"
             times[way].append([milliseconds(some, seed) for some in (files, tiled)])
     print("| ms for each crop | Files | From a pack |\n|---|---|---|")
     for way, rounds in times.items():

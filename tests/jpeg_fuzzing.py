@@ -121,11 +121,11 @@ def size_of(data):
 def check(core, decoder, data, crop):
     """Whether the core took it."""
     results = []
-    for portable in (False, True):
-        core.cpu_force_portable(portable)
+    for bits in (0, 256, 512):
+        core.cpu_limit_vectors(bits)
         # A buffer of the exact size, so that the sanitizer sees any byte too many.
         results.append(decoder.decode(np.array(data, np.uint8), crop))
-    assert np.array_equal(*results), "AVX2 and portable C differ"
+    assert all(np.array_equal(results[0], other) for other in results[1:]), "the vectors differ"
     if results[0] is None:
         return False
     try:

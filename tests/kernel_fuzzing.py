@@ -115,13 +115,13 @@ def compare(name, cases, seed):
         steps, after = compiled.leading_steps([operation], tuple(sides))
         if not steps:
             continue
-        fastest = tasks.transform(image, steps, after)
-        core.cpu_force_portable(True)
-        portable = tasks.transform(image, steps, after)
-        core.cpu_force_portable(False)
-        assert np.array_equal(fastest, portable), (operation, sides)
-        if fastest is not None:
-            assert np.array_equal(fastest, execute(operation, image)), (operation, sides)
+        results = []
+        for bits in (0, 256, 512):
+            core.cpu_limit_vectors(bits)
+            results.append(tasks.transform(image, steps, after))
+        assert all(np.array_equal(results[0], other) for other in results[1:]), (operation, sides)
+        if results[0] is not None:
+            assert np.array_equal(results[0], execute(operation, image)), (operation, sides)
             made[compiled.COMPILED[type(operation)][0](operation, sides)[0]] += 1
     return made
 
@@ -132,13 +132,27 @@ def compare_normalising(cases, seed):
         shape = *rng.integers(1, [4, 20, 20]), rng.choice([1, 2, 3, 3, 4, 6, 70])
         images = rng.integers(256, size=shape, dtype=np.uint8)
         offset, scale = rng.normal(size=(2, shape[-1])).astype(np.float32) * 100
-        planes, portable, start = map(int, rng.integers([2, 2, 8]))
+        planes, vectors, start = map(int, rng.integers([2, 3, 16]))
         expected = np.moveaxis((images - offset) * scale, -1, 1 if planes else -1)
         out = np.empty(start + images.size, np.float32)[start:].reshape(expected.shape)
-        core.cpu_force_portable(portable)
+        core.cpu_limit_vectors(256 * vectors)
         assert tasks.normalize(images, offset, scale, out, bool(planes))
-        core.cpu_force_portable(False)
+        core.cpu_limit_vectors(512)
         assert out.tobytes() == expected.tobytes(), shape
+
+
+def compare_views(cases, seed):
+    rng, core = random.Random(seed), library.load()
+    for _ in range(cases):
+        image, count = picture(rng, side(rng), side(rng)), rng.randint(1, 3)
+        out = np.empty((*image.shape[:2], 3 * count), np.uint8)
+        masks = [rng.randrange(256) for _ in range(count)]
+        views = [[tasks.step("invert_and_mask", image.shape[:2], (256, mask))] for mask in masks]
+        core.cpu_limit_vectors(rng.choice([0, 256, 512]))
+        (call := tasks.Tasks()).add_pixels(image, [(out, views)])
+        assert call.run() == [True]
+        core.cpu_limit_vectors(512)
+        assert np.array_equal(out, np.dstack([image & mask for mask in masks])), out.shape
 
 
 if __name__ == "__main__":
@@ -154,4 +168,5 @@ if __name__ == "__main__":
     library.load = lambda: sanitized
     cv2.setNumThreads(0)
     compare_normalising(options.cases, options.seed)
+    compare_views(options.cases, options.seed)
     print(json.dumps(sum((compare(n, options.cases, options.seed) for n in CASES), Counter())))

@@ -23,13 +23,13 @@ from actors.operations import Crop
 NOISE = np.random.default_rng(0).integers(0, 256, (96, 80, 3), np.uint8)
 
 
-@pytest.fixture(params=["fastest", "portable"])
+@pytest.fixture(params=[512, 256, 0], ids=["AVX-512", "AVX2", "portable"])
 def core(request):
     core = library.load()
     assert core, library.why_not()
-    core.cpu_force_portable(request.param == "portable")
+    core.cpu_limit_vectors(request.param)
     yield core
-    core.cpu_force_portable(False)
+    core.cpu_limit_vectors(512)
 
 
 def encode(pixels, sampling=0x221111, quality=90, restarts=0):

@@ -43,14 +43,35 @@ static bool crop(Image *image, const Step *step) {
     return true;
 }
 
+#if HAVE_AVX2
+// Into one of two views: sixteen pixels at a time, each followed by three bytes that stay.
+WIDE static int deliver_wide(const uint8_t *row, uint8_t *out, int width) {
+    int8_t places[96];
+    for (int i = 0; i < 96; i++) places[i] = i % 6 < 3 ? 3 * (i / 6 - i / 16 * 16 / 6) + i % 6 : -1;
+    int x = 0;
+    for (; x + 19 <= width; x += 16)  // a load may reach three pixels further
+        for (int at = 0; at < 96; at += 32) {
+            const uint8_t *pixels = row + 3 * x;
+            __m256i bytes = load_halves(pixels + at / 6 * 3, pixels + (at + 16) / 6 * 3);
+            __m256i order = load_32(places + at), others = load_32(out + 6 * x + at);
+            store_32(out + 6 * x + at,
+                     _mm256_blendv_epi8(_mm256_shuffle_epi8(bytes, order), others, order));
+        }
+    return x;
+}
+#endif
+
 static void deliver(Image image, uint8_t *output, int views) {
     size_t pitch = 3 * (size_t)views;
+    join_rows(&image, &(Image){NULL, 3 * (size_t)image.width, image.height, image.width});
     for (int y = 0; y < image.height; y++, output += pitch * image.width) {
         const uint8_t *row = row_of(image, y);
         if (views == 1)
             memcpy(output, row, pitch * image.width);
         else
-            for (int x = 0; x < image.width; x++) memcpy(output + pitch * x, row + 3 * x, 3);
+            for (int x = views == 2 ? IF_WIDE(deliver_wide(row, output, image.width)) : 0;
+                 x < image.width; x++)
+                memcpy(output + pitch * x, row + 3 * (size_t)x, 3);
     }
 }
 

@@ -8,6 +8,7 @@ typedef struct {
 } Pixel;
 
 #define EACH_PIXEL(function, ...)                                                           \
+    join_rows(&from, &to);                                                                  \
     for (int y = 0; y < to.height; y++) {                                                   \
         const uint8_t *row = row_of(from, y);                                               \
         uint8_t *restrict out = row_of(to, y);                                              \
@@ -56,10 +57,38 @@ WIDE static int mix_wide(Image from, Image to, int m[3][3], int bits) {
     }
     return whole;
 }
+
+// Sixteen pixels at a time.
+AVX512 static bool mix_avx512(Image from, Image to, int m[3][3], int bits) {
+    __m512i first[3], second[3], shift = _mm512_set1_epi32(bits);
+    for (int c = 0; c < 3; c++) {
+        first[c] = _mm512_broadcast_i32x8(pair_of(m[c][0], m[c][1]));
+        second[c] = _mm512_broadcast_i32x8(pair_of(m[c][2], 1 << (bits - 1)));
+    }
+    __m512i reds_greens = EACH_BYTE(i / 4 * 3 + i / 2 % 2), blues = EACH_BYTE(i / 4 * 3 + 2);
+    __m512i order = EACH_BYTE(i / 12 * 16 + i % 3 * 4 + i / 3 % 4), one = _mm512_set1_epi32(1 << 16);
+    join_rows(&from, &to);
+    for (int y = 0; y < to.height; y++)
+        for (int at = 0; at < 3 * to.width; at += 48) {
+            __mmask64 inside = _bzhi_u64(~0ull, least(48, 3 * to.width - at));
+            __m512i bytes = _mm512_maskz_loadu_epi8(inside, row_of(from, y) + at), sums[3];
+            __m512i red_green = _mm512_maskz_permutexvar_epi8(EVERY_SECOND, reds_greens, bytes);
+            __m512i blue_one = _mm512_mask_permutexvar_epi8(one, EVERY_FOURTH, blues, bytes);
+            for (int c = 0; c < 3; c++)
+                sums[c] = _mm512_srav_epi32(_mm512_add_epi32(_mm512_madd_epi16(red_green, first[c]),
+                                                             _mm512_madd_epi16(blue_one, second[c])),
+                                            shift);
+            bytes = _mm512_packus_epi16(_mm512_packs_epi32(sums[0], sums[1]),
+                                        _mm512_packs_epi32(sums[2], sums[2]));
+            _mm512_mask_storeu_epi8(row_of(to, y) + at, inside, _mm512_permutexvar_epi8(order, bytes));
+        }
+    return true;
+}
 #endif
 
 // By a matrix with so many bits after the point.
 INLINE bool mix(Image from, Image to, int m[3][3], int bits) {
+    if (IF_AVX512(mix_avx512(from, to, m, bits))) return true;
     int done = IF_WIDE(mix_wide(from, to, m, bits));
     for (int y = 0; y < to.height; y++) {
         const uint8_t *row = row_of(from, y);

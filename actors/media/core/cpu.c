@@ -2,14 +2,21 @@
 
 #include <stdatomic.h>
 
-static atomic_bool is_forced_portable;
+static atomic_int usable_bits;
 
-bool cpu_has_avx2(void) {
+bool cpu_has_avx2(void) { return usable_bits >= 256; }
+bool cpu_has_avx512(void) { return usable_bits >= 512; }
+
+static int widest_vectors(void) {
 #if HAVE_AVX2
-    return !is_forced_portable && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2");
-#else
-    return false;
+#define HAS __builtin_cpu_supports
+    __builtin_cpu_init();
+    if (HAS("avx2") && HAS("bmi2") && HAS("fma"))
+        return HAS("avx512vbmi") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl") ? 512 : 256;
 #endif
+    return 0;
 }
 
-void cpu_force_portable(bool portable) { is_forced_portable = portable; }
+void cpu_limit_vectors(int bits) { usable_bits = bits < widest_vectors() ? bits : widest_vectors(); }
+
+__attribute__((constructor)) static void use_all(void) { cpu_limit_vectors(512); }

@@ -1,5 +1,6 @@
 // Which instructions the core uses. All files are compiled for the plainest processor, and a
-// function marked AVX2 is called only where cpu_has_avx2(). Both ways give the same bytes.
+// function marked AVX2 or AVX512 is called only where the processor has that. All ways give the
+// same bytes.
 #pragma once
 
 #include <stdbool.h>
@@ -13,11 +14,17 @@
 #if defined(__x86_64__)
 #define HAVE_AVX2 1
 #define AVX2 __attribute__((target("avx2,bmi,bmi2,popcnt")))
+// As from Ice Lake and Zen 4 on, which can pick any bytes from a whole vector.
+#define AVX512 \
+    __attribute__((target("avx2,fma,bmi,bmi2,popcnt,avx512f,avx512bw,avx512dq,avx512vl,avx512vbmi")))
+#define IF_AVX512(call) (cpu_has_avx512() ? (call) : 0)
 #else
 #define HAVE_AVX2 0
+#define IF_AVX512(call) 0
 #endif
 
 EXPORT bool cpu_has_avx2(void);
+EXPORT bool cpu_has_avx512(void);
 
-// For tests: while set, cpu_has_avx2() is false in the whole process.
-EXPORT void cpu_force_portable(bool portable);
+// For tests: the whole process keeps to portable C at 0, to AVX2 at 256, and to AVX-512 at 512.
+EXPORT void cpu_limit_vectors(int bits);

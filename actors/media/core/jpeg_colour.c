@@ -1,9 +1,6 @@
 // YCbCr to RGB, with libjpeg's 16-bit fractions.
+#include "avx512.h"
 #include "jpeg_stages.h"
-
-#if HAVE_AVX2
-#include <immintrin.h>
-#endif
 
 // Each factor without its nearest whole number, so that it fits 16 bits.
 enum {
@@ -65,11 +62,49 @@ AVX2 static void convert_avx2(const uint8_t *ys, const uint8_t *cbs, const uint8
                    _mm256_packus_epi16(low[2], high[2]), rgb + 3 * x);
     }
 }
+
+// Here chroma is already about zero.
+AVX512 INLINE void thirty_two_pixels(__m512i y, __m512i cb, __m512i cr, __m512i rgb[3]) {
+    __m512i red = _mm512_mulhrs_epi16(cr, _mm512_set1_epi16(CR_RED / 2));
+    __m512i blue = _mm512_mulhrs_epi16(cb, _mm512_set1_epi16(CB_BLUE / 2));
+    __m512i factors = _mm512_set1_epi32(CR_GREEN << 16 | (uint16_t)CB_GREEN), green[2];
+    for (int i = 0; i < 2; i++) {
+        __m512i both = i ? _mm512_unpackhi_epi16(cb, cr) : _mm512_unpacklo_epi16(cb, cr);
+        __m512i sum = _mm512_add_epi32(_mm512_madd_epi16(both, factors), _mm512_set1_epi32(HALF));
+        green[i] = _mm512_srai_epi32(sum, 16);
+    }
+    rgb[0] = _mm512_add_epi16(_mm512_add_epi16(y, cr), red);
+    rgb[1] = _mm512_add_epi16(_mm512_sub_epi16(y, cr), _mm512_packs_epi32(green[0], green[1]));
+    rgb[2] = _mm512_add_epi16(_mm512_add_epi16(y, cb), _mm512_add_epi16(cb, blue));
+}
+
+AVX512 static void convert_avx512(const uint8_t *ys, const uint8_t *cbs, const uint8_t *crs,
+                                  int width, uint8_t *rgb) {
+    const __m512i zero = _mm512_setzero_si512(), middle = _mm512_set1_epi16(128);
+    const __m512i thirds = EACH_BYTE(43 * i), third = _mm512_set1_epi8(43);  // 3 * 43 % 64 is 1
+    for (int start = 0; start < width; start += 64) {
+        int x = MIN(start, width - 64);
+        __m512i y = _mm512_loadu_si512(ys + x), cb = _mm512_loadu_si512(cbs + x);
+        __m512i cr = _mm512_loadu_si512(crs + x), low[3], high[3], all[3], places = thirds;
+        thirty_two_pixels(_mm512_unpacklo_epi8(y, zero),
+                          _mm512_sub_epi16(_mm512_unpacklo_epi8(cb, zero), middle),
+                          _mm512_sub_epi16(_mm512_unpacklo_epi8(cr, zero), middle), low);
+        thirty_two_pixels(_mm512_unpackhi_epi8(y, zero),
+                          _mm512_sub_epi16(_mm512_unpackhi_epi8(cb, zero), middle),
+                          _mm512_sub_epi16(_mm512_unpackhi_epi8(cr, zero), middle), high);
+        for (int c = 0; c < 3; c++, places = _mm512_sub_epi8(places, third))
+            all[c] = _mm512_permutexvar_epi8(places, _mm512_packus_epi16(low[c], high[c]));
+        for (int i = 0; i < 3; i++)
+            _mm512_storeu_si512(rgb + 3 * x + 64 * i,
+                                in_turns(all[i], all[(i + 1) % 3], all[(i + 2) % 3]));
+    }
+}
 #endif
 
 void colour_convert(const uint8_t *y, const uint8_t *cb, const uint8_t *cr, int width,
                     uint8_t *rgb) {
 #if HAVE_AVX2
+    if (width >= 64 && cpu_has_avx512()) return convert_avx512(y, cb, cr, width, rgb);
     if (width >= 32 && cpu_has_avx2()) return convert_avx2(y, cb, cr, width, rgb);
 #endif
     for (int start = 0; start < width; start += RUN) {

@@ -82,102 +82,57 @@ static bool idct_block(const int16_t *block, const Quantiser *q, uint8_t *sample
     return true;
 }
 
-#if HAVE_AVX2  // Each half of a vector works on one block of the pair.
+#if HAVE_AVX2
+INLINE int32_t two(const int16_t *factors) { return factors[1] * 65536 | (uint16_t)factors[0]; }
 
-#define BOTH_HALVES(...) _mm256_setr_epi8(__VA_ARGS__, __VA_ARGS__)
+AVX2 INLINE __m256i repeat_avx2(__m128i row) { return _mm256_broadcastsi128_si256(row); }
+AVX512 INLINE __m512i repeat_avx512(__m128i row) { return _mm512_broadcast_i32x4(row); }
 
-AVX2 INLINE int32_t two(const int16_t *factors) {
-    return factors[1] * 65536 | (uint16_t)factors[0];
+// A row of coefficients, which leaves zeros behind.
+AVX2 INLINE __m256i take_avx2(int16_t *at) {
+    __m256i row = _mm256_loadu_si256((void *)at);
+    _mm256_storeu_si256((void *)at, _mm256_setzero_si256());
+    return row;
+}
+AVX512 INLINE __m512i take_avx512(int16_t *at) {
+    return _mm512_inserti64x4(_mm512_castsi256_si512(take_avx2(at)), take_avx2(at + PAIR), 1);
 }
 
-// `a` and `b` each interleave two inputs.
-AVX2 INLINE __m256i dot(__m256i a, __m256i b, __m256i a_factors, __m256i b_factors) {
-    return _mm256_add_epi32(_mm256_madd_epi16(a, a_factors), _mm256_madd_epi16(b, b_factors));
+// Two rows of samples from each block, which come in the order 0 1 2 3 7 6 5 4.
+AVX2 INLINE void put_avx2(__m256i bytes, uint8_t *at, size_t stride) {
+    __m128i order = _mm_setr_epi8(0, 1, 2, 3, 7, 6, 5, 4, 8, 9, 10, 11, 15, 14, 13, 12);
+    bytes = _mm256_permute4x64_epi64(_mm256_shuffle_epi8(bytes, repeat_avx2(order)), 0xD8);
+    _mm256_storeu2_m128i((void *)(at + stride), (void *)at, bytes);
+}
+AVX512 INLINE void put_avx512(__m512i bytes, uint8_t *at, size_t stride) {
+    const int64_t first = 0x0405060703020100, next = 0x0808080808080808;
+    __m512i order = first + next * _mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7);
+    bytes = _mm512_permutexvar_epi8(order, bytes);
+    _mm256_storeu_si256((void *)at, _mm512_castsi512_si256(bytes));
+    _mm256_storeu_si256((void *)(at + stride), _mm512_extracti64x4_epi64(bytes, 1));
 }
 
-AVX2 INLINE __m256i times(__m256i a, const int16_t *factors) {
-    return _mm256_madd_epi16(a, _mm256_set1_epi32(two(factors)));
-}
+#define TARGET AVX2
+#define Vector __m256i
+#define V(intrinsic) _mm256_##intrinsic
+#define NAMED(function) function##_avx2
+#include "jpeg_idct_vectors.h"
 
-// Four columns, from their rows 0 and 4, 2 and 6, 1 and 3, 5 and 7.
-AVX2 INLINE void four_columns(__m256i r04, __m256i r26, __m256i r13, __m256i r57, __m256i out[8]) {
-    for (int i = 0; i < 2; i++) {
-        __m256i base = times(r04, (int16_t[]){EVEN[i][0], EVEN[i][2]});
-        __m256i turn = times(r26, (int16_t[]){EVEN[i][1], EVEN[i][3]});
-        base = _mm256_add_epi32(base, _mm256_set1_epi32(COLUMN_BIAS));
-        for (int mirrored = 0; mirrored < 2; mirrored++) {
-            int y = mirrored ? 3 - i : i;
-            __m256i even = mirrored ? _mm256_sub_epi32(base, turn) : _mm256_add_epi32(base, turn);
-            __m256i odd = _mm256_add_epi32(times(r13, ODD[y]), times(r57, ODD[y] + 2));
-            out[y] = _mm256_srai_epi32(_mm256_add_epi32(even, odd), COLUMN_SHIFT);
-            out[7 - y] = _mm256_srai_epi32(_mm256_sub_epi32(even, odd), COLUMN_SHIFT);
-        }
-    }
-}
-
-AVX2 INLINE __m256i for_each_output(const int16_t matrix[4][4], int j) {
-    return _mm256_broadcastsi128_si256(_mm_setr_epi32(two(matrix[0] + j), two(matrix[1] + j),
-                                                      two(matrix[2] + j), two(matrix[3] + j)));
-}
-
-AVX2 INLINE __m256i repeat_inputs(__m256i row, int a, int b) {
-    return _mm256_shuffle_epi8(row, _mm256_set1_epi32(a * 0x202 + b * 0x2020000 + 0x1000100));
-}
-
-// Needs no transposition. The outputs come in the order 0 1 2 3 7 6 5 4.
-AVX2 INLINE __m256i one_row(__m256i row) {
-    __m256i even = dot(repeat_inputs(row, 0, 2), repeat_inputs(row, 4, 6), for_each_output(EVEN, 0),
-                       for_each_output(EVEN, 2));
-    __m256i odd = dot(repeat_inputs(row, 1, 3), repeat_inputs(row, 5, 7), for_each_output(ODD, 0),
-                      for_each_output(ODD, 2));
-    even = _mm256_add_epi32(even, _mm256_set1_epi32(ROW_BIAS));
-    return _mm256_packs_epi32(_mm256_srai_epi32(_mm256_add_epi32(even, odd), ROW_SHIFT),
-                              _mm256_srai_epi32(_mm256_sub_epi32(even, odd), ROW_SHIFT));
-}
-
-AVX2 INLINE __m256i for_both(const uint16_t *row) {
-    return _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)row));
-}
-
-AVX2 static bool idct_pairs_avx2(int16_t *coefficients, int pairs, const Quantiser *q,
-                                 uint8_t *samples, size_t stride) {
-    const __m256i zero = _mm256_setzero_si256();
-    const __m256i in_order = BOTH_HALVES(0, 1, 2, 3, 7, 6, 5, 4, 8, 9, 10, 11, 15, 14, 13, 12);
-    __m256i largest = zero;
-    for (int pair = 0; pair < pairs; pair++, coefficients += PAIR, samples += 16) {
-        __m256i r[8], left[8], right[8], sums = zero;
-        for (int y = 0; y < 8; y++) {
-            __m256i *at = (__m256i *)coefficients + y, row = _mm256_loadu_si256(at);
-            __m256i size = _mm256_min_epu16(_mm256_abs_epi16(row), for_both(q->cap + 8 * y));
-            size = _mm256_mullo_epi16(size, for_both(q->step + 8 * y));
-            sums = _mm256_add_epi16(sums, size);
-            r[y] = _mm256_sign_epi16(size, row);
-            _mm256_storeu_si256(at, zero);
-        }
-        largest = _mm256_max_epu16(largest, sums);
-        four_columns(_mm256_unpacklo_epi16(r[0], r[4]), _mm256_unpacklo_epi16(r[2], r[6]),
-                     _mm256_unpacklo_epi16(r[1], r[3]), _mm256_unpacklo_epi16(r[5], r[7]), left);
-        four_columns(_mm256_unpackhi_epi16(r[0], r[4]), _mm256_unpackhi_epi16(r[2], r[6]),
-                     _mm256_unpackhi_epi16(r[1], r[3]), _mm256_unpackhi_epi16(r[5], r[7]), right);
-#pragma GCC unroll 4
-        for (int y = 0; y < 8; y += 2) {
-            __m256i upper = one_row(_mm256_packs_epi32(left[y], right[y]));
-            __m256i lower = one_row(_mm256_packs_epi32(left[y + 1], right[y + 1]));
-            __m256i bytes = _mm256_shuffle_epi8(_mm256_packus_epi16(upper, lower), in_order);
-            _mm256_storeu2_m128i((__m128i *)(samples + (y + 1) * stride),
-                                 (__m128i *)(samples + y * stride),
-                                 _mm256_permute4x64_epi64(bytes, 0xD8));
-        }
-    }
-    __m256i excess = _mm256_subs_epu16(largest, _mm256_set1_epi16(LARGEST_COLUMN));
-    return _mm256_testz_si256(excess, excess);
-}
+#define TARGET AVX512
+#define Vector __m512i
+#define V(intrinsic) _mm512_##intrinsic
+#define NAMED(function) function##_avx512
+#include "jpeg_idct_vectors.h"
 #endif
 
 bool idct_pairs(int16_t *coefficients, int pairs, const Quantiser *quantiser, uint8_t *samples,
                 size_t stride) {
 #if HAVE_AVX2
-    if (cpu_has_avx2()) return idct_pairs_avx2(coefficients, pairs, quantiser, samples, stride);
+    int even = cpu_has_avx512() ? pairs & ~1 : 0;
+    if (even && !idct_avx512(coefficients, even, quantiser, samples, stride)) return false;
+    if (cpu_has_avx2())
+        return idct_avx2(coefficients + even * PAIR, pairs - even, quantiser, samples + 16 * even,
+                         stride);
 #endif
     for (int i = 0; i < 2 * pairs; i++) {
         const int16_t *block = coefficients + i / 2 * PAIR + i % 2 * 8;

@@ -9,7 +9,7 @@
 #include <stdint.h>
 #include <string.h>
 
-#include "cpu.h"
+#include "avx512.h"
 
 typedef struct {  // RGB
     uint8_t *pixels;
@@ -30,25 +30,27 @@ void *buffer_reserve(Buffer *buffer, size_t size);
 typedef bool Kernel(Image from, Image to, const double *arguments, Buffer *work);
 
 // KERNEL(name) { ... } defines and exports one. Its body, with the INLINE functions that it calls,
-// is compiled twice, so that plain loops become AVX2 where the processor has it.
+// is compiled three times, so that plain loops become AVX2 or AVX-512 where the processor has it.
 //
 // Where that is too slow, a function marked WIDE does the start of a row and says how far it came:
-// `for (int x = IF_WIDE(start_of(row)); x < width; x++)`.
+// `for (int x = IF_WIDE(start_of(row)); x < width; x++)`. One marked AVX512 does all or nothing.
 #define KERNEL_PARAMETERS                                                  \
     Image from, Image to, __attribute__((unused)) const double *arguments, \
         __attribute__((unused)) Buffer *work
 
 #if HAVE_AVX2
-#include <immintrin.h>
-
 #define WIDE __attribute__((target("avx2,fma")))
-#define IF_WIDE(call) (cpu_has_avx2() && __builtin_cpu_supports("fma") ? (call) : 0)
+#define IF_WIDE(call) (cpu_has_avx2() ? (call) : 0)
 #define KERNEL(name)                                                                        \
     INLINE bool name##_body(KERNEL_PARAMETERS);                                             \
     WIDE static bool name##_wide(KERNEL_PARAMETERS) {                                       \
         return name##_body(from, to, arguments, work);                                      \
     }                                                                                       \
+    AVX512 static bool name##_avx512(KERNEL_PARAMETERS) {                                   \
+        return name##_body(from, to, arguments, work);                                      \
+    }                                                                                       \
     EXPORT bool kernel_##name(KERNEL_PARAMETERS) {                                          \
+        if (cpu_has_avx512()) return name##_avx512(from, to, arguments, work);              \
         return IF_WIDE(true) ? name##_wide(from, to, arguments, work)                       \
                              : name##_body(from, to, arguments, work);                      \
     }                                                                                       \
@@ -91,6 +93,14 @@ INLINE int least(int a, int b) { return a < b ? a : b; }
 INLINE int most(int a, int b) { return a > b ? a : b; }
 INLINE int clamp(int value, int low, int high) { return least(most(value, low), high); }
 INLINE size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
+
+// For kernels that treat each pixel alone: images without gaps become one row.
+INLINE void join_rows(Image *from, Image *to) {
+    size_t row = 3 * (size_t)to->width;
+    if (from->stride != row || to->stride != row || row * to->height > INT32_MAX / 2) return;
+    from->width = to->width *= to->height;
+    from->height = to->height = 1;
+}
 
 // Ties go to the even number. Unlike lrintf, every compiler vectorises it. For |value| < 2^22.
 INLINE int nearest(float value) { return (int)(value + 0x1.8p23f - 0x1.8p23f); }

@@ -3,7 +3,35 @@
 
 typedef uint8_t Tables[3][256];
 
+#if HAVE_AVX2
+AVX512 static bool look_up_avx512(Image from, Image to, Tables tables) {
+    __m512i t[3][4];
+    memcpy(t, tables, sizeof t);
+    join_rows(&from, &to);
+    for (int y = 0; y < to.height; y++)
+        for (int at = 0; at < 3 * to.width; at += 192) {
+            __m512i v[3], found[3];
+            __mmask64 inside[3];
+            for (int i = 0; i < 3; i++) {
+                inside[i] = first_bytes(3 * to.width - at - 64 * i);
+                v[i] = _mm512_maskz_loadu_epi8(inside[i], row_of(from, y) + at + 64 * i);
+            }
+            for (int c = 0; c < 3; c++) {
+                __m512i levels = in_turns(v[c], v[(c + 2) % 3], v[(c + 1) % 3]);
+                found[c] = _mm512_mask_blend_epi8(_mm512_movepi8_mask(levels),
+                                                  _mm512_permutex2var_epi8(t[c][0], levels, t[c][1]),
+                                                  _mm512_permutex2var_epi8(t[c][2], levels, t[c][3]));
+            }
+            for (int i = 0; i < 3; i++)
+                _mm512_mask_storeu_epi8(row_of(to, y) + at + 64 * i, inside[i],
+                                        in_turns(found[i], found[(i + 1) % 3], found[(i + 2) % 3]));
+        }
+    return true;
+}
+#endif
+
 INLINE bool look_up(Image from, Image to, Tables tables) {
+    if (IF_AVX512(look_up_avx512(from, to, tables))) return true;
     for (int y = 0; y < to.height; y++) {
         const uint8_t *row = row_of(from, y);
         uint8_t *restrict out = row_of(to, y);
@@ -41,7 +69,7 @@ WIDE static bool scale_wide(Image from, Image to, float factor, const float offs
 INLINE bool scale_about(Image from, Image to, double factor, const double centres[3]) {
     float offsets[3];
     for (int c = 0; c < 3; c++) offsets[c] = (float)((1 - factor) * centres[c]);
-    if (IF_WIDE(scale_wide(from, to, (float)factor, offsets))) return true;
+    if (!cpu_has_avx512() && IF_WIDE(scale_wide(from, to, (float)factor, offsets))) return true;
     Tables tables;
     for (int c = 0; c < 3; c++)
         for (int level = 0; level < 256; level++)

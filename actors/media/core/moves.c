@@ -16,6 +16,20 @@ WIDE static int mirror_wide(const uint8_t *row, uint8_t *out, int width) {
     return x;
 }
 
+AVX512 static bool mirror_avx512(Image from, Image to) {
+    enum { RUN = 63 };  // bytes
+    int last = 3 * to.width - RUN;
+    __m512i order = EACH_BYTE(RUN - 3 - i / 3 * 3 + i % 3);
+    for (int y = 0; y < to.height && last >= 0; y++)
+        for (int start = 0; start < last + RUN; start += RUN) {
+            int at = least(start, last);  // the last run may overlap the one before
+            __m512i bytes = _mm512_maskz_loadu_epi8(first_bytes(RUN), row_of(from, y) + last - at);
+            _mm512_mask_storeu_epi8(row_of(to, y) + at, first_bytes(RUN),
+                                    _mm512_permutexvar_epi8(order, bytes));
+        }
+    return last >= 0;
+}
+
 // A pixel is read as four bytes, so the image's last is treated like the fill.
 WIDE static int gather_wide(Image from, const int *offsets, const uint8_t *fill, uint8_t *out,
                             int width) {
@@ -35,6 +49,7 @@ WIDE static int gather_wide(Image from, const int *offsets, const uint8_t *fill,
 
 // Argument: whether left and right swap, and not top and bottom.
 KERNEL(flip) {
+    if (arguments[0] && IF_AVX512(mirror_avx512(from, to))) return true;
     for (int y = 0; y < to.height; y++) {
         uint8_t *row = row_of(from, y), *out = row_of(to, y);
         if (!arguments[0])

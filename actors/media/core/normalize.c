@@ -47,9 +47,34 @@ WIDE static size_t convert_wide(Run run) {
     _mm_sfence();
     return at;
 }
+
+// Each store is a whole line of the cache.
+AVX512 static size_t convert_avx512(Run run) {
+    size_t at = -(uintptr_t)run.out % 64 / sizeof(float), length = 16 * run.period;
+    if (run.period > LONGEST_PERIOD || run.step > 4 || at > run.count) return 0;
+    convert(run, 0, at);
+    float offsets[16 * LONGEST_PERIOD], scales[16 * LONGEST_PERIOD];
+    for (size_t i = 0; i < length; i++)
+        offsets[i] = run.offsets[(at + i) % run.period], scales[i] = run.scales[(at + i) % run.period];
+    __m512i places = EACH_BYTE(i / 4 * run.step);
+    __mmask64 needed = first_bytes(15 * run.step + 1);
+    for (size_t phase = 0; at + 16 <= run.count; at += 16) {
+        __builtin_prefetch(run.bytes + at * run.step + 2048);
+        __m512i bytes = _mm512_maskz_loadu_epi8(needed, run.bytes + at * run.step);
+        __m512 values = _mm512_cvtepi32_ps(_mm512_maskz_permutexvar_epi8(EVERY_FOURTH, places, bytes));
+        values = _mm512_sub_ps(values, _mm512_loadu_ps(offsets + phase));
+        _mm512_stream_ps(run.out + at, _mm512_mul_ps(values, _mm512_loadu_ps(scales + phase)));
+        phase = phase + 16 == length ? 0 : phase + 16;
+    }
+    _mm_sfence();
+    return at;
+}
 #endif
 
-static void convert_all(Run run) { convert(run, IF_WIDE(convert_wide(run)), run.count); }
+static void convert_all(Run run) {
+    size_t done = IF_AVX512(convert_avx512(run));
+    convert(run, done ? done : IF_WIDE(convert_wide(run)), run.count);
+}
 
 // Images of `pixels` x `channels` bytes, to the same layout or to one plane for each channel.
 EXPORT void normalize(const uint8_t *bytes, float *out, size_t images, size_t pixels,

@@ -53,7 +53,15 @@ INLINE void repeat_edges(uint8_t *padded, size_t pixel, int width) {
     }
 }
 
+// Sixteen values of a row, whose first taps lie within 64 bytes.
 typedef struct {
+    int32_t places[16];  // from `start`
+    float weights[4][16];
+    _Alignas(64) int start;
+} Window;
+
+typedef struct {
+    Window *windows;  // or NULL
     Tap *taps;
     int *offsets;               // in a padded row
     float (*weights)[4][2][4];  // by pair of pixels, tap, pixel and channel
@@ -116,9 +124,36 @@ WIDE static int bytes_down_wide(const uint8_t *rows[4], Tap tap, float *sums, in
     }
     return at;
 }
+
+// False if the row shrinks too much.
+static bool find_windows(Columns columns) {
+    for (int x = 0, at = 0; x < columns.width; x++)
+        for (int c = 0; c < 3; c++, at++) {
+            Window *window = columns.windows + at / 16;
+            if (at % 16 == 0) window->start = columns.offsets[x];
+            if ((window->places[at % 16] = columns.offsets[x] + c - window->start) >= 64) return false;
+            for (int i = 0; i < 4; i++) window->weights[i][at % 16] = columns.taps[x].weights[i];
+        }
+    return true;
+}
+
+AVX512 static bool bytes_across_avx512(const uint8_t *padded, float *sums, Columns columns) {
+    const Window *w = columns.windows;
+    for (int at = 0; at < 3 * columns.width; at += 16, w++) {
+        __m512 sum = _mm512_setzero_ps();
+        for (int i = 0; i < 4; i++) {
+            __m512i bytes = _mm512_loadu_si512(padded + w->start + 3 * i);
+            bytes = _mm512_maskz_permutexvar_epi8(EVERY_FOURTH, _mm512_load_si512(w->places), bytes);
+            sum = _mm512_fmadd_ps(_mm512_cvtepi32_ps(bytes), _mm512_load_ps(w->weights[i]), sum);
+        }
+        _mm512_store_ps(sums + at, sum);
+    }
+    return true;
+}
 #endif
 
 INLINE void bytes_across(const uint8_t *padded, float *sums, Columns columns) {
+    if (columns.windows && IF_AVX512(bytes_across_avx512(padded, sums, columns))) return;
     for (int x = IF_WIDE(bytes_across_wide(padded, sums, columns)); x < columns.width; x++) {
         const uint8_t *v = padded + columns.offsets[x];
         for (int c = 0; c < 3; c++, v++)
@@ -158,10 +193,11 @@ INLINE bool across_then_down(Image from, Image to, const double *axes, Buffer *w
     float *ring, *sums;
     int held[4] = {-1, -1, -1, -1}, count = 3 * to.width;
     size_t pitch = round_up(count + 1, 16);
-    if (!SHARE(work, COLUMN_PARTS(columns), PART(padded, 3 * (from.width + 2 * MARGIN) + 4),
-               PART(ring, 4 * pitch), PART(sums, count)))
+    if (!SHARE(work, COLUMN_PARTS(columns), PART(padded, 3 * (from.width + 2 * MARGIN) + 64),
+               PART(columns.windows, pitch / 16), PART(ring, 4 * pitch), PART(sums, count)))
         return false;
     for (int x = 0; x < to.width; x++) set_column(columns, x, tap_at(x, axes + 4, way), from.width);
+    if (!IF_AVX512(find_windows(columns))) columns.windows = NULL;
     for (int y = 0; y < to.height; y++) {
         Tap tap = tap_at(y, axes, way);
         float *rows[4];
