@@ -2,8 +2,8 @@
 
 import ctypes
 import struct
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from itertools import pairwise
 
 import numpy as np
@@ -22,17 +22,13 @@ Output = tuple[np.ndarray, Sequence[Sequence[bytes]]]
 def step(kernel: str | None, sides: Sequence[int], arguments: Sequence[float]) -> bytes:
     """A call of the core's `kernel_NAME` with a result of these sides. None crops."""
     count = len(arguments)
-    return _step_layout(count).pack(_address(kernel), *sides, count, *arguments)
+    return _packer(kernel, count)(sides[0], sides[1], count, *arguments)
 
 
 @cache
-def _step_layout(arguments: int) -> struct.Struct:
-    return struct.Struct(f"PiiN{arguments}d")
-
-
-@cache
-def _address(kernel: str | None) -> int:
-    return ctypes.cast(_core()[f"kernel_{kernel}"], ctypes.c_void_p).value or 0 if kernel else 0
+def _packer(kernel: str | None, arguments: int) -> Callable[..., bytes]:
+    address = ctypes.cast(_core()[f"kernel_{kernel}"], ctypes.c_void_p).value if kernel else 0
+    return partial(struct.Struct(f"PiiN{arguments}d").pack, address)
 
 
 def _core() -> ctypes.CDLL:
@@ -62,11 +58,12 @@ class Tasks:
         self._firsts.append(len(self._tasks))
         address = source.ctypes.data
         for output, views in outputs:
-            for view, steps in enumerate(views):
-                places = address, size, output.ctypes.data + 3 * view
-                self._tasks.append(_TASK.pack(*places, origin, *area, len(views), len(steps), 0))
+            place = ctypes.addressof(ctypes.c_char.from_buffer(output))  # quicker than `.ctypes`
+            for steps in views:
+                task = _TASK.pack(address, size, place, origin, *area, len(views), len(steps), 0)
+                self._tasks.append(task)
                 self._steps += steps
-                origin = _FROM_SAME
+                place, origin = place + 3, _FROM_SAME
 
     def run(self) -> list[bool]:
         """Without the GIL. Says of each image whether it is done, or left to the libraries."""

@@ -5,8 +5,8 @@ has agreed with this process's library on examples that are full of ties.
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache
-from math import ceil
+from functools import cache, lru_cache
+from math import ceil, remainder
 from typing import Any
 
 import numpy as np
@@ -63,6 +63,7 @@ def _resize(resize: op.Resize, sides: Sides) -> Call | None:
     return ("cubic_gentle", rows + columns) if is_large else None
 
 
+@lru_cache(maxsize=4096)
 def _ipp_axis(before: int, after: int) -> tuple[float, ...] | None:
     """None where IPP takes yet another way, or where an error in the last bit would choose it."""
     border, dropped = geometry.lead(before, after) or (0, 0)
@@ -97,7 +98,7 @@ def _blur(blur: op.Blur, sides: Sides) -> Call | None:
     if sides[1] % _VECTOR:
         return None
     # OpenCV takes to integers where the weights are near multiples of 1/256.
-    if all(abs(256 * weight - round(256 * weight)) < 1e-3 for weight in (across[0], down[0])):
+    if max(abs(remainder(256 * across[0], 1)), abs(remainder(256 * down[0], 1))) < 1e-3:
         return None
     return "blur", (blur.mirrored, len(across) - 1, len(down) - 1, *across, *down)
 
@@ -145,11 +146,14 @@ def leading_steps(operations: Sequence[op.Operation], sides: Sides) -> tuple[lis
     steps = []
     for operation in operations:
         kind: type = type(operation)
-        call = COMPILED[kind][0](operation, sides) if kind in COMPILED else None
-        if not call or not agrees(kind, call[0]):
+        if kind not in COMPILED or not (call := COMPILED[kind][0](operation, sides)):
             break
-        sides = _sides_after(operation, sides)
-        steps.append(tasks.step(call[0], sides, call[1]))
+        kernel, arguments = call
+        if not agrees(kind, kernel):
+            break
+        if isinstance(operation, op.Geometry):
+            sides = operation.sides_after(sides)
+        steps.append(tasks.step(kernel, sides, arguments))
     return steps, sides
 
 
@@ -158,18 +162,20 @@ def agrees(kind: type[op.Operation], kernel: str | None) -> bool:
     plan, examples = COMPILED[kind]
     for example in examples:
         if (call := plan(example, _EXAMPLE_SIDES)) and call[0] == kernel:
-            image, sides = _example(), _sides_after(example, _EXAMPLE_SIDES)
-            ours = tasks.transform(image, [tasks.step(kernel, sides, call[1])], sides)
-            if ours is not None and not np.array_equal(ours, execute(example, image)):
+            expected = execute(example, _example())
+            sides = expected.shape[:2]
+            ours = tasks.transform(_example(), [tasks.step(kernel, sides, call[1])], sides)
+            if ours is not None and not np.array_equal(ours, expected):
                 return False
     return True
 
 
-def _sides_after(operation: op.Operation, sides: Sides) -> Sides:
-    return operation.sides_after(sides) if isinstance(operation, op.Geometry) else sides
-
-
 def _example() -> np.ndarray:
+    return _example_with_gaps().copy()[:, : _EXAMPLE_SIDES[1]]  # so that each row has an end
+
+
+@cache
+def _example_with_gaps() -> np.ndarray:
     """Noise, stripes both ways and a chessboard, above their negative: so the mean is 127.5."""
     height, width = _EXAMPLE_SIDES
     top = np.random.default_rng(0).integers(256, size=(height // 2, width + 1, 3), dtype=np.uint8)
@@ -177,4 +183,4 @@ def _example() -> np.ndarray:
     top[:, 24:48] = top[:, 24:25]
     top[:, 48:72] = 10, 100, 200
     top[::2, 48:72:2] = top[1::2, 49:72:2] = 51, 103, 1
-    return np.concatenate([top, 255 - top])[:, :width]  # with gaps, so that each row has an end
+    return np.concatenate([top, 255 - top])

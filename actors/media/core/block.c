@@ -52,6 +52,7 @@ WIDE static int deliver_wide(const uint8_t *row, uint8_t *out, int width) {
     for (; x + 19 <= width; x += 16)  // a load may reach three pixels further
         for (int at = 0; at < 96; at += 32) {
             const uint8_t *pixels = row + 3 * x;
+            __builtin_prefetch(out + 6 * x + at + 2048, 1);
             __m256i bytes = load_halves(pixels + at / 6 * 3, pixels + (at + 16) / 6 * 3);
             __m256i order = load_32(places + at), others = load_32(out + 6 * x + at);
             store_32(out + 6 * x + at,
@@ -63,7 +64,7 @@ WIDE static int deliver_wide(const uint8_t *row, uint8_t *out, int width) {
 
 static void deliver(Image image, uint8_t *output, int views) {
     size_t pitch = 3 * (size_t)views;
-    join_rows(&image, &(Image){NULL, 3 * (size_t)image.width, image.height, image.width});
+    image = joined(image);
     for (int y = 0; y < image.height; y++, output += pitch * image.width) {
         const uint8_t *row = row_of(image, y);
         if (views == 1)

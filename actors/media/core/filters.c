@@ -3,7 +3,7 @@
 
 #include "kernel.h"
 
-enum { RUN = 64 };  // values that are summed side by side, in registers
+enum { RUN = 96 };  // values that are summed side by side, in registers
 
 INLINE void widen(const uint8_t *bytes, float *restrict values, int count) {
     for (int i = 0; i < count; i++) values[i] = bytes[i];
@@ -18,7 +18,7 @@ INLINE int reflected(int at, int size) {
 
 typedef struct {
     int reach;
-    const double *weights;  // from the centre outwards
+    float *weights;  // from the centre outwards
 } Taps;
 
 #if HAVE_AVX2
@@ -27,7 +27,7 @@ WIDE static size_t across_wide(const float *centres, Taps taps, float *sums, siz
         __m256 run[RUN / 8] = {0};
         for (int tap = -taps.reach; tap <= taps.reach; tap++) {
             const float *values = centres + at + 3 * tap;
-            __m256 weight = _mm256_set1_ps((float)taps.weights[abs(tap)]);
+            __m256 weight = _mm256_set1_ps(taps.weights[abs(tap)]);
             for (int i = 0; i < RUN / 8; i++)
                 run[i] = _mm256_fmadd_ps(_mm256_loadu_ps(values + 8 * i), weight, run[i]);
         }
@@ -38,11 +38,11 @@ WIDE static size_t across_wide(const float *centres, Taps taps, float *sums, siz
 
 WIDE static size_t down_wide(float *const *centre, Taps taps, float *sums, size_t count) {
     for (size_t at = 0; at < count; at += RUN) {
-        __m256 run[RUN / 8], weight = _mm256_set1_ps((float)taps.weights[0]);
+        __m256 run[RUN / 8], weight = _mm256_set1_ps(taps.weights[0]);
         for (int i = 0; i < RUN / 8; i++) run[i] = _mm256_loadu_ps(*centre + at + 8 * i) * weight;
         for (int tap = 1; tap <= taps.reach; tap++) {
             const float *above = centre[-tap] + at, *below = centre[tap] + at;
-            weight = _mm256_set1_ps((float)taps.weights[tap]);
+            weight = _mm256_set1_ps(taps.weights[tap]);
             for (int i = 0; i < RUN / 8; i++) {
                 __m256 both = _mm256_loadu_ps(above + 8 * i) + _mm256_loadu_ps(below + 8 * i);
                 run[i] = _mm256_fmadd_ps(both, weight, run[i]);
@@ -52,36 +52,71 @@ WIDE static size_t down_wide(float *const *centre, Taps taps, float *sums, size_
     }
     return count;
 }
+
+AVX512 static bool across_avx512(const float *centres, Taps taps, float *sums, size_t count) {
+    for (size_t at = 0; at < count; at += RUN) {
+        __m512 run[RUN / 16] = {0};
+        for (int tap = -taps.reach; tap <= taps.reach; tap++) {
+            const float *values = centres + at + 3 * tap;
+            __m512 weight = _mm512_set1_ps(taps.weights[abs(tap)]);
+            for (int i = 0; i < RUN / 16; i++)
+                run[i] = _mm512_fmadd_ps(_mm512_loadu_ps(values + 16 * i), weight, run[i]);
+        }
+        for (int i = 0; i < RUN / 16; i++) _mm512_storeu_ps(sums + at + 16 * i, run[i]);
+    }
+    return true;
+}
+
+AVX512 static bool down_avx512(float *const *centre, Taps taps, float *sums, size_t count) {
+    for (size_t at = 0; at < count; at += RUN) {
+        __m512 run[RUN / 16], weight = _mm512_set1_ps(taps.weights[0]);
+        for (int i = 0; i < RUN / 16; i++) run[i] = _mm512_loadu_ps(*centre + at + 16 * i) * weight;
+        for (int tap = 1; tap <= taps.reach; tap++) {
+            const float *above = centre[-tap] + at, *below = centre[tap] + at;
+            weight = _mm512_set1_ps(taps.weights[tap]);
+            for (int i = 0; i < RUN / 16; i++) {
+                __m512 both = _mm512_loadu_ps(above + 16 * i) + _mm512_loadu_ps(below + 16 * i);
+                run[i] = _mm512_fmadd_ps(both, weight, run[i]);
+            }
+        }
+        for (int i = 0; i < RUN / 16; i++) _mm512_storeu_ps(sums + at + 16 * i, run[i]);
+    }
+    return true;
+}
 #endif
 
 INLINE void blur_across(const float *centres, Taps taps, float *restrict sums, size_t count) {
+    if (IF_AVX512(across_avx512(centres, taps, sums, count))) return;
     if (IF_WIDE(across_wide(centres, taps, sums, count))) return;
     memset(sums, 0, count * sizeof *sums);
     for (int tap = -taps.reach; tap <= taps.reach; tap++)
         for (size_t at = 0; at < count; at++)
-            sums[at] = fmaf((centres + 3 * tap)[at], (float)taps.weights[abs(tap)], sums[at]);
+            sums[at] = fmaf((centres + 3 * tap)[at], taps.weights[abs(tap)], sums[at]);
 }
 
 INLINE void blur_down(float *const *centre, Taps taps, float *restrict sums, size_t count) {
+    if (IF_AVX512(down_avx512(centre, taps, sums, count))) return;
     if (IF_WIDE(down_wide(centre, taps, sums, count))) return;
-    for (size_t at = 0; at < count; at++) sums[at] = centre[0][at] * (float)taps.weights[0];
+    for (size_t at = 0; at < count; at++) sums[at] = centre[0][at] * taps.weights[0];
     for (int tap = 1; tap <= taps.reach; tap++)
         for (size_t at = 0; at < count; at++)
-            sums[at] = fmaf(centre[-tap][at] + centre[tap][at], (float)taps.weights[tap], sums[at]);
+            sums[at] = fmaf(centre[-tap][at] + centre[tap][at], taps.weights[tap], sums[at]);
 }
 
 // cv2.sepFilter2D. Arguments: whether the border is mirrored and not black, the reach across and
 // down, and then the weights of each.
 KERNEL(blur) {
     bool mirrored = arguments[0];
-    Taps across = {(int)arguments[1], arguments + 3};
-    Taps down = {(int)arguments[2], across.weights + across.reach + 1};
+    Taps across = {.reach = (int)arguments[1]}, down = {.reach = (int)arguments[2]};
     int count = 3 * to.width, lines = 2 * down.reach + 1;
     size_t pitch = round_up(count, RUN);
     float *padded, *ring, *sums, **rows;
     if (!SHARE(work, PART(padded, pitch + 6 * across.reach), PART(ring, lines * pitch),
-               PART(sums, pitch), PART(rows, lines)))
+               PART(sums, pitch), PART(rows, lines), PART(across.weights, across.reach + 1),
+               PART(down.weights, down.reach + 1)))
         return false;
+    for (int i = 0; i <= across.reach; i++) across.weights[i] = (float)arguments[3 + i];
+    for (int i = 0; i <= down.reach; i++) down.weights[i] = (float)arguments[4 + across.reach + i];
     float *centres = padded + 3 * across.reach;
     for (int i = 0; i < lines; i++) rows[i] = ring + i * pitch;
     for (int y = -down.reach; y < to.height + down.reach; y++) {

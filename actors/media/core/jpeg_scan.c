@@ -47,6 +47,7 @@ AVX2 INLINE size_t copy_plain_avx2(uint8_t *out, const uint8_t *in, size_t size)
     size_t at = 0;
     for (; at + 64 <= size; at += 64) {
         uint64_t escapes = 0;
+        __builtin_prefetch(in + at + 1024);  // the file has left the cache since it was read
         for (int half = 0; half < 64; half += 32) {
             __m256i bytes = _mm256_loadu_si256((const __m256i *)(in + at + half));
             _mm256_storeu_si256((__m256i *)(out + at + half), bytes);

@@ -94,12 +94,15 @@ INLINE int most(int a, int b) { return a > b ? a : b; }
 INLINE int clamp(int value, int low, int high) { return least(most(value, low), high); }
 INLINE size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
 
-// For kernels that treat each pixel alone: images without gaps become one row.
+// For work that treats each pixel alone: an image without gaps becomes one row.
+INLINE Image joined(Image image) {
+    size_t row = 3 * (size_t)image.width, size = row * image.height;
+    if (image.stride != row || size > INT32_MAX / 4) return image;
+    return (Image){image.pixels, size, 1, image.width * image.height};
+}
+
 INLINE void join_rows(Image *from, Image *to) {
-    size_t row = 3 * (size_t)to->width;
-    if (from->stride != row || to->stride != row || row * to->height > INT32_MAX / 2) return;
-    from->width = to->width *= to->height;
-    from->height = to->height = 1;
+    if (joined(*from).height == joined(*to).height) *from = joined(*from), *to = joined(*to);
 }
 
 // Ties go to the even number. Unlike lrintf, every compiler vectorises it. For |value| < 2^22.

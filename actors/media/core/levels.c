@@ -78,6 +78,7 @@ INLINE bool scale_about(Image from, Image to, double factor, const double centre
 }
 
 INLINE void sum_channels(Image image, double sums[3]) {
+    image = joined(image);
     uint64_t totals[3] = {0};
     uint16_t lanes[RUN] = {0};
     int count = 3 * image.width, runs = 0;
