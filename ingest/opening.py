@@ -55,6 +55,7 @@ def open(
     Options: `image` and `label` choose columns (also several, and `label` False); `filesystem`,
     `cache_dir` and `cache_limit` say how files are fetched; `shuffle_memory` and `lanes` shape the
     shuffle of compressed shards; `verify=False` skips MDS's hashes; `encoding` is a manifest's;
+    `local` is a `cache_dir` in which Mosaic Streaming has left shards;
     `retry_seconds` is how long a store that is busy or down is waited for;
     `root` is where a manifest's paths start; `tags` separates several classes in one cell;
     `label_maps` is a folder that pairs with the images by stem; `skip_grey`, `outdoor_only` and
@@ -133,7 +134,8 @@ def _request(
     filesystem: Any = None,
     cache_dir: Location | None = None,
     cache_limit: int | str | None = None,
-    retry_seconds: float = RETRY_SECONDS,
+    local: Location | None = None,
+    retry_seconds: float | None = None,
     shuffle_memory: int | str | None = None,
     lanes: int | None = None,
     verify: bool = True,
@@ -158,6 +160,8 @@ def _request(
             codecs.lookup(encoding)
         except (LookupError, TypeError):
             raise ConfigError(f"there is no encoding {encoding!r}") from None
+    cache_dir, local = cache_dir or local, local or cache_dir
+    retry_seconds = RETRY_SECONDS if retry_seconds is None else retry_seconds
     data_cache, index_cache = _caches(cache_dir, cache_limit)
     storage = replace(
         storage_at(locations[0], filesystem, data_cache),
@@ -178,6 +182,7 @@ def _request(
         label_maps=None if label_maps is None else path_in(storage, os.fspath(label_maps)),
         root=None if root is None else path_in(storage, os.fspath(root)),
         tags=tags,
+        local=None if local is None else os.path.abspath(os.path.expanduser(local)),
         folds=_folds(fold, nfolds),
         on_unpaired=_on_unpaired,
     )

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 
 import ingest
+from ingest.storage.locations import Discreet
 from jobs import bench, check, features, pack, predict, prepare, preview, train
 
 _COMMANDS = {
@@ -53,7 +54,7 @@ def _parser() -> argparse.ArgumentParser:
             epilog=f"example: {command.EXAMPLE}",
             allow_abbrev=False,  # an abbreviation would break when a flag is added
         )
-        subparser.add_argument("data", help="the dataset's location")
+        subparser.add_argument("data", type=Discreet, help="the dataset's location")
         command.add_arguments(subparser)
         subparser.add_argument("--json", action="store_true", help="print one JSON object")
     return parser

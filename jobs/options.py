@@ -116,6 +116,9 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--cache-dir", help="keeps remote data on each node's disk")
     parser.add_argument("--cache-limit", metavar="SIZE", help="default: 50GiB")
+    parser.add_argument(
+        "--retry-seconds", type=float, help="to wait for a store that is down; default: 300"
+    )
     parser.add_argument("--exclude", metavar="FILE", help="what `ingest check --json` printed")
 
 
@@ -127,6 +130,7 @@ def _palette_entry(text: str) -> tuple[str | tuple[int, ...], int | None]:
 
 def open_data(options: argparse.Namespace, split: str | None, **more: Any) -> ingest.Source:
     names = ("image", "label", "cache_dir", "cache_limit", "exclude", "fold", "nfolds")
+    more.setdefault("retry_seconds", getattr(options, "retry_seconds", None))
     chosen = {n: getattr(options, n, None) for n in (*names, "tags", "root", "label_orientation")}
     if palette := getattr(options, "palette", None):
         chosen["palette"] = {v: at if to is None else to for at, (v, to) in enumerate(palette)}
@@ -139,11 +143,15 @@ def main_split(options: argparse.Namespace) -> str | None:
 
 def all_splits(options: argparse.Namespace) -> list[str | None]:
     """The one asked for, or each that the location shows, or else None for the location itself."""
-    return [options.split] if options.split else [*sorted(split_names(options.data))] or [None]
+    return [options.split] if options.split else [*sorted(_splits(options))] or [None]
 
 
 def has_split(options: argparse.Namespace, split: str) -> bool:
-    return bool(match_split(split, split_names(options.data)))
+    return bool(match_split(split, _splits(options)))
+
+
+def _splits(options: argparse.Namespace) -> set[str]:
+    return split_names(options.data, retry_seconds=getattr(options, "retry_seconds", None))
 
 
 def pool_from(options: argparse.Namespace) -> ingest.Pool:

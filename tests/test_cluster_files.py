@@ -42,7 +42,9 @@ def test_only_gpu_nodes_get_the_gpu_image_and_its_packages(launcher):
 def test_every_node_may_read_the_bucket_and_the_head_may_pass_the_workers_role(launcher):
     parts = yaml.safe_load(text("cluster-roles.yaml"))["Resources"]
     parts = {name: part["Properties"] for name, part in parts.items()}
-    profiles = {p["InstanceProfileName"]: p["Roles"][0]["Ref"] for p in parts.values() if "Roles" in p}
+    profiles = {
+        p["InstanceProfileName"]: p["Roles"][0]["Ref"] for p in parts.values() if "Roles" in p
+    }
     roles = {
         name: profiles[kind["node_config"]["IamInstanceProfile"]["Name"]]
         for name, kind in launcher["available_node_types"].items()
@@ -55,7 +57,10 @@ def test_every_node_may_read_the_bucket_and_the_head_may_pass_the_workers_role(l
         return {action: rule for rule in rules for action in rule["Action"]}
 
     head = allowed(roles.pop("head"))
-    assert launcher["cluster_name"] in head["ec2:TerminateInstances"]["Condition"]["StringEquals"].values()
+    assert (
+        launcher["cluster_name"]
+        in head["ec2:TerminateInstances"]["Condition"]["StringEquals"].values()
+    )
     for role in roles.values():
         assert {"s3:GetObject", "s3:ListBucket"} <= allowed(role).keys() & head.keys()
         assert head["iam:PassRole"]["Resource"] == {"Fn::GetAtt": [role, "Arn"]}
@@ -66,7 +71,9 @@ def test_nodes_and_images_get_the_package_and_nothing_else(launcher):
     needed = {"pyproject.toml", "hatch_build.py", project["project"]["readme"]}
     needed |= {*project["project"]["license-files"]}
     needed |= {*project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]}
-    assert [*launcher["file_mounts"].values()] == re.findall(r"--outdir (\S+)", text("cluster.yaml"))
+    assert [*launcher["file_mounts"].values()] == re.findall(
+        r"--outdir (\S+)", text("cluster.yaml")
+    )
     assert {*re.findall(r"^!(.*)", text(".dockerignore"), re.MULTILINE)} == needed
     files = text("cluster.yaml") + text("Dockerfile") + text("rayjob.yaml")
     extras = ",".join(re.findall(r"(?:tar\.gz\)\[|EXTRAS=)([\w,]+)", files)).split(",")

@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import shutil
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -20,7 +22,7 @@ from fsspec.implementations.local import LocalFileSystem
 from helpers import SMALL, SMALL_EVAL, epoch_of, pairs, ranks, render, stored
 from processes import BIN, run, started, wait_until
 from unreliable import Proxy
-from writers import write_mds
+from writers import mosaic, write_mds
 
 import ingest
 from ingest.runtime import spreading
@@ -220,6 +222,47 @@ def test_the_cache_notices_a_rewrite_of_equal_size(bucket, proxy, samples, tmp_p
         assert pairs(ingest.open(location, **options)) == rows
 
 
+def test_a_filesystem_notices_a_replaced_shard(bucket, proxy, samples, tmp_path):
+    first, second = (write_mds(tmp_path / str(n), [(samples[0][0], n)]) for n in range(2))
+    source = ingest.open(bucket.upload(first, "replaced"), filesystem=proxy.filesystem)
+    bucket.upload(second, "replaced")
+    with pytest.raises(ingest.SourceError, match="changed since the source was opened"):
+        pairs(source)
+
+
+def filled_by_streaming(remote, local):
+    """As its reader leaves it: the index, and unpacked shards."""
+    local.mkdir(parents=True)
+    shutil.copy(remote / "index.json", local)
+    for shard in remote.glob("shard*"):
+        codec = "zstd" if shard.suffix == ".zstd" else None
+        unpacked = mosaic("compression").decompress(codec, shard.read_bytes())
+        (local / shard.name.removesuffix(".zstd")).write_bytes(unpacked)
+    return sorted(local.glob("shard*"))
+
+
+@pytest.mark.parametrize("format", ["mds", "mds zstd"])
+def test_streamings_local_folder_is_used_where_it_is_sound(
+    bucket, proxy, written, samples, tmp_path, format
+):
+    location = proxy.at(bucket.upload(written(format), f"{format}/train").removesuffix("/train"))
+    shards = filled_by_streaming(written(format), tmp_path / "train")
+    assert pairs(ingest.open(tmp_path, split="train")) == samples
+    shards[0].unlink()
+    shards[1].write_bytes(shards[1].read_bytes()[:-9] + b"not these")
+    source = ingest.open(location, split="train", local=tmp_path)
+    assert pairs(source) == samples and len(shards) > 3
+    assert {*re.findall(rb"GET \S*shard\.(\d+)", b"".join(proxy.heads))} == {b"00000", b"00001"}
+    assert source.catalog.fingerprint == ingest.open(location, split="train").catalog.fingerprint
+
+
+def test_a_local_folder_of_other_data_is_not_used(bucket, proxy, samples, tmp_path, caplog):
+    rows = [[(samples[0][0], label)] for label in range(2)]
+    old, new = (write_mds(tmp_path / str(n), rows[n], hashes=["sha1"]) for n in range(2))
+    source = ingest.open(proxy.at(bucket.upload(new, "newer")), local=old, verify=False)
+    assert pairs(source) == rows[1] and f"not using the shards in {old}" in caplog.text
+
+
 def test_a_remote_manifest(bucket, proxy, photos, samples, tmp_path):
     bucket.upload(photos, "listed/photos")
     lines = ["path,label", "../photos/class0/000.jpg,1", "s3://data/listed/photos/class0/004.jpg,2"]
@@ -251,6 +294,33 @@ def test_a_damaged_or_unwritable_cache_changes_nothing(source, photos, tmp_path)
     shutil.rmtree(tmp_path / "cache")
     (tmp_path / "cache").write_text("a file in the way")
     assert np.array_equal(render(cached, SMALL_EVAL), expected)
+
+
+READ_THROUGH_CACHE = """
+import os, pathlib, sys
+from ingest.storage.cache import Cache
+from ingest.storage.locations import storage_at
+disk, photos = map(pathlib.Path, sys.argv[1:])
+(disk / "other").write_bytes(bytes(150_000))
+os.fork()
+storage = storage_at(str(photos), None, Cache(disk / "ingest-v1/data", 1 << 30))
+for path in photos.glob("*/*"):
+    assert storage.load_whole(storage.file(str(path)), bytes) == path.read_bytes()
+print("read", flush=True)
+sys.stdin.read()
+"""
+
+
+def test_a_full_disk_under_the_cache_is_bypassed_with_one_warning(photos, tmp_path):
+    if subprocess.run(["unshare", "-m", "true"], capture_output=True).returncode:
+        pytest.skip("needs a mount namespace, for a small disk")
+    script = f'mount -t tmpfs -o size=256k none {tmp_path} && exec "$@"'
+    command = [sys.executable, "-c", READ_THROUGH_CACHE, tmp_path, photos]
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen(["unshare", "-m", "sh", "-c", script, "sh", *command], **pipes) as jobs:
+        assert [jobs.stdout.readline() for _ in range(2)] == [b"read\n"] * 2
+        (warning,) = jobs.communicate()[1].decode().splitlines()
+    assert "going on without it: No space left" in warning
 
 
 FILL_CACHE = """

@@ -264,6 +264,13 @@ def test_no_error_log_or_state_holds_a_secret(server, proxy, few, caplog, monkey
     assert SECRET not in repr(shown) + str(failure.value) + caplog.text
 
 
+@on("moto")
+def test_a_command_shows_no_login(server, few, cli):
+    location = server.upload(few, "few").replace("://", f"://key:{SECRET}@") + "/images"
+    error = cli("train", location, "--recipe", "nnunet", "--retry-seconds", 1, status=2)["error"]
+    assert "s3://data/few/images" in error and SECRET not in error
+
+
 def test_a_server_without_ranges_serves_a_manifest_but_no_shards(few, written, tmp_path):
     shutil.copytree(few, tmp_path / "few")
     shutil.copytree(written("mds"), tmp_path / "mds")

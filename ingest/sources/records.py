@@ -51,6 +51,8 @@ class Packing:
 
     size: int
     unpack: Callable[[memoryview], Unpacked]
+    at_hand: Callable[[], Unpacked | None] | None = None
+    """Gives it without fetching, if it can."""
 
 
 class Index(NamedTuple):
@@ -181,6 +183,8 @@ class RecordCatalog(Catalog):
 
 
 def _unpack(storage: Storage, file: File, packing: Packing) -> Unpacked:
+    if packing.at_hand and (unpacked := packing.at_hand()):
+        return unpacked
     with reading(storage.uri(file.path)):
         return storage.load_whole(file, packing.unpack)
 

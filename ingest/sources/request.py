@@ -142,6 +142,8 @@ class Request:
     root: str | None = None
     """From which a manifest's paths start."""
     tags: str | None = None
+    local: str | None = None
+    """A folder that Mosaic Streaming may have filled."""
     folds: tuple[int, int] | None = None
     """A fold, and how many there are, if either was given."""
     on_unpaired: Callable[[str, str], bool] | None = None

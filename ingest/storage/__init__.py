@@ -2,6 +2,7 @@
 
 import io
 import os
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,7 @@ from actors import memory
 from actors.failures import BadSample, RowFailure, Unreadable
 from ingest.errors import SourceError
 from ingest.storage.cache import Cache, key_of
+from ingest.storage.changes import CHANGED
 from ingest.storage.drivers import Disk, Driver, File, Listing, Peeking, Shrunk
 from ingest.storage.patience import RETRY_SECONDS, Patience
 from ingest.storage.spans import PART_BYTES, Span, joined
@@ -29,6 +31,7 @@ Fetch = Callable[[int, int], memoryview]
 CONCURRENT_REQUESTS = 32
 MAX_SAMPLE_BYTES = 1 << 31
 GZIP_MAGIC = b"\x1f\x8b\x08"
+_LOOK_AGAIN_SECONDS = 60
 _UNKNOWN_SIZE = 1 << 20
 """What a file counts for among the open requests until its size is known."""
 
@@ -100,6 +103,10 @@ class Storage:
         ]
         memory.will_fetch(sum(span.length for span in wanted))
         wanted = [span for span in wanted if span.length <= memory.PIECE_BYTES]  # may be refused
+        if not isinstance(self.driver, Peeking):
+            changed = self._changed({span.file for span in wanted if span.length < span.file.size})
+            ready |= {span: Unreadable(CHANGED) for span in wanted if span.file in changed}
+            wanted = [span for span in wanted if span.file not in changed]
         covers = joined(wanted)
         fetched = self._fetch_all([cover for cover, _ in covers])
         for (cover, members), data in zip(covers, fetched, strict=True):
@@ -124,12 +131,18 @@ class Storage:
         span = Span(file, offset, length)
         if self._ready and span in self._ready:
             return _or_raise(self._ready[span])
-        if self.local_copy and (copy := self.local_copy(file)):
-            with suppress(Unreadable):  # its owner may have evicted it
-                return Storage(Disk(), retry_seconds=0).fetch(copy, offset, length)
+        if copied := self.copied(span):
+            return copied
         if not length or (self.is_local and length <= PART_BYTES):
             return self._read(span, None)
         return _or_raise(self._fetch_all([span])[0])
+
+    def copied(self, span: Span) -> memoryview | None:
+        """From the file's local copy, if it has one."""
+        if self.local_copy and (copy := self.local_copy(span.file)):
+            with suppress(Unreadable):  # its owner may have evicted it
+                return Storage(Disk(), retry_seconds=0).fetch(copy, span.offset, span.length)
+        return None
 
     def stream(self, file: File) -> io.BufferedReader:
         """For skipping from header to header, past the cache."""
@@ -153,6 +166,16 @@ class Storage:
             self.cache.put(key, data)
         return result
 
+    def _changed(self, shards: set[File]) -> set[File]:
+        """A filesystem's bytes come without a version, so it is asked for one now and then."""
+        now, looked = time.monotonic(), traffic_to(self.origin).looked
+        due = [file for file in shards if now >= looked.get(file, now)]
+        looks = [Request(partial(self._look_at, file.path, None), 0) for file in due]
+        traffic_to(self.origin).gather(looks)
+        found = {f: r.answer[0] for f, r in zip(due, looks, strict=True) if type(r.answer) is tuple}
+        looked |= {file: now + _LOOK_AGAIN_SECONDS for file in found if found[file] == file}
+        return {file for file in found if found[file] != file}
+
     def _is_near(self, span: Span) -> bool:
         if self.local_copy and self.local_copy(span.file):
             return True
@@ -161,8 +184,18 @@ class Storage:
     def _sized(self, spans: Sequence[Span], ready: dict[str | Span, Any]) -> Iterator[Span]:
         # The cache can only be asked about a file whose version is known, so its content waits.
         peeks = self.cache is None and isinstance(self.driver, Peeking)
+        total, lock = 0, threading.Lock()
+
+        def keeps(size: int) -> bool:
+            nonlocal total
+            with lock:
+                total += size
+                return size <= PART_BYTES and total <= memory.PIECE_BYTES
+
         looks = {
-            path: Request(partial(self._look_at, path, peeks), _UNKNOWN_SIZE * peeks)
+            path: Request(
+                partial(self._look_at, path, keeps if peeks else None), _UNKNOWN_SIZE * peeks
+            )
             for path in (span.file.path for span in spans if span.file.size < 0)
         }
         traffic_to(self.origin).gather([*looks.values()])
@@ -179,11 +212,11 @@ class Storage:
                 ready[span.file.path] = answer
 
     def _look_at(
-        self, path: str, peeks: bool = False, request: Request | None = None
+        self, path: str, keeps: Callable[[int], bool] | None = None, request: Request | None = None
     ) -> tuple[File, Any]:
         def attempt() -> tuple[File, Any]:
             driver: Any = self.driver
-            file, content = driver.peek(path, PART_BYTES) if peeks else (driver.stat(path), None)
+            file, content = driver.peek(path, keeps) if keeps else (driver.stat(path), None)
             if file is None:
                 raise Unreadable("it is a folder")
             return file, content

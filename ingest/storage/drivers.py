@@ -3,6 +3,7 @@
 import os
 import pickle
 import stat
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
@@ -55,8 +56,10 @@ class Driver(Protocol):
 
 @runtime_checkable
 class Peeking(Protocol):
-    def peek(self, path: str, most: int) -> tuple[File, Any]:
-        """In one request: a file, and its content, or None if it has over `most` bytes."""
+    """A driver whose bytes come with the file's version, and which refuses a new one."""
+
+    def peek(self, path: str, keeps: Callable[[int], bool]) -> tuple[File, Any]:
+        """In one request: a file, and its content, or None unless `keeps` accepts its size."""
 
 
 def versioned(path: str, size: int, *version: object) -> File:

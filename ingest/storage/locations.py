@@ -29,6 +29,19 @@ _STORES = {
 _PLACE_SETTINGS = ("endpoint_override", "endpoint_url", "host", "account_name", "path", "fo")
 
 
+class Discreet(str):
+    """A location that leaves its credentials out wherever it is put into a message."""
+
+    def __str__(self) -> str:
+        return shown(self[:])
+
+    def __format__(self, spec: str) -> str:
+        return format(str(self), spec)
+
+    def __repr__(self) -> str:
+        return repr(str(self))
+
+
 def is_uri(location: str) -> bool:
     return bool(_URI.fullmatch(location))
 

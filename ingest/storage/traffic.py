@@ -40,6 +40,8 @@ class Traffic:
 
     def __init__(self) -> None:
         self.has_answered = False
+        self.looked: dict[Any, float] = {}
+        """For each shard, until when its version is taken on trust."""
         self._lock = threading.Lock()
         self._window = float(MOST_REQUESTS)
         self._narrowed = 0.0

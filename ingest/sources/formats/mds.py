@@ -2,10 +2,11 @@
 
 import hashlib
 import logging
+import os
 import posixpath
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -21,15 +22,15 @@ from ingest.sources.catalog import Catalog
 from ingest.sources.compression import decompress
 from ingest.sources.fields import Fields
 from ingest.sources.formats import mds_values
+from ingest.sources.formats.mds_local import INDEX, StreamingCache
 from ingest.sources.labels import Labels
 from ingest.sources.places import Place
 from ingest.sources.readings import Evidence, Format, Reading
 from ingest.sources.records import Index, Packing, Parts, RecordCatalog, Unpacked, span_table
 from ingest.sources.request import Request
-from ingest.storage import File, Storage, reading
+from ingest.storage import File, Span, Storage, reading
 from ingest.storage.documents import described_by, read_json
 
-INDEX = "index.json"
 _CODECS = {"br": "brotli", "bz2": "bz2", "gz": "gzip", "snappy": "snappy", "zstd": "zstd"}
 _MOST_BYTES = 1 << 32
 _MOST_SAMPLES = 1 << 28
@@ -72,6 +73,15 @@ class _Shard:
         raw = decompress(data, self.codec, self.raw_bytes) if self.codec else data
         return Unpacked(raw, self.spans(raw))
 
+    def from_copy(self, storage: Storage) -> Unpacked | None:
+        """If this node has a sound one."""
+        with suppress(BadSample):
+            if data := storage.copied(
+                Span(File(self.path, self.stored_bytes, 0), 0, self.raw_bytes)
+            ):
+                return self.unpack(data)
+        return None
+
 
 def _recognise(place: Place) -> Iterator[Reading]:
     if place.given and place.name == INDEX:
@@ -104,6 +114,12 @@ def open_mds(request: Request, folder: str) -> Catalog:
             raise SourceError(f"{where} lists no samples")
         layout = _layout(where, entries)
         shards = [_shard(folder, entry, request.verify) for entry in entries]
+        raw = [_shard(folder, {**entry, "compression": None}, request.verify) for entry in entries]
+    if storage.is_local and not os.path.exists(shards[0].path) and os.path.exists(raw[0].path):
+        shards = raw  # Streaming's `local` folder keeps them unpacked
+    elif request.local:
+        storage = replace(storage, local_copy=StreamingCache.of(request.local, folder, document))
+        request = replace(request, storage=storage)
     if sum(shard.samples for shard in shards) > _MOST_SAMPLES:
         raise SourceError(f"{where} lists more than the limit of {_MOST_SAMPLES:,} samples")
     files = storage.files(shard.path for shard in shards)
@@ -121,7 +137,10 @@ def open_mds(request: Request, folder: str) -> Catalog:
     packings = []
     if any(shard.codec for shard in shards):
         index = Index(np.array([shard.samples for shard in shards]), None)
-        packings = [Packing(shard.raw_bytes, shard.unpack) for shard in shards]
+        packings = [
+            Packing(shard.raw_bytes, shard.unpack, partial(unpacked.from_copy, storage))
+            for shard, unpacked in zip(shards, raw, strict=True)
+        ]
     else:
         scan = partial(_scan, {s.path: s for s in shards}, any(s.digest for s in shards))
         index = Index.of(request.workshop.index(storage, files, scan, "mds", shards), len(files))
@@ -178,7 +197,8 @@ def _scan(shards: Mapping[str, _Shard], hashed: bool, storage: Storage, file: Fi
     shard = shards[file.path]
     if not hashed:
         return span_table(shard.spans(storage.fetch(file, 0, 4 * (shard.samples + 2))))
-    data, spans = shard.unpack(storage.fetch(file, 0, file.size))
+    remote = replace(storage, local_copy=None)
+    data, spans = shard.from_copy(storage) or shard.unpack(remote.fetch(file, 0, file.size))
     assert spans is not None
     return span_table(spans, [crc32c(data[at : at + length]) for at, length in spans.tolist()])
 

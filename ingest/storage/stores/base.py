@@ -5,7 +5,7 @@ import re
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http.client import responses
@@ -130,11 +130,11 @@ class Store(ABC):
                 raise Final(CHANGED)
             return answer.bytes()
 
-    def peek(self, path: str, most: int) -> tuple[File, Any]:
+    def peek(self, path: str, keeps: Callable[[int], bool]) -> tuple[File, Any]:
         with self.client_for(path) as (client, key):
             answer = client.get(key)
             file = self.describe(path, answer.meta)
-            return file, answer.bytes() if file.size <= most else None
+            return file, answer.bytes() if keeps(file.size) else None
 
     def has_changed(self, file: File, meta: Any) -> bool:
         """Listings and answers may date one version differently, so a doubt takes a second look."""

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import cached_property, partial
@@ -95,8 +96,8 @@ class S3(Store):
         read = self._arrow.read if is_forked() else super().read
         return read(file, offset, length)
 
-    def peek(self, path: str, most: int) -> tuple[Any, Any]:
-        return (self.stat(path), None) if is_forked() else super().peek(path, most)
+    def peek(self, path: str, keeps: Callable[[int], bool]) -> tuple[Any, Any]:
+        return (self.stat(path), None) if is_forked() else super().peek(path, keeps)
 
     @cached_property
     def _arrow(self) -> Arrow:
