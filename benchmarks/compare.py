@@ -42,6 +42,11 @@ LOADERS = {
         "ours": ("ingest", "ours.randaugment"),
         "timm": ("timm", "timm.build"),
     },
+    "script": {
+        "ours": ("ingest.DataLoader", "scripts.fast"),
+        "as-written": ("ingest.DataLoader, as written", "scripts.as_written"),
+        "dataloader": ("torch DataLoader", "scripts.theirs"),
+    },
 }
 _PATIENCE = 300  # seconds, for a loader to start and stop
 

@@ -1,5 +1,7 @@
 """A fast, exact input pipeline for distributed vision training."""
 
+import typing as _typing
+
 from ingest import _shadowing  # noqa: F401  (first: it explains why the next imports would fail)
 
 # isort: split
@@ -14,6 +16,9 @@ from ingest.pool import Pool
 from ingest.rank_stats import all_ranks
 from ingest.recipes import Recipe
 from ingest.sources.source import Source, balance, mix
+
+if _typing.TYPE_CHECKING:
+    from ingest.dataloader.dataloader import DataLoader as DataLoader
 
 __all__ = [
     "ClusterError",
@@ -35,3 +40,12 @@ __all__ = [
     "to_nifti",
     "transforms",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """`DataLoader` needs torch, so it is imported on first use, and is not in `__all__`."""
+    if name != "DataLoader":
+        raise AttributeError(f"module 'ingest' has no attribute {name!r}")
+    from ingest.dataloader.dataloader import DataLoader
+
+    return DataLoader

@@ -1,10 +1,13 @@
 """One rank's iterator."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from ingest import arguments
+from ingest.batches import ragged as ragged_batches
 from ingest.batches.skipping import ErrorBudget
 from ingest.errors import ConfigError, SampleError
 from ingest.frameworks.lazy import tensorflow_face
@@ -29,6 +32,10 @@ class Loader:
     `batch_size` is per rank. `last` says what becomes of a final step that is not full: "drop",
     "short" or "pad". It and `shuffle` default from the recipe. Up to `max_errors` bad samples
     are skipped. `rank` and `world_size` default to the launcher's.
+
+    The fields named in `ragged` come as lists, with one array for each row. `collate` makes the
+    batch itself, from a list of the finished rows. A sample that takes longer than
+    `sample_timeout` seconds counts as a bad one.
     """
 
     def __init__(
@@ -45,10 +52,16 @@ class Loader:
         pool: Pool | None = None,
         rank: int | None = None,
         world_size: int | None = None,
+        ragged: Sequence[str] = (),
+        collate: Callable[[list[dict[str, Any]]], Any] | None = None,
+        sample_timeout: float | None = None,
     ) -> None:
         self.source = arguments.instance("source", source, Source, "ingest.open")
         self.recipe = arguments.instance("recipe", recipe, Recipe, "ingest.recipes or Recipe")
         bound = recipe.bind(source.catalog.schema, len(source.classes or ()))
+        mixes = any(step.mixes for step in bound.on_batches)
+        bound = replace(bound, ragged=ragged_batches.fields_asked_for(ragged, collate, mixes))
+        self._collate = collate
         self.batch_size = arguments.integer("batch_size", batch_size, least=1)
         if not len(source):
             raise ConfigError("the source has no samples")
@@ -57,6 +70,8 @@ class Loader:
         arguments.choice("last", last, (None, "drop", "short", "pad"))
         if steps_per_epoch is not None:
             steps_per_epoch = arguments.integer("steps_per_epoch", steps_per_epoch, least=1)
+        if sample_timeout is not None:
+            sample_timeout = arguments.number("sample_timeout", sample_timeout, 0.001)
         self.stepper = Stepper(
             source,
             bound,
@@ -68,12 +83,13 @@ class Loader:
             ErrorBudget(arguments.integer("max_errors", max_errors, least=0), source.name),
             ranks.given(rank, world_size),
             keeps_samples=recipe.cache,
+            sample_timeout=sample_timeout,
         )
         self._finish = bound.finisher()
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """One epoch, as dicts of NumPy arrays."""
-        return self.stepper.iterate(self._finish)
+        return self.stepper.iterate(partial(_chained, self._finish, self._shaper(None)))
 
     def torch(
         self, device: Any = None, *, map: Callable[[dict[str, Any]], Any] | None = None
@@ -86,20 +102,20 @@ class Loader:
             raise ConfigError("torch is not installed: pip install 'ray-ingest[torch]'")
         from ingest.frameworks.torch import TorchView
 
-        return TorchView(self.stepper, device, map)
+        return TorchView(self.stepper, device, self._shaper(map))
 
     def tensorflow(self, *, map: Callable[[dict[str, Any]], Any] | None = None) -> Any:
         """A `tf.data.Dataset` of this rank's batches. Each full iteration is the next epoch.
 
         `map` reshapes each batch; `ingest.for_keras` suits `fit`, `evaluate` and `predict`.
         """
-        return tensorflow_face().make_dataset(self.stepper, map)
+        return tensorflow_face().make_dataset(self._stepper_of_stacks(), map)
 
     def distribute(
         self, strategy: Any, *, map: Callable[[dict[str, Any]], Any] | None = None
     ) -> Any:
         """The same batches for a `tf.distribute.Strategy`, dealt to this worker's replicas."""
-        return tensorflow_face().distribute(self.stepper, strategy, map)
+        return tensorflow_face().distribute(self._stepper_of_stacks(), strategy, map)
 
     def to_ray_dataset(self, epochs: int = 1) -> "ray.data.Dataset":
         """All ranks' samples in order, from where the next iteration would start."""
@@ -111,7 +127,8 @@ class Loader:
             spans.append(cursor.schedule.rest_of_epoch(place))
             place = cursor.schedule.next_epoch(place)
         tickets = TicketWriter(self.source.catalog, stepper.stream)
-        return stream_dataset(tickets, spans, stepper.recipe, stepper.pool, stepper.budget.limit)
+        recipe = replace(stepper.recipe, ragged=())
+        return stream_dataset(tickets, spans, recipe, stepper.pool, stepper.budget.limit)
 
     def __len__(self) -> int:
         """The steps of a whole epoch, also after a resume."""
@@ -145,7 +162,7 @@ class Loader:
 
     def stats(self) -> Stats:
         """A dict of this rank's speed and times. It ends in `diagnosis`, and prints as a report."""
-        return self.stepper.meter.stats()
+        return self.stepper.stats()
 
     def close(self) -> None:
         """Free the workers and prefetched blocks. The position stays, and iterating reopens."""
@@ -156,3 +173,19 @@ class Loader:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _shaper(self, map: Callable[[Any], Any] | None) -> Callable[[Any], Any] | None:
+        if self._collate is None:
+            return map
+        return partial(_chained, partial(_chained, ragged_batches.rows_of, self._collate), map)
+
+    def _stepper_of_stacks(self) -> Stepper:
+        if self._collate or self.stepper.recipe.ragged:
+            raise ConfigError(
+                "TensorFlow takes no ragged= or collate=; give all rows one shape, and use map="
+            )
+        return self.stepper
+
+
+def _chained(first: Callable[[Any], Any], then: Callable[[Any], Any] | None, value: Any) -> Any:
+    return first(value) if then is None else then(first(value))

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
 from ingest import arguments
-from ingest.batches.assembly import RawBatch, assemble, blank
+from ingest.batches.assembly import RawBatch
 from ingest.batches.skipping import ErrorBudget
 from ingest.errors import ConfigError, IngestError
 from ingest.order import state as saved_state
@@ -51,6 +51,8 @@ class Stepper:
     global_batch: int | None = None
     """If set, it holds on any number of ranks, whose batches may then differ by a row."""
     sample_timeout: float | None = None
+    steps_ahead: int | None = None
+    """The most that are prefetched, if the user has set a bound."""
     meter: Meter = field(default_factory=Meter)
     closings: int = 0
     failure: IngestError | None = None
@@ -210,9 +212,8 @@ class Stepper:
             self.meter.count_places(rows.block.on_host, rows.good())
             self.meter.note_core(rows.block.why_no_core)
             size = self.batch_size if self.last == "pad" else max(1, len(rows.span))
-            if rows.good():
-                return assemble(rows, size, self.source.name), times
-            return blank(prefetcher.example, size), times
+            raw = self.recipe.assemble(rows, size, self.source.name, lambda: prefetcher.example)
+            return raw, times
         except Exception:
             if self._prefetcher is not prefetcher:
                 raise ConfigError(_CLOSED) from None
@@ -237,7 +238,8 @@ class Stepper:
                 tolerated=self.budget.limit,
                 report=lambda *stall: (method := publish()) and method(*stall),
             )
-            prefetcher = Prefetcher(guard, TicketWriter(catalog, self.stream), schedule, rank)
+            tickets = TicketWriter(catalog, self.stream)
+            prefetcher = Prefetcher(guard, tickets, schedule, rank, self.steps_ahead)
             self._close_prefetcher = weakref.finalize(self, prefetcher.close)
             self._prefetcher = prefetcher
             if self.closings != closings:

@@ -32,7 +32,9 @@ def reading_of(
 ) -> Reading | None:
     """None for a location, whose format the registry finds."""
     is_listed = request.format == "images" and isinstance(location, list | tuple)
-    if not is_dataset(location) and (_are_image_files(location) or (is_listed and paths[1:])):
+    if not is_dataset(location) and (
+        _are_image_files(location) or (is_listed and (paths[1:] or labels is not None))
+    ):
         opener = partial(_open_files, request, paths, labels)
         return Reading("images", Evidence.ARGUMENT, "it is a list of image files", opener)
     if labels is not None:
@@ -53,10 +55,9 @@ def is_dataset(location: Any) -> bool:
 
 
 def _are_image_files(location: Any) -> bool:
-    given = location if isinstance(location, list | tuple) else [location]
-    if not given or not all(map(items.names_an_image, given)):
+    if not isinstance(location, list | tuple) or not all(map(items.names_an_image, location)):
         return False
-    return len(given) > 1 or not (os.path.isdir(given[0]) or {"*", "{"} & {*str(given[0])})
+    return bool(location)
 
 
 def _open_dataset(request: Request, dataset: Any, more_images: Sequence[str]) -> Catalog:

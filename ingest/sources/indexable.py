@@ -1,8 +1,8 @@
 """A source over anything with `__len__` and `__getitem__`."""
 
-import traceback
 import uuid
 from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from actors import blocks, kinds
+from actors import blocks, kinds, user_functions
 from actors.failures import BadSample
+from actors.generators import generators_in
 from actors.schema import IMAGE, LABEL, Schema
+from actors.seeding import borrowed, seeded
 from ingest.errors import ConfigError, SourceError
 from ingest.sources import columns, items, known_datasets
 from ingest.sources.catalog import Catalog, Load, Reader, load_now
@@ -84,7 +86,7 @@ class Indexable(Catalog):
         failures = ["it is empty"] * (not self._length)
         for i in range(min(self._length, _TRIES)):
             try:
-                return _fetch(self._dataset, i)
+                return _fetch(self._dataset, i, 0, generators_in(self._dataset))
             except BadSample as failure:
                 failures.append(f"item {i}: {failure}")
         raise SourceError(f"{self._title} gives no sample: {failures[0]}")
@@ -141,11 +143,13 @@ def _choose(
     return _Layout(images, others, dict.fromkeys(images, blocks.ARRAYS) | types, labels)
 
 
-def _fetch(dataset: Any, i: int) -> Mapping[str, Any]:
+def _fetch(dataset: Any, i: int, key: int, generators: list[Any] | None) -> Mapping[str, Any]:
+    """Without `generators`, the dataset is known to draw nothing."""
     try:
-        item = dataset[i]
-    except Exception:
-        raise BadSample(f"the dataset raised an error\n{traceback.format_exc()}") from None
+        with nullcontext() if generators is None else seeded(key, generators):
+            item = dataset[i]
+    except Exception as error:
+        raise user_functions.failure("__getitem__", error) from None
     return items.as_fields(item)
 
 
@@ -156,9 +160,14 @@ class _ItemReader:
 
     def __call__(self, ticket: pa.Table) -> pa.Table:
         dataset, ids = self.dataset.open(), ticket[_ITEM].to_pylist()
-        block = read_rows(
-            ticket, lambda row: self._values(_fetch(dataset, ids[row])), self.layout.types, None
-        )
+        keys = ticket[blocks.KEY].to_pylist() if blocks.KEY in ticket.column_names else ids
+        own = None if known_datasets.is_plain_table(dataset) else generators_in(dataset)
+
+        def read(row: int) -> dict[str, Any]:
+            return self._values(_fetch(dataset, ids[row], keys[row], own))
+
+        with borrowed:
+            block = read_rows(ticket, read, self.layout.types, None)
         for name in self.layout.images:
             arrays = blocks.whole(block[name])
             if all(len(shape or "") < 2 for shape in arrays.field("shape").to_pylist()):

@@ -55,7 +55,7 @@ def image_columns(dataset: Any) -> list[str]:
 
 def undecoded(dataset: Any) -> Any:
     """A Hugging Face dataset gives its images as files, since we decode them faster."""
-    if not _is_plain_table(dataset):
+    if not is_plain_table(dataset):
         return dataset
     dataset = dataset.with_format(None, columns=dataset.format["columns"])
     for name in image_columns(dataset):
@@ -80,7 +80,7 @@ def label_columns(dataset: Any, labels: Sequence[str]) -> dict[str, pa.Array] | 
     """All labels, where getting them decodes no image."""
     dataset, ids = without_subsets(dataset)
     try:
-        if _is_plain_table(dataset):
+        if is_plain_table(dataset):
             table = dataset.with_format("arrow", columns=labels)[:]
             found = {name: table[name].combine_chunks() for name in labels}
         elif isinstance(dataset, list | tuple):
@@ -97,7 +97,7 @@ def label_columns(dataset: Any, labels: Sequence[str]) -> dict[str, pa.Array] | 
     return found if ids is None else {name: column.take(ids) for name, column in found.items()}
 
 
-def _is_plain_table(dataset: Any) -> bool:
+def is_plain_table(dataset: Any) -> bool:
     return is_hugging_face(dataset) and dataset.format["type"] != "custom"
 
 
