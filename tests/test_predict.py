@@ -1,5 +1,4 @@
 import csv
-import io
 import json
 import os
 import pickle
@@ -18,31 +17,15 @@ import torch
 from helpers import write_photos
 from PIL import Image
 from processes import command, killed
+from runs import CLASSES, TINY, write_run
 from sklearn.metrics import confusion_matrix, log_loss
 
 import ingest
-from jobs.outputs import Output
 from jobs.predicting import workers
-from jobs.training import checkpoints, report, timm_models
+from jobs.training import report
 from jobs.training.validation import Answers
 
-TINY, CLASSES = "timm/test_resnet.r160_in1k", ["=cmd()", 'a,"b"', "-1", "<b>é"]
 IN_A_SPREADSHEET = ["'=cmd()", *CLASSES[1:]]
-
-
-def write_run(folder, name=TINY, size=32, seed=0):
-    """A run's folder with random weights, and its model."""
-    torch.manual_seed(seed)
-    model = timm_models.create(name, pretrained=False, size=size, num_classes=4)
-    with torch.no_grad():
-        for _ in range(3):  # gives batch norm statistics to fold
-            model(torch.randn(8, 3, size, size))
-    torch.save(model.state_dict(), weights := io.BytesIO())
-    job = SimpleNamespace(framework="torch", model=name, recipe="imagenet", mode=None, size=size)
-    job.classes, job.preprocessing = CLASSES, timm_models.preprocessing(model, size)
-    folder.mkdir(exist_ok=True)
-    checkpoints.keep_best(Output.at(str(folder)), job, weights.getvalue(), {"epoch": 1})
-    return model.eval()
 
 
 def plain_loop(model, names, size=None):
@@ -56,13 +39,6 @@ def plain_loop(model, names, size=None):
 def rows_of(path):
     with path.open(newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
-
-
-@pytest.fixture(autouse=True)
-def in_threads(request, monkeypatch):
-    """Although an earlier test may have left its Ray running."""
-    if "shared_ray" not in request.fixturenames:
-        monkeypatch.setattr(workers, "has_cluster", lambda: False)
 
 
 @pytest.fixture(scope="module")
@@ -87,7 +63,7 @@ def test_answers_are_those_of_timms_own_loop(cli, photos, source, tmp_path, name
 
 def test_any_workers_give_one_file(cli, photos, run, shared_ray, tmp_path, monkeypatch):
     cli("predict", photos, tmp_path / "tasks.csv", "--model", run, "--workers", 2)
-    monkeypatch.setattr(workers, "has_cluster", lambda: False)
+    monkeypatch.setenv("INGEST_EXECUTOR", "in-process")
     for count in (1, 3, 20):
         cli("predict", photos, tmp_path / "out.csv", "--model", run, "--workers", count)
         assert (tmp_path / "out.csv").read_bytes() == (tmp_path / "tasks.csv").read_bytes()

@@ -9,6 +9,8 @@ _SECONDS = 30
 
 def nodes_without(path: str) -> list[str]:
     """Their addresses. A path that this node lacks too, such as a pattern, is not judged."""
+    if not ray.is_initialized():  # asking would connect to whichever Ray runs on this machine
+        return []
     here = ray.get_runtime_context().get_node_id()
     others = [
         node

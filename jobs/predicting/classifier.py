@@ -45,7 +45,7 @@ class Classifier:
             if not all(map(find_spec, FRAMEWORKS[framework := run["framework"]])):
                 raise ConfigError(f"{folder} needs {framework}: install the extra '{framework}'")
             classes = [*map(str, run["classes"])]
-            recipe = classifier_recipe(run, train=False)
+            recipe = classifier_recipe(run, train=False, layout="channels_last")
             return cls(str(folder), framework, run["model"], classes, run["size"], recipe, weights)
         except (KeyError, TypeError, ValueError) as error:
             raise ConfigError(f"--model {folder} is damaged: {error!r:.200}") from None

@@ -31,9 +31,8 @@ def load(saved: Classifier, device: str) -> Network:
         if device == "cpu":
             torch.set_num_threads(1)  # sums then have one order, on any number of workers
         for batch in loader.torch(device):
-            images = batch["image"].contiguous(memory_format=torch.channels_last)
             with torch.inference_mode():
-                logits = model(images)
+                logits = model(batch["image"].permute(0, 3, 1, 2))
             yield batch["index"].cpu().numpy(), logits.cpu().numpy()
 
     return answers

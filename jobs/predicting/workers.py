@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 import ingest
+from ingest.runtime import executors
 from jobs.options import connect
 from jobs.predicting.classifier import Classifier, Network
 from jobs.predicting.progress import ROW
@@ -99,7 +100,7 @@ class Tasks:
 
 def choose(data: str, classifier: Classifier, device: str, asked: int | None) -> Threads | Tasks:
     may_have_gpus = device == "cuda" or (device == "auto" and os.path.exists("/dev/nvidiactl"))
-    if not (has_cluster() or may_have_gpus):
+    if not (_has_cluster() or may_have_gpus):
         import joblib  # its count heeds a container's quota
 
         return Threads(classifier, asked or joblib.cpu_count())
@@ -117,7 +118,9 @@ def choose(data: str, classifier: Classifier, device: str, asked: int | None) ->
     return Tasks(classifier, count, "cuda" if on_gpu else "cpu", max(share, 0.1))
 
 
-def has_cluster() -> bool:
+def _has_cluster() -> bool:
+    if executors.chosen() == executors.IN_PROCESS:
+        return False
     is_connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
     return bool(is_connected or os.environ.get("RAY_ADDRESS"))
 

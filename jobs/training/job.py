@@ -83,11 +83,11 @@ class Job:
     def loader(
         self, source: ingest.Source, *, train: bool, rank: int, world_size: int
     ) -> ingest.Loader:
+        is_first = self.framework == "torch" and self.task != "volume"
+        layout = "channels_first" if is_first else "channels_last"
         if self.task in ("classify", "contrast"):
-            recipe = classifier_recipe(vars(self), train=train)
+            recipe = classifier_recipe(vars(self), train=train, layout=layout)
         else:
-            is_first = self.framework == "torch" and self.task != "volume"
-            layout = "channels_first" if is_first else "channels_last"
             recipe = make_recipe(self.recipe, self.size, source, train=train, layout=layout)
         loader = ingest.Loader(
             source,
@@ -103,9 +103,8 @@ class Job:
         return loader
 
 
-def classifier_recipe(settings: Mapping[str, Any], *, train: bool) -> ingest.Recipe:
+def classifier_recipe(settings: Mapping[str, Any], *, train: bool, layout: Any) -> ingest.Recipe:
     """From a job's fields or a saved run's, so that predicting sees what validation saw."""
-    layout: Any = "channels_first" if settings["framework"] == "torch" else "channels_last"
     if settings["preprocessing"]:
         return ingest.recipes.pretrained(settings["preprocessing"], train=train, layout=layout)
     size = settings["size"]
