@@ -12,6 +12,7 @@ from actors import blocks, trails
 from actors.failures import RowFailure
 from actors.fields import Fields
 from actors.kinds import Image, Kind, Settings
+from actors.opening import Opener
 from actors.operations import Canvas, Draw
 from actors.samples import Images, Sample
 from actors.schema import IMAGE, Schema, decoded_block, plain_kind
@@ -28,8 +29,9 @@ class BlockWork:
         self.settings, self.rows = settings, range(len(encoded))
         self._keys = encoded[blocks.KEY].to_pylist()
         self._failures = encoded[blocks.FAILURE].to_pylist()
-        self._cells = {name: blocks.cells_of(encoded, name) for name in (IMAGE, *schema.followers)}
-        self._fields = Fields(encoded, self._cells)
+        self._opener = Opener(encoded, schema, settings)
+        self._fields = Fields(encoded, (IMAGE, *schema.followers))
+        self._derived = {name for name, kind in schema.followers.items() if not kind.is_stored}
         self._canvases: dict[int, Canvas] = {}
         self._arrays = {IMAGE: blocks.ArrayWriter(len(encoded))}
         self._written = 0
@@ -58,7 +60,8 @@ class BlockWork:
         """The next row's. It has none if it failed, or if they stay on a device."""
         arrays, canvas = dict(images or {}), self._canvases.pop(self._written, None)
         if canvas and not self._failures[self._written]:
-            arrays |= {name: follower.array() for name, follower in canvas.followers.items()}
+            for name, kind in self._schema.followers.items():
+                arrays[name] = kind.packed(canvas.followers[name])
         self._arrays |= {name: self._new_column() for name in arrays if name not in self._arrays}
         for name, writer in self._arrays.items():
             writer.append(arrays.get(name))
@@ -87,9 +90,7 @@ class BlockWork:
 
     def _open(self, row: int) -> Sample:
         lead = self._schema.lead
-        content, canvas = lead.open(self._cells[IMAGE](row), self.settings)
-        for name, kind in self._schema.followers.items():
-            canvas.followers[name] = kind.open(self._cells[name](row), canvas, self.settings)
+        content, canvas = self._opener(row)
         self._canvases[row] = canvas
         drawn = self._draw(self._keys[row], canvas)
-        return Sample(lead, content, canvas, drawn, partial(self._fields.of, row))
+        return Sample(lead, content, canvas, drawn, partial(self._fields.of, row), self._derived)

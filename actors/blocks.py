@@ -29,6 +29,8 @@ WHY_NO_CORE = "__why_no_core"
 BOOKKEEPING = frozenset({KEY, FAILURE, SECONDS, READ_SECONDS, ON_HOST, WHY_NO_CORE})
 NOTES = "__notes:"
 """With a field's name, a column for what its reader knows besides the value."""
+PARTNERS = "__partners"
+"""In a ticket or an encoded block: for each row, a list with the rows of its mosaic's partners."""
 
 _FAILURE_TYPE = pa.struct([("kind", pa.string()), ("reason", pa.string())])
 _ARRAY_FIELDS = [
@@ -129,6 +131,13 @@ def cells_of(block: pa.Table, name: str) -> Callable[[int], Cell]:
         return lambda row: Cell(arrays.take(range(row, row + 1))[0], notes[row])
     files = BytesReader(column)
     return lambda row: Cell(files.span(row, row + 1).data, notes[row])
+
+
+def partners_of(block: pa.Table) -> tuple[np.ndarray, pa.Table]:
+    """Where each row's partners start and end in a table of all of them."""
+    lists = whole(block[PARTNERS])
+    offsets = lists.offsets.to_numpy()
+    return offsets - offsets[0], pa.table(pa.RecordBatch.from_struct_array(lists.flatten()))
 
 
 def is_numeric(kind: pa.DataType) -> bool:

@@ -1,6 +1,6 @@
 """One sample on its way through a worker: opened, with its operations drawn."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -42,9 +42,13 @@ class Sample(Chain):
         canvas: Canvas,
         drawn: Iterator[Operation],
         fields: Callable[[], dict[str, Any]] = dict,
+        hidden: Collection[str] = (),
     ) -> None:
-        """`fields` gives the values that operations leave alone, for a user's function."""
-        self.kind, self.content, self._fields = kind, content, fields
+        """`fields` gives the values that operations leave alone, for a user's function.
+
+        That does not see the followers that are `hidden`.
+        """
+        self.kind, self.content, self._fields, self._hidden = kind, content, fields, hidden
         super().__init__(canvas, drawn)
 
     @property
@@ -56,7 +60,9 @@ class Sample(Chain):
         """Once the sample has paused at a `Fork`."""
         assert isinstance(self.pause, Fork)
         if self.canvas.followers:
-            raise BadRecipe("one label map cannot follow several views; open with label=False")
+            raise BadRecipe(
+                "one label map or set of boxes cannot follow several views; open with label=False"
+            )
 
         def start(draw: Callable[[Canvas], Iterator[Operation]]) -> Chain:
             canvas = Canvas(*self.canvas.sides)
@@ -69,7 +75,8 @@ class Sample(Chain):
         """Runs the user's function at which this sample or its view paused, and draws on."""
         assert isinstance(chain.pause, UserFunction)
         fields, canvas = self._fields(), chain.canvas
-        fields |= {name: np.array(one.array()) for name, one in canvas.followers.items()}
+        shown = (name for name in canvas.followers if name not in self._hidden)
+        fields |= {name: np.array(canvas.followers[name].array()) for name in shown}
         own = image if image.flags.writeable else image.copy()
         is_judged = self.canvas.is_normalised and not chain.pause.is_foreign
         before = canvas.white or levels.white_of(own.dtype), levels.peak(own) if is_judged else 0
@@ -79,7 +86,7 @@ class Sample(Chain):
         canvas.white = levels.white_after_map(image, *before) if is_judged else None
         canvas.sides = image.shape[:-1]
         for name, follower in canvas.followers.items():
-            follower.assign(fields.pop(name), canvas.sides)
+            follower.assign(fields.pop(name, None), canvas.sides)
         chain.draw_on()
         return image
 

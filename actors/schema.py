@@ -1,15 +1,23 @@
 """What a sample is: named fields, each of a kind. To and from Arrow."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
 
 from actors import blocks, kinds
 from actors.kinds import Following, Kind, Leading
+from actors.kinds.objects import BOX_LABELS, BOXES, CROWD, KEYPOINTS, MASKS
 
 IMAGE, LABEL = "image", "label"
 _KIND = b"kind"
+_OBJECT_KINDS: dict[str, Kind] = {
+    BOXES: kinds.Boxes(),
+    BOX_LABELS: kinds.BoxLabels(),
+    CROWD: kinds.Crowd(),
+    MASKS: kinds.Masks(),
+    KEYPOINTS: kinds.Keypoints(),
+}
 
 
 class Schema(Mapping[str, Kind]):
@@ -20,7 +28,8 @@ class Schema(Mapping[str, Kind]):
         lead = self._fields[IMAGE]
         assert isinstance(lead, Leading)
         self.lead = lead
-        self.followers = {n: kind for n, kind in fields.items() if isinstance(kind, Following)}
+        followers = ((n, kind) for n, kind in fields.items() if isinstance(kind, Following))
+        self.followers = dict(sorted(followers, key=lambda pair: pair[1].opens_late))
 
     @classmethod
     def usual(cls, encoded: pa.Table, **stated: Kind) -> "Schema":
@@ -49,6 +58,16 @@ class Schema(Mapping[str, Kind]):
     @property
     def has_label_maps(self) -> bool:
         return type(self.get(LABEL)) is kinds.LabelMap
+
+    @property
+    def has_objects(self) -> bool:
+        return type(self.get(BOXES)) is kinds.Boxes
+
+
+def object_kinds(names: Collection[str]) -> dict[str, Kind]:
+    """Of the fields of detection among these. There are none without boxes and their labels."""
+    is_detection = BOXES in names and BOX_LABELS in names
+    return {name: kind for name, kind in _OBJECT_KINDS.items() if is_detection and name in names}
 
 
 def plain_kind(name: str, column: pa.Array | pa.ChunkedArray) -> Kind:

@@ -17,6 +17,7 @@ from ingest.recipes import Recipe
 from ingest.runtime import ranks
 from ingest.runtime.tickets import TicketWriter
 from ingest.sources.source import Source
+from ingest.sources.wrappers.partnered import with_partners
 from ingest.stats import Stats
 from ingest.stepper import Stepper
 
@@ -35,7 +36,8 @@ class Loader:
 
     The fields named in `ragged` come as lists, with one array for each row. `collate` makes the
     batch itself, from a list of the finished rows. A sample that takes longer than
-    `sample_timeout` seconds counts as a bad one.
+    `sample_timeout` seconds counts as a bad one. `max_boxes` pads each row's objects to so many,
+    with the label -1, in place of lists.
     """
 
     def __init__(
@@ -55,10 +57,11 @@ class Loader:
         ragged: Sequence[str] = (),
         collate: Callable[[list[dict[str, Any]]], Any] | None = None,
         sample_timeout: float | None = None,
+        max_boxes: int | None = None,
     ) -> None:
         self.source = arguments.instance("source", source, Source, "ingest.open")
         self.recipe = arguments.instance("recipe", recipe, Recipe, "ingest.recipes or Recipe")
-        bound = recipe.bind(source.catalog.schema, len(source.classes or ()))
+        bound = recipe.bind(source.catalog.schema, len(source.classes or ()), max_boxes)
         mixes = any(step.mixes for step in bound.on_batches)
         bound = replace(bound, ragged=ragged_batches.fields_asked_for(ragged, collate, mixes))
         self._collate = collate
@@ -126,7 +129,9 @@ class Loader:
         for _ in range(arguments.integer("epochs", epochs, least=1)):
             spans.append(cursor.schedule.rest_of_epoch(place))
             place = cursor.schedule.next_epoch(place)
-        tickets = TicketWriter(self.source.catalog, stepper.stream)
+        tickets = TicketWriter(
+            with_partners(self.source.catalog, stepper.recipe.partners), stepper.stream
+        )
         recipe = replace(stepper.recipe, ragged=())
         return stream_dataset(tickets, spans, recipe, stepper.pool, stepper.budget.limit)
 

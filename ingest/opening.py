@@ -15,6 +15,7 @@ from ingest import _pickling, arguments
 from ingest.errors import ConfigError
 from ingest.runtime.spreading import spread
 from ingest.sources import given, registry
+from ingest.sources.objects_column import BOX_FORMATS
 from ingest.sources.request import Request, Setup, Workshop
 from ingest.sources.source import Source
 from ingest.sources.splits import match_split
@@ -51,6 +52,9 @@ def open(
 
     Without `split`, `location` is the split's own folder. `format` is recognised if left out.
     `classes` gives the class names in label order. `columns` are passed on to the batch.
+
+    Detection data has boxes, and with `masks=True` and `keypoints=True` also these. `box_format`
+    says what the four numbers of a table's boxes mean.
 
     Options: `image` and `label` choose columns (also several, and `label` False); `filesystem`,
     `cache_dir` and `cache_limit` say how files are fetched; `shuffle_memory` and `lanes` shape the
@@ -91,6 +95,12 @@ def open(
             others = {n: replace(request, image=n, label=(), columns=()) for n in images[1:]}
             further = {n: registry.best_reading(r, paths).open() for n, r in others.items()}
             source = Joined(source, further)
+    for field in ("masks", "keypoints"):
+        if getattr(request, field) and not (source.schema.has_objects and field in source.schema):
+            raise ConfigError(
+                f"{field}=True is for detection data that has them, but {where} is read as "
+                f"{reading.format!r}, because {reading.reason}"
+            )
     if request.folds and not isinstance(source.schema.lead, Volume):
         raise ConfigError("fold= and nfolds= are for prepared volumes; use source.select")
     # MDS numbers each split from 1, so validation has a 1701 too.
@@ -129,6 +139,9 @@ def _request(
     label_maps: Location | None = None,
     root: Location | None = None,
     tags: str | None = None,
+    masks: bool = False,
+    keypoints: bool = False,
+    box_format: str | None = None,
     image: str | None = None,
     label: str | Sequence[str] | Literal[False] | None = None,
     filesystem: Any = None,
@@ -183,6 +196,9 @@ def _request(
         root=None if root is None else path_in(storage, os.fspath(root)),
         tags=tags,
         local=None if local is None else os.path.abspath(os.path.expanduser(local)),
+        masks=arguments.flag("masks", masks),
+        keypoints=arguments.flag("keypoints", keypoints),
+        box_format=arguments.choice("box_format", box_format, (None, *BOX_FORMATS)),
         folds=_folds(fold, nfolds),
         on_unpaired=_on_unpaired,
     )

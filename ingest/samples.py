@@ -1,7 +1,7 @@
 """One sample as a dict: out of an encoded block, and back into one."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ import xxhash
 
 from actors import blocks, kinds
 from actors.fields import Fields
-from actors.schema import IMAGE, LABEL, Schema
+from actors.schema import IMAGE, LABEL, Schema, object_kinds
 from actors.several_images import further_images, worker_class
 from ingest.errors import ConfigError, error_for
 
@@ -24,6 +24,8 @@ class Origin(NamedTuple):
     name: str
     schema: Schema
     classes: int
+    add_partners: Callable[[Any, pa.Table, np.ndarray], pa.Table] | None = None
+    """Reads those of a mosaic into the sample's block."""
 
 
 class Sample(dict[str, Any]):
@@ -37,12 +39,20 @@ class Sample(dict[str, Any]):
             if decoded[blocks.FAILURE][0].is_valid:
                 raise error_for(failure, origin.name)
         super().__init__(Fields(decoded, ()).of(0))
+        for name, kind in origin.schema.followers.items():
+            self[name] = kind.unpacked(self[name])
         self._encoded, self.origin = encoded, origin
         self._digests = {name: _digest(value) for name, value in self.items()}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Or each sample would take its whole source along."""
+        return vars(self) | {"origin": self.origin._replace(add_partners=None)}
 
     def unchanged(self) -> dict[str, pa.ChunkedArray]:
         """The encoded columns, with their notes, of the values that the user has left alone."""
         same = {name for name, value in self.items() if self._digests.get(name) == _digest(value)}
+        if not same.issuperset(objects := object_kinds(self.origin.schema)):
+            same -= objects.keys()  # the file's rows may include objects that were left out
         names = (n for n in self._encoded.column_names if n.removeprefix(blocks.NOTES) in same)
         return {name: self._encoded[name] for name in names}
 
@@ -66,10 +76,14 @@ def encode(sample: Mapping[str, Any]) -> tuple[pa.Table, Origin]:
     origin = Origin(f"sample {sample['index']}", Schema({IMAGE: _LEADS[len(shape)]}), 0)
     if isinstance(sample, Sample) and type(sample.origin.schema.lead) is type(origin.schema.lead):
         origin, kept = sample.origin, sample.unchanged()
-    columns = {n: kept[n] if n in kept else _column(n, value) for n, value in sample.items()}
+    values = {**sample, **{name: np.asarray(sample[name]) for name in object_kinds(sample)}}
+    columns = {n: kept[n] if n in kept else _column(n, value) for n, value in values.items()}
     table = pa.table({**columns, **kept, blocks.FAILURE: blocks.failure_column([None])})
     held = {*kept, IMAGE, *further_images(origin.schema)}
     stated = {name: kind for name, kind in origin.schema.items() if name in held}
+    for name, kind in object_kinds(sample).items():
+        own = origin.schema.get(name)
+        stated[name] = own if isinstance(own, type(kind)) else kind
     if label := _LABELS.get((len(shape), np.ndim(sample.get(LABEL, 0)))):
         stated.setdefault(LABEL, label)
     return table, origin._replace(schema=Schema.usual(table, **stated))

@@ -27,6 +27,7 @@ from ingest.runtime.prefetching import Prefetcher
 from ingest.runtime.tickets import TicketWriter
 from ingest.sources.source import Source
 from ingest.sources.wrappers.in_memory import InMemory
+from ingest.sources.wrappers.partnered import with_partners
 from ingest.stats import Meter, Stats, Times
 
 T = TypeVar("T")
@@ -226,6 +227,7 @@ class Stepper:
             self._stop()
             schedule, rank, catalog = self.cursor.schedule, self.rank, self.source.catalog
             catalog = InMemory(catalog) if self.keeps_samples else catalog
+            catalog = with_partners(catalog, self.recipe.partners, self.source.catalog)
             planner = LoaderPlanner(
                 catalog, self.recipe, self.pool, rank.world_size, self.destination
             )

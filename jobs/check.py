@@ -78,6 +78,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         "unpaired": unpaired,
         **{f"{name}s": _counts(everything[name]) for name in ("format", "mode", "size")},
         "classes": dict(classes),
+        "flaws": _counts(pc.list_flatten(everything["flaws"])),
         "splits": splits,
         "duplicates": _duplicates(sources),
     }
@@ -94,6 +95,7 @@ def describe(result: dict[str, Any]) -> str:
         line += f", {len(sizes):,} classes of {min(sizes):,} to {max(sizes):,}" if sizes else ""
         lines.append(line)
     lines += [f"{name}: {counts(result[name])}" for name in ("formats", "modes", "sizes")]
+    lines += [f"{count:,} {flaw}" for flaw, count in result["flaws"].items()]
     groups = result["duplicates"]
     across = sum(len(group["splits"]) > 1 for group in groups)
     lines.append(f"{len(groups):,} sets of duplicates, {across:,} of them across splits")
@@ -151,7 +153,7 @@ def _scan(source: ingest.Source, split: str | None, location: str) -> pa.Table:
         return FINDINGS.empty_table()
     if is_large := len(source) > _WORTH_A_CLUSTER or source.catalog.schema.lead.is_large:
         connect(location)
-    ask = partial(examine, len(source.classes or ()))
+    ask = partial(examine, source.catalog.schema, len(source.classes or ()))
     return scan(source.catalog, f"checking {split or ''}".strip(), ask, large=is_large)
 
 

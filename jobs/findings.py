@@ -12,6 +12,8 @@ from actors.failures import BadSample
 from actors.kinds import LabelMap, Settings
 from actors.media.strict import Decoded, check_strictly, decode_strictly
 from actors.operations import Canvas
+from actors.schema import Schema
+from jobs.objects import Examiner
 
 FINDINGS = pa.schema(
     [
@@ -23,17 +25,19 @@ FINDINGS = pa.schema(
         ("labels", pa.list_(pa.int64())),
         ("map_format", pa.string()),
         ("is_dark", pa.bool_()),
+        ("flaws", pa.list_(pa.string())),
     ]
 )
 _DARK = 16  # what 12 bits of 16 come to
 
 
-def examine(tags: int, block: pa.Table) -> pa.Table:
+def examine(schema: Schema, tags: int, block: pa.Table) -> pa.Table:
     """A label of `tags` numbers, each 0 or 1, marks classes."""
-    return pa.Table.from_pylist([*_findings(tags, block)], FINDINGS)
+    return pa.Table.from_pylist([*_findings(schema, tags, block)], FINDINGS)
 
 
-def _findings(tags: int, block: pa.Table) -> Iterator[dict[str, Any]]:
+def _findings(schema: Schema, tags: int, block: pa.Table) -> Iterator[dict[str, Any]]:
+    objects = Examiner(schema, block) if schema.has_objects else None
     images = blocks.cells_of(block, "image")
     has_maps = "label" in block.column_names and block["label"].type == pa.large_binary()
     maps = blocks.cells_of(block, "label") if has_maps else None
@@ -45,7 +49,9 @@ def _findings(tags: int, block: pa.Table) -> Iterator[dict[str, Any]]:
             continue
         try:
             found, canvas = _image(images(row).value)
-            if maps:
+            if objects:
+                yield found | objects(row, canvas)
+            elif maps:
                 yield found | _label_map(maps(row), canvas)
             else:
                 yield found | {"labels": _classes(labels[row], tags)}

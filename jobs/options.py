@@ -10,6 +10,8 @@ import ingest
 from actors.backends import BATCH_BACKENDS
 from actors.kinds import Volume
 from ingest.opening import split_names
+from ingest.sources.objects_column import BOX_FORMATS
+from ingest.sources.registry import format_names
 from ingest.sources.splits import match_split
 from jobs.outputs import require_visible
 
@@ -19,6 +21,7 @@ RECIPES: dict[str, tuple[int | None, list[str]]] = {
     "ade20k": (512, ["base_size", "final_size"]),
     "spade": (256, ["image_shape"]),
     "nnunet": (None, []),
+    "detection": (None, ["size"]),
 }
 """Each one's usual size, and the options that `--size` sets."""
 
@@ -102,6 +105,12 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--label", metavar="COLUMN", help="default: recognised")
     parser.add_argument("--tags", metavar="SEPARATOR", help="between several classes in one cell")
     parser.add_argument("--root", metavar="FOLDER", help="where a manifest's paths start")
+    parser.add_argument("--masks", action="store_true", help="read the objects' masks too")
+    parser.add_argument("--keypoints", action="store_true", help="read the objects' keypoints too")
+    parser.add_argument("--box-format", choices=BOX_FORMATS, help="of a table; default: recognised")
+    parser.add_argument(
+        "--data-format", choices=format_names(), metavar="NAME", help="default: recognised"
+    )
     parser.add_argument(
         "--palette",
         type=_palette_entry,
@@ -132,6 +141,9 @@ def open_data(options: argparse.Namespace, split: str | None, **more: Any) -> in
     names = ("image", "label", "cache_dir", "cache_limit", "exclude", "fold", "nfolds")
     more.setdefault("retry_seconds", getattr(options, "retry_seconds", None))
     chosen = {n: getattr(options, n, None) for n in (*names, "tags", "root", "label_orientation")}
+    asked = ("masks", "keypoints", "box_format")
+    chosen |= {name: value for name in asked if (value := getattr(options, name, None))}
+    chosen["format"] = getattr(options, "data_format", None)
     if palette := getattr(options, "palette", None):
         chosen["palette"] = {v: at if to is None else to for at, (v, to) in enumerate(palette)}
     return ingest.open(options.data, split=split, **{**chosen, **more})

@@ -48,6 +48,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> dict[str, Any]:
     root, splits = Output.at(options.output, outside=options.data), all_splits(options)
     sources = {split: open_data(options, split, columns=options.columns) for split in splits}
+    if any(source.catalog.schema.has_objects for source in sources.values()):
+        raise ingest.ConfigError(f"{options.data} has boxes, which a pack cannot hold")
     is_nested = options.split is None and splits != [None]
     outputs = {split: root.below(split or "") if is_nested else root for split in splits}
     if is_nested:

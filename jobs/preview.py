@@ -2,7 +2,7 @@
 
 import argparse
 import posixpath
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -12,8 +12,10 @@ from actors.kinds import Settings
 from ingest.batches.assembly import Block
 from ingest.errors import error_for
 from ingest.order import hashing
+from ingest.recipes.objects import Style
 from ingest.runtime.tickets import Maker
-from jobs import sheets
+from ingest.sources.wrappers.partnered import with_partners
+from jobs import objects, sheets
 from jobs.options import (
     RECIPES,
     add_recipe_arguments,
@@ -46,6 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--workers", type=at_least(1), default=1, help="ranks of the replayed run")
     parser.add_argument("--rank", type=at_least(0), help="only this rank's part of the step")
     parser.add_argument("--mode", choices=("pretrain", "finetune"), help="of simclr")
+    parser.add_argument("--style", choices=get_args(Style), help="of detection")
     parser.add_argument("--eval", action="store_true", help="the evaluation recipe instead")
 
 
@@ -56,10 +59,10 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         raise ingest.ConfigError(f"--output must end in .png or .jpg, not be {options.output}")
     if options.mode and options.recipe != "simclr":
         raise ingest.ConfigError("--mode goes with --recipe simclr")
-    source, mode = (
-        open_data(options, main_split(options)),
-        {"mode": options.mode} if options.mode else {},
-    )
+    if options.style and options.recipe != "detection":
+        raise ingest.ConfigError("--style goes with --recipe detection")
+    source = open_data(options, main_split(options))
+    mode = {name: value for name in ("mode", "style") if (value := getattr(options, name))}
     recipe = make_recipe(options.recipe, size_from(options), source, train=not options.eval, **mode)
     epoch, step, ids, keys = _chosen(options, source, recipe)
     if len(ids) > _MOST_SAMPLES:
@@ -68,8 +71,10 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         )
     catalog, tiles, bad = source.catalog, [], []
     bound = recipe.bind(catalog.schema, len(source.classes or ()))
+    catalog = with_partners(catalog, bound.partners)
     make = Maker.of(catalog, bound.worker())
-    tickets = catalog.locate(ids).append_column("index", [ids]).append_column(blocks.KEY, [keys])
+    tickets = catalog.locate_for(ids, keys).append_column("index", [ids])
+    tickets = tickets.append_column(blocks.KEY, [keys])
     for row, sample in enumerate(ids.tolist()):
         block = Block(make(tickets.slice(row, 1)))
         if block.failures:
@@ -134,6 +139,8 @@ def _tile(source: ingest.Source, settings: Settings, block: Block) -> sheets.Til
     if np.ndim(label := values.get("label", ())) == 0:
         is_class = source.classes and isinstance(label, np.integer) and label >= 0
         caption += f": {source.classes[label] if source.classes and is_class else label}"
+    if source.catalog.schema.has_objects:
+        return sheets.Tile([objects.drawn(values, source.classes)], [caption, name])
     image, labels = values["image"], values["label"] if source.catalog.schema.followers else None
     if image.ndim == 4:
         return sheets.Tile(sheets.slices(image, labels), [caption, name])

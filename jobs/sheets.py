@@ -12,7 +12,7 @@ from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 _PANEL, _GAP, _LINE = 224, 8, 16
 _GOLDEN_ANGLE = 137.5
-_COLOURS = np.array(
+COLOURS = np.array(
     [
         ImageColor.getrgb(f"hsv({n * _GOLDEN_ANGLE % 360},90%,{100 - n % 3 * 20}%)")
         for n in range(256)
@@ -28,7 +28,7 @@ class Tile(NamedTuple):
 
 def overlaid(image: np.ndarray, labels: np.ndarray, fill: int = 0) -> np.ndarray:
     """A colour for each label but 0 and the borders' `fill`."""
-    tinted = (image + _COLOURS[labels.astype(np.int64) % 256]) // 2
+    tinted = (image + COLOURS[labels.astype(np.int64) % 256]) // 2
     return np.where(np.isin(labels, (0, fill))[..., None], image, tinted).astype(np.uint8)
 
 
@@ -59,7 +59,7 @@ def compose(title: str, tiles: list[Tile], format: str) -> bytes:
     for number, tile in enumerate(tiles):
         left, top = _GAP + number % columns * width, 2 * _LINE + number // columns * height
         for at, pixels in enumerate(tile.panels):
-            sheet.paste(_fitted(pixels), (left + at * _PANEL, top))
+            sheet.paste(fitted(pixels), (left + at * _PANEL, top))
         for row, line in enumerate(tile.caption):
             text = "".join(map(_drawable, line[:200]))
             font = _font(text.isascii())
@@ -85,7 +85,7 @@ def _drawable(letter: str) -> str:
     return letter if is_known and letter <= "\uffff" else f"<{ord(letter):X}>"
 
 
-def _fitted(pixels: np.ndarray) -> Image.Image:
+def fitted(pixels: np.ndarray) -> Image.Image:
     """A small picture keeps its pixels visible."""
     scale = _PANEL / max(pixels.shape[:2])
     size = max(1, round(pixels.shape[1] * scale)), max(1, round(len(pixels) * scale))

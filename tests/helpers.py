@@ -15,6 +15,7 @@ from ingest.batches.assembly import Block, Rows, assemble
 from ingest.errors import error_for
 from ingest.order.stream import Stream
 from ingest.runtime.tickets import Maker, TicketWriter
+from ingest.sources.wrappers.partnered import with_partners
 
 IMAGES = Schema({"image": kinds.Image()})
 SMALL = ingest.recipes.imagenet(size=16)
@@ -91,8 +92,10 @@ def scheduler_of(loader):
 
 
 def _decode(source, recipe, ids, seed, on):
-    ticket = TicketWriter(source.catalog, Stream(len(source), seed, shuffle=False))(ids)
-    block = Block(Maker.of(source.catalog, bound(recipe, source).worker(*on))(ticket))
+    recipe = bound(recipe, source)
+    catalog = with_partners(source.catalog, recipe.partners)
+    ticket = TicketWriter(catalog, Stream(len(source), seed, shuffle=False))(ids)
+    block = Block(Maker.of(catalog, recipe.worker(*on))(ticket))
     for row, failure in block.failures.items():
         raise error_for(failure, source.name(ids[row]))
     return block

@@ -1,5 +1,6 @@
 """The kinds of field. Each says how it decodes, follows geometry, pads and collates."""
 
+from actors.kinds.any_size import ImageOfAnySize, PixelMask
 from actors.kinds.base import (
     KINDS,
     Coefficients,
@@ -10,10 +11,15 @@ from actors.kinds.base import (
     Library,
     Settings,
 )
+from actors.kinds.boxes import Boxes
 from actors.kinds.classes import Label
 from actors.kinds.image import Image
+from actors.kinds.keypoints import Keypoints
 from actors.kinds.label_map import LabelMap
+from actors.kinds.masks import Masks
 from actors.kinds.numbers import Numbers
+from actors.kinds.objects import BoxLabels, Crowd
+from actors.kinds.placement import OriginalSize, ToOriginal
 from actors.kinds.text import CaseName, Text
 from actors.kinds.vector import Vector
 from actors.kinds.volume import Volume

@@ -1,7 +1,7 @@
 """What a kind of field is, and what it is told by the recipe and the array library."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from actors.blocks import Cell
 from actors.media import Picture
-from actors.operations import Canvas, Follower
+from actors.operations import Canvas, Follower, Sides
 
 Coefficients = tuple[np.ndarray, np.ndarray]
 """float32 `offset` and `scale` for each channel, for (x - offset) * scale."""
@@ -35,6 +35,9 @@ class Settings:
     label_dtype: str = "int64"
     label_offset: int = 0
     ignore_index: int | None = None
+    side_multiple: int | None = None
+    """If set, a batch's images are padded to the largest, rounded up to this."""
+    max_boxes: int | None = None
 
     @property
     def label_fill(self) -> int:
@@ -49,6 +52,11 @@ class Library(Protocol):
 
     def pixels(self, values: Any, coefficients: Coefficients | None, channel_axis: int) -> Any:
         """A new array from channels-last values, which may lie on a device."""
+
+    def padded(
+        self, images: Sequence[Any], sides: Sides, coefficients: Coefficients | None, axis: int
+    ) -> Any:
+        """As `pixels`, of H,W,C images that then get zeros below and to the right."""
 
     def indices(self, values: np.ndarray, offset: int, dtype: str) -> Any:
         """A new array."""
@@ -69,6 +77,8 @@ class Kind:
 
     name: ClassVar[str]
     """By which a decoded block says what its column holds."""
+    is_listed: ClassVar[bool] = False
+    """Whether rows differ in shape, so that `collate` is given a list of them."""
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -121,5 +131,21 @@ class Leading(Kind, ABC):
 class Following(Kind, ABC):
     """What lies on the leading field, and follows the mappings of its geometry."""
 
+    is_stored: ClassVar[bool] = True
+    """Otherwise a recipe adds it, and it has no cell."""
+    opens_late: ClassVar[bool] = False
+    """Whether it needs the other followers to be open."""
+
     @abstractmethod
     def open(self, cell: Cell, canvas: Canvas, settings: Settings) -> Follower: ...
+
+    def packed(self, follower: Any) -> np.ndarray:
+        """What travels in the decoded block."""
+        return np.asarray(follower.array())
+
+    def unpacked(self, value: np.ndarray) -> np.ndarray:
+        return value
+
+    def fixed_shape(self, example: Sides, sides: list[int | None]) -> list[int | None] | None:
+        """Of every finished row, given one and the image's sides. None if it is like an image."""
+        return None

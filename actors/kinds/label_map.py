@@ -14,7 +14,16 @@ from actors.media import Raster
 from actors.media.geometry import swaps_axes, turn_upright
 from actors.media.label_maps import indices_of
 from actors.operations import Canvas, Sides
-from actors.operations.mappings import OUTSIDE, Axes, Displaced, Linear, Mapping, Taps
+from actors.operations.mappings import (
+    OUTSIDE,
+    Axes,
+    Displaced,
+    Linear,
+    Mapping,
+    Taps,
+    as_slice,
+    chosen_taps,
+)
 
 
 class LabelMap(Following):
@@ -87,13 +96,13 @@ class Indices:
     def follow(self, mapping: Mapping) -> None:
         if isinstance(mapping, Axes):
             self._taps = [
-                _chosen(t, axis.taps) for t, axis in zip(self._taps, mapping, strict=True)
+                chosen_taps(t, axis.taps) for t, axis in zip(self._taps, mapping, strict=True)
             ]
         else:
             self._start_from(self._warped(mapping), mapping.sides)
 
     def array(self) -> np.ndarray:
-        spans = (_slice(taps) if isinstance(taps, range) else slice(None) for taps in self._taps)
+        spans = (as_slice(taps) if isinstance(taps, range) else slice(None) for taps in self._taps)
         pixels = self._pixels[tuple(spans)]
         for axis, taps in enumerate(self._taps):
             if not isinstance(taps, range):
@@ -131,14 +140,3 @@ class Indices:
     @property
     def _dtype_with_fill(self) -> np.dtype:
         return np.promote_types(self._pixels.dtype, np.min_scalar_type(self.fill))
-
-
-def _slice(span: range) -> slice:
-    return slice(span.start, None if span.stop < 0 else span.stop, span.step)
-
-
-def _chosen(taps: Taps, choice: Taps) -> Taps:
-    if isinstance(choice, range):
-        return taps[_slice(choice)]
-    listed = np.arange(taps.start, taps.stop, taps.step) if isinstance(taps, range) else taps
-    return np.where(choice == OUTSIDE, OUTSIDE, listed[choice])

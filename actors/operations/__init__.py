@@ -1,6 +1,6 @@
 """Concrete operations: this crop, that factor. Chance was spent before they were made."""
 
-from actors.operations.base import Canvas, Draw, Follower, Geometry, Operation
+from actors.operations.base import Canvas, Draw, Follower, Geometry, Operation, Partner
 from actors.operations.colour import (
     GREY_WEIGHTS,
     Autocontrast,
@@ -33,4 +33,5 @@ from actors.operations.geometry import (
 )
 from actors.operations.host import Fork, UserFunction
 from actors.operations.mappings import Border, Kernel, Sides
+from actors.operations.pasting import Paste
 from actors.operations.volumes import Intensity, Mirror, Noise, Smooth, Window, Zoom

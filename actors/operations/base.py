@@ -1,7 +1,7 @@
 """What an operation is, and the canvas on which a sample's operations are drawn."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -37,16 +37,34 @@ class Follower(Protocol):
         """Takes what a user's function returned beside an image of these sides."""
 
 
+class Partner(NamedTuple):
+    """Another sample, which a transform may take pixels and objects from."""
+
+    canvas: "Canvas"
+    decode: Callable[[Any], np.ndarray | None]
+    """What a `Crop` keeps of it, or None if it proves bad."""
+
+
 class Canvas:
     """The sample as the operations drawn so far leave it."""
 
-    __slots__ = ("followers", "is_normalised", "orientation", "planar", "sides", "white")
+    __slots__ = (
+        "followers",
+        "is_normalised",
+        "orientation",
+        "partners",
+        "planar",
+        "sides",
+        "white",
+    )
 
     def __init__(self, *sides: int, orientation: int = 1) -> None:
         self.sides = sides
         self.orientation = orientation
         """The EXIF orientation by which the image was turned when it was opened."""
         self.followers: dict[str, Follower] = {}
+        self.partners: Sequence[Partner | None] = ()
+        """None for a bad sample."""
         self.planar = False
         """Whether a volume's slices are images of their own, which no operation may mix."""
         self.white: float | None = None

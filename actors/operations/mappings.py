@@ -50,6 +50,15 @@ class Axis(NamedTuple):
 
 
 class Axes(tuple[Axis, ...]):
+    @property
+    def sides(self) -> Sides:
+        return tuple(len(axis.taps) for axis in self)
+
+    @property
+    def mirrors(self) -> bool:
+        """Whether left and right change places."""
+        return sum(axis.scale < 0 for axis in self) % 2 == 1
+
     def points(self, points: np.ndarray) -> np.ndarray:
         return np.asarray(points * [a.scale for a in self] + [a.shift for a in self])
 
@@ -61,6 +70,10 @@ class Linear:
     sides: Sides
     """Of the result."""
     mirrors_borders: ClassVar[bool] = False
+
+    @property
+    def mirrors(self) -> bool:
+        return bool(np.linalg.det(self.matrix[:, : len(self.matrix)]) < 0)
 
     @cached_property
     def sources(self) -> np.ndarray:
@@ -78,6 +91,7 @@ class Displaced:
     """A coarse grid of (x, y) in pixels, which is enlarged bicubically over the image."""
     sides: Sides
     mirrors_borders: ClassVar[bool] = True
+    mirrors: ClassVar[bool] = False
 
     @cached_property
     def sources(self) -> np.ndarray:
@@ -94,6 +108,18 @@ class Displaced:
 
 
 Mapping = Axes | Linear | Displaced
+
+
+def as_slice(span: range) -> slice:
+    return slice(span.start, None if span.stop < 0 else span.stop, span.step)
+
+
+def chosen_taps(taps: Taps, choice: Taps) -> Taps:
+    """One choice along an axis, and then another."""
+    if isinstance(choice, range):
+        return taps[as_slice(choice)]
+    listed = np.arange(taps.start, taps.stop, taps.step) if isinstance(taps, range) else taps
+    return np.where(choice == OUTSIDE, OUTSIDE, listed[choice])
 
 
 @lru_cache(maxsize=1024)

@@ -110,6 +110,8 @@ def _take(
         return column[rows]
     if isinstance(column, list):
         return [column[row] for row in rows]
+    if block.kinds[name].is_listed:
+        return [column.take(range(row, row + 1))[0] for row in rows]
     if alike:
         _check_layouts(name, column, rows, lambda row: name_of(int(block.ids[row])))
     elif len({column.layouts[row][1] for row in rows}) > 1:

@@ -1,11 +1,17 @@
 """Finishing on the host, in NumPy."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import cv2
 import numpy as np
 
 from actors.buffers import BufferPool
 from actors.kinds import Coefficients
+from actors.kinds.any_size import padded_by_copying
 from actors.media import tasks
+from actors.media.padding import normalize_padded
+from actors.operations import Sides
 
 # Images are converted a few at a time, so that each pass finds them in the cache.
 _VALUES_PER_PASS = 1 << 17
@@ -30,6 +36,18 @@ class NumpyLibrary:
         else:
             result[...] = arranged
         return result
+
+    def padded(
+        self, images: Sequence[Any], sides: Sides, coefficients: Coefficients | None, axis: int
+    ) -> np.ndarray:
+        images = [one if isinstance(one, np.ndarray) else one.cpu().numpy() for one in images]
+        count, channels = len(images), images[0].shape[2]
+        if coefficients and axis == 1:
+            result = self._buffers.empty((count, channels, *sides), np.float32)
+            if normalize_padded(images, *coefficients, result):
+                return result
+        zeros = np.zeros((count, *sides, channels), images[0].dtype)
+        return padded_by_copying(self, images, zeros, coefficients, axis)
 
     def indices(self, values: np.ndarray, offset: int, dtype: str) -> np.ndarray:
         result = self._buffers.empty(values.shape, dtype)

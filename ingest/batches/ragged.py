@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from actors.kinds.any_size import PIXEL_MASK
+from actors.kinds.objects import MASKS
 from actors.schema import IMAGE, LABEL
 from ingest.batches.assembly import RawBatch, Rows, assemble, blank
 from ingest.batches.finishing import Finisher
@@ -72,6 +74,8 @@ def _chosen(ragged: Collection[str], fields: Collection[str]) -> Collection[str]
         return fields
     if unknown := sorted({*ragged} - {*fields}):
         raise ConfigError(f"ragged names {unknown[0]!r}, but the fields are {', '.join(fields)}")
+    if IMAGE in ragged and PIXEL_MASK in fields:  # these would be padded along with it
+        return {*ragged, PIXEL_MASK, MASKS}
     return ragged
 
 

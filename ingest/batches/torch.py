@@ -1,11 +1,15 @@
 """Finishing on a torch device, to which the narrow types are sent."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 
 from actors.kinds import Coefficients
+from actors.kinds.any_size import padded_by_copying
+from actors.operations import Sides
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,15 @@ class TorchLibrary:
             offset, scale = self.send(np.stack(coefficients))
             images = images.float().sub_(offset).mul_(scale)
         return images.movedim(-1, channel_axis)  # the memory stays channels-last, as cuDNN prefers
+
+    def padded(
+        self, images: Sequence[Any], sides: Sides, coefficients: Coefficients | None, axis: int
+    ) -> torch.Tensor:
+        images = [
+            i.to(self.device) if isinstance(i, torch.Tensor) else self.send(i) for i in images
+        ]
+        zeros = images[0].new_zeros((len(images), *sides, images[0].shape[2]))
+        return padded_by_copying(self, images, zeros, coefficients, axis)
 
     def indices(self, values: np.ndarray, offset: int, dtype: str) -> torch.Tensor:
         narrow = values if values.dtype == np.uint8 else values.astype(np.int32)

@@ -77,6 +77,8 @@ class _Bridge:
     def __init__(self, stepper: Stepper) -> None:
         self._stepper, self._finish = stepper, stepper.recipe.finisher()
         self._schedule = stepper.cursor.schedule
+        if stepper.recipe.schema.has_objects and not stepper.recipe.settings.max_boxes:
+            raise ConfigError("TensorFlow takes no lists of boxes; give the loader max_boxes=")
         raw = stepper.example()
         self._kinds, self._example = raw.kinds, self._arrays(raw)
         self._sides = fixed_sides(stepper.recipe)
@@ -148,10 +150,15 @@ class _Bridge:
 
     def _shape(self, name: str) -> list[int | None]:
         rows, example = self._stepper.fixed_batch_size, self._example[name].shape
-        if not isinstance(self._kinds.get(name), Leading | Following):
+        if not isinstance(kind := self._kinds.get(name), Leading | Following):
             return [rows, *(example[1:] if name == LABEL else [None] * (len(example) - 1))]
-        unknown = [None] * self._stepper.recipe.schema.lead.dimensions
-        shape = [rows, *self._sides.get(name, self._sides.get(IMAGE, unknown))]
+        unknown: list[int | None] = [None] * self._stepper.recipe.schema.lead.dimensions
+        sides = self._sides.get(name, self._sides.get(IMAGE, unknown))
+        if multiple := self._finish.settings.side_multiple:
+            sides = [side and -(-side // multiple) * multiple for side in sides]
+        if isinstance(kind, Following) and (own := kind.fixed_shape(example[1:], sides)):
+            return [rows, *own]
+        shape = [rows, *sides]
         if len(example) > len(shape):
             channels = self._finish.settings.channel_axis % len(example)
             shape.insert(channels, example[channels])

@@ -2,8 +2,9 @@
 
 from ingest.recipes.classification import imagenet, pretrained
 from ingest.recipes.contrastive import simclr
+from ingest.recipes.objects import detection
 from ingest.recipes.recipe import Recipe
 from ingest.recipes.segmentation import ade20k, spade
 from ingest.recipes.volumes import nnunet
 
-__all__ = ["Recipe", "ade20k", "imagenet", "nnunet", "pretrained", "simclr", "spade"]
+__all__ = ["Recipe", "ade20k", "detection", "imagenet", "nnunet", "pretrained", "simclr", "spade"]

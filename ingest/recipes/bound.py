@@ -3,6 +3,8 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from actors.kinds import Library, Settings
 from actors.operations import Canvas, Operation
 from actors.schema import Schema
@@ -14,6 +16,7 @@ from ingest.batches.numpy import NumpyLibrary
 from ingest.batches.ragged import RaggedFinisher, assemble_ragged, blank_ragged
 from ingest.transforms.base import SampleTransform, Transform, draw_all
 from ingest.transforms.chance import Chance
+from ingest.transforms.mosaic import Mosaic
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,11 @@ class BoundRecipe:
     on_batches: Sequence[Transform]
     ragged: Collection[str] = ()
     """The fields that a batch holds as lists."""
+
+    @property
+    def partners(self) -> Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]] | None:
+        """What chooses the partners of a mosaic, if it makes any."""
+        return next((step.partners for step in self.in_worker if isinstance(step, Mosaic)), None)
 
     def draw(self, key: int, canvas: Canvas) -> Iterator[Operation]:
         return draw_all(self.in_worker, Chance(key), canvas)

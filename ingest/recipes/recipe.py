@@ -1,6 +1,7 @@
 """A list of transforms."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import takewhile
 from typing import Any, Literal, cast, get_args
 
@@ -17,6 +18,7 @@ from ingest.recipes.bound import BoundRecipe
 from ingest.transforms import Normalize, Transform
 from ingest.transforms.base import SampleTransform, TrainerTransform, any_foreign, is_foreign
 from ingest.transforms.foreign import translate
+from ingest.transforms.objects import BoxLimit
 
 Layout = Literal["channels_first", "channels_last"]
 _RECIPE_FOR = {
@@ -82,18 +84,24 @@ class Recipe:
         seed, epoch = arguments.integer("seed", seed), arguments.integer("epoch", epoch, least=0)
         keys = hashing.augmentation_keys(seed, epoch, np.array(encoded["index"]))
         bound = self.bind(origin.schema, origin.classes)
+        if bound.partners:
+            if origin.add_partners is None:
+                raise ConfigError(
+                    "a mosaic finds its partners only from source[i] itself, not a copy"
+                )
+            encoded = origin.add_partners(bound.partners, encoded, keys)
         block = Block(bound.worker()(encoded.append_column(blocks.KEY, [keys])))
         if block.failures:
             raise error_for(block.failures[0], origin.name)
         batch = bound.finisher()(assemble(Rows(block, range(1)), 1, str), mixes=False)
         return {name: values[0] for name, values in batch.items()}
 
-    def bind(self, schema: Schema, classes: int = 0) -> BoundRecipe:
+    def bind(self, schema: Schema, classes: int = 0, max_boxes: int | None = None) -> BoundRecipe:
         """For samples of this schema, which the steps must fit, and of so many named classes."""
         held, axis = schema.lead.samples, -1 if self.layout == "channels_last" else 1
         steps: Sequence[Transform] = self.steps
         as_stored = self.pixels == "stored"
-        if schema.followers and any_foreign(self._written):
+        if schema.followers and not schema.has_objects and any_foreign(self._written):
             steps = translate(self._written, is_8_bit=not as_stored, has_label_map=True).steps
         for step in steps:
             if held not in step.takes:
@@ -101,12 +109,21 @@ class Recipe:
                     f"{type(step).__name__} works on {step.takes[0]}, but the source holds "
                     f"{held}; use {_RECIPE_FOR[held]}"
                 )
+            if step.mixes and schema.has_objects:
+                raise ConfigError(f"{type(step).__name__} cannot mix boxes; use Mosaic")
         steps = [step.bound(schema, classes) for step in steps]
         settings = Settings(self.train, self.exif, self.reduced_decode, axis, as_stored=as_stored)
         for step in steps:
-            settings = step.configure(settings)
+            schema, settings = step.extended(schema), step.configure(settings)
         early = cast(list[SampleTransform], [*takewhile(lambda s: not _runs_in_trainer(s), steps)])
         late = [step for step in steps[len(early) :] if step.erases or step.mixes]
+        if max_boxes is not None:
+            if not schema.has_objects:
+                raise ConfigError("max_boxes pads boxes, but the source has none")
+            settings = replace(
+                settings, max_boxes=arguments.integer("max_boxes", max_boxes, least=1)
+            )
+            early.append(BoxLimit(max_boxes))
         return BoundRecipe(schema, settings, early, late)
 
 
@@ -135,6 +152,8 @@ def _check_order(steps: Sequence[Transform]) -> None:
                 f"{name} cannot follow {type(last).__name__}, which runs last, "
                 "on the trainer's device; move it before"
             )
+        if step.takes_partners and at:
+            raise ConfigError(f"{name} must be a recipe's first step")
         if step.is_single and any(
             isinstance(s, type(step)) or isinstance(step, type(s)) for s in steps[:at]
         ):

@@ -21,7 +21,7 @@ class TicketWriter:
 
     def __call__(self, positions: np.ndarray, load: Load = load_now) -> pa.Table:
         ids, keys = self.stream.at(positions)
-        located = self.catalog.locate(ids, load).append_column(POSITION, [positions])
+        located = self.catalog.locate_for(ids, keys, load).append_column(POSITION, [positions])
         return located.append_column("index", [ids]).append_column(blocks.KEY, [keys])
 
 

@@ -80,6 +80,10 @@ class Catalog(ABC):
         """Whether `locate` reads, and so may take long."""
         return bool(self.chunks)
 
+    def locate_for(self, ids: np.ndarray, keys: np.ndarray, load: Load = load_now) -> pa.Table:
+        """With any other samples that these augmentation keys call for."""
+        return self.locate(ids, load)
+
     def reader_for(self, draw: Draw) -> Reader:
         """It may leave out what these operations would cut away."""
         return self.reader()

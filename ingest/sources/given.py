@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from ingest.errors import ConfigError
-from ingest.sources import items, known_datasets
+from ingest.sources import items, known_datasets, objects_column
 from ingest.sources.catalog import Catalog
 from ingest.sources.files import FileCatalog, file_table
 from ingest.sources.indexable import Indexable
@@ -67,6 +67,14 @@ def _open_dataset(request: Request, dataset: Any, more_images: Sequence[str]) ->
         dataset = dataset[find_split(request.split, [*dataset], "the dataset")]
     elif request.split or request.format:
         raise ConfigError("split= and format= are for files; use source.split or source.select")
+    if known_datasets.is_hugging_face(dataset) and dataset.format["type"] != "custom":
+        features = dataset.features
+        if names := objects_column.needed_columns(request, features.arrow_schema):
+            table = dataset.with_format("arrow", columns=names)[:]
+            images = Indexable(request, dataset.remove_columns(names[0]), more_images)
+            return objects_column.with_objects(
+                images, request, "Dataset", table, features.to_dict()
+            )
     inner, ids = known_datasets.without_subsets(dataset)
     is_untouched = not (getattr(inner, "transform", None) or request.names_columns)
     if not is_untouched or (files := known_datasets.files_of(inner)) is None:

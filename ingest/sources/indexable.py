@@ -13,7 +13,7 @@ import pyarrow as pa
 from actors import blocks, kinds, user_functions
 from actors.failures import BadSample
 from actors.generators import generators_in
-from actors.schema import IMAGE, LABEL, Schema
+from actors.schema import IMAGE, LABEL, Schema, object_kinds
 from actors.seeding import borrowed, seeded
 from ingest.errors import ConfigError, SourceError
 from ingest.sources import columns, items, known_datasets
@@ -80,7 +80,7 @@ class Indexable(Catalog):
         stated: dict[str, kinds.Kind] = dict.fromkeys(self._layout.images, kinds.Image())
         if self._layout.has_label_maps:
             stated[LABEL] = kinds.LabelMap()
-        return Schema.usual(self.read([]), **stated)
+        return Schema.usual(self.read([]), **stated, **object_kinds(self._layout.others))
 
     def _first_item(self) -> Mapping[str, Any]:
         failures = ["it is empty"] * (not self._length)
@@ -140,6 +140,7 @@ def _choose(
     images |= {name: key for name, key in others.items() if items.is_surely_image(first[key])}
     others = {name: key for name, key in others.items() if name not in images}
     types = {name: items.type_of(first[key]) for name, key in others.items()}
+    types |= dict.fromkeys(object_kinds(others), blocks.ARRAYS)
     return _Layout(images, others, dict.fromkeys(images, blocks.ARRAYS) | types, labels)
 
 

@@ -44,7 +44,7 @@ FORMATS: list[Format] = [
     imagenet.FORMAT,
     cityscapes.FORMAT,
     voc.FORMAT,
-    detection.FORMAT,
+    *detection.FORMATS,
     mds.FORMAT,
     tfds.FORMAT,
     volumes.FORMAT,

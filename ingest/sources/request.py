@@ -144,6 +144,9 @@ class Request:
     tags: str | None = None
     local: str | None = None
     """A folder that Mosaic Streaming may have filled."""
+    masks: bool = False
+    keypoints: bool = False
+    box_format: str | None = None
     folds: tuple[int, int] | None = None
     """A fold, and how many there are, if either was given."""
     on_unpaired: Callable[[str, str], bool] | None = None

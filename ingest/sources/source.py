@@ -3,10 +3,12 @@
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from actors.kinds.objects import BOXES
 from ingest import arguments
 from ingest.errors import ConfigError
 from ingest.samples import Origin, Sample
@@ -16,6 +18,7 @@ from ingest.sources.splitting import stratified
 from ingest.sources.wrappers.balancing import Balance
 from ingest.sources.wrappers.filtering import filtered
 from ingest.sources.wrappers.mixing import Mix
+from ingest.sources.wrappers.partnered import read_partners
 from ingest.sources.wrappers.selection import Selection
 
 
@@ -45,6 +48,16 @@ class Source:
         self.catalog.classes = names
 
     @property
+    def category_ids(self) -> list[int | str] | None:
+        """For each class of a COCO file, the file's own id, which pycocotools wants. Else None.
+
+        >>> ingest.open("data/coco", split="val").category_ids[-3:]
+        [88, 89, 90]
+        """
+        ids = getattr(self.catalog.schema.get(BOXES), "category_ids", None)
+        return [*ids] if ids and len(ids) == len(self.classes or ()) else None
+
+    @property
     def ignored(self) -> Mapping[str, int]:
         """How many files and folders the listing left out, by reason."""
         return self.catalog.ignored
@@ -68,7 +81,8 @@ class Source:
         """`image`, decoded and upright as H,W,C; `index`; and any `label` and columns."""
         i = operator.index(i)
         i += len(self) * (-len(self) <= i < 0)
-        origin = Origin(self.name(i), self.catalog.schema, len(self.classes or ()))
+        partners = partial(read_partners, self.catalog, i)
+        origin = Origin(self.name(i), self.catalog.schema, len(self.classes or ()), partners)
         return Sample(self.catalog.read([i]), origin)
 
     def name(self, i: int) -> str:

@@ -28,8 +28,18 @@ from ingest.transforms.geometry import (
 from ingest.transforms.labels import ConvertLabelMap, OneHot
 from ingest.transforms.map import Map
 from ingest.transforms.mixing import CutMix, MixUp
+from ingest.transforms.mosaic import Mosaic
 from ingest.transforms.normalize import Normalize
+from ingest.transforms.objects import RandomIoUCrop, SanitizeBoundingBoxes, TrackOriginal
 from ingest.transforms.policies import RandAugment, TrivialAugmentWide
+from ingest.transforms.scaling import (
+    LargeScaleJitter,
+    Letterbox,
+    PadToLargest,
+    RandomShortestSize,
+    RandomZoomOut,
+    ScaleJitter,
+)
 
 __all__ = [
     "CenterCrop",
@@ -39,11 +49,15 @@ __all__ = [
     "CutMix",
     "GaussianBlur",
     "Grayscale",
+    "LargeScaleJitter",
+    "Letterbox",
     "Map",
     "MixUp",
+    "Mosaic",
     "Normalize",
     "OneHot",
     "Pad",
+    "PadToLargest",
     "RandAugment",
     "RandomAdjustSharpness",
     "RandomAffine",
@@ -56,12 +70,18 @@ __all__ = [
     "RandomGrayscale",
     "RandomHorizontalFlip",
     "RandomInvert",
+    "RandomIoUCrop",
     "RandomPosterize",
     "RandomResizedCrop",
     "RandomRotation",
+    "RandomShortestSize",
     "RandomSolarize",
     "RandomVerticalFlip",
+    "RandomZoomOut",
     "Resize",
+    "SanitizeBoundingBoxes",
+    "ScaleJitter",
+    "TrackOriginal",
     "Transform",
     "TrivialAugmentWide",
     "Views",

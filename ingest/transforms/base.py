@@ -41,12 +41,18 @@ class Transform:
 
     takes: tuple[str, ...] = ("images",)
     erases = mixes = forks = False
+    takes_partners = False
+    """Whether it brings in other samples, which its method `partners` chooses."""
     is_single = False
     """Whether a recipe can hold only one of its type."""
 
     def bound(self, schema: Schema, classes: int) -> Self:
         """With the arguments that default from a source of so many classes, or 0."""
         return self
+
+    def extended(self, schema: Schema) -> Schema:
+        """With the fields that it adds."""
+        return schema
 
     def configure(self, settings: Settings) -> Settings:
         """Says how fields are to be opened and finished."""
@@ -100,6 +106,10 @@ def sample_steps(owner: str, steps: Any) -> tuple[SampleTransform, ...]:
         )
     if any(isinstance(step, Transform) and step.forks for step in steps):
         raise ConfigError(f"Views cannot be inside {owner}")
+    if any(isinstance(step, Transform) and step.takes_partners for step in steps):
+        raise ConfigError(
+            f"Mosaic must be a recipe's first step, and not inside {owner}; use its p="
+        )
     return tuple(steps)
 
 

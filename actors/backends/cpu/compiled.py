@@ -87,6 +87,11 @@ def _rotate(rotate: op.Rotate, sides: Sides) -> Call | None:
     return _affine(rotate.as_affine(*sides), sides)
 
 
+def _pad(pad: op.Pad, _: Sides) -> Call | None:
+    is_plain = pad.border == "constant" and len(pad.fill) in (1, 3)
+    return ("pad", (pad.top, pad.left, *(pad.fill * 3)[:3])) if is_plain else None
+
+
 def _hue(hue: op.Hue, sides: Sides) -> Call | None:
     return None if sides[1] % _VECTOR else ("hue", (hue.turns - round(hue.turns),))
 
@@ -121,6 +126,7 @@ _SLANTS = [[0.9, 0.3, -4.1], [-0.1, 1.1, 0.7]], [[1.1, 0, 0.3], [0, 0.7, 0.1]]
 COMPILED: dict[type[op.Operation], tuple[Plan, Sequence[op.Operation]]] = {
     op.Crop: (lambda crop, _: (None, (crop.top, crop.left)), []),
     op.Flip: (lambda flip, _: ("flip", (flip.horizontal,)), []),
+    op.Pad: (_pad, []),
     op.Resize: (_resize, _RESIZES),
     op.Affine: (_affine, [op.Affine(np.array(m), 96, 93, False) for m in _SLANTS]),
     op.Rotate: (_rotate, [op.Rotate(degrees, False) for degrees in (30, 45)]),

@@ -8,6 +8,7 @@ from actors import operations as op
 from actors.backends.cpu.compiled import leading_steps
 from actors.backends.cpu.rendering import decoded_part, render, within
 from actors.block_work import BlockWork
+from actors.kinds.label_map import Indices
 from actors.media import Jpeg, library, tasks
 from actors.samples import Sample
 from actors.schema import IMAGE
@@ -44,8 +45,10 @@ def fill(work: BlockWork) -> None:
 
 def _job(row: int, sample: Sample) -> _Job | None:
     jpeg = sample.content
-    if not isinstance(jpeg, Jpeg) or jpeg.orientation != 1 or sample.canvas.followers:
+    if not isinstance(jpeg, Jpeg) or jpeg.orientation != 1:
         return None
+    if any(isinstance(one, Indices) for one in sample.canvas.followers.values()):
+        return None  # each waiting row would hold a whole label map
     if sample.pause and not sample.forks_at_once:
         return None
     part, outputs = decoded_part(sample, jpeg), {}

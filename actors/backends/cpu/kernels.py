@@ -7,6 +7,18 @@ import numpy as np
 
 from actors import operations as op
 from actors.backends.cpu import any_type, colour, effects, geometry, volumes
+from actors.failures import BadRecipe
+
+
+def _paste(paste: op.Paste, image: np.ndarray) -> np.ndarray:
+    if (paste.pixels.dtype, paste.pixels.shape[2]) != (image.dtype, image.shape[2]):
+        raise BadRecipe("the images of a mosaic must have the same channels and number type")
+    image, resize = np.require(image, requirements="W"), paste.resize
+    image[paste.top :, paste.left :][: resize.height, : resize.width] = execute(
+        resize, paste.pixels
+    )
+    return image
+
 
 KERNELS: dict[type[op.Operation], Callable[[Any, np.ndarray], np.ndarray]] = {
     op.Crop: geometry.crop,
@@ -17,6 +29,7 @@ KERNELS: dict[type[op.Operation], Callable[[Any, np.ndarray], np.ndarray]] = {
     op.Affine: geometry.affine,
     op.BicubicAffine: geometry.affine,
     op.Erase: geometry.erase,
+    op.Paste: _paste,
     op.Deform: geometry.deform,
     op.Blur: geometry.blur,
     op.Brightness: colour.brightness,

@@ -13,7 +13,7 @@ import pyarrow as pa
 from actors import blocks
 from actors.failures import BadSample
 from ingest.errors import ConfigError, SourceError
-from ingest.sources import columns, split_columns, swelling
+from ingest.sources import columns, objects_column, split_columns, swelling
 from ingest.sources.catalog import Catalog, Chunk, Load, Reader, load_now
 from ingest.sources.formats import table_files
 from ingest.sources.formats.table_files import GROUP, TableFormat, parsing
@@ -67,7 +67,20 @@ def open_tables(format: TableFormat, request: Request, files: list[File]) -> Cat
     )
     catalog.labels, catalog.classes, catalog.ignored = labels, labels.classes, ignored
     catalog.has_gathered_classes = labels.are_gathered
-    return catalog if rows is None else Selection(catalog, rows)
+    whole = _with_any_objects(catalog, format, request, files, schema)
+    return whole if rows is None else Selection(whole, rows)
+
+
+def _with_any_objects(
+    images: Catalog, format: TableFormat, request: Request, files: list[File], schema: pa.Schema
+) -> Catalog:
+    if not (names := objects_column.needed_columns(request, schema)) or not len(images):
+        return images
+    storage, where = request.storage, request.storage.uri(files[0].path)
+    scan = partial(_scan, format, pa.schema(map(schema.field, names)), names)
+    index = request.workshop.index(storage, files, scan, format.name, "objects", names)
+    table = pa.table({name: blocks.whole(index[f"label:{name}"]).flatten() for name in names})
+    return objects_column.with_objects(images, request, where, table, _features(where, schema))
 
 
 def _splits_of_rows(format: TableFormat, request: Request, files: list[File]) -> list[str]:
@@ -91,10 +104,15 @@ def _may_be_picture(kind: pa.DataType) -> bool:
     return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
 
 
-def _class_names(where: str, schema: pa.Schema, label: str) -> list[str] | None:
+def _features(where: str, schema: pa.Schema) -> dict[str, Any]:
     with described_by(where, "a Hugging Face dataset"):
         info = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {})
-        feature = info.get("features", {}).get(label)
+        return dict(info.get("features", {}))
+
+
+def _class_names(where: str, schema: pa.Schema, label: str) -> list[str] | None:
+    with described_by(where, "a Hugging Face dataset"):
+        feature: Any = _features(where, schema).get(label)
         if isinstance(feature, list) or "feature" in (feature or ()):  # a list of classes
             feature = feature[0] if isinstance(feature, list) else feature["feature"]
         names = feature.get("names") if isinstance(feature, dict) else None

@@ -6,7 +6,6 @@ from functools import partial
 
 from ingest.errors import SourceError
 from ingest.sources.catalog import Catalog
-from ingest.sources.formats.detection import refusal
 from ingest.sources.pairing import Pairing
 from ingest.sources.places import Place
 from ingest.sources.readings import Evidence, Format, Reading, refuse
@@ -48,7 +47,7 @@ def _recognise(place: Place) -> Iterator[Reading]:
     place = place.find(*years) or place
     images, maps = place.find("JPEGImages"), place.find("SegmentationClass")
     lists = place.find(*["ImageSets/Segmentation"] * bool(maps), "ImageSets/Main")
-    if images and lists and (maps or place.find("Annotations") or place.request.label == ()):
+    if images and lists and (maps or place.request.label == ()):
         splits = [name for name in _lists(lists) if is_split_name(name)]
         reason, opener = f"{lists.where} lists its splits", partial(_open, place, images, lists)
         yield Reading("voc", Evidence.DESCRIPTION, reason, opener, splits.copy)
@@ -63,8 +62,6 @@ def _lists(folder: Place) -> list[str]:
 
 def _open(root: Place, images: Place, lists: Place) -> Catalog:
     request, maps = root.request, root.find("SegmentationClass")
-    if maps is None and request.label != ():
-        refuse(refusal(root, "Pascal VOC", images))
     classes = _CLASSES if maps and _YEAR.fullmatch(root.name) else None
     if request.split is None:
         if maps and len(maps.images) < len(images.images) and request.label != ():

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from actors import blocks
+from actors.kinds.objects import BOX_LABELS, KEYPOINTS
 from actors.operations import Draw
 from ingest.errors import ConfigError
 from ingest.order.blends import Mixture
@@ -34,6 +35,10 @@ class Mix(Catalog):
         self._types, self.schema = _common_types(parts), parts[0].schema
         self.classes, self._renumberings = _joined_classes(parts)
         self._recodings: list[Recoding | None] = [None] * len(parts)
+        if len({part.schema.get(KEYPOINTS) for part in parts}) > 1:
+            raise ConfigError(
+                "the sources of the mix pair their left and right keypoints differently"
+            )
         if self.schema.has_label_maps:
             self._recodings = [
                 None
@@ -158,6 +163,14 @@ def _renumber(labels: np.ndarray, renumbered: np.ndarray | None) -> np.ndarray:
     return np.where(labels < 0, labels, renumbered[labels.clip(0)])
 
 
+def _with_box_labels(block: pa.Table, renumbered: np.ndarray) -> pa.Table:
+    reader = blocks.ArrayReader(blocks.whole(block[BOX_LABELS]))
+    rows = (reader[row] for row in range(len(block)))
+    labels = [None if row is None else _renumber(row.astype(np.int64), renumbered) for row in rows]
+    column = blocks.column_of(labels, blocks.ARRAYS)
+    return block.set_column(block.column_names.index(BOX_LABELS), BOX_LABELS, column)
+
+
 @dataclass(frozen=True)
 class _MixReader:
     readers: Sequence[Reader]
@@ -180,6 +193,8 @@ class _MixReader:
             if "label" in self.types.names and block["label"].type == pa.int64():
                 labels = _renumber(block["label"].to_numpy(), renumbered)
                 block = block.set_column(self.types.get_field_index("label"), "label", [labels])
+            if renumbered is not None and BOX_LABELS in self.types.names:
+                block = _with_box_labels(block, renumbered)
             found.append(block)
         block = pa.concat_tables(found).take(np.argsort(np.concatenate(rows)))
         for name in ticket.column_names:

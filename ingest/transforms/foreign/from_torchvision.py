@@ -26,6 +26,7 @@ _GEOMETRY = (
     *("CenterCrop", "Pad", "RandomAffine", "RandomCrop", "RandomHorizontalFlip", "RandomRotation"),
     *("RandomResizedCrop", "RandomVerticalFlip", "Resize"),
 )
+_DETECTION = "RandomIoUCrop", "RandomShortestSize", "RandomZoomOut", "ScaleJitter"
 
 
 def _same(piece: Any, held: Held, nested: Nested) -> list[Transform]:
@@ -33,7 +34,9 @@ def _same(piece: Any, held: Held, nested: Nested) -> list[Transform]:
     name, is_v2 = type(piece).__name__, library_of(type(piece)) == "v2"
     kind = getattr(ours, name)
     given = {n: getattr(piece, n) for n in inspect.signature(kind).parameters if hasattr(piece, n)}
-    if name not in _GEOMETRY:
+    if name == "RandomIoUCrop":
+        given["sampler_options"] = piece.options
+    if name not in (*_GEOMETRY, *_DETECTION):
         require_bytes(held)
     if "antialias" in given:
         given |= resampling(given["interpolation"], given["antialias"], held)
@@ -88,6 +91,10 @@ def _erasing(piece: Any, held: Held, nested: Nested) -> list[Transform]:
     return [ours.RandomErasing(piece.p, piece.scale, piece.ratio, value)]  # type: ignore[arg-type]
 
 
+def _sanitizing(piece: Any, held: Held, nested: Nested) -> list[Transform]:
+    return [ours.SanitizeBoundingBoxes(piece.min_size, piece.min_area)]
+
+
 def _mixing(piece: Any, held: Held, nested: Nested) -> list[Transform]:
     return [getattr(ours, type(piece).__name__)(alpha=piece.alpha, num_classes=piece.num_classes)]
 
@@ -105,4 +112,7 @@ RULES: dict[str, Rule] = {
     "RandomApply": lambda piece, _, nested: [ours.RandomApply(nested(piece.transforms), piece.p)],
     "RandomChoice": _choice,
     "RandomErasing": _erasing,
+    **dict.fromkeys(_DETECTION, _same),
+    "SanitizeBoundingBoxes": _sanitizing,
+    "ClampBoundingBoxes": lambda piece, held, nested: [],  # as after each of our steps
 }

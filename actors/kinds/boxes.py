@@ -1,0 +1,86 @@
+"""A box around each object, as x₀, y₀, x₁, y₁. The boxes decide which objects a sample keeps."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from actors.blocks import Cell
+from actors.failures import BadRecipe, BadSample
+from actors.kinds.base import Settings
+from actors.kinds.objects import Objects, PerObject, Roll
+from actors.operations import Canvas, Sides
+from actors.operations.mappings import Axes, Mapping
+
+NOTES = pa.struct([("height", pa.int64()), ("width", pa.int64()), ("relative", pa.bool_())])
+"""The image's size as its annotations give it, or zeros; and whether they count in shares of it."""
+LEAST_SIDE = 1e-3
+"""In pixels. Less is the rounding error of a box that only touches the image."""
+
+_STEPS = np.linspace(0, 1, 9)
+_OUTLINE = np.array([(y, x) for y in _STEPS for x in _STEPS if {x, y} & {0, 1}])
+"""Points around a box, in shares of its sides: a warp may bend the edges between the corners."""
+
+
+@dataclass(frozen=True)
+class Boxes(PerObject):
+    name, dtype, each, opens_late = "boxes", np.float32, (4,), False
+
+    category_ids: tuple[int | str, ...] | None = None
+    """The file's own id for each class, if it has any."""
+
+    def open(self, cell: Cell, canvas: Canvas, settings: Settings) -> "Corners":
+        notes, units = cell.notes or {}, (1, 1)
+        _check_size(notes.get("height"), notes.get("width"), canvas, settings.exif)
+        if notes.get("relative"):
+            units = canvas.width, canvas.height
+        corners = self.checked(cell.value, None, BadSample) * np.array(units * 2, float)
+        if not np.isfinite(corners).all():
+            raise BadSample("one of its boxes has a coordinate that is not a finite number")
+        boxes = Corners(self, corners, Roll(len(corners), units))
+        boxes.clip(canvas.sides)
+        return boxes
+
+
+def _check_size(height: int | None, width: int | None, canvas: Canvas, exif: bool) -> None:
+    if not height or not width or (height, width) == canvas.sides:
+        return
+    cause = "It may have been resized since it was annotated"
+    if (width, height) == canvas.sides:
+        cause = "If they ignore its EXIF rotation, pass exif=False to the recipe"
+        if not exif:
+            cause = "If they follow its EXIF rotation, leave exif=False out"
+    raise BadSample(
+        f"it is {canvas.width}×{canvas.height} pixels, but its annotations are for "
+        f"{width}×{height}. {cause}"
+    )
+
+
+class Corners(Objects):
+    def follow(self, mapping: Mapping) -> None:
+        starts, ends = self.values[:, 1::-1], self.values[:, :1:-1]  # as (y, x)
+        if isinstance(mapping, Axes):
+            starts, ends = mapping.points(starts), mapping.points(ends)
+            starts, ends = np.minimum(starts, ends), np.maximum(starts, ends)
+        else:
+            outlines = starts[:, None] + _OUTLINE * (ends - starts)[:, None]
+            outlines = mapping.points(outlines.reshape(-1, 2)).reshape(outlines.shape)
+            starts, ends = outlines.min(1), outlines.max(1)
+        self.values = np.concatenate([starts[:, ::-1], ends[:, ::-1]], 1)
+        self.clip(mapping.sides)
+
+    def clip(self, sides: Sides) -> None:
+        """An object of which no area is left leaves."""
+        self.values = np.minimum(np.maximum(self.values, 0.0), sides[::-1] * 2)
+        wide = self.values[:, 2:] - self.values[:, :2] > LEAST_SIDE
+        self.roll.kept &= wide[:, 0] & wide[:, 1]
+
+    def assign(self, value: Any, sides: Sides) -> None:
+        self.values = self.kind.checked(value, None, BadRecipe).astype(float)
+        self.roll.kept = np.ones(len(self.values), bool)
+        self.clip(sides)
+
+    def join(self, other: Self) -> None:
+        super().join(other)
+        self.roll.kept = np.concatenate([self.roll.kept, other.roll.kept])

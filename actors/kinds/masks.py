@@ -1,0 +1,163 @@
+"""The pixels of each object. Until the trainer, only the rectangle around them is kept."""
+
+from typing import Any, Self
+
+import cv2
+import numpy as np
+
+from actors.blocks import Cell
+from actors.buffers import BufferPool
+from actors.failures import BadRecipe, BadSample, RowFailure
+from actors.kinds.any_size import common_sides
+from actors.kinds.base import Library, Settings
+from actors.kinds.objects import Objects, PerObject, Roll, roll_of
+from actors.media import shapes
+from actors.media.shapes import NOTHING, Patch
+from actors.operations import Canvas, Sides
+from actors.operations.mappings import Axes, Displaced, Linear, Mapping, Taps, chosen_taps
+
+_buffers = BufferPool(spares=2)
+
+
+class Masks(PerObject):
+    """A decoded row is bytes: the int32s n, H and W, each patch's area, and its bits."""
+
+    name, dtype, each = "masks", np.bool_, ("H", "W")
+
+    def open(self, cell: Cell, canvas: Canvas, settings: Settings) -> "Patches":
+        roll = roll_of(canvas)
+        if isinstance(cell.value, np.ndarray):
+            found = self.cut_out(cell.value, roll, canvas.sides, BadSample)
+        else:
+            found = shapes.read(cell.value, canvas.sides, roll.units)
+        return Patches(self, found, roll, canvas.sides)
+
+    def cut_out(
+        self, value: Any, roll: Roll, sides: Sides, failure: type[RowFailure]
+    ) -> list[Patch]:
+        masks = self.checked(value, len(roll.kept), failure)
+        if len(masks) and masks.shape[1:] != sides:
+            raise failure(f"its masks are {masks.shape[1:]}, not of the image's size {sides}")
+        return [shapes.cut_out((mask != 0).astype(np.uint8, order="C")) for mask in masks]
+
+    def packed(self, follower: Any) -> np.ndarray:
+        return _packed(follower.patches(), follower.sides)
+
+    def unpacked(self, value: np.ndarray) -> np.ndarray:
+        return _paint(value, np.zeros(_shape(value), bool))
+
+    def pad(self, values: Any, missing: int) -> Any:
+        return values + [_packed([], _shape(values[0])[1:])] * missing
+
+    def finish(self, values: Any, real: int, settings: Settings, library: Library) -> Any:
+        found = [_shape(row) for row in values]
+        if settings.side_multiple or settings.max_boxes:
+            sides = common_sides([shape[1:] for shape in found], settings)
+            found = [(settings.max_boxes or shape[0], *sides) for shape in found]
+        ends = np.prod(found, axis=1).cumsum()
+        memory = _buffers.empty((int(ends[-1]),), bool)
+        memory[:] = False
+        parts = zip(values, np.split(memory, ends[:-1]), found, strict=True)
+        masks = [_paint(row, part.reshape(shape)) for row, part, shape in parts]
+        return memory.reshape(len(values), *found[0]) if settings.max_boxes else masks
+
+    def fixed_shape(self, example: Sides, sides: list[int | None]) -> list[int | None]:
+        return [example[0], *sides]
+
+
+class Patches(Objects):
+    """Crops, resizes, flips and borders only choose along each axis, so pixels are copied once.
+
+    A shape is not rasterised before that, and so never if its object is cropped away.
+    """
+
+    kind: Masks
+
+    def __init__(self, kind: Masks, found: list[Any], roll: Roll, sides: Sides) -> None:
+        self.kind, self.roll = kind, roll
+        self._start_from(found, sides)
+
+    def _start_from(self, found: list[Any], sides: Sides) -> None:
+        self._shapes, self._source, self.sides = found, sides, sides
+        self._taps: list[Taps] = [*map(range, sides)]
+
+    def follow(self, mapping: Mapping) -> None:
+        if isinstance(mapping, Axes):
+            self._taps = [*map(chosen_taps, self._taps, (axis.taps for axis in mapping))]
+            self.sides = mapping.sides
+        else:
+            self._start_from([_warped(p, self.sides, mapping) for p in self._all()], mapping.sides)
+
+    def patches(self) -> list[Patch]:
+        return [patch for patch, kept in zip(self._all(), self.roll.kept, strict=True) if kept]
+
+    def array(self) -> np.ndarray:
+        return self.kind.unpacked(self.kind.packed(self))
+
+    def assign(self, value: Any, sides: Sides) -> None:
+        self._start_from(self.kind.cut_out(value, self.roll, sides, BadRecipe), sides)
+
+    def join(self, other: Self) -> None:
+        self._start_from(self._all() + other._all(), self.sides)
+
+    def _all(self) -> list[Patch]:
+        rows, columns = (
+            np.arange(t.start, t.stop, t.step) if isinstance(t, range) else t for t in self._taps
+        )
+
+        def made(shape: Any) -> Patch:
+            patch = shape if isinstance(shape, Patch) else shapes.patch_of(shape, self._source)
+            return _picked(patch, rows, columns)
+
+        pairs = zip(self._shapes, self.roll.kept, strict=False)  # the boxes join first
+        return [made(shape) if kept else NOTHING for shape, kept in pairs]
+
+
+def _picked(patch: Patch, rows: np.ndarray, columns: np.ndarray) -> Patch:
+    height, width = patch.pixels.shape
+    (top, down), (left, across) = _span(rows, patch.top, height), _span(columns, patch.left, width)
+    if not len(down) or not len(across):
+        return NOTHING
+    # Between the first and the last tap that hit the patch, a mirrored border has some that miss.
+    pixels = cv2.copyMakeBorder(patch.pixels, 1, 1, 1, 1, cv2.BORDER_CONSTANT, value=0)
+    return Patch(top, left, pixels.take(across + 1, 1, mode="clip").take(down + 1, 0, mode="clip"))
+
+
+def _span(taps: np.ndarray, start: int, length: int) -> tuple[int, np.ndarray]:
+    """Where the taps begin to hit this stretch, and those up to the last hit, from its start."""
+    taps = taps - start
+    hits = ((taps >= 0) & (taps < length)).nonzero()[0]
+    return (int(hits[0]), taps[hits[0] : hits[-1] + 1]) if len(hits) else (0, hits)
+
+
+def _warped(patch: Patch, sides: Sides, warp: Linear | Displaced) -> Patch:
+    if not patch.pixels.size:
+        return NOTHING
+    whole = np.zeros(sides, np.uint8)
+    whole[patch.top :, patch.left :][: len(patch.pixels), : patch.pixels.shape[1]] = patch.pixels
+    border = cv2.BORDER_REFLECT_101 if warp.mirrors_borders else cv2.BORDER_CONSTANT
+    top, left, pixels = shapes.cut_out(
+        cv2.remap(whole, warp.sources, None, cv2.INTER_NEAREST, None, border, 0)
+    )
+    return Patch(top, left, pixels.copy())
+
+
+def _packed(patches: list[Patch], sides: Sides) -> np.ndarray:
+    areas = (n for patch in patches for n in (patch.top, patch.left, *patch.pixels.shape))
+    header = np.array([len(patches), *sides, *areas], np.int32).view(np.uint8)
+    return np.concatenate([header, *(np.packbits(patch.pixels) for patch in patches)])
+
+
+def _shape(packed: np.ndarray) -> Sides:
+    return tuple(packed[:12].view(np.int32).tolist())
+
+
+def _paint(packed: np.ndarray, masks: np.ndarray) -> np.ndarray:
+    """Into zeros that may be more, and larger."""
+    at = 12 + 16 * _shape(packed)[0]
+    areas = packed[12:at].view(np.int32).reshape(-1, 4).tolist()
+    for mask, (top, left, height, width) in zip(masks, areas, strict=False):
+        start, at = at, at + (height * width + 7) // 8
+        pixels = np.unpackbits(packed[start:at], count=height * width).view(bool)
+        mask[top : top + height, left : left + width] = pixels.reshape(height, width)
+    return masks

@@ -1,0 +1,56 @@
+"""What the formats of detection share: finding the images that their annotations speak of."""
+
+import logging
+import os
+import posixpath
+from collections.abc import Mapping, Sequence
+
+import pyarrow as pa
+
+from ingest.errors import ConfigError
+from ingest.sources.catalog import Catalog
+from ingest.sources.files import FileCatalog, file_table, join
+from ingest.sources.labels import Labels
+from ingest.sources.places import Place
+from ingest.sources.request import Request
+from ingest.sources.splits import summarise
+from ingest.sources.walking import PATH, Walker
+from ingest.sources.wrappers.annotated import Annotated
+
+_log = logging.getLogger("ingest")
+
+
+def wants_objects(place: Place) -> bool:
+    """A folder is left to the other formats if the user asks for no labels, or for columns."""
+    request = place.request
+    return bool(place.given or request.format or not (request.label == () or request.names_columns))
+
+
+def images_below(request: Request, folder: str) -> list[str]:
+    table = Walker(request.storage).images_below(folder, "")
+    return [*map(os.fsdecode, table[PATH].to_pylist())]
+
+
+def stem_of(name: str) -> str:
+    return posixpath.splitext(name)[0]
+
+
+def annotated(
+    request: Request,
+    root: str,
+    names: Sequence[str],
+    table: pa.Table,
+    where: str,
+    left_out: Mapping[str, Sequence[str]],
+) -> Catalog:
+    """`names` start from `root`. `left_out` has, by reason, the files that are no samples."""
+    if request.names_columns:
+        raise ConfigError(f"{where} has objects, and no columns for image=, label= or columns=")
+    for reason, found in left_out.items():
+        if found:
+            _log.warning(
+                "%s: %d %s are left out: %s", where, len(found), reason, summarise(found, 3)
+            )
+    ignored = {reason: len(found) for reason, found in left_out.items() if found}
+    images = FileCatalog(request, join(root, ""), file_table(names), Labels(), ignored=ignored)
+    return images if request.label == () else Annotated(images, table, where, request.classes)

@@ -1,0 +1,132 @@
+"""Transforms that look at a sample's boxes."""
+
+from collections.abc import Iterator, Sequence
+from typing import Self
+
+import numpy as np
+
+from actors import operations as op
+from actors.failures import BadRecipe
+from actors.kinds import OriginalSize, ToOriginal
+from actors.kinds.boxes import Corners
+from actors.kinds.objects import BOXES
+from actors.operations import Canvas, Operation
+from actors.schema import Schema
+from ingest import arguments
+from ingest.errors import ConfigError
+from ingest.transforms.base import SampleTransform, TrainerTransform
+from ingest.transforms.chance import Chance
+from ingest.transforms.geometry import random_window
+
+_MOST_ROUNDS = 50
+
+
+class NeedsBoxes(SampleTransform):
+    def bound(self, schema: Schema, classes: int) -> Self:
+        if not schema.has_objects:
+            raise ConfigError(
+                f"{type(self).__name__} works on boxes, but the source has none; open COCO, YOLO "
+                "or Pascal VOC data at its root, or a table with the column 'objects'"
+            )
+        return self
+
+
+def _boxes(canvas: Canvas) -> Corners | None:
+    """None only on the imaginary samples that a recipe is probed with."""
+    boxes = canvas.followers.get(BOXES)
+    return boxes if isinstance(boxes, Corners) else None
+
+
+class RandomIoUCrop(NeedsBoxes):
+    """SSD's crop: it overlaps some box by at least one of `sampler_options`, where 1 is no crop.
+
+    Objects whose centres lie outside it leave. An image without objects is not cropped.
+
+    >>> steps = [RandomIoUCrop(min_scale=0.3), SanitizeBoundingBoxes()]
+    """
+
+    def __init__(
+        self,
+        min_scale: float = 0.3,
+        max_scale: float = 1.0,
+        min_aspect_ratio: float = 0.5,
+        max_aspect_ratio: float = 2.0,
+        sampler_options: Sequence[float] | None = None,
+        trials: int = 40,
+    ) -> None:
+        self.scale = arguments.interval("min_scale, max_scale", (min_scale, max_scale), 0, 1)
+        ratios = min_aspect_ratio, max_aspect_ratio
+        self.ratio = arguments.interval("min_aspect_ratio, max_aspect_ratio", ratios, 0)
+        options = sampler_options or (0.0, 0.1, 0.3, 0.5, 0.7, 0.9, 1.0)
+        self.options = [arguments.number("sampler_options", option, 0) for option in options]
+        self.trials = arguments.integer("trials", trials, least=1)
+
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+        if (boxes := _boxes(canvas)) is None:
+            height, width = (chance.integer(1, side) for side in canvas.sides)
+            yield random_window(canvas, height, width, chance)
+            return
+        rng, corners = chance.generator(), boxes.values
+        centres = (corners[:, :2] + corners[:, 2:]) / 2
+        for _ in range(_MOST_ROUNDS * bool(boxes.roll.kept.any())):
+            if (least := self.options[rng.integers(len(self.options))]) >= 1:
+                return
+            # All trials of a round at once, as [trial, box, axis].
+            size = np.array(canvas.sides[::-1])
+            sides = (size * rng.uniform(*self.scale, (self.trials, 1, 2))).astype(int).clip(1)
+            starts = ((size - sides) * rng.random(sides.shape)).astype(int)
+            inside = ((starts < centres) & (centres < starts + sides)).all(2) & boxes.roll.kept
+            shared = np.minimum(corners[:, 2:], starts + sides) - np.maximum(corners[:, :2], starts)
+            overlap = shared.clip(0).prod(2)
+            union = (corners[:, 2:] - corners[:, :2]).prod(1) + sides.prod(2) - overlap
+            ratios = sides[:, 0, 0] / sides[:, 0, 1]
+            fits = (inside & (overlap >= least * union)).any(1)
+            if (fits := fits & (self.ratio[0] <= ratios) & (ratios <= self.ratio[1])).any():
+                trial = fits.argmax()
+                boxes.roll.kept &= inside[trial]
+                yield op.Crop(*starts[trial, 0, ::-1].tolist(), *sides[trial, 0, ::-1].tolist())
+                return
+
+
+class SanitizeBoundingBoxes(NeedsBoxes):
+    """Objects whose box has a side under `min_size` pixels, or an area under `min_area`, leave.
+
+    >>> step = SanitizeBoundingBoxes(min_size=2)
+    """
+
+    def __init__(self, min_size: float = 1.0, min_area: float = 1.0) -> None:
+        self.min_size = arguments.number("min_size", min_size, 0)
+        self.min_area = arguments.number("min_area", min_area, 0)
+
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+        if boxes := _boxes(canvas):
+            widths, heights = (boxes.values[:, 2:] - boxes.values[:, :2]).T
+            is_large = np.minimum(widths, heights) >= self.min_size
+            boxes.roll.kept &= is_large & (widths * heights >= self.min_area)
+        return iter(())
+
+
+class TrackOriginal(TrainerTransform):
+    """Adds `original_size` and `to_original`, which take a prediction back to the file's image.
+
+    The first is height and width. The second is a 2×3 matrix, from (x, y, 1) in the result.
+
+    >>> steps = [Letterbox(640), TrackOriginal()]
+    """
+
+    is_single = True
+
+    def extended(self, schema: Schema) -> Schema:
+        return Schema({**schema, "original_size": OriginalSize(), "to_original": ToOriginal()})
+
+
+class BoxLimit(NeedsBoxes):
+    """For `Loader(max_boxes=)`. It runs last in the worker, where the error can name the sample."""
+
+    def __init__(self, most: int) -> None:
+        self.most = most
+
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+        if (boxes := _boxes(canvas)) and (count := boxes.roll.kept.sum()) > self.most:
+            raise BadRecipe(f"it has {count} objects, more than max_boxes={self.most}; raise that")
+        return iter(())
