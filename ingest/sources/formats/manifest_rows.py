@@ -109,7 +109,11 @@ class Manifest:
     def texts(self, name: str) -> pa.Array:
         """Without spaces around them, and empty where a row has none."""
         if not isinstance(column := self._sheet.columns[name], list):
-            return pc.utf8_trim_whitespace(column.fill_null("") if column.null_count else column)
+            column = column.fill_null("") if column.null_count else column
+            may_have_spaces = any(
+                pc.match_substring_regex(column, edge).true_count for edge in ("^[^!-~]", "[^!-~]$")
+            )
+            return pc.utf8_trim_whitespace(column) if may_have_spaces else column
         try:
             return pa.array(map(_text, column), pa.large_string())
         except UnicodeError as error:

@@ -57,7 +57,7 @@ class SheetWriter:
         self._names: list[str] = []
         self._paths: list[str] = []
         self._parts: dict[str, list[Column]] = {}
-        self._lines = array("q")
+        self._lines = array("I")
 
     def keeps(self, name: str, cells: Iterable[Any]) -> bool:
         """Asked once for each column, with its first cells."""
@@ -83,8 +83,11 @@ class SheetWriter:
             self._parts[name].append(_packed(values))
 
     def finish(self) -> Sheet:
-        found = {name: _joined(self._parts.pop(name)) for name in [*self._parts]}
-        return Sheet(self._names, found, self._paths, np.array(self._lines))
+        found = {}
+        for name in [*self._parts]:
+            found[name] = _joined(self._parts.pop(name))
+            pa.default_memory_pool().release_unused()
+        return Sheet(self._names, found, self._paths, np.asarray(self._lines))
 
 
 def _packed(values: list[Any]) -> Column:
