@@ -156,6 +156,19 @@ FOR_IMAGES = {
     op.Autocontrast: lambda *_: op.Autocontrast(),
     op.Equalize: lambda *_: op.Equalize(),
     op.EqualizeGrey: lambda *_: op.EqualizeGrey(),
+    op.BicubicAffine: lambda rng, *sides: op.BicubicAffine(
+        _affine(rng, *sides).matrix, *sides, True, (70,)
+    ),
+    op.Perspective: lambda rng, *_: op.Perspective(
+        np.eye(3) + rng.normal(0, [[0.1, 0.1, 3], [0.1, 0.1, 3], [1e-3, 1e-3, 0]]), _either(rng)
+    ),
+    op.Displace: lambda rng, *sides: op.Displace(
+        rng.normal(0, 2, (*sides, 2)).astype(np.float32), _either(rng), (30,)
+    ),
+    op.LiftShadows: lambda rng, *_: op.LiftShadows(int(rng.integers(20))),
+    op.Permute: lambda rng, *_: op.Permute(tuple(rng.permutation(3).tolist())),
+    op.Rgb: lambda *_: op.Rgb(),
+    op.PixelNoise: lambda rng, *_: op.PixelNoise(0, 0.1, True, int(rng.integers(2**63))),
 }
 """From a generator and the sides so far to an operation."""
 FOR_VOLUMES = {

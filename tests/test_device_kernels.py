@@ -33,7 +33,7 @@ def errors(cells, draw, on):
 
 
 def test_every_operation_is_compared():
-    assert {*FOR_IMAGES, *FOR_VOLUMES} == {*cpu.KERNELS}
+    assert {*cpu.KERNELS} - {*FOR_IMAGES, *FOR_VOLUMES} == {op.Mixture, op.Recompress}  # the host's
 
 
 @pytest.mark.parametrize("kind", FOR_IMAGES, ids=lambda kind: kind.__name__)

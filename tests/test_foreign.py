@@ -228,7 +228,7 @@ def blocks_and_their_map():
     "transform",
     [
         v1.RandomResizedCrop(48),
-        [v2.RandomPerspective(p=1), v2.RandomHorizontalFlip(1)],
+        [v2.RandomPerspective(p=1), v2.ElasticTransform(), v2.RandomHorizontalFlip(1)],
         v2.RandomRotation(40, fill=255),
         v2.Pad(9, {tv_tensors.Mask: 7, "others": 7}),
         [A.Affine(rotate=(20, 60), p=1), A.RandomRotate90(), A.Blur((3, 3), p=0)],

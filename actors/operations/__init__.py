@@ -14,11 +14,20 @@ from actors.operations.colour import (
     Grey,
     HsvSaturation,
     Hue,
-    LiftShadows,
     Posterize,
     Saturation,
     Sharpness,
     Solarize,
+)
+from actors.operations.effects import (
+    Displace,
+    LiftShadows,
+    Mixture,
+    Permute,
+    Perspective,
+    PixelNoise,
+    Recompress,
+    Rgb,
 )
 from actors.operations.geometry import (
     Affine,

@@ -105,10 +105,3 @@ class Blur(Operation):
     width: int
     mirrored: bool
     """Otherwise the image is black beyond its borders."""
-
-
-@dataclass(slots=True)
-class LiftShadows(Operation):
-    """Adds up to 128 to the values below 128."""
-
-    amount: int

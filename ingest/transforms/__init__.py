@@ -14,13 +14,24 @@ from ingest.transforms.colour import (
     RandomPosterize,
     RandomSolarize,
 )
-from ingest.transforms.containers import Compose, RandomApply, RandomChoice, Views
+from ingest.transforms.containers import Compose, RandomApply, RandomChoice, RandomOrder, Views
+from ingest.transforms.corners import FiveCrop, TenCrop
+from ingest.transforms.distortions import ElasticTransform, RandomPerspective
+from ingest.transforms.effects import (
+    JPEG,
+    RGB,
+    GaussianNoise,
+    Identity,
+    RandomChannelPermutation,
+    RandomPhotometricDistort,
+)
 from ingest.transforms.erasing import RandomErasing
 from ingest.transforms.geometry import (
     CenterCrop,
     Pad,
     RandomCrop,
     RandomHorizontalFlip,
+    RandomResize,
     RandomResizedCrop,
     RandomVerticalFlip,
     Resize,
@@ -31,7 +42,7 @@ from ingest.transforms.mixing import CutMix, MixUp
 from ingest.transforms.mosaic import Mosaic
 from ingest.transforms.normalize import Normalize
 from ingest.transforms.objects import RandomIoUCrop, SanitizeBoundingBoxes, TrackOriginal
-from ingest.transforms.policies import RandAugment, TrivialAugmentWide
+from ingest.transforms.policies import AugMix, AutoAugment, RandAugment, TrivialAugmentWide
 from ingest.transforms.scaling import (
     LargeScaleJitter,
     Letterbox,
@@ -42,13 +53,21 @@ from ingest.transforms.scaling import (
 )
 
 __all__ = [
+    "JPEG",
+    "RGB",
+    "AugMix",
+    "AutoAugment",
     "CenterCrop",
     "ColorJitter",
     "Compose",
     "ConvertLabelMap",
     "CutMix",
+    "ElasticTransform",
+    "FiveCrop",
     "GaussianBlur",
+    "GaussianNoise",
     "Grayscale",
+    "Identity",
     "LargeScaleJitter",
     "Letterbox",
     "Map",
@@ -63,6 +82,7 @@ __all__ = [
     "RandomAffine",
     "RandomApply",
     "RandomAutocontrast",
+    "RandomChannelPermutation",
     "RandomChoice",
     "RandomCrop",
     "RandomEqualize",
@@ -71,7 +91,11 @@ __all__ = [
     "RandomHorizontalFlip",
     "RandomInvert",
     "RandomIoUCrop",
+    "RandomOrder",
+    "RandomPerspective",
+    "RandomPhotometricDistort",
     "RandomPosterize",
+    "RandomResize",
     "RandomResizedCrop",
     "RandomRotation",
     "RandomShortestSize",
@@ -81,6 +105,7 @@ __all__ = [
     "Resize",
     "SanitizeBoundingBoxes",
     "ScaleJitter",
+    "TenCrop",
     "TrackOriginal",
     "Transform",
     "TrivialAugmentWide",

@@ -68,7 +68,7 @@ class RandomRotation(Warping):
     ) -> None:
         self.degrees = _angles("degrees", degrees)
         self.expand = arguments.flag("expand", expand)
-        self.center = _pair("center", center)
+        self.center = pair("center", center)
         super().__init__(interpolation, fill)
 
     def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
@@ -93,13 +93,13 @@ class RandomAffine(Warping):
         center: Sequence[float] | None = None,
     ) -> None:
         self.degrees = _angles("degrees", degrees)
-        self.translate = _pair("translate", translate, 0, 1) or (0, 0)
+        self.translate = pair("translate", translate, 0, 1) or (0, 0)
         self.scale = arguments.interval("scale", (1, 1) if scale is None else scale, 1e-6)
         ranges: tuple[Any, Any] = shear or 0, 0
         if isinstance(shear, Sequence) and len(shear) == 4:
             ranges = shear[:2], shear[2:]
         self.shear = [_angles("shear", angles) for angles in ranges]
-        self.center = _pair("center", center)
+        self.center = pair("center", center)
         super().__init__(interpolation, fill)
 
     def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
@@ -120,7 +120,7 @@ def _angles(name: str, degrees: float | Sequence[float]) -> tuple[float, float]:
     return arguments.interval(name, degrees)
 
 
-def _pair(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> Pair | None:
+def pair(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> Pair | None:
     if value is None:
         return None
     if not isinstance(value, Sequence) or len(value) != 2:

@@ -57,7 +57,10 @@ class _Container(SampleTransform):
         return any_foreign(self.transforms)
 
     def replace_inner(self, replace: Callable[[Sequence[Any]], Sequence[Transform]]) -> None:
-        self._hold(replace(self.transforms))
+        if isinstance(self, Compose | RandomApply):
+            self._hold(replace(self.transforms))
+        else:
+            self._hold([Compose(replace([step])) for step in self.transforms])
 
     def configure(self, settings: Settings) -> Settings:
         return self.transforms[0].configure(settings) if self.mixes else settings
@@ -88,6 +91,14 @@ class RandomApply(_Container):
         return self.transforms if chance.happens(self.p) else ()
 
 
+class RandomOrder(_Container):
+    """All of `transforms`, shuffled: `RandomOrder([GaussianBlur(5), JPEG(50)])`."""
+
+    def _chosen(self, chance: Chance) -> Sequence[Any]:
+        chance.shuffle(steps := list(self.transforms))
+        return steps
+
+
 class RandomChoice(_Container):
     """One of `transforms`, equally or by the weights `p`."""
 
@@ -97,9 +108,6 @@ class RandomChoice(_Container):
         self.p = [arguments.number("p", weight, 0) for weight in weights]
         if len(self.p) != len(transforms) or not sum(self.p):
             raise ConfigError("RandomChoice needs a transform, and in p a weight for each")
-
-    def replace_inner(self, replace: Callable[[Sequence[Any]], Sequence[Transform]]) -> None:
-        self._hold([Compose(replace([step])) for step in self.transforms])
 
     def _chosen(self, chance: Chance) -> Sequence[Any]:
         ends = [*accumulate(self.p)]

@@ -70,12 +70,35 @@ class Resize(Resizing):
     def _target(self, canvas: Canvas) -> tuple[int, int]:
         if isinstance(self.size, tuple):
             return self.size
-        short, long = sorted((canvas.height, canvas.width))
-        if self.size is not None:
-            short, long = self.size, int(self.size * long / short)
-        if self.max_size is not None and (self.size is None or long > self.max_size):
-            short, long = max(1, int(self.max_size * short / long)), self.max_size
-        return (long, short) if canvas.width <= canvas.height else (short, long)
+        return _keeping_aspect(canvas, self.size, self.max_size)
+
+
+def _keeping_aspect(canvas: Canvas, size: int | None, max_size: int | None) -> tuple[int, int]:
+    short, long = sorted((canvas.height, canvas.width))
+    if size is not None:
+        short, long = size, int(size * long / short)
+    if max_size is not None and (size is None or long > max_size):
+        short, long = max(1, int(max_size * short / long)), max_size
+    return (long, short) if canvas.width <= canvas.height else (short, long)
+
+
+class RandomResize(Resizing):
+    """The short side to a length from `min_size` to below `max_size`: `RandomResize(256, 480)`."""
+
+    def __init__(
+        self,
+        min_size: int,
+        max_size: int,
+        interpolation: Any = "bilinear",
+        antialias: bool | None = True,
+    ) -> None:
+        self.min_size = arguments.integer("min_size", min_size, least=1)
+        self.max_size = arguments.integer("max_size", max_size, least=min_size + 1)
+        super().__init__(interpolation, antialias)
+
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+        size = chance.integer(self.min_size, self.max_size - 1)
+        yield self._resize(*_keeping_aspect(canvas, size, None))
 
 
 class CenterCrop(SampleTransform):

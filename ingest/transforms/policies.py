@@ -1,14 +1,15 @@
-"""Transforms that pick from fourteen operations at random."""
+"""Transforms that pick among operations at random."""
 
 import math
-from abc import abstractmethod
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from actors import operations as op
 from actors.operations import Canvas, Operation
+from actors.schema import Schema
 from ingest import arguments
 from ingest.errors import ConfigError
+from ingest.transforms import learnt_policies
 from ingest.transforms.affine import Warping
 from ingest.transforms.chance import Chance
 from ingest.transforms.geometry import Fill
@@ -34,6 +35,7 @@ class _Limits(NamedTuple):
     degrees: float
     factor: float
     lost_bits: int
+    bits: int = 8
 
 
 class _Policy(Warping):
@@ -43,11 +45,16 @@ class _Policy(Warping):
         )
         super().__init__(interpolation, fill)
 
-    @abstractmethod
-    def _limits(self, canvas: Canvas) -> _Limits: ...
+    def _limits(self, canvas: Canvas) -> _Limits:
+        return _Limits(0.3, (150 / 331 * canvas.width, 150 / 331 * canvas.height), 30, 0.9, 4)
 
     def _pick(self, canvas: Canvas, chance: Chance, magnitude: int) -> Iterator[Operation]:
         name = OPERATIONS[chance.integer(0, len(OPERATIONS) - 1)]
+        return self._make(name, canvas, chance, magnitude)
+
+    def _make(
+        self, name: str, canvas: Canvas, chance: Chance, magnitude: int
+    ) -> Iterator[Operation]:
         share, most = magnitude / (self.num_magnitude_bins - 1), self._limits(canvas)
         signed = -share if chance.happens(0.5) else share
         is_x = name.endswith(" x")
@@ -62,9 +69,11 @@ class _Policy(Warping):
         elif name in _FACTORS:
             yield _FACTORS[name](1 + signed * most.factor)
         elif name == "posterize":
-            yield op.Posterize(8 - round(share * most.lost_bits))
+            yield op.Posterize(most.bits - round(share * most.lost_bits))
         elif name == "solarize":
             yield op.Solarize(255 * (1 - share))
+        elif name == "invert":
+            yield op.Solarize(0)
         elif name != "identity":
             yield op.Autocontrast() if name == "autocontrast" else op.Equalize()
 
@@ -86,9 +95,6 @@ class RandAugment(_Policy):
         if magnitude >= num_magnitude_bins:
             raise ConfigError(f"magnitude must be below {num_magnitude_bins}, not {magnitude}")
 
-    def _limits(self, canvas: Canvas) -> _Limits:
-        return _Limits(0.3, (150 / 331 * canvas.width, 150 / 331 * canvas.height), 30, 0.9, 4)
-
     def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         for _ in range(self.num_ops):
             yield from self._pick(canvas, chance, self.magnitude)
@@ -107,3 +113,67 @@ class TrivialAugmentWide(_Policy):
 
     def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         return self._pick(canvas, chance, chance.integer(0, self.num_magnitude_bins - 1))
+
+
+class AutoAugment(_Policy):
+    """One of the 25 pairs of operations that were learnt for "imagenet", "cifar10" or "svhn".
+
+    >>> AutoAugment("cifar10")
+    """
+
+    def __init__(
+        self, policy: Any = "imagenet", interpolation: Any = "nearest", fill: Fill | None = None
+    ) -> None:
+        name = getattr(policy, "value", policy)
+        self.policy = arguments.choice("policy", name, learnt_policies.NAMES)
+        self._pairs = learnt_policies.pairs_of(self.policy)
+        super().__init__(10, interpolation, fill)
+
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+        for name, probability, magnitude in self._pairs[chance.integer(0, len(self._pairs) - 1)]:
+            if chance.happens(probability):
+                yield from self._make(name, canvas, chance, magnitude)
+
+
+class AugMix(_Policy):
+    """Blends the image with `mixture_width` chains of operations. A depth of -1 is 1 to 3.
+
+    >>> AugMix(severity=5, all_ops=False)
+    """
+
+    def __init__(
+        self,
+        severity: int = 3,
+        mixture_width: int = 3,
+        chain_depth: int = -1,
+        alpha: float = 1.0,
+        all_ops: bool = True,
+        interpolation: Any = "bilinear",
+        fill: Fill | None = None,
+    ) -> None:
+        self.severity = arguments.choice("severity", severity, range(1, 11))
+        self.mixture_width = arguments.integer("mixture_width", mixture_width, least=1)
+        self.chain_depth = arguments.integer("chain_depth", chain_depth)
+        self.alpha = arguments.number("alpha", alpha, 1e-6)
+        self.all_ops = arguments.flag("all_ops", all_ops)
+        super().__init__(10, interpolation, fill)
+
+    def bound(self, schema: Schema, classes: int) -> Self:
+        if schema.followers:
+            raise ConfigError("AugMix blends several warps, which no label map or box can follow")
+        return self
+
+    def _limits(self, canvas: Canvas) -> _Limits:
+        return _Limits(0.3, (canvas.width / 3, canvas.height / 3), 30, 0.9, lost_bits=4, bits=4)
+
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+        names = [name for name in OPERATIONS[1:] if self.all_ops or name not in _FACTORS]
+        generator, chains = chance.generator(), [list[Operation]()]
+        own = generator.beta(self.alpha, self.alpha)
+        others = (1 - own) * generator.dirichlet([self.alpha] * self.mixture_width)
+        for _ in others:
+            chains.append([])
+            for _ in range(self.chain_depth if self.chain_depth > 0 else chance.integer(1, 3)):
+                name = names[chance.integer(0, len(names) - 1)]
+                chains[-1] += self._make(name, canvas, chance, chance.integer(0, self.severity - 1))
+        yield op.Mixture([own, *others], chains)

@@ -30,10 +30,12 @@ def pad(pad: op.Pad, image: np.ndarray) -> np.ndarray:
         return np.pad(image, [(pad.top, pad.bottom), (pad.left, pad.right), (0, 0)], pad.border)
     if image.dtype == np.uint8 and image.shape[2] == 3:
         sides = pad.top, pad.bottom, pad.left, pad.right
-        return cv2.copyMakeBorder(image, *sides, cv2.BORDER_CONSTANT, value=_fill(pad.fill, image))
+        return cv2.copyMakeBorder(
+            image, *sides, cv2.BORDER_CONSTANT, value=fill_for(pad.fill, image)
+        )
     height, width, channels = image.shape
     shape = pad.top + height + pad.bottom, pad.left + width + pad.right, channels
-    padded = np.full(shape, _fill(pad.fill, image), image.dtype)
+    padded = np.full(shape, fill_for(pad.fill, image), image.dtype)
     padded[pad.top : pad.top + height, pad.left : pad.left + width] = image
     return padded
 
@@ -140,7 +142,7 @@ def rotate(rotate: op.Rotate, image: np.ndarray) -> np.ndarray:
 
 def affine(affine: op.Affine, image: np.ndarray) -> np.ndarray:
     mapping = affine.mapping(image.shape[:2])
-    fill = _fill(affine.fill, image)
+    fill = fill_for(affine.fill, image)
     if not affine.bilinear:  # by the label map's own way, so that the two agree at ties
         places = mapping.sources
         return cv2.remap(image, places, None, cv2.INTER_NEAREST, None, cv2.BORDER_CONSTANT, fill)
@@ -174,7 +176,7 @@ def blur(blur: op.Blur, image: np.ndarray) -> np.ndarray:
     return cv2.sepFilter2D(image, -1, across, down, borderType=border)
 
 
-def _fill(fill: op.Colour, image: np.ndarray) -> op.Colour:
+def fill_for(fill: op.Colour, image: np.ndarray) -> op.Colour:
     if len(fill) not in (1, image.shape[2]):
         raise BadRecipe(f"the fill {fill} does not fit an image of {image.shape[2]} channels")
     return fill * (image.shape[2] // len(fill))

@@ -20,6 +20,17 @@ def _paste(paste: op.Paste, image: np.ndarray) -> np.ndarray:
     return image
 
 
+
+def _mixture(mixture: op.Mixture, image: np.ndarray) -> np.ndarray:
+    total = np.zeros(effects.bytes_of(image).shape, np.float32)
+    for weight, chain in zip(mixture.weights, mixture.chains, strict=True):
+        made = image.copy()
+        for operation in chain:
+            made = execute(operation, made)
+        total += made * np.float32(weight)
+    return total.round().clip(0, 255).astype(np.uint8)
+
+
 KERNELS: dict[type[op.Operation], Callable[[Any, np.ndarray], np.ndarray]] = {
     op.Crop: geometry.crop,
     op.Pad: geometry.pad,
@@ -51,9 +62,19 @@ KERNELS: dict[type[op.Operation], Callable[[Any, np.ndarray], np.ndarray]] = {
     op.Noise: volumes.noise,
     op.Smooth: volumes.smooth,
     op.Intensity: volumes.intensity,
+    op.Mixture: _mixture,
     **effects.KERNELS,
 }
-_INTERPOLATING = {op.Resize, op.Rotate, op.Affine, op.BicubicAffine, op.Deform, op.Blur}
+_INTERPOLATING = {
+    op.Resize,
+    op.Rotate,
+    op.Affine,
+    op.BicubicAffine,
+    op.Deform,
+    op.Blur,
+    op.Perspective,
+    op.Displace,
+}
 
 
 def execute(operation: op.Operation, image: np.ndarray) -> np.ndarray:

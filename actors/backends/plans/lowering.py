@@ -85,6 +85,12 @@ class Add(op.Operation):
     scale: float
 
 
+@dataclass(slots=True)
+class AddLevels(op.Operation):
+    values: np.ndarray
+    clip: bool
+
+
 def _flip(flip: op.Flip, shape: Sides) -> Resample:
     sides = height, width = shape[:2]
     first, direction = ((0, width - 1), (1, -1)) if flip.horizontal else ((height - 1, 0), (-1, 1))
@@ -121,6 +127,8 @@ _LOWERINGS: dict[type[op.Operation], Callable[[Any, Sides], op.Operation]] = {
     op.Grey: lambda o, shape: Blend(0, grey=1) if o.channels == shape[2] else Levels(o.channels),
     op.Hue: lambda o, _: Hsv(turns=o.turns),
     op.HsvSaturation: lambda o, _: Hsv(saturation=o.factor),
+    op.Rgb: lambda o, shape: Levels(3) if shape[2] == 1 else Resample.window((0, 0), shape[:2]),
+    op.PixelNoise: lambda o, shape: AddLevels(o.levels(shape), o.clip),
     op.Window: lambda o, shape: _picked(o, shape, (0,)),
     op.Mirror: _picked,
     op.Noise: _noise,
@@ -144,6 +152,8 @@ def lower(operations: Sequence[op.Operation], shape: Sides) -> tuple[list[Any], 
         step = rewrite(operation, (*sides, channels)) if rewrite else operation
         if type(operation) is op.Grey:
             channels = operation.channels
+        elif type(operation) is op.Rgb:
+            channels = 3
         if isinstance(operation, op.Geometry):
             sides = operation.sides_after(sides)
         if lowered and (both := _joined(lowered[-1], step)):

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from actors.backends.plans.columns import Batched
-from actors.backends.torch.stacks import Stack, as_bytes
+from actors.backends.torch.stacks import Stack, as_bytes, padded
 from actors.operations import GREY_WEIGHTS
 
 Kernel = Callable[[Batched, Stack], Stack]
@@ -87,3 +87,19 @@ def sharpness(sharpness: Batched, images: Stack) -> Stack:
         sums = sums + sums.roll(1, axis) + sums.roll(-1, axis)
     sharp = as_bytes((sums * around).add_(images.pixels * centre))
     return images.having(torch.where(images.inside(margin=1), sharp, images.pixels))
+
+
+def lift_shadows(lift: Batched, images: Stack) -> Stack:
+    (amount,) = images.each(lift.amount, dtype=np.uint8)
+    return images.having(torch.where(images.pixels < 128, images.pixels + amount, images.pixels))
+
+
+@on_rgb
+def permute(permute: Batched, images: Stack) -> Stack:
+    order = images.device.send(permute.order, np.int64).view(-1, 1, 1, 3)
+    return images.having(images.pixels.gather(3, order.expand_as(images.pixels)))
+
+
+def add_levels(add: Batched, images: Stack) -> Stack:
+    total = images.pixels + images.device.send(padded(add.values, images.pixels.shape[1:3]))
+    return images.having((total.clamp_(0, 255) if add.clip else total).to(torch.uint8))

@@ -1,6 +1,7 @@
 """The `torch` back end's table. A kernel takes operations of one kind and their samples' stack."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from actors import operations as op
@@ -18,6 +19,12 @@ KERNELS: Table = {
     op.Blur: geometry.blur,
     op.Erase: geometry.erase,
     op.Affine: warps.affine,
+    op.BicubicAffine: partial(warps.affine, is_bicubic=True),
+    op.Perspective: warps.perspective,
+    op.Displace: warps.displace,
+    op.LiftShadows: colour.lift_shadows,
+    op.Permute: colour.permute,
+    lowering.AddLevels: colour.add_levels,
     op.Deform: warps.deform,
     lowering.Blend: colour.blend,
     lowering.Hsv: colour.hsv,

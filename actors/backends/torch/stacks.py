@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 import torch
@@ -118,3 +118,11 @@ def _corner(pixels: torch.Tensor, sides: Sequence[int]) -> torch.Tensor:
 def as_bytes(values: torch.Tensor) -> torch.Tensor:
     """This overwrites the floats."""
     return values.round_().clamp_(0, 255).to(torch.uint8)
+
+
+def padded(arrays: Sequence[np.ndarray], sides: Any) -> np.ndarray:
+    """H,W,C arrays in one, with zeros up to these sides."""
+    stack = np.zeros((len(arrays), *sides, arrays[0].shape[2]), arrays[0].dtype)
+    for room, array in zip(stack, arrays, strict=True):
+        room[: array.shape[0], : array.shape[1]] = array
+    return stack

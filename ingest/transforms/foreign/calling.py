@@ -20,8 +20,7 @@ from ingest.transforms.map import UserStep
 _IN_PLACE = {
     *from_torchvision.COLOUR,
     *conversions.NAMES,
-    *("GaussianNoise", "JPEG", "LinearTransformation", "Normalize", "RGB", "RandomErasing"),
-    *("RandomChannelPermutation", "RandomPhotometricDistort", "Identity", "ToPureTensor"),
+    *("Identity", "LinearTransformation", "Normalize", "RandomErasing", "ToPureTensor"),
 }
 _CONTAINERS = "Compose", "OneOf", "RandomApply", "RandomChoice", "RandomOrder", "Sequential"
 _V2_WITHOUT_MASKS = "AugMix", "AutoAugment", "Lambda", "RandAugment", "TrivialAugmentWide"

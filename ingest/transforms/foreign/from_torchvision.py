@@ -20,11 +20,13 @@ _PILLOW_KERNELS = {0: "nearest", 2: "bilinear", 3: "bicubic"}
 COLOUR = (
     *("ColorJitter", "GaussianBlur", "Grayscale", "RandomAdjustSharpness", "RandomAutocontrast"),
     *("RandomEqualize", "RandomGrayscale", "RandomInvert", "RandomPosterize", "RandomSolarize"),
+    *("GaussianNoise", "JPEG", "RGB", "RandomChannelPermutation", "RandomPhotometricDistort"),
 )
-_POLICIES = "RandAugment", "TrivialAugmentWide"
+_POLICIES = "AugMix", "AutoAugment", "RandAugment", "TrivialAugmentWide"
 _GEOMETRY = (
     *("CenterCrop", "Pad", "RandomAffine", "RandomCrop", "RandomHorizontalFlip", "RandomRotation"),
     *("RandomResizedCrop", "RandomVerticalFlip", "Resize"),
+    *("ElasticTransform", "RandomPerspective", "RandomResize"),
 )
 _DETECTION = "RandomIoUCrop", "RandomShortestSize", "RandomZoomOut", "ScaleJitter"
 
@@ -36,6 +38,7 @@ def _same(piece: Any, held: Held, nested: Nested) -> list[Transform]:
     given = {n: getattr(piece, n) for n in inspect.signature(kind).parameters if hasattr(piece, n)}
     if name == "RandomIoUCrop":
         given["sampler_options"] = piece.options
+    require(is_v2 or name != "ElasticTransform", "ours scales its shifts as that of v2 does")
     if name not in (*_GEOMETRY, *_DETECTION):
         require_bytes(held)
     if "antialias" in given:
@@ -99,8 +102,8 @@ def _mixing(piece: Any, held: Held, nested: Nested) -> list[Transform]:
     return [getattr(ours, type(piece).__name__)(alpha=piece.alpha, num_classes=piece.num_classes)]
 
 
-def _choice(piece: Any, held: Held, nested: Nested) -> list[Transform]:
-    return [ours.RandomChoice([ours.Compose(nested([one])) for one in piece.transforms], piece.p)]
+def _each(container: Any, nested: Nested) -> list[Transform]:
+    return [ours.Compose(nested([piece])) for piece in container.transforms]
 
 
 RULES: dict[str, Rule] = {
@@ -110,7 +113,8 @@ RULES: dict[str, Rule] = {
     "Identity": lambda piece, held, nested: [],
     "ToPureTensor": lambda piece, held, nested: [],
     "RandomApply": lambda piece, _, nested: [ours.RandomApply(nested(piece.transforms), piece.p)],
-    "RandomChoice": _choice,
+    "RandomChoice": lambda piece, _, nested: [ours.RandomChoice(_each(piece, nested), piece.p)],
+    "RandomOrder": lambda piece, _, nested: [ours.RandomOrder(_each(piece, nested))],
     "RandomErasing": _erasing,
     **dict.fromkeys(_DETECTION, _same),
     "SanitizeBoundingBoxes": _sanitizing,

@@ -1,0 +1,102 @@
+"""Operations of the rarer transforms of torchvision and timm."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import cv2
+import numpy as np
+
+from actors.operations.base import Geometry, Operation
+from actors.operations.geometry import Colour
+from actors.operations.mappings import Displaced, Linear, Sides
+
+
+class Projective(Linear):
+    """Its matrix is 3×3."""
+
+    @cached_property
+    def sources(self) -> np.ndarray:
+        return cv2.perspectiveTransform(Linear(np.eye(2, 3), self.sides).sources, self.matrix)
+
+    def points(self, points: np.ndarray) -> np.ndarray:
+        centred = np.column_stack([points[:, ::-1] - 0.5, np.ones(len(points))])
+        moved = centred @ np.linalg.inv(self.matrix).T
+        return np.asarray(moved[:, 1::-1] / moved[:, 2:] + 0.5)
+
+
+class Shifted(Displaced):
+    mirrors_borders = False
+
+
+@dataclass(slots=True)
+class Perspective(Geometry):
+    matrix: np.ndarray
+    """3×3, from (x, y, 1) of the result to the source, with pixel centres at whole numbers."""
+    bilinear: bool
+    fill: Colour = (0,)
+
+    def mapping(self, sides: Sides) -> Projective:
+        return Projective(self.matrix, sides)
+
+
+@dataclass(slots=True)
+class Displace(Geometry):
+    shifts: np.ndarray
+    """float32 H,W,2: from each pixel to its source, as (x, y)."""
+    bilinear: bool
+    fill: Colour = (0,)
+
+    def mapping(self, sides: Sides) -> Shifted:
+        return Shifted(self.shifts, sides)
+
+
+@dataclass(slots=True)
+class LiftShadows(Operation):
+    """Adds up to 128 to the values below 128."""
+
+    amount: int
+
+
+@dataclass(slots=True)
+class Permute(Operation):
+    """The channels of RGB. Grey stays as it is."""
+
+    order: tuple[int, ...]
+
+
+@dataclass(slots=True)
+class Rgb(Operation):
+    """Repeats a lone channel."""
+
+
+@dataclass(slots=True)
+class PixelNoise(Operation):
+    """Normal, on the scale of 0 to 1."""
+
+    mean: float
+    sigma: float
+    clip: bool
+    key: int
+
+    def values(self, shape: Sides) -> np.ndarray:
+        normal = np.random.default_rng(self.key).standard_normal(shape, np.float32)
+        return normal * np.float32(self.sigma) + np.float32(self.mean)
+
+    def levels(self, shape: Sides) -> np.ndarray:
+        return (self.values(shape) * 255).astype(np.int16)
+
+
+@dataclass(slots=True)
+class Recompress(Operation):
+    """Through a JPEG and back."""
+
+    quality: int
+
+
+@dataclass(slots=True)
+class Mixture(Operation):
+    """The weighted sum of what several chains make of the image."""
+
+    weights: Sequence[float]
+    chains: Sequence[Sequence[Operation]]

@@ -1,0 +1,93 @@
+"""Transforms that swap channels, or add the flaws of a sensor or a file."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from actors import operations as op
+from actors.operations import Canvas, Operation
+from ingest import arguments
+from ingest.transforms.base import SampleTransform
+from ingest.transforms.chance import Chance
+
+
+class Identity(SampleTransform):
+    """Changes nothing: `RandomChoice([Identity(), Grayscale(3)])`."""
+
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+        return iter(())
+
+
+class RGB(SampleTransform):
+    """Grey becomes three equal channels: `Recipe([RGB()], pixels="stored")`."""
+
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+        yield op.Rgb()
+
+
+class RandomChannelPermutation(SampleTransform):
+    """Red, green and blue in any order: `RandomApply([RandomChannelPermutation()], p=0.1)`."""
+
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+        chance.shuffle(order := [0, 1, 2])
+        yield op.Permute(tuple(order))
+
+
+class RandomPhotometricDistort(RandomChannelPermutation):
+    """Brightness, contrast, saturation, hue and the channels' order, each with probability `p`.
+
+    >>> RandomPhotometricDistort(hue=(-0.1, 0.1), p=0.8)
+    """
+
+    def __init__(
+        self,
+        brightness: Sequence[float] = (0.875, 1.125),
+        contrast: Sequence[float] = (0.5, 1.5),
+        saturation: Sequence[float] = (0.5, 1.5),
+        hue: Sequence[float] = (-0.05, 0.05),
+        p: float = 0.5,
+    ) -> None:
+        self.brightness = arguments.interval("brightness", brightness, 0)
+        self.contrast = arguments.interval("contrast", contrast, 0)
+        self.saturation = arguments.interval("saturation", saturation, 0)
+        self.hue = arguments.interval("hue", hue, -0.5, 0.5)
+        self.p = arguments.number("p", p, 0, 1)
+
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+        changes: list[tuple[type, tuple[float, float]]] = [
+            (op.Brightness, self.brightness),
+            (op.Saturation, self.saturation),
+            (op.Hue, self.hue),
+        ]
+        changes.insert(1 if chance.happens(0.5) else 3, (op.Contrast, self.contrast))
+        for kind, limits in changes:
+            if chance.happens(self.p):
+                yield kind(chance.uniform(*limits))
+        if chance.happens(self.p):
+            yield from super().draw(canvas, chance)
+
+
+class GaussianNoise(SampleTransform):
+    """`mean` and `sigma` are for 0..1 images. Without `clip`, bytes wrap around.
+
+    >>> GaussianNoise(sigma=0.02)
+    """
+
+    def __init__(self, mean: float = 0.0, sigma: float = 0.1, clip: bool = True) -> None:
+        self.mean = arguments.number("mean", mean)
+        self.sigma = arguments.number("sigma", sigma, 0, math.inf)
+        self.clip = arguments.flag("clip", clip)
+
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+        yield op.PixelNoise(self.mean, self.sigma, self.clip, chance.key())
+
+
+class JPEG(SampleTransform):
+    """Compresses and decodes again, at a quality of 1 to 100, or a range: `JPEG((30, 90))`."""
+
+    def __init__(self, quality: int | Sequence[int]) -> None:
+        ends = quality if isinstance(quality, Sequence) else (quality, quality)
+        arguments.interval("quality", ends, 1, 100)
+        self.quality = [arguments.integer("quality", end) for end in ends]
+
+    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+        yield op.Recompress(chance.integer(*self.quality))
