@@ -15,7 +15,7 @@ _NOT_THE_USERS = BOOKKEEPING | {"index", "mask"}
 _MOST_COLOUR_CHANNELS = 4
 
 
-def failure(name: str, error: Exception) -> BadSample:
+def failure(name: str, error: BaseException) -> BadSample:
     """Of an exception just caught from the user's code: one line, and then the traceback."""
     own = error.__traceback__ and (error.__traceback__.tb_next or error.__traceback__)
     where, message = traceback.extract_tb(own)[-1], " ".join(str(error).split())

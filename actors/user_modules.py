@@ -38,7 +38,7 @@ def _refresh(sender: int, shipment: bytes) -> Refresher:
     if sender == _started or shipment in _shipments:
         return Refresher()
     _shipments.add(shipment)
-    files, edited = _users_files(), set()
+    files, edited = users_files(), set()
     for name, file in files.items():
         with suppress(OSError):
             stamp = os.stat(file).st_mtime_ns
@@ -55,7 +55,7 @@ def _refresh(sender: int, shipment: bytes) -> Refresher:
     return Refresher()
 
 
-def _users_files() -> dict[str, str]:
+def users_files() -> dict[str, str]:
     files = {n: getattr(m, "__dict__", {}).get("__file__") for n, m in sys.modules.copy().items()}
     return {
         name: file

@@ -16,10 +16,20 @@ import pyarrow.compute as pc
 import ingest
 from actors import blocks
 from ingest.sources.scanning import scan
+from ingest.sources.shipping import Shipment
 from ingest.sources.splits import summarise
 from ingest.sources.wrappers.recoding import doubt_about
 from jobs.findings import FINDINGS, examine
-from jobs.options import add_data_arguments, all_splits, connect, open_data
+from jobs.options import (
+    ANY_RECIPE,
+    RECIPES,
+    add_data_arguments,
+    all_splits,
+    any_recipe,
+    connect,
+    make_recipe,
+    open_data,
+)
 from jobs.outputs import Output
 
 EXAMPLE = "ingest check data/imagenet --json > report.json"
@@ -31,6 +41,9 @@ _log = logging.getLogger("ingest")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--split", help="only this one; default: all")
+    parser.add_argument(
+        "--recipe", type=any_recipe, help=f"also put every sample through it: {ANY_RECIPE}"
+    )
     add_data_arguments(parser)
 
 
@@ -57,8 +70,11 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     if sum(map(len, opened.values())) > _WORTH_A_CLUSTER:  # a wrong reading is not worth the wait
         _log.info("%s", _printable(_heading(splits, unpaired, warnings)))
     sources: list[tuple[str | None, ingest.Source, pa.Table]] = []
+    recipe = options.recipe and make_recipe(
+        options.recipe, RECIPES.get(options.recipe, (None,))[0], source
+    )
     for split, source in opened.items():
-        found = _scan(source, split, options.data)
+        found = _scan(source, split, options.data, recipe)
         for sample in np.flatnonzero(found["reason"].is_valid()).tolist():
             reason = found["reason"][sample].as_py()
             bad.append({"name": source.name(sample), "reason": reason, "split": split})
@@ -76,7 +92,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         "warnings": warnings,
         "bad": bad,
         "unpaired": unpaired,
-        **{f"{name}s": _counts(everything[name]) for name in ("format", "mode", "size")},
+        **{f"{name}s": _counts(everything[name]) for name in ("format", "mode", "size", "result")},
         "classes": dict(classes),
         "flaws": _counts(pc.list_flatten(everything["flaws"])),
         "splits": splits,
@@ -96,6 +112,7 @@ def describe(result: dict[str, Any]) -> str:
         lines.append(line)
     lines += [f"{name}: {counts(result[name])}" for name in ("formats", "modes", "sizes")]
     lines += [f"{count:,} {flaw}" for flaw, count in result["flaws"].items()]
+    lines += [f"the recipe gives {counts(result['results'])}"] * bool(result["results"])
     groups = result["duplicates"]
     across = sum(len(group["splits"]) > 1 for group in groups)
     lines.append(f"{len(groups):,} sets of duplicates, {across:,} of them across splits")
@@ -148,12 +165,16 @@ def _warnings_kept() -> Iterator[list[str]]:
     warnings += dict.fromkeys(r.getMessage() for r in kept.buffer if r.levelno >= logging.WARNING)
 
 
-def _scan(source: ingest.Source, split: str | None, location: str) -> pa.Table:
+def _scan(
+    source: ingest.Source, split: str | None, location: str, recipe: ingest.Recipe | None
+) -> pa.Table:
     if not len(source):
         return FINDINGS.empty_table()
+    classes = len(source.classes or ())
+    bound = recipe and recipe.bind(source.catalog.schema, classes)
     if is_large := len(source) > _WORTH_A_CLUSTER or source.catalog.schema.lead.is_large:
         connect(location)
-    ask = partial(examine, source.catalog.schema, len(source.classes or ()))
+    ask = partial(examine, source.catalog.schema, classes, Shipment(bound))
     return scan(source.catalog, f"checking {split or ''}".strip(), ask, large=is_large)
 
 
@@ -163,6 +184,11 @@ def _doubts(source: ingest.Source, found: pa.Table) -> Iterator[str]:
         yield (
             "the 16-bit images use at most 12 bits, so they become nearly black; "
             "a recipe with pixels='stored' keeps their values"
+        )
+    if len(results := _counts(found["result"])) > 1:
+        yield (
+            f"the recipe gives {summarise(results, 3)}, which do not stack into a batch; "
+            "make them alike, or pass ragged= to the loader"
         )
     if source.catalog.schema.has_label_maps:
         values, classes = {*_counts(pc.list_flatten(found["labels"]))}, len(source.classes or ())

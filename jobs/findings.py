@@ -10,9 +10,15 @@ import xxhash
 from actors import blocks
 from actors.failures import BadSample
 from actors.kinds import LabelMap, Settings
+from actors.media import stored
 from actors.media.strict import Decoded, check_strictly, decode_strictly
-from actors.operations import Canvas
+from actors.operations import Canvas, Crop
 from actors.schema import Schema
+from ingest.batches.assembly import Block, Rows, assemble
+from ingest.errors import ConfigError
+from ingest.order import hashing
+from ingest.recipes.bound import BoundRecipe
+from ingest.sources.shipping import Shipment
 from jobs.objects import Examiner
 
 FINDINGS = pa.schema(
@@ -26,17 +32,39 @@ FINDINGS = pa.schema(
         ("map_format", pa.string()),
         ("is_dark", pa.bool_()),
         ("flaws", pa.list_(pa.string())),
+        ("result", pa.string()),
     ]
 )
 _DARK = 16  # what 12 bits of 16 come to
 
 
-def examine(schema: Schema, tags: int, block: pa.Table) -> pa.Table:
-    """A label of `tags` numbers, each 0 or 1, marks classes."""
-    return pa.Table.from_pylist([*_findings(schema, tags, block)], FINDINGS)
+def examine(schema: Schema, tags: int, recipe: Shipment, block: pa.Table) -> pa.Table:
+    """A label of `tags` numbers, each 0 or 1, marks classes. `recipe` may hold None."""
+    bound = recipe.open()
+    findings = [*_findings(schema, tags, block, bound.settings if bound else Settings())]
+    for row, found in enumerate(findings if bound else ()):
+        if "reason" not in found:
+            findings[row] = _through(bound, block.slice(row, 1), found)
+    return pa.Table.from_pylist(findings, FINDINGS)
 
 
-def _findings(schema: Schema, tags: int, block: pa.Table) -> Iterator[dict[str, Any]]:
+def _through(recipe: BoundRecipe, row: pa.Table, found: dict[str, Any]) -> dict[str, Any]:
+    """As in the first epoch."""
+    keys = hashing.augmentation_keys(0, 0, row["index"].to_numpy())
+    made = Block(recipe.worker()(row.append_column(blocks.KEY, [keys])))
+    if made.failures:
+        return {"reason": made.failures[0]["reason"].partition("\n")[0]}
+    try:
+        batch = recipe.finisher()(assemble(Rows(made, range(1)), 1, str), mixes=False)
+    except ConfigError as error:
+        return {"reason": str(error)}
+    image = batch["image"][0]
+    return found | {"result": f"{image.dtype} {'x'.join(map(str, image.shape))}"}
+
+
+def _findings(
+    schema: Schema, tags: int, block: pa.Table, settings: Settings
+) -> Iterator[dict[str, Any]]:
     objects = Examiner(schema, block) if schema.has_objects else None
     images = blocks.cells_of(block, "image")
     has_maps = "label" in block.column_names and block["label"].type == pa.large_binary()
@@ -48,7 +76,7 @@ def _findings(schema: Schema, tags: int, block: pa.Table) -> Iterator[dict[str, 
             yield failure
             continue
         try:
-            found, canvas = _image(images(row).value)
+            found, canvas = _image(images(row).value, settings)
             if objects:
                 yield found | objects(row, canvas)
             elif maps:
@@ -59,9 +87,18 @@ def _findings(schema: Schema, tags: int, block: pa.Table) -> Iterator[dict[str, 
             yield blocks.describe(error)
 
 
-def _image(value: memoryview | np.ndarray) -> tuple[dict[str, Any], Canvas]:
+def _decoded(data: memoryview, settings: Settings) -> Decoded:
+    if settings.as_stored and (tiff := stored.open_tiff(data, exif=settings.exif)):
+        pixels = tiff.decode(Crop(0, 0, tiff.height, tiff.width))
+        mode = f"{pixels.shape[2]}x{pixels.dtype}"
+        return Decoded(pixels, "TIFF", mode, tiff.exif_orientation, False)
+    image = decode_strictly(data, exif=settings.exif)
+    return image._replace(has_16_bits=False) if settings.as_stored else image
+
+
+def _image(value: memoryview | np.ndarray, settings: Settings) -> tuple[dict[str, Any], Canvas]:
     if not isinstance(value, np.ndarray):
-        image = decode_strictly(value)
+        image = _decoded(value, settings)
     elif np.isfinite(value).all():
         image = Decoded(value, "array", str(value.dtype), 1, False)
     else:

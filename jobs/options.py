@@ -13,6 +13,7 @@ from ingest.opening import split_names
 from ingest.sources.objects_column import BOX_FORMATS
 from ingest.sources.registry import format_names
 from ingest.sources.splits import match_split
+from jobs import own_recipes
 from jobs.outputs import require_visible
 
 RECIPES: dict[str, tuple[int | None, list[str]]] = {
@@ -24,11 +25,14 @@ RECIPES: dict[str, tuple[int | None, list[str]]] = {
     "detection": (None, ["size"]),
 }
 """Each one's usual size, and the options that `--size` sets."""
+ANY_RECIPE = f"{', '.join(RECIPES)}, or your own as FILE.py:NAME or MODULE:NAME"
 
 
 def make_recipe(
     name: str, size: int | None, source: ingest.Source, **options: Any
 ) -> ingest.Recipe:
+    if own_recipes.is_own(name):
+        return own_recipes.load(name)
     if name == "nnunet" and size and isinstance(lead := source.catalog.schema.lead, Volume):
         options["patch_size"] = [size] * len(lead.patch)
     recipe: ingest.Recipe = getattr(ingest.recipes, name)(
@@ -38,7 +42,15 @@ def make_recipe(
 
 
 def size_from(options: argparse.Namespace) -> int | None:
-    return options.size or RECIPES[options.recipe][0]
+    return options.size or RECIPES.get(options.recipe, (None,))[0]
+
+
+def any_recipe(text: str) -> str:
+    if text not in RECIPES and not own_recipes.is_own(text):
+        raise argparse.ArgumentTypeError(
+            f"invalid choice: {text!r} (choose from {', '.join(RECIPES)}, or FILE.py:NAME)"
+        )
+    return text
 
 
 def at_least(least: int) -> Callable[[str], int]:
@@ -59,9 +71,16 @@ def count_or_range(text: str) -> tuple[int, int]:
 
 
 def add_recipe_arguments(
-    parser: argparse.ArgumentParser, recipes: Collection[str], *, batch_size: int
+    parser: argparse.ArgumentParser, recipes: Collection[str] | None, *, batch_size: int
 ) -> None:
-    parser.add_argument("--recipe", choices=recipes, default="imagenet", help="default: imagenet")
+    """With `recipes=None` it takes any, and the user's own."""
+    parser.add_argument(
+        "--recipe",
+        type=any_recipe,
+        choices=recipes,
+        default="imagenet",
+        help=("" if recipes else f"{ANY_RECIPE}; ") + "default: imagenet",
+    )
     parser.add_argument("--size", type=at_least(1), help="image side; default: the recipe's")
     parser.add_argument(
         "--batch-size", type=at_least(1), help=f"per rank; default: {batch_size}, or 2 volumes"

@@ -8,16 +8,15 @@ import numpy as np
 
 import ingest
 from actors import blocks
-from actors.kinds import Settings
+from actors.kinds import Leading, Settings
 from ingest.batches.assembly import Block
 from ingest.errors import error_for
 from ingest.order import hashing
 from ingest.recipes.objects import Style
 from ingest.runtime.tickets import Maker
 from ingest.sources.wrappers.partnered import with_partners
-from jobs import objects, sheets
+from jobs import objects, own_recipes, sheets
 from jobs.options import (
-    RECIPES,
     add_recipe_arguments,
     at_least,
     batch_size_from,
@@ -34,7 +33,7 @@ _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_recipe_arguments(parser, RECIPES, batch_size=32)
+    add_recipe_arguments(parser, None, batch_size=32)
     parser.add_argument("--output", required=True, metavar="FILE", help="a .png or .jpg file")
     parser.add_argument("--split", help="default: train, or else the location itself")
     parser.add_argument("--epoch", type=at_least(0), help="counted from 0, which is the default")
@@ -59,6 +58,8 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         raise ingest.ConfigError(f"--output must end in .png or .jpg, not be {options.output}")
     if options.mode and options.recipe != "simclr":
         raise ingest.ConfigError("--mode goes with --recipe simclr")
+    if own_recipes.is_own(options.recipe) and (options.size or options.eval):
+        raise ingest.ConfigError("--size and --eval do not change a recipe of your own")
     if options.style and options.recipe != "detection":
         raise ingest.ConfigError("--style goes with --recipe detection")
     source = open_data(options, main_split(options))
@@ -144,7 +145,8 @@ def _tile(source: ingest.Source, settings: Settings, block: Block) -> sheets.Til
     image, labels = values["image"], values["label"] if source.catalog.schema.followers else None
     if image.ndim == 4:
         return sheets.Tile(sheets.slices(image, labels), [caption, name])
-    panels = np.split(image, image.shape[2] // 3, axis=2)
+    views = (values[key] for key, kind in block.kinds.items() if isinstance(kind, Leading))
+    panels = [panel for view in views for panel in sheets.pictures(view, settings.as_stored)]
     if labels is not None:
-        panels.append(sheets.overlaid(image, labels, settings.label_fill))
+        panels.append(sheets.overlaid(panels[0], labels, settings.label_fill))
     return sheets.Tile(panels, [caption, name])

@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 _PANEL, _GAP, _LINE = 224, 8, 16
+_MOST_BANDS = 16
 _GOLDEN_ANGLE = 137.5
 COLOURS = np.array(
     [
@@ -24,6 +25,18 @@ class Tile(NamedTuple):
     panels: list[np.ndarray]
     """uint8 RGB, side by side."""
     caption: list[str]
+
+
+def pictures(image: np.ndarray, has_bands: bool) -> list[np.ndarray]:
+    """Each view in colour, or each channel in grey. Other types than bytes span black to white."""
+    if image.dtype != np.uint8:
+        finite = image[np.isfinite(image)]
+        ends = (finite.min(), finite.max()) if finite.size else (0, 1)
+        image = np.nan_to_num(np.interp(image, ends, (0, 255))).round().astype(np.uint8)
+    channels = image.shape[2]
+    if channels == 3 or not (has_bands or channels % 3):
+        return np.split(image, channels // 3, axis=2)
+    return [image[..., [at] * 3] for at in range(min(channels, _MOST_BANDS))]
 
 
 def overlaid(image: np.ndarray, labels: np.ndarray, fill: int = 0) -> np.ndarray:

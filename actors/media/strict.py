@@ -28,8 +28,8 @@ class Decoded(NamedTuple):
     has_16_bits: bool
 
 
-def decode_strictly(data: Encoded) -> Decoded:
-    picture = open_picture(data, exif=True)
+def decode_strictly(data: Encoded, *, exif: bool = True) -> Decoded:
+    picture = open_picture(data, exif=exif)
     format, mode = check_strictly(data, picture)
     pixels = picture.decode(Crop(0, 0, picture.height, picture.width))
     has_16_bits = mode.startswith("I") or (isinstance(picture, Raster) and picture.is_deep)
