@@ -4,7 +4,6 @@ import argparse
 import importlib
 import json
 import os
-import statistics
 import subprocess
 import sys
 import time
@@ -16,8 +15,10 @@ from typing import Any
 
 import psutil
 
+from benchmarks import reports
 from benchmarks.datasets import linked
 from benchmarks.peers import Epoch
+from benchmarks.reports import Rounds
 
 # By work and name: the label, and the builder in benchmarks.peers. Ours come first.
 LOADERS = {
@@ -37,6 +38,7 @@ LOADERS = {
         "ours": ("ingest, into TensorFlow", "ours.simclr"),
         "tfdata": ("tf.data", "simclr.build"),
         "grain": ("Grain", "grain.simclr"),
+        "spdl": ("SPDL", "spdl.simclr"),
     },
     "randaugment": {
         "ours": ("ingest", "ours.randaugment"),
@@ -106,36 +108,14 @@ def _in_fresh_process(
     return next(json.loads(line) for line in done.stdout.splitlines() if line[:1] == "[")
 
 
-def table(rates: dict[str, list[float]], digits: int = 0, ours: int = 1) -> str:
-    """The first `ours` entries are those that the ratios are about."""
-    medians = {name: statistics.median(values) for name, values in rates.items()}
-    firsts = list(rates)[:ours]
-    rows = [["Loader", "images/s", "Range", *(f"{first} is faster by" for first in firsts)]]
-    rows.append(["---"] * len(rows[0]))
-    for name, values in rates.items():
-        middle, least, most = (
-            f"{v:,.{digits}f}" for v in (medians[name], min(values), max(values))
-        )
-        ratios = ("" if name in firsts else f"{medians[f] / medians[name]:.2f}×" for f in firsts)
-        rows.append([name, middle, f"{least} to {most}", *ratios])
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
-
-
-def chart(rates: dict[str, list[float]], path: str) -> None:
-    from matplotlib.figure import Figure
-
-    names = sorted(rates, key=lambda name: statistics.median(rates[name]))
-    medians = [statistics.median(rates[name]) for name in names]
-    ends = [
-        [abs(end(rates[n]) - m) for n, m in zip(names, medians, strict=True)] for end in (min, max)
+def table(rates: dict[str, list[float]], digits: int = 0) -> str:
+    """The ratios are about the first entry."""
+    first, *_ = all_rounds = [Rounds(label, values) for label, values in rates.items()]
+    rows = [
+        [one.label, *one.cells(digits), "" if one is first else f"{first.rate / one.rate:.2f}×"]
+        for one in all_rounds
     ]
-    axes = Figure((7, 3.2), layout="constrained").subplots()
-    colours = ["#1f6fb2" if name.startswith("ingest") else "#b8bec4" for name in names]
-    bars = axes.barh(names, medians, xerr=ends, color=colours, error_kw={"lw": 0.8})
-    axes.bar_label(bars, [f"{median:,.0f}" for median in medians], padding=4)
-    axes.set_xlabel("images a second: median and range")
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.figure.savefig(path, dpi=110)
+    return reports.markdown(["Loader", "images/s", "Range", f"{first.label} is faster by"], rows)
 
 
 def in_turns(epochs: dict[str, Epoch], rounds: int) -> str:
@@ -148,48 +128,54 @@ def in_turns(epochs: dict[str, Epoch], rounds: int) -> str:
     return table(rates)
 
 
-def compare(work: str, folder: str, options: argparse.Namespace) -> dict[str, list[float]]:
-    labels = {name: label for name, (label, _) in LOADERS[work].items() if name in options.only}
-    rates: dict[str, list[float]] = {label: [] for label in labels.values()}
+def compare(work: str, folder: str, options: argparse.Namespace) -> dict[str, Rounds]:
+    """By the loader's name."""
+    results = {name: Rounds(label) for name, (label, _) in LOADERS[work].items()}
+    results = {name: rounds for name, rounds in results.items() if name in options.only}
     with TemporaryDirectory() as pack:
-        if "pack" in labels:
+        if "pack" in results:
             command = [sys.executable, "-m", "jobs", "pack", folder, pack]
             subprocess.run(command, check=True, stdout=sys.stderr)
         for turn in range(1, options.rounds + 1):
-            for name, label in labels.items():
-                place = pack if name == "pack" else folder
-                speed, cost = _in_fresh_process(work, name, place, options)
-                rates[label].append(speed)
-                progress = f"{work}, round {turn}: {label} {speed:,.0f}, {cost:.2f} ms of CPU each"
-                print(progress, file=sys.stderr)
-    return rates
+            for name, rounds in results.items():
+                speed, cost = _in_fresh_process(
+                    work, name, pack if name == "pack" else folder, options
+                )
+                rounds.rates.append(speed)
+                rounds.costs.append(cost)
+                progress = f"{rounds.label} {speed:,.0f}, {cost:.2f} ms of CPU each"
+                print(f"{work}, round {turn}: {progress}", file=sys.stderr)
+    return results
 
 
 def main() -> None:
     names = list(dict.fromkeys(name for loaders in LOADERS.values() for name in loaders))
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", help="class folders of JPEG files")
-    parser.add_argument("--work", nargs="+", choices=LOADERS, default=["imagenet"])
+    parser.add_argument("--work", nargs="+", choices=LOADERS, default=[*LOADERS])
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument("--links", type=int, default=20, help="how often each file appears")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=8, help="timed, in each round")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=5, help="timed, in each round")
     parser.add_argument("--warm-up", type=float, default=4, help="seconds after the first batch")
     parser.add_argument("--size", type=int, default=224)
     parser.add_argument("--batch-size", type=int, default=64)
-    parser.add_argument("--chart", metavar="FILE", help="also draw the first work's result")
+    parser.add_argument("--chart", metavar="FILE", help="draw the first work, as .svg or .png")
     parser.add_argument("--measure", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.measure:
         print(measure(*options.measure, options))
         return
+    results: dict[str, dict[str, Rounds]] = {}
     with linked(options.data, options.links) as folder:
         for work in options.work:
-            rates = compare(work, folder, options)
-            ours = sum(label.startswith("ingest") for label in rates)
-            print(f"{work}:\n{table(rates, ours=ours)}\n", flush=True)
-            if options.chart and work == options.work[0]:
-                chart(rates, options.chart)
+            if not (found := compare(work, folder, options)):
+                continue
+            print(f"{work}:\n{reports.loaders(found)}\n", flush=True)
+            if options.chart and not results:
+                reports.chart([*found.values()], options.chart)
+            results[work] = found
+    print(reports.targets(results))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""128³ patches from volumes of BraTS's size, beside DALI and MONAI."""
+"""128³ patches from volumes of BraTS's size, beside MONAI."""
 
 import argparse
 import os
@@ -52,7 +52,6 @@ def main() -> None:
         with loader_of(few, steps_per_epoch=40) as loader:
             epochs = {
                 "ingest": lambda: ((batch["image"], batch["label"]) for batch in loader),
-                "DALI on the CPU": volumes.with_dali(few, 2, cores),
                 "MONAI PersistentDataset": volumes.with_monai(few, 2, cores),
             }
             rates: dict[str, list[float]] = {name: [] for name in epochs}

@@ -32,9 +32,12 @@ def simclr(folder: str, size: int, batch_size: int, cores: int) -> Epoch:
     return _into_tensorflow(folder, ingest.recipes.simclr(size=size), batch_size)
 
 
-def randaugment(folder: str, size: int, batch_size: int, cores: int) -> Epoch:
+def randaugment_recipe(size: int) -> ingest.Recipe:
     """timm's `rand-m9-n2`: two operations at 0.9 of the range, each applied half of the time."""
     operation = T.RandomApply([T.RandAugment(1, magnitude=27, interpolation="bilinear")], p=0.5)
     steps = [T.RandomResizedCrop(size), T.RandomHorizontalFlip(), operation, operation]
-    steps += [T.Normalize(MEAN, STD), T.RandomErasing(ERASING), T.MixUp()]
-    return _into_torch(folder, ingest.Recipe(steps), batch_size)
+    return ingest.Recipe([*steps, T.Normalize(MEAN, STD), T.RandomErasing(ERASING), T.MixUp()])
+
+
+def randaugment(folder: str, size: int, batch_size: int, cores: int) -> Epoch:
+    return _into_torch(folder, randaugment_recipe(size), batch_size)

@@ -1,0 +1,79 @@
+"""The CPU time that each stage spends on an image, in one process and without Ray."""
+
+import argparse
+import time
+from collections import Counter
+from collections.abc import Callable
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+import ingest
+from actors.media.tasks import Tasks
+from benchmarks.datasets import linked
+from benchmarks.peers.ours import randaugment_recipe
+from benchmarks.reports import markdown
+from ingest.batches.assembly import Block, Rows, assemble
+from ingest.order.stream import Stream
+from ingest.runtime.tickets import Maker, TicketWriter
+
+RECIPES = {
+    "imagenet": ingest.recipes.imagenet,
+    "simclr": ingest.recipes.simclr,
+    "randaugment": randaugment_recipe,
+}
+STAGES = READ, CORE, REST, FINISH = (
+    "Reading",
+    "The compiled core",
+    "Python and libraries, in the worker",
+    "Finishing, in the trainer",
+)
+BLOCK, BATCH = 256, 64
+
+
+def milliseconds(folder: str, recipe: ingest.Recipe, blocks: int) -> list[float]:
+    """For each stage, the median over blocks."""
+    source = ingest.open(folder)
+    bound = recipe.bind(source.catalog.schema, len(source.classes or ()))
+    make, finish = Maker.of(source.catalog, bound.worker("cpu", "cpu")), bound.finisher()
+    tickets = TicketWriter(source.catalog, Stream(len(source), 0, shuffle=True))
+    spent: list[Counter[str]] = []
+
+    def timed(stage: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        started = time.thread_time()
+        result = function(*arguments)
+        spent[-1].update({stage: 1000 * (time.thread_time() - started) / BLOCK})
+        return result
+
+    run = Tasks.run
+    Tasks.run = lambda tasks: timed(CORE, run, tasks)
+    try:
+        for number in range(blocks + 1):
+            spent.append(Counter())
+            encoded = timed(READ, make.read, tickets(number * BLOCK + np.arange(BLOCK)))
+            block = Block(timed(REST, make.decode, encoded))
+            spent[-1][REST] -= spent[-1][CORE]
+            for start in range(0, BLOCK, BATCH):
+                rows = Rows(block, range(start, start + BATCH))
+                timed(FINISH, finish, timed(FINISH, assemble, rows, BATCH, source.name))
+    finally:
+        Tasks.run = run
+    return [median(one[stage] for one in spent[1:]) for stage in STAGES]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", help="class folders of JPEG files")
+    parser.add_argument("--work", nargs="+", choices=RECIPES, default=[*RECIPES])
+    parser.add_argument("--blocks", type=int, default=15, help=f"of {BLOCK} images")
+    options = parser.parse_args()
+    with linked(options.data, 20) as folder:
+        columns = [milliseconds(folder, RECIPES[w](size=224), options.blocks) for w in options.work]
+    cells = [[f"{value:.3f}" for value in (*column, sum(column))] for column in columns]
+    rows = [*zip((*STAGES, "All"), *cells, strict=True)]
+    print(markdown(["CPU ms for each image", *options.work], rows))
+
+
+if __name__ == "__main__":
+    main()

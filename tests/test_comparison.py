@@ -1,0 +1,38 @@
+"""The benchmark must judge rightly, and its peers must do the work that they are timed on."""
+
+import numpy as np
+from PIL import Image
+
+from benchmarks import reports
+from benchmarks.peers import threads
+from benchmarks.reports import Rounds
+
+
+def test_a_target_counts_the_fastest_peer_by_its_median():
+    simclr = {
+        "ours": Rounds("ingest", [990, 1000, 5000]),
+        "tfdata": Rounds("tf.data", [100, 100, 900]),
+        "grain": Rounds("Grain", [500, 500, 500]),
+    }
+    randaugment = {"ours": Rounds("ingest", [900]), "timm": Rounds("timm", [300])}
+    table = reports.targets({"simclr": simclr, "randaugment": randaugment})
+    assert table.splitlines()[2:] == [
+        "| simclr | ingest | Grain | 2.00× | 2.5×: **missed** |",
+        "| randaugment | ingest | timm | 3.00× | 3×: met |",
+    ]
+
+
+def test_the_chart_shows_each_loader_with_its_median(tmp_path):
+    results = [Rounds("ingest", [1200, 1234, 1300]), Rounds("Grain", [567])]
+    reports.chart(results, tmp_path / "speed.svg")
+    drawing = (tmp_path / "speed.svg").read_text()
+    assert all(f"<!-- {text} -->" in drawing for text in ("ingest", "1,234", "Grain", "567"))
+
+
+def test_a_peer_that_stops_below_its_crop_still_gets_that_crop(tmp_path):
+    noise = np.random.default_rng(0).integers(256, size=(150, 200, 3), dtype=np.uint8)
+    Image.fromarray(noise).save(path := tmp_path / "noise.jpg", subsampling=0)
+    for seed in range(10):
+        window = threads.random_window(150, 200, np.random.default_rng(seed))
+        (crop,) = threads._crops(path, 1, np.random.default_rng(seed))
+        assert np.array_equal(crop, np.array(Image.open(path))[window])
