@@ -1,5 +1,6 @@
 """The state of one block while a back end makes its rows."""
 
+import math
 import time
 from collections.abc import Callable
 from functools import partial
@@ -8,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from actors import blocks, trails
+from actors import blocks, memory, pieces, trails
 from actors.failures import RowFailure
 from actors.fields import Fields
 from actors.kinds import Image, Kind, Settings
@@ -35,12 +36,17 @@ class BlockWork:
         self._canvases: dict[int, Canvas] = {}
         self._arrays = {IMAGE: blocks.ArrayWriter(len(encoded))}
         self._written = 0
-        self._trail = trails.current()
+        self._trail, self._allowance = trails.current(), memory.allowance()
         self.why_no_core: str | None = None
         """Set by the back end that would use the compiled core."""
 
     def open(self, row: int) -> Sample | None:
-        return self.attempt(row, self._open, row)
+        if not self._allowance.admits_row():
+            self._failures[row] = pieces.LATER
+        sample = self.attempt(row, self._open, row)
+        if sample and not sample.pause:  # the core makes many rows before any is written
+            self._allowance.drawn += 3 * math.prod(sample.canvas.sides)
+        return sample
 
     def attempt(self, row: int, step: Callable[..., T], *arguments: Any) -> T | None:
         if self._failures[row] is None:
@@ -66,6 +72,7 @@ class BlockWork:
         for name, writer in self._arrays.items():
             writer.append(arrays.get(name))
         self._written += 1
+        self._allowance.written += sum(array.nbytes for array in arrays.values())
 
     def block(self) -> pa.Table:
         schema = self._schema

@@ -100,6 +100,13 @@ class Allowance:
     def __init__(self, batch: float = math.inf) -> None:
         self._sure_rows, self.drawn, self.written = batch, 0, 0
 
+    def __enter__(self) -> "Allowance":
+        self._token = _allowance.set(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _allowance.reset(self._token)
+
     @property
     def is_spent(self) -> bool:
         return self._sure_rows <= 0 and max(self.drawn, self.written) > BLOCK_BYTES
@@ -107,6 +114,14 @@ class Allowance:
     def admits_row(self) -> bool:
         is_spent, self._sure_rows = self.is_spent, self._sure_rows - 1
         return not is_spent
+
+
+_allowance: ContextVar[Allowance | None] = ContextVar("allowance", default=None)
+
+
+def allowance() -> Allowance:
+    """Of the block that is being made."""
+    return _allowance.get() or Allowance()
 
 
 def need(size: int) -> None:

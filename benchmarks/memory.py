@@ -8,10 +8,13 @@ shared pages once, and is held to the budget. RSS counts them in every process.
 
 import argparse
 import contextlib
+import gzip
 import io
+import json
 import os
 import shutil
 import sys
+import tarfile
 import tempfile
 import time
 from pathlib import Path
@@ -66,6 +69,38 @@ def shards(folder):
         (folder / f"train-{number:05}-of-00096.parquet").write_bytes(file.getvalue())
 
 
+def manifest(folder):
+    """Two million rows over 2,000 files."""
+    images(2000, 32, 32, ending=".jpg")(folder)
+    with open(folder / "list.csv", "w") as file:
+        file.write("path,label,site\n")
+        file.writelines(f"a/{n % 2000:05}.jpg,c{n % 1000},s{n % 9}\n" for n in range(2_000_000))
+
+
+def many_files(folder):
+    """200,000 files, of which a report excludes half, by names from another location."""
+    (data := folder / "set").mkdir()
+    for first in range(0, 200_000, 50_000):  # a file may have only so many links
+        images(50_000, 8, 8, ending=".jpg", first=first)(data)
+    bad = [{"name": f"/elsewhere/set/a/{n:05}.jpg"} for n in range(0, 200_000, 2)]
+    (folder / "report.json").write_text(json.dumps({"location": "/elsewhere/set", "bad": bad}))
+
+
+def swelling(folder):
+    """Small files that would unpack to gigabytes."""
+    rows = pa.array(np.zeros(200_000, np.int32))
+    image = pa.DictionaryArray.from_arrays(rows, [picture(300, 300, ".bmp")])
+    pq.write_table(pa.table({"image": image}), folder / "one.parquet", store_schema=False)
+    (folder / "wide.csv").write_text("path" + ",c" * 5_000_000 + "\n" + "0.png\n" * 1000)
+    keys = (f'{{"path": "0.png", "{n}": 0}}\n' for n in range(200_000))
+    (folder / "keys.jsonl").write_text("".join(keys))
+    (folder / "deep.jsonl").write_text('{"path": ' + "[" * 10_000_000)
+    header = tarfile.TarInfo("././@LongLink")
+    header.type, header.size = tarfile.GNUTYPE_LONGNAME, 3 << 30
+    more = gzip.compress(b"a" * (1 << 24)) * 192
+    (folder / "name.tar.gz").write_bytes(gzip.compress(header.tobuf(tarfile.GNU_FORMAT)) + more)
+
+
 DATA = {
     "pngs": images(4, SIDE, SIDE),
     "noisy-pngs": images(4, SIDE, SIDE, noise=9000),
@@ -76,19 +111,33 @@ DATA = {
     "growing": small_then_large,
     "pairs": pairs,
     "shards": shards,
+    "manifest": manifest,
+    "many-files": many_files,
+    "swelling": swelling,
 }
 TRAIN, EVAL = "recipes.imagenet()", "recipes.imagenet(train=False)"
+EXCLUDING = "data + '/set', exclude=data + '/report.json'"
 PERMUTED = "source.select(np.random.default_rng(0).permutation(len(source)))"
 
 
-def loader(recipe, batch, source="source", steps=None):
+def loader(recipe, batch, source="source", steps=None, opened="data"):
     return [
         "-c",
         "import itertools, sys, ingest, numpy as np\n"
-        "source = ingest.open(sys.argv[1])\n"
+        f"data = sys.argv[1]\nsource = ingest.open({opened})\n"
         f"with ingest.Loader({source}, ingest.{recipe}, batch_size={batch}) as loader:\n"
         f"    for batch in itertools.islice(loader, {steps}): pass",
         "{data}",
+    ]
+
+
+def refused(name):
+    return [
+        "-c",
+        "import sys, ingest\n"
+        "try: sys.exit(f'opened {{len(ingest.open(sys.argv[1]))}} samples')\n"
+        "except ingest.SourceError as error: assert 'limit' in str(error), error",
+        "{data}/" + name,
     ]
 
 
@@ -117,6 +166,13 @@ CASES = {
     "shards-train": ("shards", loader(TRAIN, 64, steps=150)),
     "shards-permuted-train": ("shards", loader(TRAIN, 64, PERMUTED, 150)),
     "shards-permuted-eval": ("shards", loader(EVAL, 256, PERMUTED, 3)),
+    "csv-train": ("manifest", loader(TRAIN, 64, steps=20, opened="data + '/list.csv'")),
+    "exclude-train": ("many-files", loader(TRAIN, 64, steps=20, opened=EXCLUDING)),
+    "dictionary-train": ("swelling", loader(TRAIN, 64, steps=20, opened="data + '/one.parquet'")),
+    "wide-csv": ("swelling", refused("wide.csv")),
+    "new-keys": ("swelling", refused("keys.jsonl")),
+    "deep-json": ("swelling", refused("deep.jsonl")),
+    "long-name": ("swelling", refused("name.tar.gz")),
 }
 
 

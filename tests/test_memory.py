@@ -1,19 +1,28 @@
 """What bounds memory, at small sizes. benchmarks/memory.py measures it at full size."""
 
+import gc
 import io
 import struct
 import tempfile
 import threading
 import zlib
+from dataclasses import replace
+from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import SMALL, SMALL_EVAL, decode_bytes, epoch_of, ranks
 from PIL import Image
+from writers import WRITERS
 
 import ingest
 from actors import memory
 from actors.worker import Worker
+from ingest.runtime import executors, in_process, windows
+from ingest.runtime.windows import Windows
 from ingest.transforms import Map
+
+MAPS = Path("/proc/self/maps")
 
 
 def epoch(source, recipe, world_size=1, **options):
@@ -72,9 +81,9 @@ def test_large_files_are_read_a_few_at_a_time(source, written, monkeypatch, form
     source = ingest.open(written(format)) if format else source
     expected, sizes, decode = epoch(source, SMALL, batch_size=50), [], Worker.decode
 
-    def watched(self, block, *more):
+    def watched(self, block, **more):
         sizes.append((len(block), sum(len(cell.as_py()) for cell in block["image"])))
-        return decode(self, block, *more)
+        return decode(self, block, **more)
 
     monkeypatch.setattr(Worker, "decode", watched)
     monkeypatch.setattr(memory, "PIECE_BYTES", 9000)
@@ -101,3 +110,87 @@ def test_pieces_that_differ_make_one_block(tmp_path, monkeypatch):
     assert batch["index"].tolist() == [-1, 1, 2, 3] and batch["note"] == ["1", "1", "2", "3"]
     assert batch["label"].tolist() == [0, 0, 9, 0]
     assert batch["image"][:, 0, 0, 0].tolist() == [1, 1, 2, 3]
+
+
+class Executor(in_process.Executor):
+    """Takes blocks of many steps, as Ray's do."""
+
+    works_ahead, sizes = True, None
+
+    def __init__(self, planner):
+        super().__init__(planner)
+        self.plan = replace(self.plan, open_tickets=4, open_bytes=1 << 30)
+
+    def take(self, order):
+        self.sizes.append((block := super().take(order)).size)
+        return block
+
+
+@pytest.mark.parametrize("ending", ["jpg", "png"])
+@pytest.mark.parametrize("batch_size", [1, 3])
+def test_a_block_ends_where_its_rows_prove_large(tmp_path, monkeypatch, ending, batch_size):
+    sides = [4] * 60 + [200] * 21 + [4] * 30 + [200] * 9
+    for number, side in enumerate(sides):
+        Image.new("RGB", (side, side), (number,) * 3).save(tmp_path / f"{number:03}.{ending}")
+    monkeypatch.setitem(executors.EXECUTORS, "ahead", __name__)
+    monkeypatch.setenv(executors.VARIABLE, "ahead")
+    monkeypatch.setattr(Executor, "sizes", [])
+    monkeypatch.setattr(memory, "BLOCK_BYTES", 300_000)
+    recipe = ingest.Recipe([], train=False)
+    with ingest.Loader(ingest.open(tmp_path), recipe, batch_size=batch_size) as loader:
+        for step in 0, 78 // batch_size:
+            loader.set_epoch(0)
+            next(iter(loader))
+            loader.set_epoch(0, step=step)
+            found = [(image.shape[-1], image.max()) for batch in loader for image in batch["image"]]
+            assert found == [(side, n) for n, side in enumerate(sides)][step * batch_size :]
+    assert 300_000 < max(Executor.sizes) < 4 * 120_000
+
+
+def mapped_chunks():
+    return sum("(deleted)" in line and "/spilled/" in line for line in MAPS.read_text().split("\n"))
+
+
+@pytest.fixture
+def spilling(monkeypatch, tmp_path):
+    (folder := tmp_path / "spilled").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    monkeypatch.setattr(windows, "RESIDENT_BYTES", 0)
+    monkeypatch.setattr(windows, "LEAST_SPILLED_BYTES", 0)
+    return folder
+
+
+@pytest.mark.parametrize("format", WRITERS)
+def test_chunks_in_temporary_files_give_the_same_stream(written, spilling, format):
+    source = ingest.open(written(format))
+    expected = epoch(ingest.open(written(format), shuffle_memory="4GiB"), SMALL)
+    with ingest.Loader(source, SMALL, batch_size=8) as loader:
+        assert epoch_of([loader]) == expected
+        assert mapped_chunks() == len(source.catalog.chunks) and not [*spilling.iterdir()]
+    gc.collect()
+    assert not mapped_chunks()
+
+
+def test_chunks_stay_in_memory_if_no_file_can_be_written(written, spilling, caplog):
+    source = ingest.open(written("tar gz"))
+    expected = epoch(source, SMALL)
+    spilling.rmdir()
+    assert epoch(source, SMALL) == expected and caplog.text.count("Set TMPDIR") == 1
+
+
+@pytest.mark.parametrize("format", ["tar gz", "parquet"])
+def test_a_permuted_selection_holds_no_more_than_the_budget(written, monkeypatch, caplog, format):
+    largest = max(chunk.size for chunk in ingest.open(written(format)).catalog.chunks)
+    sharded, held, get = ingest.open(written(format), shuffle_memory=largest), [], Windows.get
+
+    def watched(self, chunk):
+        held.append(sum(chunk.size for chunk in {*self.held, chunk}))
+        return get(self, chunk)
+
+    ids = np.random.default_rng(0).permutation(100)
+    expected = epoch(ingest.open(written(format)).select(ids), SMALL_EVAL, batch_size=50)
+    monkeypatch.setattr(Windows, "get", watched)
+    assert epoch(sharded.select(ids), SMALL_EVAL, batch_size=50) == expected
+    assert max(held) <= largest < sharded.catalog.chunk_bytes
+    epoch(sharded.select(np.sort(ids)), SMALL_EVAL)
+    assert caplog.text.count("Sort the ids") == 1

@@ -10,8 +10,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from actors import blocks
+from actors.failures import Postponed
 from actors.kinds import Image
 from actors.schema import IMAGE, decoded_block
 from ingest.batches.assembly import Block, RawBatch, Rows, assemble
@@ -22,7 +24,7 @@ from ingest.runtime.guard import Guard, Made
 from ingest.runtime.ranks import Rank
 from ingest.runtime.staging import Stager
 from ingest.runtime.threads import Threads
-from ingest.runtime.tickets import TicketWriter
+from ingest.runtime.tickets import TicketWriter, needing
 from ingest.stats import Times
 
 # Large blocks spread Ray's cost per task; small ones come sooner after a seek.
@@ -76,9 +78,7 @@ class Prefetcher:
         starts_anew = place != self._expected and bool(self._guard.culprits)
         self._expected = self._schedule.after(place)
         while self._tickets and (starts_anew or place not in self._tickets[0].steps):
-            order = self._tickets.popleft().order
-            order.add_done_callback(self._cancel)
-            order.cancel()
+            self._abandon(self._tickets.popleft())
         if not self._tickets and place != self._next:
             self._next, self._rows_since_seek = place, 0
         self._top_up()
@@ -93,8 +93,10 @@ class Prefetcher:
             workers = time.perf_counter() - started - staging - fetching
             if self._stager and not block.failures:
                 self._stager.observe(block.ids, block.columns.get("label"))
-            self._row_bytes = block.size / len(block.ids)
-            self._row_seconds = block.seconds / len(block.ids)
+            made = self._drop_postponed(ticket, block)
+            self._row_bytes, self._row_seconds = block.size / made, block.seconds / made
+            if place not in ticket.steps:
+                return self.rows(place)
             self._top_up()
         block, span = ticket.block, ticket.steps[place]
         share = len(span) / len(block.ids)
@@ -126,6 +128,22 @@ class Prefetcher:
         if self._stager:
             self._stager.close()
         self._guard.close()
+
+    def _drop_postponed(self, ticket: _Ticket, block: Block) -> int:
+        """How many rows were made. If not all, the open tickets are too long and start anew."""
+        late = (row for row, why in block.failures.items() if why["kind"] == Postponed.kind)
+        made = min(late, default=len(block.ids))
+        if rest := [place for place, span in ticket.steps.items() if span.stop > made]:
+            for place in rest:
+                del ticket.steps[place]
+            while len(self._tickets) > 1:
+                self._abandon(self._tickets.pop())
+            self._next, self._rows_since_seek = rest[0], 0
+        return made
+
+    def _abandon(self, ticket: _Ticket) -> None:
+        ticket.order.add_done_callback(self._cancel)
+        ticket.order.cancel()
 
     def _cancel(self, order: Future[Any]) -> None:
         if not order.cancelled() and not order.exception():
@@ -164,10 +182,16 @@ class Prefetcher:
         self._rows_since_seek += len(positions)
         # Ray Data holds an empty block back, so a rank with no sample asks for an unused one.
         wanted = np.array(positions or [first.position], np.int64)
-        return _Ticket(steps, len(wanted), int(wanted[0]), self._order(first, wanted))
+        return _Ticket(
+            steps, len(wanted), int(wanted[0]), self._order(first, wanted, len(steps[first]))
+        )
 
-    def _order(self, place: Place, positions: np.ndarray) -> Future[Any]:
-        stager, submit = self._stager, self._guard.submit
+    def _order(self, place: Place, positions: np.ndarray, first_rows: int) -> Future[Any]:
+        stager, guard = self._stager, self._guard
+
+        def submit(ticket: pa.Table) -> Any:
+            return guard.submit(needing(max(1, first_rows), ticket))
+
         if stager:  # in a thread, so that waiting for a later chunk holds up no ready batch
             return self._staging.submit(lambda: submit(stager.ticket(place, positions)))
         order: Future[Any] = Future()

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -44,6 +44,8 @@ class Stager:
                 _warn_of_rereading(catalog.order.period, rank.world_size)
         else:
             rows = _UNSHUFFLED_CHUNKS_AHEAD * len(catalog) // max(1, len(catalog.chunks))
+            if not fits:
+                _warn_of_jumps(catalog.chunk_of(np.arange(min(len(catalog), _ROWS_TO_JUDGE))))
         if catalog.chunks and (
             lanes := catalog.setup.lanes
         ):  # the user's choice counts for more than the budget
@@ -53,14 +55,17 @@ class Stager:
         self._stretch_steps = math.ceil(rows / _STRETCHES_AHEAD / schedule.global_batch)
         self._horizon = rows
         self._ahead: deque[_Stretch] = deque()
-        self._windows = Windows(limit, keep_all=fits)
+        self._windows = Windows(limit, keep_all=fits, spills=catalog.setup.spills)
         self._judged: list[np.ndarray] | None = [] if write.stream.shuffle else None
 
     def ticket(self, place: Place, positions: np.ndarray) -> pa.Table:
         """`place` is the ticket's first step. This waits for the chunks."""
-        if self._write.catalog.chunks:
-            self._windows.foresee(self._chunks_at(positions), self._later_chunks(place))
-        return self._write(positions, self._windows.get)
+        if not self._write.catalog.chunks:
+            return self._write(positions)
+        needed = self._chunks_at(positions)
+        if len(needed) > 1 and sum(chunk.size for chunk in needed) > self._windows.limit:
+            return self._scattered(positions)
+        return self._from(needed, self._later_chunks(place), positions)
 
     def close(self) -> None:
         self._windows.close()
@@ -86,6 +91,30 @@ class Stager:
                 "fewer classes than after a full shuffle. Raise shuffle_memory, or run "
                 "`ingest pack`, whose output is shuffled in full"
             )
+
+    def _from(self, now: list[Chunk], later: Iterable[Chunk], positions: np.ndarray) -> pa.Table:
+        self._windows.foresee(now, later)
+        ticket = self._write(positions, self._windows.get)
+        self._windows.release_pages(now)
+        return ticket
+
+    def _scattered(self, positions: np.ndarray) -> pa.Table:
+        """The rows lie in more chunks than fit, so each gives up its rows in turn."""
+        catalog, held = self._write.catalog, self._windows.held
+        numbers = catalog.chunk_of(self._write.stream.at(positions)[0])
+        rows = {
+            catalog.chunks[n]: np.flatnonzero(numbers == n) for n in np.unique(numbers) if n >= 0
+        }
+        turns = [*dict.fromkeys([*(chunk for chunk in held if chunk in rows), *rows])]
+        # What fits stays for the next ticket: the chunks just used, since those are at hand.
+        parts = [
+            self._from([chunk], [*turns[at:], *reversed(turns[:at])], positions[rows[chunk]])
+            for at, chunk in enumerate(turns)
+        ]
+        if len(alone := np.flatnonzero(numbers < 0)):
+            parts.append(self._write(positions[alone]))
+        order = np.concatenate([*map(rows.__getitem__, turns), alone])
+        return pa.concat_tables(parts).take(np.argsort(order))
 
     def _chunks_at(self, positions: np.ndarray) -> list[Chunk]:
         catalog = self._write.catalog
@@ -117,4 +146,12 @@ def _warn_of_rereading(lanes: int, ranks: int) -> None:
             ranks,
             lanes,
             times,
+        )
+
+
+def _warn_of_jumps(chunks: np.ndarray) -> None:
+    if (np.diff(chunks) < 0).sum() > len(chunks) / 10:
+        _log.warning(
+            "the samples jump among more shards than fit in shuffle_memory, so shards are read "
+            "again and again. Sort the ids given to select, or run `ingest pack`"
         )

@@ -1,6 +1,5 @@
 """A ticket tells a worker which samples to make: where they lie, and their augmentation keys."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +11,12 @@ from ingest.order.stream import Stream
 from ingest.sources.catalog import Catalog, Load, Reader, load_now
 
 POSITION = "__position"
+_SURE = b"sure_rows"
+
+
+def needing(rows: int, ticket: pa.Table) -> pa.Table:
+    """Lets the worker postpone all later rows, if the block grows too large."""
+    return ticket.replace_schema_metadata({_SURE: str(rows)})
 
 
 @dataclass(frozen=True)
@@ -31,22 +36,19 @@ class Maker:
 
     read: Reader
     decode: Worker
-    batch: float = math.inf
-    """Rows after so many may be postponed, if the block grows too large."""
 
     @classmethod
-    def of(cls, catalog: Catalog, worker: Worker, batch: float = math.inf) -> "Maker":
-        return cls(catalog.reader_for(worker.draw), worker, batch)
+    def of(cls, catalog: Catalog, worker: Worker) -> "Maker":
+        return cls(catalog.reader_for(worker.draw), worker)
 
     def __call__(self, ticket: pa.Table) -> pa.Table:
-        allowance = memory.Allowance(self.batch)
-
         def make(rows: slice) -> pa.Table:
             if allowance.is_spent:
                 return pieces.postponed(ticket[rows])
             return self.decode(self.read(ticket[rows]))
 
-        return pieces.joined([*memory.in_pieces(len(ticket), make)])
+        with memory.Allowance(float((ticket.schema.metadata or {}).get(_SURE, "inf"))) as allowance:
+            return pieces.joined([*memory.in_pieces(len(ticket), make)])
 
     def prepare(self, ticket: pa.Table) -> pa.Table:
         """Reads and draws, so that `decode` has next to no Python left to run."""

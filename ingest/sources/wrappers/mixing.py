@@ -30,7 +30,11 @@ class Mix(Catalog):
         self.chunks = [chunk for part in parts for chunk in part.chunks]
         self.waits = any(part.waits for part in parts)
         memory = sum(part.setup.shuffle_memory for part in parts if part.chunks)
-        self.setup = replace(parts[0].setup, shuffle_memory=max(1, memory))
+        self.setup = replace(
+            parts[0].setup,
+            shuffle_memory=max(1, memory),
+            spills=any(part.setup.spills for part in parts if part.chunks),
+        )
         self.ignored = dict(sum((Counter(part.ignored) for part in parts), Counter()))
         self._types, self.schema = _common_types(parts), parts[0].schema
         self.classes, self._renumberings = _joined_classes(parts)
