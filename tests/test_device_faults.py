@@ -25,6 +25,7 @@ from actors import operations as op
 from actors.backends import cpu, starting
 from actors.backends.plans import lowering
 from actors.backends.torch import memory
+from actors.backends.torch.device import Device
 from actors.backends.torch.kernels import KERNELS
 from actors.failures import BackendBroken
 
@@ -155,6 +156,23 @@ def test_a_recipes_fault_fails_only_its_rows(files, on):
     block = block_of(files)
     found, expected = (worker_of(block, draw, at)(block)[blocks.FAILURE] for at in (on, ()))
     assert found == expected and found.null_count == 16
+
+
+def test_the_trainers_default_type_changes_nothing(files, on):
+    expected = made(files, anything := drawing(FOR_IMAGES.values(), 3), on)
+    torch.set_default_dtype(torch.bfloat16)
+    try:
+        assert all(map(np.array_equal, made(files, anything, on), expected))
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_large_arrays_arrive_whole(on):
+    device, rng = Device(on[1]), np.random.default_rng(0)
+    arrays = [rng.random((rows, 1000, 3), np.float32) for rows in (1500, 1, 701)]
+    with device.current():
+        assert np.array_equal(device.fetch(device.send(arrays[0][::-1])), arrays[0][::-1])
+        assert np.array_equal(device.fetch(device.send_joined(arrays)), np.vstack(arrays).ravel())
 
 
 def test_the_trainer_can_fork_beside_a_decode_thread(files, on):

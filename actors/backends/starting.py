@@ -39,7 +39,7 @@ def start(name: str, device: str) -> backends.BatchBackend:
 @cache
 def trial(name: str, device: str) -> dict[str, str]:
     """For the plain back end and for each further ability: what is wrong with it, or nothing."""
-    command = [sys.executable, "-m", "actors.backends.comparison", name, device]
+    command = [sys.executable, "-P", "-m", "actors.backends.comparison", name, device]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     try:
         done = subprocess.run(

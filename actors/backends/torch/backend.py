@@ -79,6 +79,7 @@ class Backend:
         part = Results()
         if not fits(lambda: self._run(plan, rows, part)):
             part = Results()
+            torch.cuda.empty_cache()  # the decoders cannot use what torch keeps
             if len(rows) > 1:
                 for half in np.array_split(rows, 2):
                     self._run_or_split(plan, half, results)

@@ -27,7 +27,7 @@ def on_rgb(kernel: Kernel) -> Kernel:
 
 
 def grey_of(pixels: torch.Tensor) -> torch.Tensor:
-    red, green, blue = pixels.split(1, dim=-1)
+    red, green, blue = pixels.float().split(1, dim=-1)  # whatever torch's default type is
     return (red * GREY_WEIGHTS[0]).add_(green * GREY_WEIGHTS[1]).add_(blue * GREY_WEIGHTS[2])
 
 

@@ -2,15 +2,19 @@
 
 import threading
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from functools import cache
 from importlib import import_module
+from itertools import chain
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import DTypeLike
+
+_CHUNK_BYTES, _COPIERS = 4 << 20, 4
 
 
 class Device:
@@ -24,6 +28,7 @@ class Device:
             if threading.current_thread() is not threading.main_thread():
                 torch.cuda.set_device(self.place)
             self.stream = torch.cuda.Stream(self.place)
+        self._copiers = ThreadPoolExecutor(_COPIERS, "ingest-copy")  # they start when needed
         self.fused: ModuleType | None = None
         """Triton's versions of the heaviest passes."""
         if fuses:
@@ -47,27 +52,42 @@ class Device:
         return torch.arange(count, dtype=dtype, device=self.place)
 
     def send(self, array: np.ndarray, dtype: DTypeLike | None = None) -> torch.Tensor:
+        if array.nbytes > _CHUNK_BYTES and dtype is None:
+            return self.send_joined([array]).view(array.shape)
         staged = self._staging(array.shape, array.dtype if dtype is None else dtype)
         np.copyto(staged.numpy(), array, "unsafe")
         return staged.to(self.place, non_blocking=True)
 
     def send_joined(self, arrays: Sequence[np.ndarray]) -> torch.Tensor:
         """Flat, and end to end."""
-        staged = self._staging((sum(array.size for array in arrays),), arrays[0].dtype)
-        np.concatenate([array.reshape(-1) for array in arrays], out=staged.numpy())
+        lines = [array.reshape(-1) for array in arrays]
+        staged = self._staging((sum(map(len, lines)),), lines[0].dtype)
+        if staged.nbytes > _CHUNK_BYTES * len(lines):
+            self._copy_in_chunks(lines, staged.numpy())
+        else:
+            np.concatenate(lines, out=staged.numpy())
         return staged.to(self.place, non_blocking=True)
 
     def fetch(self, tensor: torch.Tensor) -> np.ndarray:
         """This waits for the device."""
         if self.stream:
-            staged = torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True)
+            staged = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu", pin_memory=True)
             tensor = staged.copy_(tensor, non_blocking=True)
             self.wait()
         return tensor.contiguous().numpy()
 
+    def _copy_in_chunks(self, lines: list[np.ndarray], room: np.ndarray) -> None:
+        """One core copies more slowly than the bus does."""
+        counts = [1 + line.nbytes // _CHUNK_BYTES for line in lines]
+        chunks = [*chain.from_iterable(map(np.array_split, lines, counts))]
+        rooms = np.split(room, np.cumsum([*map(len, chunks[:-1])], dtype=np.int64))
+        list(self._copiers.map(np.copyto, rooms, chunks))
+
     def _staging(self, shape: tuple[int, ...], dtype: Any) -> torch.Tensor:
         # torch recycles pinned memory, but not before the copy out of it has finished.
-        return torch.empty(shape, dtype=torch_type(dtype), pin_memory=self.stream is not None)
+        return torch.empty(
+            shape, dtype=torch_type(dtype), device="cpu", pin_memory=self.stream is not None
+        )
 
 
 @cache
