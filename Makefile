@@ -4,7 +4,7 @@ BIN := .venv/bin
 OFFLINE ?= $(wildcard ../shared/tools/offline)
 export INGEST_TEST_DATA ?= $(abspath $(wildcard ../shared/data))
 
-.PHONY: install demo lint test test-slow fuzz bench gpu
+.PHONY: install demo lint test test-slow soak fuzz bench gpu
 
 install: .venv/installed
 	@# Compiles the core, if its sources have changed. Its tests fail without it.
@@ -38,6 +38,9 @@ test: lint
 
 test-slow: install
 	$(OFFLINE) $(BIN)/pytest -m slow
+
+soak: install
+	$(OFFLINE) $(BIN)/python tests/soak.py --seconds $${DURATION:-1800} --seed $${SEED:-0}
 
 fuzz: install
 	$(BIN)/python tests/jpeg_fuzzing.py --seconds $${DURATION:-600} $(if $(DATA)$(INGEST_TEST_DATA),"$${DATA:-$(INGEST_TEST_DATA)}")

@@ -52,7 +52,8 @@ def all_ranks(stats: Loader | Iterable[Mapping[str, Any]]) -> RankStats:
 
     >>> wandb.log(ingest.all_ranks(loader), step=step)
     """
-    found = _gathered(stats.stats()) if hasattr(stats, "stats") else [*stats]
+    given = _gathered(stats.stats()) if hasattr(stats, "stats") else stats
+    found = [*given] if isinstance(given, Iterable) else []
     if not found or not all(isinstance(one, Mapping) and "rank" in one for one in found):
         raise ConfigError(
             f"all_ranks takes a loader, or a list of each rank's loader.stats(), not {stats!r:.80}"
