@@ -1,7 +1,9 @@
 """Feeds damaged JPEGs to the compiled core under AddressSanitizer and UBSan.
 
-Whatever the core accepts, in AVX2 and portable C alike, ingest without the core must accept too,
-with the same pixels. Usage: `python tests/jpeg_fuzzing.py --seconds 600 [--seed N] [FOLDER ...]`.
+Whatever the core accepts, in AVX-512, AVX2 and portable C alike, ingest without the core must
+accept too, with the same pixels.
+
+Usage: `python tests/jpeg_fuzzing.py --seconds 600 [--seed N] [FOLDER ...]`.
 """
 
 import argparse

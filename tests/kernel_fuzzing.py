@@ -16,7 +16,7 @@ from jpeg_fuzzing import under_sanitizers
 
 from actors import operations as op
 from actors.backends.cpu import compiled, execute
-from actors.media import library, tasks
+from actors.media import library, padding, tasks
 
 
 def side(rng):
@@ -71,6 +71,7 @@ OPERATIONS = {
     "sharpness": lambda rng: op.Sharpness(factor(rng)),
     "hue": lambda rng: op.Hue(rng.choice([rng.uniform(-1, 1), rng.randint(-12, 12) / 24])),
     "blur": blur,
+    "pad": lambda rng: op.Pad(*(rng.choice([0, side(rng)]) for _ in range(4)), (1, 2, 3)),
     "grey": lambda rng: op.Grey(),
     "solarize": lambda rng: op.Solarize(rng.randint(0, 512) / 2),
     "posterize": lambda rng: op.Posterize(rng.randint(0, 8)),
@@ -141,6 +142,21 @@ def compare_normalising(cases, seed):
         assert out.tobytes() == expected.tobytes(), shape
 
 
+def compare_padding(cases, seed):
+    rng, core = np.random.default_rng(seed), library.load()
+    for _ in range(cases):
+        (height, width), below, beside = rng.integers(1, 40, 2), *rng.integers(12, size=2)
+        image = rng.integers(256, size=(height, width, 3), dtype=np.uint8)
+        offset, scale = rng.normal(size=(2, 3)).astype(np.float32) * 100
+        expected = np.pad((image - offset) * scale, [(0, below), (0, beside), (0, 0)])
+        expected, start = expected.transpose(2, 0, 1)[None], rng.integers(16)
+        out = np.empty(start + expected.size, np.float32)[start:].reshape(expected.shape)
+        core.cpu_limit_vectors(256 * int(rng.integers(3)))
+        assert padding.normalize_padded([image], offset, scale, out)
+        core.cpu_limit_vectors(512)
+        assert out.tobytes() == expected.tobytes(), (image.shape, out.shape)
+
+
 def compare_views(cases, seed):
     rng, core = random.Random(seed), library.load()
     for _ in range(cases):
@@ -168,5 +184,6 @@ if __name__ == "__main__":
     library.load = lambda: sanitized
     cv2.setNumThreads(0)
     compare_normalising(options.cases, options.seed)
+    compare_padding(options.cases, options.seed)
     compare_views(options.cases, options.seed)
     print(json.dumps(sum((compare(n, options.cases, options.seed) for n in CASES), Counter())))

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 import pytest
 from helpers import batch_of
-from kernel_fuzzing import CASES, compare, compare_normalising, compare_views
+from kernel_fuzzing import CASES, compare, compare_normalising, compare_padding, compare_views
 from PIL import Image
 from processes import REPOSITORY, run
 from streams import STORED, libraries
@@ -69,6 +69,7 @@ def test_a_kernel_gives_the_librarys_pixels(name):
 
 def test_normalising_gives_numpys_floats():
     compare_normalising(cases=200, seed=0)
+    compare_padding(cases=100, seed=0)
 
 
 def test_views_lie_side_by_side():
