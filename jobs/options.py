@@ -10,6 +10,7 @@ import ingest
 from actors.backends import BATCH_BACKENDS
 from actors.kinds import Volume
 from ingest.opening import split_names
+from ingest.runtime import executors
 from ingest.sources.objects_column import BOX_FORMATS
 from ingest.sources.registry import format_names
 from ingest.sources.splits import match_split
@@ -193,6 +194,12 @@ def pool_from(options: argparse.Namespace) -> ingest.Pool:
         workers=options.decode_workers,
         gpus_per_worker=options.gpus_per_worker,
     )
+
+
+def connect_for_tasks(data: str) -> None:
+    """For work that goes through an executor, which may need no Ray."""
+    if executors.chosen() != executors.IN_PROCESS:
+        connect(data)
 
 
 def connect(data: str) -> None:

@@ -26,7 +26,7 @@ from ingest.sources.formats import packs
 from ingest.sources.scanning import read_in_pieces
 from ingest.storage.cache import key_of
 from jobs.encoded import bad_sample, probe, raise_failures
-from jobs.options import add_data_arguments, all_splits, at_least, connect, open_data
+from jobs.options import add_data_arguments, all_splits, at_least, connect_for_tasks, open_data
 from jobs.outputs import Output
 
 EXAMPLE = "ingest pack data/imagenet data/imagenet-pack"
@@ -68,7 +68,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
                 for name in filter(_OWN_FILE.fullmatch, output.listing().files):
                     output.remove(name)
             output.write_json(packs.DESCRIPTION, records[split])
-        connect(options.data)
+        connect_for_tasks(options.data)
         outputs[splits[0]].require_shared()
         written = sum(_Packer(sources[s], outputs[s], records[s]).run() for s in splits)
     shards = [shard for record in records.values() for shard in record["shards"]]

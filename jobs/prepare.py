@@ -18,7 +18,7 @@ from ingest.medical.tasks import Case, Task, read_task
 from ingest.runtime.spreading import on_ray
 from ingest.sources.request import version_of
 from ingest.storage.locations import path_in, storage_at
-from jobs.options import at_least, connect
+from jobs.options import at_least, connect_for_tasks
 from jobs.outputs import Output
 
 T = TypeVar("T")
@@ -68,7 +68,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     if earlier is None:
         output.require_empty(config.NAME, "val", "test")
     with output.claimed():
-        connect(options.data)
+        connect_for_tasks(options.data)
         output.require_shared()
         settings = _settings(
             options, task, training, earlier or root.record(config.UNFINISHED, _VERSION)

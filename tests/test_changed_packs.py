@@ -9,13 +9,6 @@ from helpers import stored
 from PIL import Image
 
 import ingest
-from jobs import pack
-
-
-@pytest.fixture(autouse=True)
-def without_a_cluster(monkeypatch):
-    monkeypatch.setattr(pack, "connect", lambda data: None)
-    monkeypatch.setattr(pack.Output, "require_shared", lambda self: None)
 
 
 def write_set(folder, caption="old"):

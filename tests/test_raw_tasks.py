@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import ingest
-from jobs import prepare
 
 RNG = np.random.default_rng(0)
 CT, PET = RNG.integers(1, 500, (8, 8, 8)), RNG.integers(1000, 9000, (8, 8, 8))
@@ -25,12 +24,6 @@ V2 = {
     "numTraining": 1,
     "file_ending": ".nii.gz",
 }
-
-
-@pytest.fixture(autouse=True)
-def without_a_cluster(monkeypatch):
-    monkeypatch.setattr(prepare, "connect", lambda data: None)
-    monkeypatch.setattr(prepare.Output, "require_shared", lambda self: None)
 
 
 def write_task(folder, description, image=(PLAIN, PLAIN), label=(PLAIN, PLAIN)):
