@@ -67,6 +67,9 @@ def open(
     `palette` gives each class's value or colour in the label maps, as in `[0, 255]`;
     `label_orientation` says whether they were drawn on the "stored" or the "upright" images;
     `exclude` leaves out samples by name, such as those that `ingest check` found.
+
+    >>> ingest.open("data/imagenet", split="val")
+    <ingest.Source: 30 samples, 8 classes>
     """
     _pickling.allow_torch_classes()
     arguments.choice("format", format, (None, *registry.format_names()))

@@ -56,7 +56,12 @@ class Warping(SampleTransform):
 
 
 class RandomRotation(Warping):
-    """Anticlockwise, by (min, max) degrees, or by a for (-a, a). `expand` keeps the corners."""
+    """Anticlockwise, by (min, max) degrees, or by a for (-a, a). `expand` keeps the corners.
+
+    >>> sample = {"image": np.dstack([np.uint8([[1, 2], [3, 4]])] * 3), "index": 0}
+    >>> ingest.Recipe([T.RandomRotation((90, 90))])(sample)["image"][0].tolist()
+    [[2, 4], [1, 3]]
+    """
 
     def __init__(
         self,
@@ -80,7 +85,12 @@ class RandomRotation(Warping):
 
 
 class RandomAffine(Warping):
-    """`translate` is the largest share of (width, height); `shear` has x's range, then y's."""
+    """`translate` is the largest share of (width, height); `shear` has x's range, then y's.
+
+    >>> steps = [T.CenterCrop(64), T.RandomAffine(10, translate=(0.1, 0.1), scale=(0.9, 1.1))]
+    >>> ingest.Recipe(steps)(source[0])["image"].shape
+    (3, 64, 64)
+    """
 
     def __init__(
         self,

@@ -74,14 +74,24 @@ class _Container(SampleTransform):
 
 
 class Compose(_Container):
-    """Several transforms as one, such as a branch of `RandomChoice`."""
+    """Several transforms as one, such as a branch of `RandomChoice`.
+
+    >>> zoomed = T.Compose([T.Resize(128), T.CenterCrop(64)])
+    >>> ingest.Recipe([T.RandomChoice([zoomed, T.Resize((64, 64))])])(source[0])["image"].shape
+    (3, 64, 64)
+    """
 
     def _chosen(self, chance: Chance) -> Sequence[Any]:
         return self.transforms
 
 
 class RandomApply(_Container):
-    """All of `transforms` with probability `p`, or none."""
+    """All of `transforms` with probability `p`, or none.
+
+    >>> steps = [T.CenterCrop(64), T.RandomApply([T.GaussianBlur(5)], p=0.2)]
+    >>> ingest.Recipe(steps)(source[0])["image"].shape
+    (3, 64, 64)
+    """
 
     def __init__(self, transforms: Sequence[Transform], p: float = 0.5) -> None:
         super().__init__(transforms)
@@ -92,7 +102,12 @@ class RandomApply(_Container):
 
 
 class RandomOrder(_Container):
-    """All of `transforms`, shuffled: `RandomOrder([GaussianBlur(5), JPEG(50)])`."""
+    """All of `transforms`, shuffled.
+
+    >>> steps = [T.CenterCrop(64), T.RandomOrder([T.GaussianBlur(5), T.JPEG(50)])]
+    >>> ingest.Recipe(steps)(source[0])["image"].shape
+    (3, 64, 64)
+    """
 
     def _chosen(self, chance: Chance) -> Sequence[Any]:
         chance.shuffle(steps := list(self.transforms))
@@ -100,7 +115,12 @@ class RandomOrder(_Container):
 
 
 class RandomChoice(_Container):
-    """One of `transforms`, equally or by the weights `p`."""
+    """One of `transforms`, equally or by the weights `p`.
+
+    >>> steps = [T.RandomChoice([T.CenterCrop(64), T.RandomCrop(64)], p=[3, 1])]
+    >>> ingest.Recipe(steps)(source[0])["image"].shape
+    (3, 64, 64)
+    """
 
     def __init__(self, transforms: Sequence[Transform], p: Sequence[float] | None = None) -> None:
         super().__init__(transforms)
@@ -119,6 +139,11 @@ class Views(SampleTransform):
 
     The views in `image` are joined along the channels, so two of RGB give six. Each further
     keyword is another list of views, perhaps of another size, and another key in the batch.
+
+    >>> large, small = [T.RandomResizedCrop(64)], [T.RandomResizedCrop(32)]
+    >>> row = ingest.Recipe([T.Views([large] * 2, local=[small] * 4)])(source[0])
+    >>> row["image"].shape, row["local"].shape
+    ((6, 64, 64), (12, 32, 32))
     """
 
     forks = True

@@ -43,7 +43,11 @@ class FiveCrop(Views):
 
 
 class TenCrop(Views):
-    """`FiveCrop` of the image, and of its mirror image: `TenCrop(224)` gives 30 channels."""
+    """`FiveCrop` of the image, and of its mirror image.
+
+    >>> ingest.Recipe([T.TenCrop(64)])(source[0])["image"].shape
+    (30, 64, 64)
+    """
 
     def __init__(self, size: int | Sequence[int], vertical_flip: bool = False) -> None:
         flip = (RandomVerticalFlip if vertical_flip else RandomHorizontalFlip)(1)

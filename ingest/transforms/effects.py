@@ -11,21 +11,36 @@ from ingest.transforms.chance import Chance
 
 
 class Identity(SampleTransform):
-    """Changes nothing: `RandomChoice([Identity(), Grayscale(3)])`."""
+    """Changes nothing.
+
+    >>> steps = [T.CenterCrop(64), T.RandomChoice([T.Identity(), T.Grayscale(3)])]
+    >>> ingest.Recipe(steps)(source[0])["image"].shape
+    (3, 64, 64)
+    """
 
     def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         return iter(())
 
 
 class RGB(SampleTransform):
-    """Grey becomes three equal channels: `Recipe([RGB()], pixels="stored")`."""
+    """Grey becomes three equal channels.
+
+    >>> sample = {"image": np.uint8([[[7]]]), "index": 0}
+    >>> ingest.Recipe([T.RGB()], pixels="stored")(sample)["image"].tolist()
+    [[[7]], [[7]], [[7]]]
+    """
 
     def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         yield op.Rgb()
 
 
 class RandomChannelPermutation(SampleTransform):
-    """Red, green and blue in any order: `RandomApply([RandomChannelPermutation()], p=0.1)`."""
+    """Red, green and blue in any order.
+
+    >>> sample = {"image": np.uint8([[[1, 2, 3]]]), "index": 0}
+    >>> sorted(ingest.Recipe([T.RandomChannelPermutation()])(sample)["image"].ravel().tolist())
+    [1, 2, 3]
+    """
 
     def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         chance.shuffle(order := [0, 1, 2])
@@ -82,7 +97,12 @@ class GaussianNoise(SampleTransform):
 
 
 class JPEG(SampleTransform):
-    """Compresses and decodes again, at a quality of 1 to 100, or a range: `JPEG((30, 90))`."""
+    """Compresses and decodes again, at a quality of 1 to 100, or a range.
+
+    >>> steps = [T.CenterCrop(64), T.JPEG((30, 90))]
+    >>> ingest.Recipe(steps)(source[0])["image"].shape
+    (3, 64, 64)
+    """
 
     def __init__(self, quality: int | Sequence[int]) -> None:
         ends = quality if isinstance(quality, Sequence) else (quality, quality)

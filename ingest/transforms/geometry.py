@@ -43,7 +43,11 @@ class Resizing(SampleTransform):
 
 
 class Resize(Resizing):
-    """To (height, width), or with one number, the short side to that length."""
+    """To (height, width), or with one number, the short side to that length.
+
+    >>> ingest.Recipe([T.Resize((48, 64))])(source[0])["image"].shape
+    (3, 48, 64)
+    """
 
     def __init__(
         self,
@@ -83,7 +87,12 @@ def _keeping_aspect(canvas: Canvas, size: int | None, max_size: int | None) -> t
 
 
 class RandomResize(Resizing):
-    """The short side to a length from `min_size` to below `max_size`: `RandomResize(256, 480)`."""
+    """The short side to a length from `min_size` to below `max_size`.
+
+    >>> steps = [T.RandomResize(64, 96), T.RandomCrop(64)]
+    >>> ingest.Recipe(steps)(source[0])["image"].shape
+    (3, 64, 64)
+    """
 
     def __init__(
         self,
@@ -102,7 +111,12 @@ class RandomResize(Resizing):
 
 
 class CenterCrop(SampleTransform):
-    """An image smaller than `size` is padded with black."""
+    """The middle of the image. One that is smaller than `size` is padded with black.
+
+    >>> sample = {"image": np.dstack([np.uint8([[1, 2, 3, 4]])] * 3), "index": 0}
+    >>> ingest.Recipe([T.CenterCrop((1, 2))])(sample)["image"][0].tolist()
+    [[2, 3]]
+    """
 
     def __init__(self, size: int | Sequence[int]) -> None:
         self.size = arguments.size("size", size)
@@ -117,7 +131,11 @@ class CenterCrop(SampleTransform):
 
 
 class RandomResizedCrop(Resizing):
-    """A crop of random area (`scale`) and width-to-height `ratio`, resized to `size`."""
+    """A crop of random area (`scale`) and width-to-height `ratio`, resized to `size`.
+
+    >>> ingest.Recipe([T.RandomResizedCrop(64, scale=(0.5, 1))])(source[0])["image"].shape
+    (3, 64, 64)
+    """
 
     def __init__(
         self,
@@ -152,7 +170,12 @@ class RandomResizedCrop(Resizing):
 
 
 class Pad(SampleTransform):
-    """`padding` is one number, (left and right, top and bottom), or (left, top, right, bottom)."""
+    """`padding` is one number, (left and right, top and bottom), or (left, top, right, bottom).
+
+    >>> sample = {"image": np.dstack([np.uint8([[1, 2]])] * 3), "index": 0}
+    >>> ingest.Recipe([T.Pad((1, 0), fill=9)])(sample)["image"][0].tolist()
+    [[9, 1, 2, 9]]
+    """
 
     def __init__(
         self, padding: int | Sequence[int], fill: Fill = 0, padding_mode: op.Border = "constant"
@@ -170,7 +193,11 @@ class Pad(SampleTransform):
 
 
 class RandomCrop(SampleTransform):
-    """With `pad_if_needed`, a side that is too short gets what it lacks at both ends."""
+    """With `pad_if_needed`, a side that is too short gets what it lacks at both ends.
+
+    >>> ingest.Recipe([T.RandomCrop(64, padding=4)])(source[0])["image"].shape
+    (3, 64, 64)
+    """
 
     def __init__(
         self,
@@ -216,12 +243,22 @@ class _RandomFlip(SampleTransform):
 
 
 class RandomHorizontalFlip(_RandomFlip):
-    """Swaps left and right with probability `p`."""
+    """Swaps left and right with probability `p`.
+
+    >>> sample = {"image": np.dstack([np.uint8([[1, 2]])] * 3), "index": 0}
+    >>> ingest.Recipe([T.RandomHorizontalFlip(p=1)])(sample)["image"][0].tolist()
+    [[2, 1]]
+    """
 
     _horizontal = True
 
 
 class RandomVerticalFlip(_RandomFlip):
-    """Swaps top and bottom with probability `p`."""
+    """Swaps top and bottom with probability `p`.
+
+    >>> sample = {"image": np.dstack([np.uint8([[1], [2]])] * 3), "index": 0}
+    >>> ingest.Recipe([T.RandomVerticalFlip(p=1)])(sample)["image"][0].tolist()
+    [[2], [1]]
+    """
 
     _horizontal = False

@@ -79,7 +79,12 @@ class _Policy(Warping):
 
 
 class RandAugment(_Policy):
-    """`num_ops` operations, all at `magnitude`."""
+    """`num_ops` operations, all at `magnitude`.
+
+    >>> steps = [T.RandomResizedCrop(64), T.RandAugment(num_ops=2, magnitude=9)]
+    >>> ingest.Recipe(steps)(source[0])["image"].shape
+    (3, 64, 64)
+    """
 
     def __init__(
         self,
@@ -101,7 +106,12 @@ class RandAugment(_Policy):
 
 
 class TrivialAugmentWide(_Policy):
-    """One operation, at a random magnitude."""
+    """One operation, at a random magnitude.
+
+    >>> steps = [T.RandomResizedCrop(64), T.TrivialAugmentWide()]
+    >>> ingest.Recipe(steps)(source[0])["image"].shape
+    (3, 64, 64)
+    """
 
     def __init__(
         self, num_magnitude_bins: int = 31, interpolation: Any = "nearest", fill: Fill | None = None
