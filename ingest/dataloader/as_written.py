@@ -76,7 +76,7 @@ class Calls(Catalog):
 
 
 class AsWritten(Recipe):
-    def bind(self, schema: Schema, classes: int = 0) -> BoundRecipe:
+    def bind(self, schema: Schema, classes: int = 0, max_boxes: int | None = None) -> BoundRecipe:
         return _Bound(schema, kinds.Settings(self.train), (), ())
 
 

@@ -128,8 +128,8 @@ def _dicts(
 
 
 class _Repeating(Recipe):
-    def bind(self, schema: Schema, classes: int = 0) -> BoundRecipe:
-        return _BoundRepeating(**vars(super().bind(schema, classes)))
+    def bind(self, schema: Schema, classes: int = 0, max_boxes: int | None = None) -> BoundRecipe:
+        return _BoundRepeating(**vars(super().bind(schema, classes, max_boxes)))
 
 
 @dataclass(frozen=True)
