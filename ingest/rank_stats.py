@@ -50,7 +50,9 @@ def all_ranks(stats: Loader | Iterable[Mapping[str, Any]]) -> RankStats:
     Given a loader, every rank must call it at the same step, since it gathers through
     `torch.distributed`. Without that, gather each rank's `loader.stats()` and pass the list.
 
-    >>> wandb.log(ingest.all_ranks(loader), step=step)
+    >>> batch = next(iter(loader))
+    >>> ingest.all_ranks(loader)["ingest/skipped"]
+    0
     """
     given = _gathered(stats.stats()) if hasattr(stats, "stats") else stats
     found = [*given] if isinstance(given, Iterable) else []

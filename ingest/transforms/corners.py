@@ -35,7 +35,9 @@ def _five(size: int | Sequence[int]) -> list[Transform]:
 class FiveCrop(Views):
     """The four corners, row by row, and the centre, joined along the channels.
 
-    >>> batch["image"].unflatten(1, (5, 3))  # B,5,C,H,W
+    >>> batch = next(iter(ingest.Loader(source, ingest.Recipe([T.FiveCrop(64)]), batch_size=2)))
+    >>> torch.from_numpy(batch["image"]).unflatten(1, (5, 3)).shape
+    torch.Size([2, 5, 3, 64, 64])
     """
 
     def __init__(self, size: int | Sequence[int]) -> None:

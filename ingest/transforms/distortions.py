@@ -23,7 +23,9 @@ class _Distortion(Warping):
 class RandomPerspective(_Distortion):
     """With probability `p`, each corner moves in by up to `distortion_scale` of half a side.
 
-    >>> RandomPerspective(0.3, p=1, fill=128)
+    >>> steps = [T.CenterCrop(64), T.RandomPerspective(0.3, p=1, fill=128)]
+    >>> ingest.Recipe(steps)(source[0])["image"].shape
+    (3, 64, 64)
     """
 
     def __init__(
@@ -52,7 +54,9 @@ class RandomPerspective(_Distortion):
 class ElasticTransform(_Distortion):
     """Shifts each pixel by noise of strength `alpha`, smoothed by `sigma`. Each may be (x, y).
 
-    >>> ElasticTransform(alpha=80, sigma=6)
+    >>> steps = [T.CenterCrop(64), T.ElasticTransform(alpha=80, sigma=6)]
+    >>> ingest.Recipe(steps)(source[0])["image"].shape
+    (3, 64, 64)
     """
 
     def __init__(

@@ -50,7 +50,9 @@ class RandomChannelPermutation(SampleTransform):
 class RandomPhotometricDistort(RandomChannelPermutation):
     """Brightness, contrast, saturation, hue and the channels' order, each with probability `p`.
 
-    >>> RandomPhotometricDistort(hue=(-0.1, 0.1), p=0.8)
+    >>> steps = [T.CenterCrop(64), T.RandomPhotometricDistort(hue=(-0.1, 0.1), p=0.8)]
+    >>> ingest.Recipe(steps)(source[0])["image"].shape
+    (3, 64, 64)
     """
 
     def __init__(
@@ -84,7 +86,9 @@ class RandomPhotometricDistort(RandomChannelPermutation):
 class GaussianNoise(SampleTransform):
     """`mean` and `sigma` are for 0..1 images. Without `clip`, bytes wrap around.
 
-    >>> GaussianNoise(sigma=0.02)
+    >>> steps = [T.CenterCrop(64), T.GaussianNoise(sigma=0.02)]
+    >>> ingest.Recipe(steps)(source[0])["image"].shape
+    (3, 64, 64)
     """
 
     def __init__(self, mean: float = 0.0, sigma: float = 0.1, clip: bool = True) -> None:

@@ -128,7 +128,9 @@ class TrivialAugmentWide(_Policy):
 class AutoAugment(_Policy):
     """One of the 25 pairs of operations that were learnt for "imagenet", "cifar10" or "svhn".
 
-    >>> AutoAugment("cifar10")
+    >>> steps = [T.CenterCrop(64), T.AutoAugment("cifar10")]
+    >>> ingest.Recipe(steps)(source[0])["image"].shape
+    (3, 64, 64)
     """
 
     def __init__(
@@ -148,7 +150,9 @@ class AutoAugment(_Policy):
 class AugMix(_Policy):
     """Blends the image with `mixture_width` chains of operations. A depth of -1 is 1 to 3.
 
-    >>> AugMix(severity=5, all_ops=False)
+    >>> steps = [T.CenterCrop(64), T.AugMix(severity=5, all_ops=False)]
+    >>> ingest.Recipe(steps)(source[0])["image"].shape
+    (3, 64, 64)
     """
 
     def __init__(
