@@ -87,6 +87,7 @@ class Loader:
             ranks.given(rank, world_size),
             keeps_samples=recipe.cache,
             sample_timeout=sample_timeout,
+            is_last_chosen=last is not None,
         )
         self._finish = bound.finisher()
 

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import logging
 import threading
 import time
 import weakref
@@ -34,6 +35,7 @@ T = TypeVar("T")
 _PUBLISH_SECONDS = 5
 _CLOSE_SECONDS = 2
 _CLOSED = "the loader was closed during this iteration; start another"
+_log = logging.getLogger("ingest")
 _steppers: "weakref.WeakSet[Stepper]" = weakref.WeakSet()
 
 
@@ -54,6 +56,7 @@ class Stepper:
     sample_timeout: float | None = None
     steps_ahead: int | None = None
     """The most that are prefetched, if the user has set a bound."""
+    is_last_chosen: bool = True
     meter: Meter = field(default_factory=Meter)
     closings: int = 0
     failure: IngestError | None = None
@@ -101,6 +104,13 @@ class Stepper:
         cursor = Cursor(self._schedule(global_batch))
         if before is not None:
             cursor.adopt(before)
+        drops = self.last == "drop" and not (self.is_last_chosen or self.steps_per_epoch)
+        if drops and not self.stream.shuffle and (tail := len(self.source) % global_batch):
+            _log.warning(
+                "with shuffle=False, a training recipe leaves out the same last %d samples in "
+                "every epoch. Pass last='short' to get them, or last='drop' if that is meant",
+                tail,
+            )
         self._known_cursor = cursor
         return cursor
 
