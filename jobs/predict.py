@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import os
 import time
 from contextlib import closing
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 import ingest
+from ingest.sources.walking import is_image_name
 from jobs.encoded import probe
 from jobs.options import add_data_arguments, all_splits, at_least, open_data
 from jobs.predicting import workers
@@ -44,6 +46,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         batches = progress.missing_batches(batch_size)
         if kept := len(source) - sum(map(len, batches)):
             _log.info("continuing after %s of %s images", f"{kept:,}", f"{len(source):,}")
+        _log.setLevel(logging.WARNING)  # or each worker's loader would announce itself
         started = time.perf_counter()
         bar = tqdm(total=len(source), initial=kept, unit="image", leave=False, disable=None)
         with bar, closing(crew.answers(source, batches, batch_size)) as answers:
@@ -78,6 +81,8 @@ def describe(result: dict[str, Any]) -> str:
 
 def _open(options: argparse.Namespace) -> ingest.Source:
     """Without labels, so that a missing or bad one costs no prediction."""
+    if is_image_name(options.data) and os.path.isfile(options.data):
+        return ingest.open([options.data])
     splits = all_splits(options)
     parts = [open_data(options, split, label=False) for split in splits]
     if len(parts) > 1:

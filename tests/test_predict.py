@@ -79,6 +79,7 @@ def test_other_formats_and_splits(cli, photos, written, run, tmp_path):
     expected = scores(photos)
     for format in ("mds zstd", "tar", "parquet"):
         assert np.allclose(scores(written(format)), expected, atol=1e-5)
+    assert np.allclose(scores(photos / "class0/000.jpg"), expected[:1], atol=1e-5)
     shutil.copytree(photos / "class0", tmp_path / "data/test")
     shutil.copytree(photos / "class1", tmp_path / "data/train/class1")
     assert np.allclose(scores(tmp_path / "data"), expected[:50], atol=1e-5)

@@ -30,17 +30,17 @@ Answers = Generator[tuple[np.ndarray, list[ingest.SampleError]], None, None]
 class Threads:
     """The network releases the GIL, so this needs neither Ray nor a second copy of the model."""
 
-    classifier: Classifier
+    network: Network
+    recipe: ingest.Recipe
     count: int
     usual_batch_size = 8  # its activations stay in a core's cache
 
     def answers(self, source: ingest.Source, batches: list[range], batch_size: int) -> Answers:
-        network, recipe = self.classifier.network("cpu"), self.classifier.recipe
         results: queue.SimpleQueue[Any] = queue.SimpleQueue()
         stopped = threading.Event()
 
         def work(ids: np.ndarray) -> None:
-            for answer in _answers(network, recipe, source, ids, batch_size, "cpu"):
+            for answer in _answers(self.network, self.recipe, source, ids, batch_size, "cpu"):
                 results.put(answer)
                 if stopped.is_set():
                     break
@@ -103,7 +103,7 @@ def choose(data: str, classifier: Classifier, device: str, asked: int | None) ->
     if not (_has_cluster() or may_have_gpus):
         import joblib  # its count heeds a container's quota
 
-        return Threads(classifier, asked or joblib.cpu_count())
+        return Threads(classifier.network("cpu"), classifier.recipe, asked or joblib.cpu_count())
     from ingest.runtime import cluster
 
     connect(data)
