@@ -4,7 +4,7 @@ BIN := .venv/bin
 OFFLINE ?= $(wildcard ../shared/tools/offline)
 export INGEST_TEST_DATA ?= $(abspath $(wildcard ../shared/data))
 
-.PHONY: install demo lint test test-slow soak fuzz bench gpu
+.PHONY: install demo docs lint test test-slow soak fuzz bench gpu
 
 install: .venv/installed
 	@# Compiles the core, if its sources have changed. Its tests fail without it.
@@ -26,6 +26,9 @@ else
 	$(BIN)/python examples/write_digits.py build/digits
 	$(OFFLINE) $(BIN)/ingest train build/digits --workers 2 --size 32 --batch-size 16 --epochs 10
 endif
+
+docs: install
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 lint: install
 	$(BIN)/ruff check .

@@ -38,6 +38,10 @@ class Loader:
     batch itself, from a list of the finished rows. A sample that takes longer than
     `sample_timeout` seconds counts as a bad one. `max_boxes` pads each row's objects to so many,
     with the label -1, in place of lists.
+
+    >>> with ingest.Loader(source, recipe, batch_size=32) as loader:
+    ...     [batch["image"].shape for batch in loader]
+    [(32, 3, 32, 32), (32, 3, 32, 32), (32, 3, 32, 32)]
     """
 
     def __init__(
@@ -101,6 +105,10 @@ class Loader:
         """A re-iterable view with tensors, on this rank's GPU if it has one.
 
         `map` reshapes each batch, for example into a tuple.
+
+        >>> pairs = loader.torch("cpu", map=lambda batch: (batch["image"], batch["label"]))
+        >>> [part.dtype for part in next(iter(pairs))]
+        [torch.float32, torch.int64]
         """
         if find_spec("torch") is None:
             raise ConfigError("torch is not installed: pip install 'ray-ingest[torch]'")
@@ -142,6 +150,7 @@ class Loader:
 
     @property
     def epoch(self) -> int:
+        """The current epoch, counted from 0."""
         return self.stepper.cursor.place.epoch
 
     @property
@@ -155,7 +164,12 @@ class Loader:
         return list(self.stepper.budget.skipped.values())
 
     def set_epoch(self, epoch: int, *, step: int | None = None) -> None:
-        """Start the next iteration here. The current epoch without a step moves nothing."""
+        """Start the next iteration here. The current epoch without a step moves nothing.
+
+        >>> loader.set_epoch(5, step=1)
+        >>> len(loader), len(list(loader)), loader.epoch
+        (3, 2, 6)
+        """
         self.stepper.set_epoch(epoch, step=step)
 
     def state_dict(self) -> dict[str, Any]:
@@ -163,7 +177,14 @@ class Loader:
         return self.stepper.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Resume at a saved position, on any number of ranks and with any batch size."""
+        """Resume at a saved position, on any number of ranks and with any batch size.
+
+        >>> loader.set_epoch(0, step=2)
+        >>> resumed = ingest.Loader(source, recipe, batch_size=16)
+        >>> resumed.load_state_dict(loader.state_dict())
+        >>> resumed.step
+        4
+        """
         self.stepper.load_state_dict(state)
 
     def stats(self) -> Stats:

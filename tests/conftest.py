@@ -37,6 +37,16 @@ def data():
     return Path(folder)
 
 
+@pytest.fixture
+def manuals_data(data, tmp_path, monkeypatch):
+    """A working folder whose `data/` holds what the manual's examples open."""
+    (tmp_path / "data").mkdir()
+    nested = "ade20k/ADEChallengeData2016", "msd/Task04_Hippocampus"
+    for folder in ("imagenet", "tfds", "coco", "yolo", *nested):
+        (tmp_path / "data" / folder.rpartition("/")[2]).symlink_to(data / folder)
+    monkeypatch.chdir(tmp_path)
+
+
 @pytest.fixture(scope="session")
 def cifar(data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("cifar")

@@ -4,10 +4,12 @@ import io
 import re
 import shlex
 from contextlib import redirect_stdout
+from pathlib import Path
 
 import pytest
 import torch
 from processes import REPOSITORY
+from runs import write_run
 
 import ingest
 from jobs.cli import _parser
@@ -19,8 +21,6 @@ MADE_BY = {
     "packs.md": "ingest pack",
     "features.md": "ingest features",
 }
-# In these, each comment on a line of its own is what the code prints.
-SHOW_THEIR_OUTPUT = {"distributed.md", "packs.md", "segmentation.md", "volumes.md"}
 
 
 def blocks(page, language):
@@ -55,19 +55,21 @@ def test_links_and_commands(page):
         assert _parser().parse_args(words[1:]).command == words[1]
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
-def test_the_python_runs(page, data, shared_ray, cli, tmp_path, monkeypatch, request):
-    (tmp_path / "data").mkdir()
-    for folder in ("imagenet", "tfds", "ade20k/ADEChallengeData2016", "msd/Task04_Hippocampus"):
-        (tmp_path / "data" / folder.rpartition("/")[2]).symlink_to(data / folder)
-    monkeypatch.chdir(tmp_path)
-    if page.name == "features.md":
-        request.getfixturevalue("resnet18")
-    for words in commands(page):
-        if " ".join(words[:2]) == MADE_BY.get(page.name):
-            cli(*words[1:])
+def examples(page):
+    """Each Python block, and what it claims to print: a `text` block below it, or its comments."""
+    pattern = r"^```python\n(.*?)^```(?:\n\n```text\n(.*?)^```)?"
+    for code, output in re.findall(pattern, page.read_text(), re.MULTILINE | re.DOTALL):
+        comments = re.findall("^# (.*)", code, re.MULTILINE) if "print(" in code else []
+        yield code, output.splitlines() or comments
+
+
+def taken_for_granted(page):
     source, recipe = ingest.open("data/imagenet/train"), ingest.recipes.imagenet(size=32)
-    given = {
+    Path("data/faces.csv").write_text(f"photo,age,height,caption\n{source.name(0)},3,1.1,hi")
+    return {
+        "ingest": ingest,
+        "torch": torch,
+        "Path": Path,
         **dict.fromkeys(("source", "photos", "drawings"), source),
         "recipe": recipe,
         "loader": ingest.Loader(source, recipe, batch_size=32),
@@ -76,20 +78,36 @@ def test_the_python_runs(page, data, shared_ray, cli, tmp_path, monkeypatch, req
         "checkpoint": {},
         "mean": [0.5] * 3,
         "std": [0.25] * 3,
+        **(keras_parts() if page.name == "tensorflow.md" else {}),
     }
-    (tmp_path / "data/faces.csv").write_text(f"photo,age,height,caption\n{source.name(0)},3,1.1,hi")
-    if page.name == "tensorflow.md":
-        given |= keras_parts()
-    names = {"ingest": ingest, "torch": torch, **given}
-    for block in blocks(page, "python"):
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+def test_the_python_runs(page, manuals_data, cli, request, monkeypatch):
+    if page.name == "fine-tuning.md":  # the slow tests run it after a real training
+        write_run(Path("runs/first"), "timm/resnet18.a1_in1k")
+    if page.name == "features.md":
+        request.getfixturevalue("resnet18")
+        request.getfixturevalue("shared_ray")
+        monkeypatch.delenv("INGEST_EXECUTOR")
+    for words in commands(page):
+        if " ".join(words[:2]) == MADE_BY.get(page.name):
+            cli(*words[1:])
+    names = taken_for_granted(page)
+    for code, output in examples(page):
+        before = dict(names)
         with redirect_stdout(io.StringIO()) as printed:
-            exec(re.sub(r"\b90\)", "1)", block), names)  # one epoch will do
-        if page.name in SHOW_THEIR_OUTPUT:
-            assert printed.getvalue().splitlines() == re.findall("^# (.*)", block, re.MULTILINE)
-            continue
-        for name, value in [*names.items()]:
-            if isinstance(value, ingest.Recipe) and value is not recipe:
-                names[name], value = recipe, ingest.Loader(source, value, batch_size=2)
-            if isinstance(value, ingest.Loader):
-                with value:
-                    assert next(iter(value))["mask"].all()
+            exec(re.sub(r"\b90\)", "1)", code), names)  # one epoch will do
+        if output and "print(" in code:
+            assert printed.getvalue().splitlines() == output
+        if not re.search(r"\bfor\b|\bnext\(|\.fit\(", code):
+            try_out([v for name, v in names.items() if v is not before.get(name)], names["source"])
+
+
+def try_out(values, source):
+    """The loaders and recipes that a block makes and does not use."""
+    loaders = [value for value in values if isinstance(value, ingest.Loader)]
+    recipes = [value for value in values if isinstance(value, ingest.Recipe)]
+    for loader in loaders or [ingest.Loader(source, each, batch_size=2) for each in recipes]:
+        with loader:
+            assert next(iter(loader))["mask"].all()

@@ -138,6 +138,7 @@ class DataLoader:
 
     @property
     def epoch(self) -> int:
+        """The current epoch, counted from 0."""
         return self._loader.epoch
 
     @property

@@ -1,0 +1,78 @@
+site_name: ingest
+site_description: A fast, exact input pipeline for distributed vision training
+site_dir: build/site
+use_directory_urls: false  # so that the pages open from disk
+strict: true
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+hooks: [docs/site_hooks.py]
+exclude_docs: |
+  *.py
+  __pycache__/
+not_in_nav: /repository/
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.footer, navigation.sections]
+
+markdown_extensions:
+  - pymdownx.superfences
+  - toc: {permalink: true}
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            docstring_style: null
+            extensions: [docs/site_hooks.py:FenceExamples]
+            filters: ["!^_", "!^(bind|bound|configure|draw|on_batch|catalog|stepper)$"]
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_heading: true
+            show_source: false
+
+nav:
+  - Start: index.md
+  - Tutorials:
+      - moving.md
+      - own-data.md
+      - fine-tuning.md
+      - segmentation.md
+      - volumes.md
+      - waiting.md
+  - Guides:
+      - sources.md
+      - formats.md
+      - label-maps.md
+      - storage.md
+      - packs.md
+      - recipes.md
+      - transforms.md
+      - distributed.md
+      - tensorflow.md
+      - clusters.md
+      - gpu.md
+      - inspecting.md
+      - features.md
+  - Reference:
+      - commands.md
+      - limits.md
+      - reference/data.md
+      - reference/loader.md
+      - reference/recipes.md
+      - reference/transforms.md
+      - reference/errors.md
+  - The project:
+      - performance.md
+      - architecture.md
+      - core.md
+      - development.md
