@@ -5,10 +5,11 @@ import ray
 import torch
 
 from benchmarks.peers import Epoch, dataloader
+from ingest.runtime import cluster
 
 
 def build(folder: str, size: int, batch_size: int, cores: int) -> Epoch:
-    ray.init("local", num_cpus=cores, include_dashboard=False, logging_level="ERROR")
+    cluster.connect()  # the same private Ray as ours, on loopback alone
     ray.data.DataContext.get_current().enable_progress_bars = False
     labels = {path.name: label for label, path in enumerate(sorted(Path(folder).iterdir()))}
     transform = dataloader.transform(size)
