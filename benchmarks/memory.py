@@ -101,6 +101,12 @@ def swelling(folder):
     (folder / "name.tar.gz").write_bytes(gzip.compress(header.tobuf(tarfile.GNU_FORMAT)) + more)
 
 
+def volumes(folder):
+    from benchmarks.volumes import write
+
+    write(folder / "cases", 120)
+
+
 DATA = {
     "pngs": images(4, SIDE, SIDE),
     "noisy-pngs": images(4, SIDE, SIDE, noise=9000),
@@ -114,6 +120,7 @@ DATA = {
     "manifest": manifest,
     "many-files": many_files,
     "swelling": swelling,
+    "volumes": volumes,
 }
 TRAIN, EVAL = "recipes.imagenet()", "recipes.imagenet(train=False)"
 EXCLUDING = "data + '/set', exclude=data + '/report.json'"
@@ -166,6 +173,7 @@ CASES = {
     "shards-train": ("shards", loader(TRAIN, 64, steps=150)),
     "shards-permuted-train": ("shards", loader(TRAIN, 64, PERMUTED, 150)),
     "shards-permuted-eval": ("shards", loader(EVAL, 256, PERMUTED, 3)),
+    "volumes-train": ("volumes", loader("recipes.nnunet()", 2, steps=40, opened="data + '/cases'")),
     "csv-train": ("manifest", loader(TRAIN, 64, steps=20, opened="data + '/list.csv'")),
     "exclude-train": ("many-files", loader(TRAIN, 64, steps=20, opened=EXCLUDING)),
     "dictionary-train": ("swelling", loader(TRAIN, 64, steps=20, opened="data + '/one.parquet'")),

@@ -4,6 +4,7 @@ import ctypes
 import os
 import re
 import shutil
+import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import psutil
 import pytest
+from fsspec.implementations.local import LocalFileSystem
 from helpers import SMALL, epoch_of, ids_of
 from processes import wait_until
 
@@ -18,6 +20,7 @@ import ingest
 from ingest import transforms as T
 from ingest.runtime import executors, in_process, watching
 from ingest.runtime.executor import WorkerDied
+from jobs import check, cli, features, pack
 
 ACTORS = ingest.Pool("torch", device="cpu", placement="cluster", workers=1)
 THREADS = ingest.Pool("torch", device="cpu", placement="trainer")
@@ -30,6 +33,14 @@ def with_fault(fault, *samples):
         return sample
 
     return ingest.Recipe([*SMALL.steps[:-1], T.Map(step), SMALL.steps[-1]])
+
+
+def segfault():
+    ctypes.string_at(0)
+
+
+def sigkill():
+    os.kill(os.getpid(), signal.SIGKILL)
 
 
 def calm(source, epochs=1, **options):
@@ -113,13 +124,51 @@ def test_no_sample_is_blamed_for_a_block_that_is_too_large(source, mortal):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("pool", [None, ACTORS], ids=["tasks", "actors"])
-def test_a_segfault_is_named_and_skipped(source, shared_ray, ray_executor, pool):
-    recipe, options = with_fault(lambda: ctypes.string_at(0), 13), {"batch_size": 10, "pool": pool}
+@pytest.mark.parametrize(
+    ("death", "pool"),
+    [(segfault, None), (sigkill, None), (segfault, ACTORS)],
+    ids=["segfault", "sigkill", "segfault-in-an-actor"],
+)
+def test_a_deadly_sample_is_named_and_skipped(source, shared_ray, ray_executor, death, pool):
+    recipe, options = with_fault(death, 13), {"batch_size": 10, "pool": pool}
     with ingest.Loader(source, recipe, max_errors=1, shuffle=False, **options) as loader:
         assert ids_of(loader) == ids_of(loader) == [-1 if i == 13 else i for i in range(100)]
     assert [error.name for error in loader.errors] == [source.name(13)]
     assert "kills the worker" in loader.errors[0].reason
+
+
+class Deadly(LocalFileSystem):
+    """Reading one file kills any process but the test's."""
+
+    def __init__(self, death, spared):
+        super().__init__(death, spared)
+        self.death, self.spared = death, spared
+
+    def cat_file(self, path, *arguments, **options):
+        if path.endswith("013.jpg") and os.getpid() != self.spared:
+            self.death()
+        return super().cat_file(path, *arguments, **options)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("job", "death"),
+    [(check, segfault), (pack, sigkill), (features, segfault)],
+    ids=["check", "pack", "features"],
+)
+def test_the_commands_name_it(
+    photos, shared_ray, job, death, tmp_path, monkeypatch, capfd, request
+):
+    source = ingest.open(photos, filesystem=Deadly(death, os.getpid())).select(range(20, 36))
+    monkeypatch.setattr(job, "open_data", lambda *arguments, **options: source)
+    monkeypatch.setattr(check, "_WORTH_A_CLUSTER", 0)
+    more = [] if job is check else [str(tmp_path / "out")]
+    if job is features:
+        request.getfixturevalue("resnet18")
+        more += ["--model", "timm/resnet18.a1_in1k", "--workers", "1", "--batch-size", "4"]
+    assert cli.main([job.__name__.removeprefix("jobs."), str(photos), *more]) == 1
+    said = "".join(capfd.readouterr())
+    assert re.findall(r"(\d+\.jpg): it kills the worker", said) == ["013.jpg"], said
 
 
 def stuck(folder, *, holds_gil=False):
