@@ -4,7 +4,7 @@ import contextlib
 import re
 import threading
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -213,7 +213,8 @@ class RayExecutor:
                 "Let a Map's function create such objects itself"
             ) from None
         self.plan, self._planned_cpus = plan, found.sum("CPU")
-        self._scheduler = self.scheduler(plan.stages)
+        with _explained():
+            self._scheduler = self.scheduler(plan.stages)
         for stage in plan.stages:
             if stage.actors:
                 internals.hide_retried_calls(stage.name)
@@ -242,7 +243,8 @@ class RayExecutor:
     def _send(
         self, ticket: pa.Table, is_near: Future[None]
     ) -> tuple[Future[ray.ObjectRef], Future[Any] | None]:
-        sent = self._scheduler.send(ticket)
+        with _explained():
+            sent = self._scheduler.send(ticket)
         if not self.plan.threads:
             return sent, None
         received: Future[Any] = Future()
@@ -305,10 +307,23 @@ def _is_tasks_main_thread() -> bool:
     return threading.current_thread() is threading.main_thread() and internals.is_task()
 
 
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except ray.exceptions.RayError as error:
+        raise _explain(error) from None
+
+
 def _explain(failure: BaseException) -> ClusterError:
     # A later stage wraps the death of an earlier one's worker.
     if isinstance(cause := getattr(failure, "cause", None) or failure, _DEATHS):
         return WorkerDied(str(cause).strip().splitlines()[0])
+    if isinstance(cause, ray.exceptions.OutOfDiskError):
+        return ClusterError(
+            "Ray's object store is full, and so is the disk that it spills to. Free that disk, "
+            "set RAY_TMPDIR to another, or give Ray more object_store_memory"
+        )
     # The last line that names an error: Ray puts traces before it, and advice after.
     lines = re.findall(r"^[\w.]*(?:Error|Exception|Broken): .*", str(failure), re.MULTILINE)
     message = f"decoding stopped: {lines[-1] if lines else failure}"

@@ -14,11 +14,11 @@ from ingest.runtime.spilling import Held, spill
 from ingest.runtime.threads import Threads
 from ingest.sources.catalog import Chunk
 
-RESIDENT_BYTES = 384 << 20
+RESIDENT_BYTES = 192 << 20
 """Further chunks go to temporary files, if they may."""
 LEAST_SPILLED_BYTES = 128 << 10  # a process may map only some 65,000 files
 _SPARED_BYTES = 1 << 30
-_CONCURRENT_LOADS, _LOADING_BYTES = 8, 256 << 20
+_CONCURRENT_LOADS, _LOADING_BYTES = 8, 128 << 20
 _log = logging.getLogger("ingest")
 
 
