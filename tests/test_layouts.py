@@ -203,6 +203,16 @@ def test_a_published_layout(tmp_path, layout):
         (["set/cat/0.jpg", "set/dog/0.jpg"], "two ways.*open .*set"),
         (["cars_train/0.jpg", "cars_test/0.jpg"], "splits 'cars_test', 'cars_train'"),
         (["train/0.jpg", "eval/0.jpg"], "splits 'eval', 'train'"),
+        (["train/cat.0.jpg", "test1/1.jpg"], "two ways.*splits such as 'test1'"),
+        ([f"{s}{side}/0.jpg" for s in ("train", "test") for side in "AB"], "two ways.*'testA'"),
+        (["data_256/a/alley/0.jpg", "val_256/0.jpg"], "two ways.*'val_256'"),
+        (["images_001/images/0.png", "images_002/images/1.png"], "two ways.*parts of one set"),
+        (["HAM_images_part_1/0.jpg", "HAM_images_part_2/1.jpg"], "two ways.*parts of one set"),
+        (["00000/00000.png", "01000/01000.png"], "two ways.*parts of one set"),
+        (["images_png/0.png", "masks_png/0.png"], "two ways.*label_maps="),
+        ([f"{c}/{kind}_png/0.png" for c in "xy" for kind in ("images", "masks")], "two ways.*mix"),
+        ([f"{n}/0.png" for n in ("image_2", "depth", "flow", "semantic", "x")], "label_maps="),
+        (["images/a.jpg", "v2.0/labels/a.png"], "two ways.*label_maps="),
         (["photos/0.jpg", {"annotations/0.mat": ""}], "seem to be no classes"),
         (["images/a/1.jpg", {"meta/train.txt": "a/1"}], "splits 'train'"),
         (["images/0.jpg", "masks/0_a.png", "masks/0_b.png"], "'_a', '_b'; choose one with label="),
@@ -225,6 +235,17 @@ def test_folders_that_may_be_no_classes_are_refused(tmp_path, files, message):
     ("files", "options", "message"),
     [
         (["jpg/0.jpg"], {}, "'jpg' is the only class"),
+        ([f"{n}/0.jpg" for n in range(11)], {}, "'10' has the id 2"),
+        (
+            ["train/a.jpg", "test/b.jpg", {"labels.csv": "id,breed\na,pug"}],
+            {"split": "train"},
+            "from labels.csv, pass label= with one of 'breed'",
+        ),
+        (
+            ["0.png", {"a.csv": "path,label,split\n0.png,a,train\n0.png,a,**train**"}],
+            {"split": "train", "format": "manifest"},
+            r"1 rows of the split '\*\*train",
+        ),
         (["rgb/0.jpg", "depth/0.png"], {}, "For 'depth' as label maps"),
         ([f"{d}/{c}/0.jpg" for d in ("art", "photo") for c in "xy"], {}, "those are the classes"),
         (["train/a/0.jpg", "val/b/0.jpg"], {"split": "train"}, "training lacks.*'b'"),
@@ -245,6 +266,22 @@ def test_plain_class_folders_raise_no_doubt(tmp_path, caplog):
         tmp_path, *(f"{s}/{c}/0.jpg" for s in ("train", "val") for c in "ab"), {"val/a/x.txt": ""}
     )
     assert labels_of(ingest.open(tmp_path, split="val")) == ["a", "b"]
+    assert not [record for record in caplog.records if record.levelname == "WARNING"]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["class_1", "class_2"],
+        ["cat_images", "dog_images"],
+        ["test1", "test2"],
+        ["1000", "2000"],
+        ["TRAINS", "VALE"],
+        [*"0123456789"],
+    ],
+)
+def test_classes_that_only_look_like_parts_or_splits(tmp_path, caplog, names):
+    assert ingest.open(write(tmp_path, *(f"{name}/0.png" for name in names))).classes == names
     assert not [record for record in caplog.records if record.levelname == "WARNING"]
 
 

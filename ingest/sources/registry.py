@@ -76,6 +76,9 @@ def best_reading(request: Request, paths: Sequence[str]) -> Reading:
             f"{place.where} can be read in two ways. Pass "
             + ", or ".join(f"format={r.format!r} because {r.reason}" for r in (best, rivals[0]))
         )
+    if best.format == "images":
+        for within in _searched(place):
+            manifests.report_unread_labels(within)
     return best
 
 

@@ -23,6 +23,7 @@ _FLAGS = {
 """The splits that false and true stand for."""
 SPLIT_NAMES = (_NAMES[0], *_FLAGS, *_NAMES[1:])
 _TRUTH = {"false": 0, "0": 0, "no": 0, "true": 1, "1": 1, "yes": 1}
+_MOST_NAMED = 8
 _log = logging.getLogger("ingest")
 
 
@@ -62,8 +63,10 @@ def rows_of(split: str, splits: Sequence[str], where: str, ignored: dict[str, in
     wanted = {n for n in names if is_split_name(n) and split_meant(n) == split_meant(split)}
     if not wanted or not is_split_name(split):
         wanted = {find_split(_plain(split), names, where)}
-    unusual = [name for name in names - wanted if name.isalpha() and not split_meant(name)]
-    for name in difflib.get_close_matches(min(wanted), unusual, cutoff=0.78):
+    unusual = sorted(name for name in names - wanted if not split_meant(name))
+    misspelt = difflib.get_close_matches(min(wanted), [*filter(str.isalpha, unusual)], cutoff=0.78)
+    marked = [name for name in unusual if is_split_name(split) and min(wanted) in name]
+    for name in [*misspelt, *marked[:_MOST_NAMED]]:
         ignored[f"rows of the split {name!r}"] = splits.count(name)
     if blank := splits.count(""):
         ignored["rows without a split"] = blank

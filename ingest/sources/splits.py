@@ -49,7 +49,7 @@ def find_split(split: str, names: Collection[str], location: str) -> str:
         raise SourceError(f"{location}: split {split!r} could be {summarise(matches)}; name one")
     if not matches:
         raise SourceError(
-            f"{location} has no split {split!r}; it has {summarise(names) or 'no folders'}. "
+            f"{location} has no split {split!r}; it has {summarise(names) or 'none'}. "
             "Leave out the split if this is the split's own folder"
         )
     return matches[0]

@@ -10,7 +10,12 @@ from ingest.sources.places import Place
 from ingest.sources.splits import match_split, split_meant, summarise
 
 _ANNOTATIONS = ("annotations", "annotation", "labels", "masks", "ImageSets", "meta", "metadata")
-_LOOKED_AT = 4
+_OF_IMAGES = re.compile(r"(images?|imgs?)([-_ ].*)?", re.IGNORECASE)
+_PART = re.compile(
+    r"(.*[-_ ])?(images?|imgs?|part|shard|batch|chunk|fold|subset)[-_ ]?\d+", re.IGNORECASE
+)
+_MARKED_SPLIT = re.compile(r"([Tt]rain|[Vv]al|[Tt]est)([A-Z]|[-_]?\d+)")
+_LOOKED_AT, _MOST_KINDS = 4, 12
 _log = logging.getLogger("ingest")
 
 
@@ -24,11 +29,12 @@ def check_classes(place: Place, filled: list[str], is_part: bool) -> None:
             f"no classes, and those annotations cannot be read. Open {place.join(filled[0])} or a "
             "manifest, pass label=False for the images alone, or name the classes in classes="
         )
+    _check_names(place, filled)
     first = [*map(place.below, filled[:_LOOKED_AT])]
     if len(filled) == 1 and not is_part:
         _check_only_class(place, first[0])
-    elif len(filled) <= _LOOKED_AT:
-        _check_for_maps(place, first)
+    elif len(filled) <= (_MOST_KINDS if any(map(_OF_IMAGES.fullmatch, filled)) else _LOOKED_AT):
+        _check_for_maps(place, [*map(place.below, filled)])
     if len(filled) > 1 and all(inner.folders and not inner.images for inner in first):
         _check_deeper_folders(place, first)
     if empty:
@@ -40,6 +46,29 @@ def _two_ways(place: Place, other: str, folders: str = "its folders as classes")
         f"{place.where} can be read in two ways. For {other}; "
         f"for {folders}, pass format='class_folders'"
     )
+
+
+def _check_names(place: Place, names: list[str]) -> None:
+    if len(names) < 2:
+        return
+    are_numbers = all(name.isdecimal() for name in names)
+    # FFHQ starts a folder for each thousand images.
+    are_thousands = are_numbers and not int(names[0]) and not any(int(n) % 1000 for n in names)
+    if are_thousands or all(map(_PART.fullmatch, names)):
+        other = f"{summarise(names, 3)} as parts of one set, pass label=False, or a table's label="
+        raise _two_ways(place, other)
+    marked = {match[0]: match[1].lower() for match in map(_MARKED_SPLIT.fullmatch, names) if match}
+    if marked and (
+        "val" in marked.values() or len({*marked.values(), *filter(split_meant, names)}) > 1
+    ):
+        raise _two_ways(place, f"splits such as {min(marked)!r}, choose one with split=")
+    if are_numbers and len(names) > 10 and {*names} == {*map(str, range(len(names)))}:
+        _log.warning(
+            "%s: its classes are in byte order, as in torchvision, so '10' has the id 2. "
+            "If the names are the ids, pass classes=[*map(str, range(%d))]",
+            place.where,
+            len(names),
+        )
 
 
 def _check_only_class(place: Place, only: Place) -> None:
@@ -54,18 +83,26 @@ def _check_only_class(place: Place, only: Place) -> None:
 def _check_for_maps(place: Place, folders: list[Place]) -> None:
     for maps in folders:
         for images in (other for other in folders if not MAP_FOLDER.fullmatch(other.name)):
-            if images is maps or not is_like_maps_of(images.images, maps.images):
+            is_named = _OF_IMAGES.fullmatch(images.name)
+            files = ((is_named and maps.first_with_images) or maps).images
+            if images is maps or not is_like_maps_of(images.images, files):
                 continue
             other = f"{maps.name!r} as label maps, open {images.where} with label_maps="
-            if MAP_FOLDER.fullmatch(maps.name):
+            if is_named or MAP_FOLDER.fullmatch(maps.name):
                 raise _two_ways(place, other)
             if all(name.lower().endswith((".jpg", ".jpeg")) for name in images.images):
                 _log.warning("%s was read as classes. For %s", place.where, other)
 
 
+def _has_images_and_maps(place: Place) -> bool:
+    """Their names may go on, as in masks_png."""
+    names = [*place.folders, *(name.partition("_")[0] for name in place.folders)]
+    return bool(columns.match(IMAGE_FOLDERS, names)) and any(map(MAP_FOLDER.fullmatch, names))
+
+
 def _check_deeper_folders(place: Place, first: list[Place]) -> None:
     inner = first[0]
-    if all(p.find(*IMAGE_FOLDERS) and any(map(MAP_FOLDER.fullmatch, p.folders)) for p in first):
+    if all(map(_has_images_and_maps, first)):
         raise _two_ways(
             place, f"images with their annotations, open each folder such as {inner.where}, and mix"
         )

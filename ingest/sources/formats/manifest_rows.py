@@ -57,10 +57,14 @@ class Manifest:
             with reading(storage.uri(path)):
                 return _read_parquet(request, path, new())
         with open_text(storage, path, request.encoding) as text:
-            is_json = manifest_json.START.match(text.read(1 << 16))
+            head = text.read(1 << 16)
             text.seek(0)
-            if is_json:
+            if manifest_json.START.match(head):
                 return manifest_json.read_objects(text, new())
+            if not head.strip():
+                raise SourceError(f"{storage.uri(path)} is empty")
+            if path.lower().endswith((".jsonl", ".ndjson")) and "\n{" in head:
+                raise SourceError(f"{storage.uri(path)}, line 1: not one JSON object")
             return read_cells(text, new, request.image, partial(is_file, self.root))
 
     @cached_property
@@ -82,6 +86,10 @@ class Manifest:
     @property
     def has_labels(self) -> bool:
         return bool(columns.match(self._request.label or columns.LABEL_NAMES, self._sheet.names))
+
+    @property
+    def other_columns(self) -> list[str]:
+        return [name for name in self._sheet.names if name != self.chosen.image]
 
     @cached_property
     def splits(self) -> list[str]:

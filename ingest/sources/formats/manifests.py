@@ -1,5 +1,6 @@
 """A CSV, JSONL or text file that lists images, with a class, numbers or a label map for each."""
 
+import logging
 import posixpath
 import re
 from collections.abc import Iterator
@@ -23,6 +24,7 @@ from ingest.sources.walking import Paths
 _OTHER_ENDINGS = (".txt", ".json", ".lst")
 _HEAD_ROWS = 1024
 _MOST_LOOKED_AT = 8
+_log = logging.getLogger("ingest")
 
 
 def _recognise(place: Place) -> Iterator[Reading]:
@@ -96,6 +98,27 @@ def _with_labels(place: Place, names: list[str]) -> Reading | None:
     return _reading(place, [*heads, *siblings], Evidence.LISTED, reason)
 
 
+def report_unread_labels(place: Place) -> None:
+    """For a split's images that open alone, since their table's label has no usual name."""
+    request, scope = place.request, place.of_split
+    if not scope or request.format or request.label is not None:
+        return
+    tables = [name for name in shard_lists.visible(place.files) if MANIFEST_NAME.search(name)]
+    names = shard_lists.of_split(tables, request.split, place.where)
+    names = names or [n for n in tables if not splits_named([n]) and "submission" not in n.lower()]
+    for name in names[:_MOST_LOOKED_AT]:
+        with suppress(IngestError):  # it is about something else
+            head = Manifest(replace(request, split=None), place.join(name), _HEAD_ROWS)
+            if head.other_columns and _lies_in(head, scope):
+                _log.warning(
+                    "%s opens without labels. To take them from %s, pass label= with one of %s",
+                    scope.where,
+                    name,
+                    summarise(head.other_columns, 20),
+                )
+                return
+
+
 def _may_be_classes(scope: Place) -> bool:
     if scope.images or scope.split_folders or scope.request.split is not None:
         return False
@@ -114,7 +137,11 @@ def _within(head: Manifest, scope: Place) -> list[str]:
 def _lists_any(head: Manifest, scope: Place) -> bool:
     """Its first rows may all be of another split, which their paths then show."""
     has_splits = any(split_meant(path.partition("/")[0]) for path in Paths(head.images))
-    return has_splits or any(not path.startswith("..") for path in _within(head, scope))
+    return has_splits or _lies_in(head, scope)
+
+
+def _lies_in(head: Manifest, scope: Place) -> bool:
+    return any(not path.startswith("..") for path in _within(head, scope))
 
 
 def _differs_from_folders(head: Manifest, scope: Place) -> bool:

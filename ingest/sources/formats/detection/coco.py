@@ -52,7 +52,8 @@ def _recognise(place: Place) -> Iterator[Reading]:
     splits = {_split_of(file) for file in files} - {""}
     if place.of_split and not match_split(split or "", splits):
         return  # the split's folder has its own file, or no annotations
-    reason = f"{posixpath.basename(files[0].path)!r} holds COCO's annotations"
+    own = next((f for f in files if _split_of(f) in match_split(split or "", splits)), files[0])
+    reason = f"{posixpath.basename(own.path)!r} holds COCO's annotations"
     opener = partial(_open, request, place, files, split)
     yield Reading("coco", Evidence.DESCRIPTION, reason, opener, splits.copy)
 
