@@ -19,6 +19,7 @@ from ingest.sources.scanning import scan
 from ingest.sources.shipping import Shipment
 from ingest.sources.splits import summarise
 from ingest.sources.wrappers.recoding import doubt_about
+from ingest.transforms import PadToLargest
 from jobs.findings import FINDINGS, examine
 from jobs.options import (
     ANY_RECIPE,
@@ -73,13 +74,16 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     recipe = options.recipe and make_recipe(
         options.recipe, RECIPES.get(options.recipe, (None,))[0], source
     )
+    pads = bool(recipe) and any(isinstance(step, PadToLargest) for step in recipe.steps)
     for split, source in opened.items():
         found = _scan(source, split, options.data, recipe)
         for sample in np.flatnonzero(found["reason"].is_valid()).tolist():
             reason = found["reason"][sample].as_py()
             bad.append({"name": source.name(sample), "reason": reason, "split": split})
         splits[split or ""]["classes"] = _class_counts(source, found)
-        doubts = (d for d in _doubts(source, found) if not any(d in said for said in warnings))
+        doubts = (
+            d for d in _doubts(source, found, pads) if not any(d in said for said in warnings)
+        )
         warnings += [f"{split}: {doubt}" if split else doubt for doubt in doubts]
         sources.append((split, source, found))
     everything = pa.concat_tables(found for _, _, found in sources)
@@ -178,14 +182,14 @@ def _scan(
     return scan(source.catalog, f"checking {split or ''}".strip(), ask, large=is_large)
 
 
-def _doubts(source: ingest.Source, found: pa.Table) -> Iterator[str]:
+def _doubts(source: ingest.Source, found: pa.Table, pads: bool) -> Iterator[str]:
     """What only all samples together show."""
     if pc.all(found["is_dark"]).as_py():
         yield (
             "the 16-bit images use at most 12 bits, so they become nearly black; "
             "a recipe with pixels='stored' keeps their values"
         )
-    if len(results := _counts(found["result"])) > 1:
+    if len(results := _counts(found["result"])) > 1 and not pads:
         yield (
             f"the recipe gives {summarise(results, 3)}, which do not stack into a batch; "
             "make them alike, or pass ragged= to the loader"
