@@ -23,7 +23,7 @@ def apply(
     """Replace the encoded files in `image_column` ("image", else "bytes") by `image` arrays.
 
     A row's augmentation is fixed by `seed`, `epoch` and its integer or text in `id_column`.
-    Without `epoch`, each pass over the whole result is the next epoch, starting at 0.
+    Without `epoch`, each run of the result, even a `take`, is the next epoch, starting at 0.
     With a source's sample ids there, the pixels are those that a `Loader` gives.
 
     >>> import ray

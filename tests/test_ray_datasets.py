@@ -58,9 +58,9 @@ def test_each_pass_over_an_applied_dataset_is_the_next_epoch(source):
     dataset = ray.data.from_items(files(source, 4), override_num_blocks=1).map(lambda row: row)
     list(dataset.iter_rows())
     moving, fixed = (ingest.apply(dataset, SMALL, id_column="id", epoch=e) for e in (None, 1))
-    moving.take(1)
-    assert [pixels(moving) for _ in range(3)] == [*map(expected, range(3))]
-    assert pixels(fixed) == pixels(fixed) == expected(1)
+    for epoch in range(2):  # runs of its input and of a sibling do not count
+        assert pixels(moving) == expected(epoch) and pixels(fixed) == expected(1)
+        list(dataset.iter_rows())
 
 
 def test_apply_takes_unequal_sizes(source):

@@ -83,7 +83,7 @@ def test_living_workers_run_an_edited_module(source, tmp_path, monkeypatch, no_r
     )
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("PYTHONPATH", ":".join(sys.path))
-    ray.init(num_cpus=1, include_dashboard=False)
+    ray.init("local", num_cpus=1, include_dashboard=False)
     workers = []
     for mark in (1, 22, 333):
         (tmp_path / "mark.py").write_text(f"MARK = {mark}\n")

@@ -93,6 +93,7 @@ def decode_dataset(dataset: Dataset, recipe: Recipe, pool: Pool, **options: Any)
     if not isinstance(dataset, Dataset):
         raise ConfigError(f"apply takes a ray.data.Dataset, not {dataset!r:.80}")
     choice = _choose(pool, recipe.bind(Schema({IMAGE: Image()})))
+    dataset = internals.with_own_context(dataset)
     earlier = internals.finished_executions(dataset.context)
     return _map(
         dataset, _ApplyRecipe(recipe, choice, earlier, **options), pool, choice, _BLOCK_ROWS

@@ -125,6 +125,11 @@ def hide_retried_calls(actor_class: str) -> None:
     worker.print_to_stdstream = show_others
 
 
+def with_own_context(dataset: Any) -> Any:
+    """Datasets that derive from one another share a `DataContext`, and so count runs together."""
+    return dataset.copy(dataset, _deep_copy=True)
+
+
 def finished_executions(context: Any) -> int:
     """Of the dataset with this `DataContext`. Ray's own shuffles are seeded by the same count."""
     return int(context._execution_idx)
