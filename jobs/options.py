@@ -125,6 +125,8 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--label", metavar="COLUMN", help="default: recognised")
     parser.add_argument("--tags", metavar="SEPARATOR", help="between several classes in one cell")
     parser.add_argument("--root", metavar="FOLDER", help="where a manifest's paths start")
+    parser.add_argument("--encoding", help="of a manifest that is not Unicode, such as cp1252")
+    parser.add_argument("--label-maps", metavar="FOLDER", help="pairs with the images by name")
     parser.add_argument("--masks", action="store_true", help="read the objects' masks too")
     parser.add_argument("--keypoints", action="store_true", help="read the objects' keypoints too")
     parser.add_argument("--box-format", choices=BOX_FORMATS, help="of a table; default: recognised")
@@ -161,7 +163,7 @@ def open_data(options: argparse.Namespace, split: str | None, **more: Any) -> in
     names = ("image", "label", "cache_dir", "cache_limit", "exclude", "fold", "nfolds")
     more.setdefault("retry_seconds", getattr(options, "retry_seconds", None))
     chosen = {n: getattr(options, n, None) for n in (*names, "tags", "root", "label_orientation")}
-    asked = ("masks", "keypoints", "box_format")
+    asked = ("masks", "keypoints", "box_format", "encoding", "label_maps")
     chosen |= {name: value for name in asked if (value := getattr(options, name, None))}
     chosen["format"] = getattr(options, "data_format", None)
     if palette := getattr(options, "palette", None):
@@ -183,7 +185,8 @@ def has_split(options: argparse.Namespace, split: str) -> bool:
 
 
 def _splits(options: argparse.Namespace) -> set[str]:
-    return split_names(options.data, retry_seconds=getattr(options, "retry_seconds", None))
+    names = "retry_seconds", "encoding", "root", "label_maps"
+    return split_names(options.data, **{name: getattr(options, name, None) for name in names})
 
 
 def pool_from(options: argparse.Namespace) -> ingest.Pool:

@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 from helpers import write_photos
+from layouts import write
 from PIL import Image
 from processes import BIN, run
 from writers import write_volumes
@@ -152,3 +153,13 @@ def test_each_command_has_an_example_that_parses(name):
 
     example = _COMMANDS[name].EXAMPLE.partition(" >")[0]
     assert _parser().parse_args(example.split()[1:]).command == name
+
+
+def test_flags_settle_what_open_refuses(cli, tmp_path):
+    text = "path,label,split\nphotos/a.png,café,train\nphotos/a.png,café,val"
+    write(tmp_path, "photos/a.png", "truth/a.png", {"list.csv": text.encode("cp1252")})
+    assert "encoding" in cli("check", tmp_path / "list.csv", status=1)["error"]
+    report = cli("check", tmp_path / "list.csv", "--encoding", "cp1252")
+    assert [*report["splits"]] == ["train", "val"] and report["classes"] == {"café": 2}
+    report = cli("check", tmp_path / "photos", "--label-maps", tmp_path / "truth")
+    assert report["splits"][""]["format"] == "pairs"
