@@ -115,23 +115,41 @@ def served(folder: str, delay: float, cores: list[int]) -> Iterator[Any]:
         server.kill()
 
 
-def _cpu_seconds() -> float:
+def _family() -> list[psutil.Process]:
+    return [psutil.Process(), *psutil.Process().children(recursive=True)]
+
+
+def _cpu_seconds(family: list[psutil.Process]) -> float:
+    """Of those on the loader's cores."""
     total = 0.0
-    for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
-        with suppress(psutil.Error):
+    for process in family:
+        with suppress(psutil.Error, ProcessLookupError):
             if os.sched_getaffinity(process.pid) == os.sched_getaffinity(0):
                 total += sum(process.cpu_times()[:2])
     return total
 
 
+def _settle() -> None:
+    """Until the last loader has filled its queue, and leaves the cores alone."""
+    family = _family()
+    for _ in range(20):
+        used = _cpu_seconds(family)
+        time.sleep(0.2)
+        if _cpu_seconds(family) - used < 0.07:
+            return
+    print("the cores did not come to rest", file=sys.stderr)
+
+
 def _measure(batches: Iterator[Any], seconds: float, counts: Any) -> tuple[float, float, float]:
     """Images a second; and for each, milliseconds of CPU time and requests."""
-    for _ in range(32):  # the blocks that were made while this loader waited for its turn
+    for _ in range(32 * len(os.sched_getaffinity(0))):  # what was made ahead, since its last turn
         next(batches)
-    images, before, used, started = 0, counts[0], _cpu_seconds(), time.perf_counter()
+    family = _family()
+    images, before, used, started = 0, counts[0], _cpu_seconds(family), time.perf_counter()
     while (taken := time.perf_counter() - started) < seconds:
         images += len(next(batches)["image"])
-    return images / taken, 1000 * (_cpu_seconds() - used) / images, (counts[0] - before) / images
+    used = _cpu_seconds(family) - used
+    return images / taken, 1000 * used / images, (counts[0] - before) / images
 
 
 def _compare(root: str, layout: str, counts: Any, options: argparse.Namespace) -> None:
@@ -144,11 +162,8 @@ def _compare(root: str, layout: str, counts: Any, options: argparse.Namespace) -
         rounds.append([])
         for stream in streams:
             rounds[-1].append(_measure(stream, options.seconds if turn else 1, counts))
-            while True:  # until it has filled its queue, and leaves the cores alone
-                used = _cpu_seconds()
-                time.sleep(0.2)
-                if _cpu_seconds() - used < 0.06:
-                    break
+            _settle()
+        print(layout, turn, *(f"{side[0]:.0f}/s" for side in rounds[-1]), file=sys.stderr)
     for loader in loaders:
         loader.close()
     disk, s3 = (
@@ -179,7 +194,7 @@ def main() -> None:
     parser.add_argument("--pack", help="a pack of them, if there is one already")
     parser.add_argument("--delay", type=float, default=0.03, help="seconds for each request")
     parser.add_argument("--workers", type=int, help="0 loads without Ray")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=5)
     options = parser.parse_args()
     cores = sorted(os.sched_getaffinity(0))
