@@ -48,6 +48,7 @@ nav:
       - fine-tuning.md
       - segmentation.md
       - volumes.md
+      - cloud.md
       - waiting.md
   - Guides:
       - sources.md

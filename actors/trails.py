@@ -26,12 +26,14 @@ T = TypeVar("T")
 READING, DECODING = "reading", "decoding"
 _RECORD = struct.Struct("qd24s")
 _NOWHERE = 0, 0.0, b""
+_REMARK = struct.Struct("256s")  # after the records
 _STUCK_SECONDS = 1
 _FORGOTTEN_SECONDS = 3600
 _numbers = itertools.count()
 _thread = threading.local()
 _here: dict[str, set["_Noted"]] = {}
 """The trails under way for each owner that lives in this process. They need no file."""
+_in_files: set["_Noted"] = set()
 
 
 class Footprint(NamedTuple):
@@ -42,6 +44,7 @@ class Footprint(NamedTuple):
     """Whether it stands for the whole block that starts with this sample."""
     process: str
     is_alive: bool
+    remark: str
 
 
 class _Abandoned(BaseException):
@@ -74,7 +77,7 @@ class _Noted(Trail):
         self._timeout, self._latest = timeout, 0
         self._users_thread: tuple[int, float] | None = None
         self._is_abandoned = False
-        self.memory: Any = bytearray(_RECORD.size * (len(ids) + 1))
+        self.memory: Any = bytearray(_RECORD.size * (len(ids) + 1) + _REMARK.size)
         _RECORD.pack_into(self.memory, 0, ids[0], time.monotonic(), stage.encode())
 
     def run(self, key: int, stage: str, step: Callable[..., T], *arguments: Any) -> T:
@@ -131,6 +134,8 @@ class Tracked:
             elif self.folder:
                 with suppress(OSError):  # on a full disk, the work goes on unseen
                     trail.memory = self._mapped(trail.memory, stack)
+                    _in_files.add(trail)
+                    stack.callback(_in_files.discard, trail)
             stack.callback(setattr, _thread, "trail", current())
             _thread.trail = trail
             try:
@@ -159,6 +164,12 @@ def reading(ticket: pa.Table, read: Callable[[int], T]) -> Callable[[int], T]:
         return read
     trail, keys = current(), ticket[blocks.KEY].to_pylist()
     return lambda row: trail.run(keys[row], READING, read, row)
+
+
+def remark(text: str) -> None:
+    """Tells other processes why their blocks are held up here."""
+    for trail in [*_in_files]:
+        _REMARK.pack_into(trail.memory, -_REMARK.size, text.encode(errors="replace"))
 
 
 def adopt(owner: str) -> None:
@@ -192,8 +203,13 @@ def on_this_node(folder: str, owner: str) -> list[Footprint]:
 
 def _read(records: bytes, pid: int) -> list[Footprint]:
     process = f"process {pid} on {os.uname().nodename}", psutil.pid_exists(pid)
+    said = _text(records[-_REMARK.size :])
     return [
-        Footprint(sample, stage.rstrip(b"\0").decode(), time.monotonic() - since, not n, *process)
-        for n, (sample, since, stage) in enumerate(_RECORD.iter_unpack(records))
+        Footprint(sample, _text(stage), time.monotonic() - since, not n, *process, said)
+        for n, (sample, since, stage) in enumerate(_RECORD.iter_unpack(records[: -_REMARK.size]))
         if since
     ]
+
+
+def _text(padded: bytes) -> str:
+    return padded.rstrip(b"\0").decode(errors="ignore")

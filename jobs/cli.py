@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 
 import ingest
-from ingest.storage.locations import Discreet
+from ingest.storage.locations import Discreet, is_uri
 from jobs import bench, check, features, pack, predict, prepare, preview, train
 
 _COMMANDS = {
@@ -23,6 +23,9 @@ _FAILED, _WRONG_USAGE, _INTERRUPTED = 1, 2, 130
 def main(argv: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(argv)
     command = _COMMANDS[options.command]
+    for name, value in vars(options).items():
+        if isinstance(value, str) and is_uri(value):
+            setattr(options, name, Discreet(value))
     log = logging.getLogger("ingest")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
@@ -54,7 +57,7 @@ def _parser() -> argparse.ArgumentParser:
             epilog=f"example: {command.EXAMPLE}",
             allow_abbrev=False,  # an abbreviation would break when a flag is added
         )
-        subparser.add_argument("data", type=Discreet, help="the dataset's location")
+        subparser.add_argument("data", help="the dataset's location")
         command.add_arguments(subparser)
         subparser.add_argument("--json", action="store_true", help="print one JSON object")
     return parser

@@ -14,8 +14,8 @@ from typing import Any
 import filelock
 import numpy as np
 import pyarrow.fs
-import tenacity
 
+from actors.failures import Unreadable
 from ingest import ClusterError, ConfigError, IngestError, SourceError
 from ingest.storage import Listing, Storage, reading
 from ingest.storage.documents import read_json
@@ -100,10 +100,10 @@ class Output:
     def write(self, name: str, data: Any) -> None:
         try:
             (self._rename_in if self.storage.is_local else self._upload)(name, data)
-        except OSError as error:
-            where = self.storage.uri(self.path(name))
+        except (OSError, Unreadable) as error:
+            where, reason = self.storage.uri(self.path(name)), getattr(error, "strerror", None)
             raise IngestError(
-                f"cannot write {where} from {os.uname().nodename}: {error.strerror or error}. "
+                f"cannot write {where} from {os.uname().nodename}: {reason or error}. "
                 "The output must be on storage that every node shares"
             ) from None
 
@@ -129,12 +129,14 @@ class Output:
         finally:
             partial.unlink(missing_ok=True)
 
-    @tenacity.retry(
-        stop=tenacity.stop_after_attempt(4), wait=tenacity.wait_exponential(), reraise=True
-    )
     def _upload(self, name: str, data: Any) -> None:
-        with self.filesystem.open_output_stream(self.path(name), compression=None) as stream:
-            stream.write(data)
+        filesystem, path = self.filesystem, self.path(name)
+
+        def upload() -> None:
+            with filesystem.open_output_stream(path, compression=None) as stream:
+                stream.write(data)
+
+        self.storage.send(path, upload)
 
     def create(self) -> None:
         try:

@@ -4,9 +4,12 @@ import re
 import shlex
 import tomllib
 
+import botocore.session
 import pytest
 import yaml
-from processes import REPOSITORY
+from botocore.validate import validate_parameters
+from moto.ec2.models.instance_types import INSTANCE_TYPES
+from processes import BIN, REPOSITORY, run
 from ray.autoscaler._private.kuberay.autoscaling_config import (
     _derive_autoscaling_config_from_ray_cr,
 )
@@ -64,6 +67,22 @@ def test_every_node_may_read_the_bucket_and_the_head_may_pass_the_workers_role(l
     for role in roles.values():
         assert {"s3:GetObject", "s3:ListBucket"} <= allowed(role).keys() & head.keys()
         assert head["iam:PassRole"]["Resource"] == {"Fn::GetAtt": [role, "Arn"]}
+
+
+def test_the_nodes_are_valid_requests_to_ec2(launcher):
+    ec2 = botocore.session.get_session().get_service_model("ec2")
+    for kind in launcher["available_node_types"].values():
+        request = {**kind["node_config"], "MinCount": 1, "MaxCount": 1}
+        validate_parameters(request, ec2.operation_model("RunInstances").input_shape)
+        machine = INSTANCE_TYPES[request["InstanceType"]]
+        gpus = sum(gpu["Count"] for gpu in machine.get("GpuInfo", {}).get("Gpus", []))
+        assert kind["resources"]["CPU"] in (0, machine["VCpuInfo"]["DefaultVCpus"])
+        assert kind["resources"].get("GPU", 0) == gpus
+
+
+@pytest.mark.slow
+def test_the_roles_fit_cloudformations_schema():
+    assert not run(BIN / "cfn-lint", REPOSITORY / "cluster-roles.yaml").stdout.strip()
 
 
 def test_nodes_and_images_get_the_package_and_nothing_else(launcher):

@@ -29,6 +29,7 @@ from ingest.runtime import spreading
 from ingest.storage import Span
 from ingest.storage.cache import Cache, key_of
 from ingest.storage.locations import storage_at
+from jobs.outputs import Output
 
 
 @pytest.fixture(scope="module")
@@ -101,6 +102,29 @@ def test_an_outage_is_ridden_out(bucket, proxy, written, samples, status):
         wait_until(lambda: proxy.seen["refused"] > 8)
         proxy.refuse = 0
         assert read.result() == samples
+
+
+def test_a_write_waits_for_a_busy_store(tmp_path, monkeypatch):
+    disk, refusal = LocalFileSystem(skip_instance_cache=True), OSError("AWS Error SLOW_DOWN")
+    disk.open = mock.Mock(wraps=disk.open, side_effect=[*[refusal] * 20, mock.DEFAULT])
+    handler = pyarrow.fs.PyFileSystem(pyarrow.fs.FSSpecHandler(disk))
+    storage = storage_at("", pyarrow.fs.SubTreeFileSystem(str(tmp_path), handler), None)
+    monkeypatch.setattr("tenacity.nap.time", mock.Mock())
+    Output(storage, "").write("a", b"whole")
+    assert (tmp_path / "a").read_bytes() == b"whole" and disk.open.call_count == 21
+
+
+def test_the_rank_hears_why_its_workers_wait(shared_ray, loose, proxy, monkeypatch, caplog):
+    monkeypatch.setattr("ingest.runtime.watching.WARN_AFTER_SECONDS", 2)
+    with (
+        ThreadPoolExecutor() as threads,
+        ingest.Loader(ingest.open(proxy.at(loose)), SMALL, batch_size=4) as loader,
+    ):
+        proxy.refuse = 1
+        batch = threads.submit(lambda: next(iter(loader)))
+        wait_until(lambda: "waiting for s3://data: the server answers 503" in caplog.text)
+        proxy.refuse = 0
+        assert batch.result()["mask"].all() and f"process {os.getpid()} " not in caplog.text
 
 
 @pytest.fixture(scope="module")

@@ -271,6 +271,16 @@ def test_a_command_shows_no_login(server, few, cli):
     assert "s3://data/few/images" in error and SECRET not in error
 
 
+@on("moto")
+def test_no_result_or_file_of_a_command_holds_a_login(server, few, cli, tmp_path):
+    data = server.upload(few, "few").replace("://", f"://key:{SECRET}@") + "/images"
+    output = f"s3://key:{SECRET}@data/packed"
+    shown = [cli("check", data), cli("pack", data, output), cli("pack", data, tmp_path)]
+    shown.append(cli("preview", data, "--output", f"{output}/a.txt", status=2))
+    assert len(ingest.open(output)) == FEW and SECRET not in repr(shown)
+    assert not any(SECRET.encode() in content for _, content in servers.files_in(tmp_path))
+
+
 def test_a_server_without_ranges_serves_a_manifest_but_no_shards(few, written, tmp_path):
     shutil.copytree(few, tmp_path / "few")
     shutil.copytree(written("mds"), tmp_path / "mds")

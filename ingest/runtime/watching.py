@@ -93,6 +93,8 @@ class Watcher:
             self.close()
             self._executor.close()
             return
+        if held := next((f for f in found if f.is_alive and f.remark), None):
+            _log.warning("%s (%s)", held.remark, held.process)
         if waited >= wait.next_warning:
             wait.next_warning *= 2
             _log.warning("no data for %.0f s: %s", waited, self._describe(wait, oldest))

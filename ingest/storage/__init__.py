@@ -144,6 +144,10 @@ class Storage:
                 return Storage(Disk(), retry_seconds=0).fetch(copy, span.offset, span.length)
         return None
 
+    def send(self, path: str, upload: Callable[[], object]) -> None:
+        """A write, retried as a read is."""
+        self._patiently(upload, path, known=False)
+
     def stream(self, file: File) -> io.BufferedReader:
         """For skipping from header to header, past the cache."""
         raw = RangeFile(lambda offset, length: self.fetch(file, offset, length), file.size)

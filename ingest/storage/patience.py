@@ -10,6 +10,7 @@ from typing import TypeVar
 
 import tenacity
 
+from actors import trails
 from actors.failures import RowFailure, Unreadable
 from ingest.storage.drivers import Busy, Final, Shrunk
 from ingest.storage.traffic import Request, Traffic
@@ -25,7 +26,8 @@ _SHORT_PAUSES = tenacity.wait_exponential(multiplier=0.05)
 # pyarrow and fsspec give the store's answer only as text.
 _REFUSED = re.compile("ACCESS_DENIED|INVALID_ACCESS_KEY|SIGNATURE_DOES_NOT|PERMISSION_DENIED")
 _BUSY = re.compile(
-    r"slow.?down|unavailable|throttl|too many requests|request rate|status:? (429|5\d\d)\b",
+    r"slow.?down|unavailable|internal.?failure|throttl|too many requests|request rate"
+    r"|status:? (429|5\d\d)\b",
     re.IGNORECASE,
 )
 _log = logging.getLogger("ingest")
@@ -90,13 +92,12 @@ class Patience:
         return False
 
     def _say(self, error: BaseException, waited: float) -> None:
-        now = time.monotonic()
+        now, left = time.monotonic(), self.seconds - waited
+        text = f"waiting for {self.store}: {_reason(error)}. Retrying for another {left:.0f} s"
+        trails.remark(text)
         if waited > _FIRST_WORD_SECONDS and now >= _said.get(self.store, now):
             _said[self.store] = now + _NEXT_WORD_SECONDS
-            _log.warning(
-                "waiting for %s: %s. Retrying for another %.0f s",
-                *(self.store, _reason(error), self.seconds - waited),
-            )
+            _log.warning("%s", text)
 
 
 def _error(state: tenacity.RetryCallState) -> BaseException:

@@ -41,7 +41,8 @@ class Board:
         vars(self._status).update(changes)
 
     def say(self, line: str) -> None:
-        self._status.lines.append(line)
+        if [line] != self._status.lines[-1:]:  # every rank may say the same
+            self._status.lines.append(line)
 
     def read(self) -> Status:
         return self._status

@@ -1,5 +1,6 @@
 """One trainer of `ingest train`, in any framework."""
 
+import logging
 import math
 import tempfile
 import time
@@ -24,11 +25,23 @@ _POST_SECONDS = 0.3
 _HEAD_SAMPLES, _HEAD_SAMPLES_PER_CLASS = 512, 8
 
 
+class _Relay(logging.Handler):
+    """The command shows none of the trainers' output, but a loader's warnings must be heard."""
+
+    def __init__(self, board: Any) -> None:
+        super().__init__(logging.WARNING)
+        self._board = board
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._board.say.remote(record.getMessage())
+
+
 def train(config: dict[str, Any]) -> None:
     board = config["board"]
     # Ray Train restarts after any error, but one in the data or the flags would only repeat.
     if ray.get(board.read.remote()).error:
         return
+    logging.getLogger("ingest").addHandler(_Relay(board))
     try:
         with ExitStack() as loaders:
             Trainer(config["job"], board, loaders).run()
