@@ -39,7 +39,12 @@ lint: install
 test: lint
 	$(OFFLINE) $(BIN)/pytest
 
-test-slow: install
+# The tests put it before the newest, which `install` takes.
+.venv/oldest-ray: .venv/installed
+	$(BIN)/pip install --quiet --no-deps --upgrade --target $@ ray==2.50.0
+	touch $@
+
+test-slow: install .venv/oldest-ray
 	$(OFFLINE) $(BIN)/pytest -m slow
 
 soak: install

@@ -1,8 +1,8 @@
 """One rank's cursor over an executor. A loader and its faces for the frameworks share one."""
 
 import copy
-import os
 import logging
+import os
 import threading
 import time
 import weakref

@@ -45,7 +45,7 @@ def connect(**options: Any) -> None:
             return
         try:
             ray.init(address, **options)
-        except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+        except (ConnectionError, ValueError) as error:
             raise ClusterError(
                 f"cannot connect to RAY_ADDRESS={address}: {error}. "
                 "Unset it to decode on this machine alone"
@@ -79,7 +79,8 @@ def survey(without: Collection[str] = ()) -> Capacity:
             if DECODE_ACTOR in actor.class_name:
                 decoding[actor.node] += actor.resources["GPU"]
     own_node = None if is_private() else ray.get_runtime_context().get_node_id()
-    return Capacity(total, held, decoding, internals.autoscales(), own_node, scratch())
+    autoscales = not is_private() and internals.autoscales()
+    return Capacity(total, held, decoding, autoscales, own_node, scratch())
 
 
 def scratch() -> str:

@@ -1,6 +1,8 @@
 """The loader's two halves as ordinary Ray datasets."""
 
 import hashlib
+import inspect
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -10,7 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import ray
-from ray.data import ActorPoolStrategy, DataContext, Dataset, TaskPoolStrategy
+from ray.data import DataContext, Dataset
 
 from actors import blocks
 from actors.kinds import Image
@@ -25,7 +27,7 @@ from ingest.recipes import Recipe
 from ingest.recipes.bound import BoundRecipe
 from ingest.runtime import cluster, internals
 from ingest.runtime.choice import Choice, choose_for
-from ingest.runtime.executor import CALLS_PER_ACTOR, Stage
+from ingest.runtime.executor import CALLS_PER_ACTOR
 from ingest.runtime.plan import actor_stage
 from ingest.runtime.ranks import ALONE
 from ingest.runtime.staging import Stager
@@ -37,15 +39,7 @@ _BLOCK_ROWS = 64
 # Ray Data plans every task before it runs the first, at about 2 ms each.
 _MOST_TASKS = 4096
 _ENCODED_BLOCK_BYTES = 16 << 20
-
-
-def compute_strategy(stage: Stage) -> ActorPoolStrategy | TaskPoolStrategy:
-    if stage.actors is None:
-        return TaskPoolStrategy(stage.tasks)
-    least, most = stage.actors
-    return ActorPoolStrategy(
-        min_size=least, max_size=most, max_concurrent_calls_per_actor=CALLS_PER_ACTOR
-    )
+_log = logging.getLogger("ingest")
 
 
 def stream_dataset(
@@ -95,8 +89,14 @@ def decode_dataset(dataset: Dataset, recipe: Recipe, pool: Pool, **options: Any)
     choice = _choose(pool, recipe.bind(Schema({IMAGE: Image()})))
     dataset = internals.with_own_context(dataset)
     earlier = internals.finished_executions(dataset.context)
+    if earlier is None and options["epoch"] is None and recipe.train:
+        _log.warning(
+            "Ray %s does not count a dataset's passes, so all get the same augmentations; "
+            "call apply with epoch= for each",
+            ray.__version__,
+        )
     return _map(
-        dataset, _ApplyRecipe(recipe, choice, earlier, **options), pool, choice, _BLOCK_ROWS
+        dataset, _ApplyRecipe(recipe, choice, earlier or 0, **options), pool, choice, _BLOCK_ROWS
     )
 
 
@@ -112,12 +112,24 @@ def _choose(pool: Pool, recipe: BoundRecipe) -> Choice:
     return choose_for(pool, recipe, cluster.survey(), in_trainer=False)
 
 
+def _concurrency(tasks: int | None, actors: tuple[int, int] | None) -> dict[str, Any]:
+    """As `map_batches` of this Ray wants it: Ray 2.51 replaced `concurrency` by `compute`."""
+    if not hasattr(ray.data, "TaskPoolStrategy"):
+        return {"concurrency": actors or tasks}
+    if actors is None:
+        return {"compute": ray.data.TaskPoolStrategy(tasks)}
+    calls = {"max_concurrent_calls_per_actor": CALLS_PER_ACTOR}
+    if calls.keys() - inspect.signature(ray.data.ActorPoolStrategy).parameters.keys():
+        calls = {}
+    return {"compute": ray.data.ActorPoolStrategy(min_size=actors[0], max_size=actors[1], **calls)}
+
+
 def _map(dataset: Dataset, function: Any, pool: Pool, choice: Choice, batch_size: int) -> Dataset:
     limits = pool.worker_range
-    options: dict[str, Any] = {"compute": TaskPoolStrategy(limits[1] if limits else None)}
+    options = _concurrency(limits[1] if limits else None, None)
     if choice.backend != "cpu":
         stage = actor_stage(function, pool, choice, 1, cluster.survey())
-        options = {"compute": compute_strategy(stage), "fn_constructor_args": [function]}
+        options = {**_concurrency(None, stage.actors), "fn_constructor_args": [function]}
         options |= {"num_cpus": stage.cpus, "num_gpus": stage.gpus}
         function = _Actor
     mapped = dataset.map_batches(
@@ -159,7 +171,7 @@ class _ApplyRecipe:
                 )
         ids = table[self.id_column].to_pylist()
         if (epoch := self.epoch) is None:
-            epoch = internals.finished_executions(DataContext.get_current()) - self.earlier
+            epoch = (internals.finished_executions(DataContext.get_current()) or 0) - self.earlier
         keys = hashing.augmentation_keys(self.seed, epoch, self._numbers(ids))
         # The user may have columns of the names that batches reserve.
         set_aside = {name: table[name].to_numpy() for name in ("index", "mask") if name in names}

@@ -1,24 +1,42 @@
-"""What Ray's core has no public call for. Only this file and `ray_data` know Ray's internals."""
+"""What Ray's core has no public call for. Only this file and `ray_data` know Ray's internals.
+
+No batch depends on them: where a Ray lacks a hook, the function gives a cautious answer instead.
+"""
 
 import json
+import logging
+import os
 import re
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache, wraps
+from typing import Any, NamedTuple, TypeVar, cast
 from unittest import mock
 
 import ray
-from ray._private import ray_constants, worker
-from ray._private.node import Node
-from ray._private.state import state
-from ray._private.utils import get_num_cpus
-from ray.core.generated.gcs_pb2 import ActorTableData
-from ray.experimental.internal_kv import _internal_kv_get, _internal_kv_put
+from ray.runtime_context import get_runtime_context  # `ray`'s own would start a cluster
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+F = TypeVar("F", bound=Callable[..., Any])
+MISSING_HOOK = ImportError, AttributeError, TypeError
 _HEAD, _HEAD_SECONDS = "node:__internal_head__", 30
+_log = logging.getLogger("ingest")
+
+
+def _or_else(otherwise: Callable[..., Any]) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        @wraps(function)
+        def call(*arguments: Any) -> Any:
+            try:
+                return function(*arguments)
+            except MISSING_HOOK as error:
+                _log.debug("Ray %s has no hook for %s: %s", ray.__version__, call.__name__, error)
+                return otherwise(*arguments)
+
+        return cast(F, call)
+
+    return decorate
 
 
 class Actor(NamedTuple):
@@ -29,62 +47,98 @@ class Actor(NamedTuple):
     """Its name and its labels' values."""
 
 
+def _public_session() -> object:
+    if not ray.is_initialized():
+        return None
+    return get_runtime_context().get_node_id(), get_runtime_context().get_worker_id()
+
+
+@_or_else(_public_session)
 def session() -> object:
-    """Differs after every `ray.init`, and is None while Ray is down."""
-    own = worker.global_worker
+    """Differs after every `ray.init`, and is None while Ray is down, or going down."""
+    from ray._private.worker import global_worker as own
+
     if (node := own.node) is None or not ray.is_initialized():
         return None
     return node.session_name, own.worker_id  # every cluster's first driver has the same id
 
 
+@_or_else(lambda: get_runtime_context().get_actor_id() is None)
 def is_task() -> bool:
-    is_worker = worker.global_worker.mode == ray.WORKER_MODE
-    return is_worker and ray.get_runtime_context().get_actor_id() is None
+    from ray._private.worker import global_worker
+
+    return global_worker.mode == ray.WORKER_MODE and get_runtime_context().get_actor_id() is None
 
 
+@_or_else(lambda: os.cpu_count() or 1)
 def cpu_quota() -> int:
+    from ray._private.utils import get_num_cpus
+
     return int(get_num_cpus(override_docker_cpu_warning=True))
 
 
 @contextmanager
 def on_loopback_alone(environment: dict[str, str]) -> Iterator[None]:
     """Around a `ray.init` that starts a cluster, whose processes get these variables."""
-    environment = {**environment, ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0"}
-    with (
-        mock.patch.dict("os.environ", environment),
-        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+    environment = {**environment, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    patches = {
+        "ray._private.ray_constants.ENABLE_RAY_CLUSTER": False,
         # Even with no dashboard, this process would start, and probe cloud metadata addresses.
-        mock.patch.object(Node, "start_api_server", _no_api_server),
-    ):
+        "ray._private.node.Node.start_api_server": _no_api_server,
+        # It serves autoscalers, and takes a core for a second while the workers start.
+        "ray._private.node.Node.start_monitor": lambda node: None,
+    }
+    with mock.patch.dict("os.environ", environment), ExitStack() as stack:
+        for target, replacement in patches.items():
+            with suppress(*MISSING_HOOK):
+                stack.enter_context(mock.patch(target, replacement))
         yield
 
 
-def _no_api_server(node: Node, **options: Any) -> None:
+def _no_api_server(node: Any, **options: Any) -> None:
     node._webui_url = ""
 
 
-def actors() -> Iterator[Actor]:
+@_or_else(list)
+def actors() -> list[Actor]:
     """Those that are alive, outside placement groups."""
-    for record in state._connect_and_get_accessor().get_actor_table(None, "ALIVE"):
+    from ray._private.state import state as table
+    from ray.core.generated.gcs_pb2 import ActorTableData
+
+    if hasattr(table, "_check_connected"):  # before Ray 2.52
+        table._check_connected()
+        accessor = table.global_state_accessor
+    else:
+        accessor = table._connect_and_get_accessor()
+    found = []
+    for record in accessor.get_actor_table(None, "ALIVE"):
         if not (actor := ActorTableData.FromString(record)).placement_group_id:
             node, resources = actor.address.node_id.hex(), Counter(dict(actor.required_resources))
-            yield Actor(node, resources, actor.class_name, (actor.name, *actor.labels.values()))
+            marks = actor.name, *getattr(actor, "labels", {}).values()
+            found.append(Actor(node, resources, actor.class_name, marks))
+    return found
 
 
+@_or_else(lambda: True)  # then a shortage is waited out, and raised later
 def autoscales() -> bool:
     """An autoscaler gives nodes a type; without one, Ray's report makes up `node_<id>`."""
-    nodes = worker.global_worker.gcs_client.get_all_node_info()
-    status = json.loads(_internal_kv_get(ray_constants.DEBUG_AUTOSCALING_STATUS) or "{}")
+    from ray._private.ray_constants import DEBUG_AUTOSCALING_STATUS
+    from ray._private.worker import global_worker
+    from ray.experimental.internal_kv import _internal_kv_get
+
+    nodes = global_worker.gcs_client.get_all_node_info()
+    status = json.loads(_internal_kv_get(DEBUG_AUTOSCALING_STATUS) or "{}")
     types = [node.node_type_name for node in nodes.values()]
     types += status.get("autoscaler_report", {}).get("active_nodes", {})
     has_types = any(name and not re.fullmatch("node_[0-9a-f]{56}", name) for name in types)
-    return has_types and not _is_fixed(worker.global_worker.node.session_name)
+    return has_types and not _is_fixed(global_worker.node.session_name)
 
 
 @cache
 def _is_fixed(session_name: str) -> bool:
     """KubeRay gives nodes a type in any case. Only the head shows that nothing will add any: in
     the autoscaler's place, it runs a monitor with no configuration. One process asks for all."""
+    from ray.experimental.internal_kv import _internal_kv_get, _internal_kv_put
 
     def look() -> bool:  # nested, so that the head needs no ingest
         import psutil
@@ -108,14 +162,18 @@ def _is_fixed(session_name: str) -> bool:
     return answer == b"1"
 
 
-def preferring(node: str) -> NodeAffinitySchedulingStrategy:
+@_or_else(lambda node: "DEFAULT")
+def preferring(node: str) -> object:
     """That node while it has room, else any."""
     return NodeAffinitySchedulingStrategy(node, soft=True, _spill_on_unavailable=True)
 
 
 @cache
+@_or_else(lambda actor_class: None)
 def hide_retried_calls(actor_class: str) -> None:
     """Ray reports them even when a pool is closed. A call that fails for good raises an error."""
+    from ray._private import worker
+
     show, marks = worker.print_to_stdstream, (actor_class, "will be retried")
 
     def show_others(data: dict[str, Any], ignore_prefix: bool) -> None:
@@ -125,11 +183,13 @@ def hide_retried_calls(actor_class: str) -> None:
     worker.print_to_stdstream = show_others
 
 
+@_or_else(lambda dataset: dataset)
 def with_own_context(dataset: Any) -> Any:
     """Datasets that derive from one another share a `DataContext`, and so count runs together."""
     return dataset.copy(dataset, _deep_copy=True)
 
 
-def finished_executions(context: Any) -> int:
+@_or_else(lambda context: None)
+def finished_executions(context: Any) -> int | None:
     """Of the dataset with this `DataContext`. Ray's own shuffles are seeded by the same count."""
     return int(context._execution_idx)

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import warnings
 from typing import NamedTuple
 
 from ingest import arguments
@@ -93,7 +94,10 @@ def _ray_train() -> tuple[int, int] | None:
     if train is None:
         return None
     try:
-        context = train.get_context()
+        with warnings.catch_warnings(action="ignore"):
+            # Outside a worker, Ray Train's first version warns, and answers rank 0 of 1.
+            if (context := train.get_context()).get_experiment_name() is None:
+                return None
         return context.get_world_rank(), context.get_world_size()
     except (RuntimeError, DeprecationWarning):  # outside a worker; inside a Tune trial
         return None

@@ -1,10 +1,12 @@
 """One endless Ray Data execution that takes tickets while it runs.
 
 A Dataset must know all its inputs before it starts, so this builds the operators directly.
-Only this file and `internals` know Ray's internals.
+Only this file and `internals` know Ray's internals. On a Ray that lacks any of those used here,
+importing it fails, and the executor on plain Ray takes over.
 """
 
 import atexit
+import inspect
 import logging
 import math
 import os
@@ -20,11 +22,12 @@ from unittest import mock
 
 import pyarrow as pa
 import ray
-from ray.data import DataContext
-from ray.data._internal.execution import streaming_executor
+from ray.data import ActorPoolStrategy, DataContext, TaskPoolStrategy
+from ray.data._internal.execution import streaming_executor, streaming_executor_state
 from ray.data._internal.execution.execution_callback import ExecutionCallback
 from ray.data._internal.execution.interfaces import BlockEntry, ExecutionResources, RefBundle
 from ray.data._internal.execution.metadata_fetcher import InlineMetadataFetcher
+from ray.data._internal.execution.operators.actor_pool_map_operator import ActorPoolMapOperator
 from ray.data._internal.execution.operators.input_data_buffer import InputDataBuffer
 from ray.data._internal.execution.operators.map_operator import MapOperator
 from ray.data._internal.execution.operators.map_transformer import (
@@ -35,13 +38,38 @@ from ray.data._internal.execution.streaming_executor import StreamingExecutor
 from ray.data.block import BlockMetadata
 
 from ingest.runtime import internals
-from ingest.runtime.datasets import compute_strategy
-from ingest.runtime.executor import Stage
+from ingest.runtime.executor import CALLS_PER_ACTOR, Stage
 from ingest.runtime.on_ray import RayExecutor, end_later, remote_options
 
 _NAME = "ingest-loader"
 _IDLE_TURN_SECONDS = 2.0
 
+_HOOKS = {
+    StreamingExecutor: "_metadata_fetcher _output_node _shutdown _callbacks _report_current_usage "
+    "_refresh_progress_manager _update_stats_metrics _StatsManager create_cluster_autoscaler",
+    streaming_executor_state.OpState: "_exception output_queue get_output_blocking",
+    MapOperator: "_data_tasks _output_blocks_stats _map_transformer map_task_kwargs",
+    ActorPoolMapOperator: "_data_context_ref _map_transformer_ref get_autoscaling_actor_pools",
+    InputDataBuffer: "_estimated_num_output_bundles _get_next_inner has_execution_finished",
+    ActorPoolStrategy: "max_concurrent_calls_per_actor",
+    BlockMapTransformFn: "disable_block_shaping",
+    ExecutionCallback: "on_execution_step",
+    DataContext: "op_resource_reservation_enabled execution_no_progress_timeout_s",
+}
+"""The names that each class's own code must use. Setting one that it does not would do nothing."""
+
+
+def _require_hooks() -> None:
+    for owner, hooks in _HOOKS.items():
+        used = {*dir(owner)}
+        for member in (value for base in owner.__mro__ for value in vars(base).values()):
+            if code := getattr(inspect.unwrap(member), "__code__", None):
+                used.update(code.co_names, code.co_varnames)
+        if missing := {*hooks.split()} - used:
+            raise ImportError(f"Ray {ray.__version__} has no {owner.__name__}.{min(missing)}")
+
+
+_require_hooks()
 _running: "weakref.WeakSet[_Execution]" = weakref.WeakSet()
 os.register_at_fork(after_in_child=_running.clear)
 _starting = threading.Lock()
@@ -166,14 +194,27 @@ class _QuietExecutor(StreamingExecutor):
     """
 
     def execute(self, *arguments: Any, **options: Any) -> Any:
-        theirs, thread = streaming_executor.create_cluster_autoscaler, threading.current_thread()
+        thread = threading.current_thread()
 
         def create(*arguments: Any, **options: Any) -> Any:
             is_ours = threading.current_thread() is thread
             return _NoRequests() if is_ours else theirs(*arguments, **options)
 
-        with _starting, mock.patch.object(streaming_executor, "create_cluster_autoscaler", create):
-            return super().execute(*arguments, **options)
+        def register(*arguments: Any, **options: Any) -> None:
+            if threading.current_thread() is not thread:
+                registers(*arguments, **options)
+
+        with _starting:
+            theirs = streaming_executor.create_cluster_autoscaler
+            registers = (stats := streaming_executor._StatsManager).register_dataset_to_stats_actor
+            with (
+                mock.patch.object(streaming_executor, "create_cluster_autoscaler", create),
+                mock.patch.object(stats, "register_dataset_to_stats_actor", register),
+            ):
+                return super().execute(*arguments, **options)
+
+    def _update_stats_metrics(self, state: str, force_update: bool = False) -> None:
+        """They would go to an actor whose start delays the first batch. We publish our own."""
 
     def _report_current_usage(self) -> None:
         """Only the progress bars, which are off, would show it."""
@@ -240,6 +281,15 @@ def _context() -> DataContext:
     return context
 
 
+def _compute_strategy(stage: Stage) -> ActorPoolStrategy | TaskPoolStrategy:
+    if stage.actors is None:
+        return TaskPoolStrategy(stage.tasks)
+    least, most = stage.actors
+    return ActorPoolStrategy(
+        min_size=least, max_size=most, max_concurrent_calls_per_actor=CALLS_PER_ACTOR
+    )
+
+
 def _operator(stage: Stage, upstream: Any, context: DataContext) -> MapOperator:
     function = None
 
@@ -255,7 +305,7 @@ def _operator(stage: Stage, upstream: Any, context: DataContext) -> MapOperator:
         upstream,
         context,
         name=stage.name,
-        compute_strategy=compute_strategy(stage),
+        compute_strategy=_compute_strategy(stage),
         ray_remote_args=remote_options(stage),
         map_task_kwargs={"function": [ray.put(stage.function)]} if stage.actors else None,
     )

@@ -7,13 +7,13 @@ import signal
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 import ray
 from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig
 
-from ingest import ClusterError
+from ingest import ClusterError, ConfigError
 from ingest.runtime import cluster
 from ingest.runtime.capacity import Capacity
 from jobs.options import connect
@@ -118,12 +118,12 @@ def _scaling(job: Job, resources: list[str]) -> ScalingConfig:
     if job.is_elastic:
         cpus = min([cpus, *_half_of_each_node(found, needs, most)])
     each = {"CPU": cpus} | {name: 1 for name in resources if name != "GPU"}
-    return ScalingConfig(
-        num_workers=job.workers if job.is_elastic else least,
-        use_gpu="GPU" in needs,
-        resources_per_worker=each,
-        elastic_resize_monitor_interval_s=_RESIZE_SECONDS,
-    )
+    size: dict[str, Any] = {"num_workers": least}
+    if job.is_elastic:
+        size = {"num_workers": job.workers, "elastic_resize_monitor_interval_s": _RESIZE_SECONDS}
+        if size.keys() - {field.name for field in fields(ScalingConfig)}:
+            raise ConfigError(f"{asked} needs elastic training, which Ray {ray.__version__} lacks")
+    return ScalingConfig(**size, use_gpu="GPU" in needs, resources_per_worker=each)
 
 
 def _half_of_each_node(found: Capacity, needs: set[str], most: int) -> Iterator[float]:
