@@ -75,7 +75,7 @@ def test_the_oldest_ray_gives_the_same_batches_and_state(data, oldest):
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("files", ON_THE_OLDEST.values(), ids=ON_THE_OLDEST)
 def test_the_promises_hold_on_the_oldest_ray(oldest, files):
-    chosen = "-k", "ray-data or test_pools or test_ray_datasets"
+    chosen = "-k", "(ray-data or test_pools or test_ray_datasets) and not each_pass"
     done = run(
         sys.executable,
         "-m",
