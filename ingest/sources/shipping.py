@@ -4,7 +4,6 @@ import pickle
 from functools import cached_property
 from typing import Any
 
-import cloudpickle
 import numpy as np
 import xxhash
 
@@ -26,6 +25,8 @@ class Shipment:
 
     @cached_property
     def packed(self) -> "Packed":
+        import cloudpickle  # here, since `make gpu` runs on machines that lack it
+
         try:
             data = cloudpickle.dumps((Refresher(), self._value))
         except Exception as error:
