@@ -1,6 +1,7 @@
 """The shuffle of sources that can only be read a chunk at a time."""
 
 import copy
+import os
 import shutil
 from collections import Counter
 from contextlib import closing
@@ -177,11 +178,16 @@ def test_a_damaged_chunk_reaches_the_trainer_as_a_source_error(executor, written
     folder = shutil.copytree(written("mds zstd"), tmp_path / "copy")
     loader = ingest.Loader(ingest.open(folder), SMALL, batch_size=50, max_errors=100)
     shard = folder / "shard.00001.mds.zstd"
-    content = shard.read_bytes()
-    shard.write_bytes(content[::-1])
+    content, before = shard.read_bytes(), shard.stat()
+
+    def rot(data):
+        shard.write_bytes(data)
+        os.utime(shard, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+    rot(content[::-1])
     with pytest.raises(ingest.SourceError, match=r"00001\.mds\.zstd: it is damaged"):
         list(loader)
-    shard.write_bytes(content)
+    rot(content)
     with loader:
         assert len(ids_of(loader)) == 100
 
