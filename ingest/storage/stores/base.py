@@ -123,7 +123,7 @@ class Store(ABC):
             return listing_of(folder, (f"{root}/{name}" for name in folders), files)
 
     def read(self, file: File, offset: int, length: int) -> Any:
-        options = {} if length == file.size else {"range": (offset, offset + length)}
+        options = None if length == file.size else {"range": (offset, offset + length)}
         with self.client_for(file.path) as (client, key):
             answer = client.get(key, options=options)
             if self.has_changed(file, answer.meta):
