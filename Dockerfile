@@ -19,5 +19,7 @@ RUN apt-get update \
     && apt-get install -y --no-install-recommends gcc libc6-dev libjpeg-turbo-progs \
     && rm -rf /var/lib/apt/lists/*
 USER ray
+# docs/storage.md says why.
+ENV RAY_idle_worker_killing_time_threshold_ms=60000
 COPY --chown=ray . /tmp/source
 RUN pip install --no-cache-dir "/tmp/source[${EXTRAS}]" && rm -rf /tmp/source

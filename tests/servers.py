@@ -27,7 +27,7 @@ HUB_TOKEN = "hf_token_for_tests"
 
 def program(name):
     folders = os.pathsep.join(str(PROGRAMS / part) for part in ("sbin", "bin", "node_modules/.bin"))
-    return shutil.which(name, path=folders) or pytest.skip(f"`make servers` installs {name}")
+    return shutil.which(name, path=folders) or pytest.skip(f"needs {name}: docs/development.md")
 
 
 def files_in(folder):

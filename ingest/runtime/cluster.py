@@ -16,6 +16,7 @@ from ingest.errors import ClusterError
 from ingest.runtime import internals, ranks
 from ingest.runtime.capacity import DECODE_ACTOR, Capacity
 
+_IDLE_TIME = "RAY_idle_worker_killing_time_threshold_ms"
 _lock = threading.Lock()
 _private_session: object = None
 
@@ -97,6 +98,10 @@ def _cores() -> int:
 def _start_private(options: dict[str, Any]) -> None:
     # Workers can then import whatever this process can, such as the module of a Map.
     paths = os.pathsep.join(os.path.abspath(path) for path in sys.path)
-    with internals.on_loopback_alone({"RAY_USAGE_STATS_ENABLED": "0", "PYTHONPATH": paths}):
+    environment = {"RAY_USAGE_STATS_ENABLED": "0", "PYTHONPATH": paths}
+    # Remote data takes two workers for each core. Ray would end the second after one idle second,
+    # and while that one starts again, the first runs out of work and is ended in turn.
+    environment[_IDLE_TIME] = os.environ.get(_IDLE_TIME, "60000")
+    with internals.on_loopback_alone(environment):
         share = max(1, _cores() // ranks.local_processes())
         ray.init("local", num_cpus=share, include_dashboard=False, **options)
