@@ -42,7 +42,7 @@ def _parts(value: Any) -> Iterator[Any]:
             yield from value.values() if isinstance(value, dict) else value
     elif isinstance(value, FunctionType):
         if not is_installed(value.__code__.co_filename):
-            yield from map(value.__globals__.get, _names(value.__code__))
+            yield from map(value.__globals__.get, names_used_by(value.__code__))
         yield from (value.__defaults__, value.__kwdefaults__)
         yield from (cell.cell_contents for cell in value.__closure__ or () if _is_filled(cell))
     elif isinstance(value, MethodType | BuiltinMethodType):
@@ -59,11 +59,11 @@ def _parts(value: Any) -> Iterator[Any]:
         yield from (*vars(value).values(), type(value))
 
 
-def _names(code: CodeType) -> Iterator[str]:
+def names_used_by(code: CodeType) -> Iterator[str]:
     yield from code.co_names
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
-            yield from _names(inner)
+            yield from names_used_by(inner)
 
 
 def _is_filled(cell: Any) -> bool:

@@ -28,7 +28,7 @@ def load(recipe: str) -> ingest.Recipe:
     sys.path.insert(0, folder := str(Path(where).absolute().parent if is_file else Path.cwd()))
     try:
         names = runpy.run_path(where) if is_file else vars(import_module(where))
-        found = names.get(name)
+        found: Any = names.get(name)
         found = found() if _makes_one(found) else found
     except (Exception, SystemExit) as error:
         raise ingest.ConfigError(f"--recipe: {failure(where, error)}") from None

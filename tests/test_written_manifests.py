@@ -138,3 +138,10 @@ def test_any_text_comes_back_across_the_pieces_of_reading(opened, monkeypatch, s
 def test_a_wrong_byte_far_into_the_file(opened):
     with pytest.raises(ingest.SourceError, match=r"line 5002: .*encoding="):
         opened(rows("label", *["a"] * 5000).encode() + b"x.jpg;\xe9\n" + b"y.jpg;a\n" * 5000)
+
+
+def test_files_that_hold_no_rows_or_no_json(opened):
+    with pytest.raises(ingest.SourceError, match=r"list\.csv is empty"):
+        opened("\n")
+    with pytest.raises(ingest.SourceError, match="line 1: not one JSON object"):
+        opened("// notes\n" + json.dumps({"path": FILES[0], "label": 1}), "a.jsonl")

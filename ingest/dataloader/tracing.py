@@ -5,10 +5,12 @@ The stand-ins allow only moving values about, so a function that does more fails
 
 import builtins
 import pickle
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from functools import partial
-from types import CellType, CodeType, FunctionType
+from types import CellType, FunctionType
 from typing import Any, NamedTuple, NoReturn
+
+from actors.generators import names_used_by
 
 _BUILTINS = {n: getattr(builtins, n) for n in ("dict", "enumerate", "list", "map", "tuple", "zip")}
 _ROWS = 2
@@ -79,7 +81,7 @@ def _confined(function: Any) -> Callable[..., Any]:
         return partial(_confined(function.func), *map(_replaced, function.args), **keywords)
     if not isinstance(function, FunctionType):
         raise TypeError("it is no plain function")
-    used = {*_names(function.__code__)} & function.__globals__.keys()
+    used = {*names_used_by(function.__code__)} & function.__globals__.keys()
     names = {name: _replaced(function.__globals__[name]) for name in used}
     confined = FunctionType(
         function.__code__,
@@ -89,13 +91,6 @@ def _confined(function: Any) -> Callable[..., Any]:
     )
     confined.__kwdefaults__ = {n: _replaced(v) for n, v in (function.__kwdefaults__ or {}).items()}
     return confined
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)
 
 
 def _replaced(value: Any) -> Any:

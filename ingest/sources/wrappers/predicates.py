@@ -6,9 +6,9 @@ import pickle
 import sys
 import sysconfig
 import types
-from collections.abc import Iterator
 from typing import Any
 
+from actors.generators import names_used_by
 from ingest.errors import ConfigError
 
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
@@ -30,13 +30,6 @@ def _is_the_users(thing: Any) -> bool:
     return not (getattr(sys.modules.get(name), "__file__", None) or "").startswith(_INSTALLED)
 
 
-def _names(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _names(constant)
-
-
 class _Describer(pickle.Pickler):
     """Writes what the user's functions do, where pickle writes their names. It is never loaded."""
 
@@ -56,7 +49,7 @@ class _Describer(pickle.Pickler):
         return NotImplemented
 
     def _describe(self, function: types.FunctionType) -> tuple[Any, ...]:
-        names = sorted(set(_names(function.__code__)))
+        names = sorted(set(names_used_by(function.__code__)))
         used = [function.__globals__[name] for name in names if name in function.__globals__]
         used += [cell.cell_contents for cell in function.__closure__ or ()]
         modules = [one for one in used if isinstance(one, types.ModuleType) and _is_the_users(one)]
