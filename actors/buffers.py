@@ -15,8 +15,9 @@ _ALIGNMENT = 64  # TensorFlow takes such memory without a copy
 class BufferPool:
     """Lends memory, and takes it back only when no array or tensor refers to it any more."""
 
-    def __init__(self, spares: int, most_bytes: float = math.inf) -> None:
-        self._most_bytes = most_bytes
+    def __init__(self, spares: int, most_bytes: float = math.inf, headroom: int = 1) -> None:
+        """`headroom` is for sizes that vary. Pages take memory only once they are written."""
+        self._most_bytes, self._headroom = most_bytes, headroom
         self._spares: deque[np.ndarray] = deque(maxlen=spares)
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
@@ -41,9 +42,10 @@ class BufferPool:
                 memory = self._spares.popleft()
             except IndexError:  # another thread took the last
                 break
-            if size <= memory.size <= 4 * size:
+            if size <= memory.size <= 4 * size * self._headroom:
                 return memory
             self._spares.append(memory)
+        size *= self._headroom
         memory = np.empty(size + _ALIGNMENT, np.uint8)
         return memory[-memory.ctypes.data % _ALIGNMENT :][:size]
 

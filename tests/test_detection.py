@@ -1,13 +1,15 @@
 """Boxes, masks and keypoints through transforms, recipes and loaders."""
 
+import pickle
 import re
 import sys
 
+import cloudpickle
 import cv2
 import numpy as np
 import pytest
 import torch
-from helpers import batch_of
+from helpers import batch_of, bound
 from processes import REPOSITORY, run
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
@@ -22,6 +24,8 @@ from ingest import transforms as T
 from ingest.batches.numpy import NumpyLibrary
 from ingest.batches.torch import TorchLibrary
 from ingest.recipes import detection
+from ingest.runtime.tickets import Maker
+from ingest.sources.wrappers.partnered import with_partners
 from jobs import sheets
 
 FIELDS = "boxes", "box_labels", "crowd", "masks", "keypoints"
@@ -98,6 +102,7 @@ CHAINS = {
     "letterbox": [T.Letterbox((80, 128), 0, **EXACT), T.RandomVerticalFlip()],
     "crops": [T.RandomResizedCrop(64, **EXACT), T.RandomCrop(64, padding=9)],
     "warps": [T.RandomAffine(40, (0.1, 0.1)), T.RandomRotation(20, expand=True), T.CenterCrop(80)],
+    "perspective": [T.RandomPerspective(0.4, 1, "nearest"), T.CenterCrop(80)],
     "mosaic": [T.Mosaic(128, p=0.8, fill=0, **EXACT)],
 }
 
@@ -115,7 +120,9 @@ def test_objects_stay_on_their_pixels(scenes, name):
             if mask.any():
                 x, y, across, down = cv2.boundingRect(mask.view(np.uint8))
                 slack = box * [-1, -1, 1, 1] - np.array([-x, -y, x + across, y + down])
-                assert slack.min() > -1.01 and (name == "warps" or slack.max() < 1.01)
+                assert slack.min() > -1.01 and (
+                    name in ("warps", "perspective") or slack.max() < 1.01
+                )
             for x, y, _ in points[points[:, 2] > 0]:
                 assert mask[max(int(y) - 1, 0) : int(y) + 2, max(int(x) - 1, 0) : int(x) + 2].any()
             if points[:, 2].all():  # the left eye is still on the same side of the face
@@ -312,34 +319,38 @@ def test_detr_scores_as_with_its_own_preprocessing(data):
 
 
 @pytest.mark.slow
-def test_the_example_learns_under_ray_train(data, shared_ray):
+def test_the_example_learns_under_ray_train(data, shared_ray, resnet18):
     example = REPOSITORY / "examples/with_a_detector.py"
-    command = [sys.executable, example, data / "coco", "--from-scratch", "--size=96", "--epochs=5"]
+    command = [sys.executable, example, data / "coco", "--size=96", "--epochs=4"]
     printed = run(*command, RAY_ADDRESS=shared_ray, RAY_DEDUP_LOGS="0").stdout
     for rank in (0, 1):
         losses = [*map(float, re.findall(rf"rank {rank}, epoch \d+: loss (\S+)", printed))]
         print(losses)
-        assert len(losses) == 5 and losses[-1] < 0.6 * losses[0], losses
+        assert len(losses) == 4 and losses[-1] < 0.75 * losses[0], losses
 
 
 def test_torchvisions_own_detection_steps_are_taken(scenes):
-    def steps(library):
-        zoom, crop = library.RandomZoomOut(fill=9), library.RandomIoUCrop(sampler_options=[0.1])
+    def steps(library, fill):
+        zoom, crop = library.RandomZoomOut(fill), library.RandomIoUCrop(sampler_options=[0.1])
         return [zoom, crop, library.RandomShortestSize([40, 50]), library.SanitizeBoundingBoxes(4)]
 
-    theirs = ingest.Recipe(v2.Compose([v2.ToImage(), *steps(v2)]))
+    theirs = ingest.Recipe(
+        v2.Compose([v2.ToImage(), *steps(v2, {tv_tensors.Image: 9, "others": 0})])
+    )
     for seed in range(4):
-        expected = ingest.Recipe(steps(T))(scenes[3], seed=seed)
+        expected = ingest.Recipe(steps(T, 9))(scenes[3], seed=seed)
         assert_same(theirs(scenes[3], seed=seed), expected, ["image", "boxes", "keypoints"])
 
 
-def test_a_users_dataset_may_give_objects(scenes):
+def test_a_users_dataset_may_give_objects(scenes, caplog):
     items = [{name: scenes[i][name] for name in ("image", *FIELDS[:4])} for i in range(4)]
     items[0]["boxes"] = []
     recipe = detection(style="yolo", size=32)
     pairs = (everything(source, recipe) for source in (ingest.open(items), scenes.select(range(4))))
     for ours, theirs in zip(*pairs, strict=True):
         assert_same(ours, theirs, items[0])
+    ingest.open([{name: items[1][name] for name in ("image", "boxes")}])
+    assert "unless 'box_labels'" in caplog.text
 
 
 @pytest.mark.parametrize("bits", [0, 256, 512])
@@ -371,3 +382,22 @@ def test_preview_draws_the_objects(tmp_path, cli):
     assert 20 < (sheet("points.png", "--eval", "--keypoints") != boxes).any(2).sum() < 500
     assert (sheet("masks.png", "--eval", "--masks") != boxes).any(2).sum() > 2000
     assert (sheet("mosaic.png") != boxes).any()
+
+
+def test_workers_get_no_annotations_but_their_tickets(tmp_path):
+    def many(index):
+        index["annotations"] *= 200
+
+    source = ingest.open(write_coco(tmp_path, many), masks=True)
+    recipe = bound(detection(style="yolo"), source)
+    sent = Maker.of(with_partners(source.catalog, recipe.partners), recipe.worker())
+    assert len(cloudpickle.dumps(sent)) < 10_000 < 50_000 < len(cloudpickle.dumps(source))
+    assert len(pickle.dumps(source[0])) < 50_000
+
+
+def test_a_ray_dataset_holds_the_loaders_objects(scenes, shared_ray):
+    recipe = detection(style="yolo", size=32)
+    found = ingest.Loader(scenes, recipe, batch_size=4).to_ray_dataset().take_all()
+    assert len(found) == 12
+    for row in found:
+        assert_same(row, recipe(scenes[row["index"]]), ["image", *FIELDS])

@@ -59,15 +59,16 @@ def _check_size(height: int | None, width: int | None, canvas: Canvas, exif: boo
 
 class Corners(Objects):
     def follow(self, mapping: Mapping) -> None:
-        starts, ends = self.values[:, 1::-1], self.values[:, :1:-1]  # as (y, x)
         if isinstance(mapping, Axes):
-            starts, ends = mapping.points(starts), mapping.points(ends)
-            starts, ends = np.minimum(starts, ends), np.maximum(starts, ends)
+            y, x = mapping
+            self.values = self.values * ((x.scale, y.scale) * 2) + (x.shift, y.shift) * 2
+            if x.scale < 0 or y.scale < 0:
+                self.values = np.sort(self.values.reshape(-1, 2, 2), 1).reshape(-1, 4)
         else:
+            starts, ends = self.values[:, 1::-1], self.values[:, :1:-1]  # as (y, x)
             outlines = starts[:, None] + _OUTLINE * (ends - starts)[:, None]
             outlines = mapping.points(outlines.reshape(-1, 2)).reshape(outlines.shape)
-            starts, ends = outlines.min(1), outlines.max(1)
-        self.values = np.concatenate([starts[:, ::-1], ends[:, ::-1]], 1)
+            self.values = np.concatenate([outlines.min(1)[:, ::-1], outlines.max(1)[:, ::-1]], 1)
         self.clip(mapping.sides)
 
     def clip(self, sides: Sides) -> None:

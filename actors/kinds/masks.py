@@ -16,7 +16,7 @@ from actors.media.shapes import NOTHING, Patch
 from actors.operations import Canvas, Sides
 from actors.operations.mappings import Axes, Displaced, Linear, Mapping, Taps, chosen_taps
 
-_buffers = BufferPool(spares=2)
+_buffers = BufferPool(spares=1, headroom=3)
 
 
 class Masks(PerObject):

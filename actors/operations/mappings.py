@@ -39,9 +39,10 @@ class Axis(NamedTuple):
         inside = range(max(start, 0), min(start + length, side))
         if len(inside) == length:
             return cls(inside, 1, -start)
-        lacking = inside.start - start, start + length - inside.stop
         if border == "constant":
-            return cls(np.pad(inside, lacking, constant_values=OUTSIDE), 1, -start)
+            taps = np.arange(start, start + length)
+            return cls(np.where((taps >= 0) & (taps < side), taps, OUTSIDE), 1, -start)
+        lacking = inside.start - start, start + length - inside.stop
         return cls(np.pad(inside, lacking, border), 1, -start)
 
     @classmethod

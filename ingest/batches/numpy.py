@@ -20,6 +20,7 @@ _VALUES_PER_PASS = 1 << 17
 class NumpyLibrary:
     def __init__(self) -> None:
         self._buffers = BufferPool(spares=6)
+        self._uneven_buffers = BufferPool(spares=1, headroom=2)
 
     def send(self, array: np.ndarray) -> np.ndarray:
         return array
@@ -43,7 +44,7 @@ class NumpyLibrary:
         images = [one if isinstance(one, np.ndarray) else one.cpu().numpy() for one in images]
         count, channels = len(images), images[0].shape[2]
         if coefficients and axis == 1:
-            result = self._buffers.empty((count, channels, *sides), np.float32)
+            result = self._uneven_buffers.empty((count, channels, *sides), np.float32)
             if normalize_padded(images, *coefficients, result):
                 return result
         zeros = np.zeros((count, *sides, channels), images[0].dtype)

@@ -1,5 +1,6 @@
 """A source over anything with `__len__` and `__getitem__`."""
 
+import logging
 import uuid
 from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
@@ -25,6 +26,7 @@ from ingest.sources.shipping import Shipment
 
 _TRIES = 32
 _ITEM = "__item"
+_log = logging.getLogger("ingest")
 
 
 @dataclass(frozen=True)
@@ -141,6 +143,8 @@ def _choose(
     others = {name: key for name, key in others.items() if name not in images}
     types = {name: items.type_of(first[key]) for name, key in others.items()}
     types |= dict.fromkeys(object_kinds(others), blocks.ARRAYS)
+    if "boxes" in others and not object_kinds(others):
+        _log.warning("%s: no transform moves 'boxes' unless 'box_labels' stands beside it", where)
     return _Layout(images, others, dict.fromkeys(images, blocks.ARRAYS) | types, labels)
 
 

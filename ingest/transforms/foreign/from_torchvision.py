@@ -73,13 +73,24 @@ def resampling(interpolation: Any, antialias: bool | None, held: Held) -> dict[s
 
 
 def _fill(fill: Any, held: Held, is_v2: bool) -> Any:
-    require(not isinstance(fill, dict), "its fill depends on the type of input")
+    if isinstance(fill, dict):
+        fill = _fill_of_images(fill, held)
+        is_v2 = False
     values = np.ravel(0 if fill is None else fill)
     if values.any():
         require_bytes(held)
         require(not (values % 1).any(), "its fill is no whole number")
         require(not (is_v2 and held.has_label_map), "its fill goes into the label map too")
     return values.tolist()
+
+
+def _fill_of_images(fills: dict[Any, Any], held: Held) -> Any:
+    """As in `{tv_tensors.Image: (123, 117, 104), "others": 0}`."""
+    module = "PIL." if held.form == "pil" else "torchvision."
+    own = [k for k in fills if getattr(k, "__name__", "") == "Image" and module in k.__module__]
+    others = [value for kind, value in fills.items() if kind not in own]
+    require(own and not any(map(np.any, others)), "its fill depends on the type of input")
+    return fills[own[0]]
 
 
 def _erasing(piece: Any, held: Held, nested: Nested) -> list[Transform]:

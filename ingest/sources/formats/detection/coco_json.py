@@ -21,7 +21,7 @@ from ingest.storage import File, reading
 from ingest.storage.documents import described_by
 
 Id = int | str
-_OBJECTS_AT_ONCE = 16384
+_OBJECTS_AT_ONCE, _BYTES_AT_ONCE = 4096, 8 << 20
 _ABSENT = Raw(b"[]")
 
 
@@ -62,7 +62,10 @@ _decode_numbers = msgspec.json.Decoder(list[float] | None).decode
 def read(request: Request, file: File) -> Annotations:
     where = request.storage.uri(file.path)
     with reading(where):
-        data = request.storage.fetch(file, 0, file.size)
+        data = np.empty(file.size, np.uint8).data
+        for at in range(0, file.size, _BYTES_AT_ONCE):  # or the parts would double its memory
+            length = min(_BYTES_AT_ONCE, file.size - at)
+            data[at : at + length] = request.storage.fetch(file, at, length).cast("B")
     with described_by(where, "COCO's annotations"):
         if (encoding := json.detect_encoding(bytes(data[:4]))) != "utf-8":
             data = memoryview(codecs.decode(data, encoding).encode())
@@ -80,7 +83,9 @@ def _read(request: Request, where: str, data: memoryview) -> Annotations:
     )
     rows, labels = np.empty((2, count), np.int32)
     crowd, boxes = np.empty(count, bool), np.empty((count, 4), np.float32)
-    masks, poses = np.zeros((2, count, 2), np.int64)
+    masks, poses = (
+        np.zeros((count * asked, 2), np.int64) for asked in (request.masks, request.keypoints)
+    )
     for start in range(0, count, _OBJECTS_AT_ONCE):
         part = slice(start, start + _OBJECTS_AT_ONCE)
         objects = _decoded(file.annotations[part], start)
@@ -94,6 +99,7 @@ def _read(request: Request, where: str, data: memoryview) -> Annotations:
             masks[part] = _spans(data, [one.segmentation for one in objects])
         if request.keypoints:
             poses[part] = _spans(data, [one.keypoints for one in objects])
+    del row_of, file
     order, counts = np.argsort(rows, kind="stable"), np.bincount(rows, minlength=len(images))
     ids: list[Any] = [image.id for image in images]
     found = Annotations(
@@ -108,6 +114,7 @@ def _read(request: Request, where: str, data: memoryview) -> Annotations:
         category_ids=[category.id for category in categories],
         names=[*map(_name_of, images)],
     )
+    del images, boxes
     if request.masks:
         spans = pairwise([0, *counts.cumsum().tolist()])
         found.masks = [shapes.stored([*_texts(data, masks[order[a:b]])]) for a, b in spans]
