@@ -15,8 +15,9 @@ install: .venv/installed
 	$(BIN)/pip install --quiet --editable '.[torch,tensorflow,dali,arrayrecord,medical,tiff,timm,dev]'
 	@# A reference for tests and benchmarks. Its pins would downgrade NumPy.
 	$(BIN)/pip install --quiet --no-deps mosaicml-streaming==0.13.0
-	@# The tests that compare with this model skip without it.
+	@# The tests that compare with these models skip without them.
 	-$(BIN)/hf download --quiet timm/resnet18.a1_in1k config.json model.safetensors
+	-$(BIN)/hf download --quiet facebook/detr-resnet-50 config.json preprocessor_config.json model.safetensors
 	touch $@
 
 demo: install

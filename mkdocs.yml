@@ -46,6 +46,7 @@ nav:
       - moving.md
       - own-data.md
       - fine-tuning.md
+      - detection.md
       - segmentation.md
       - volumes.md
       - cloud.md

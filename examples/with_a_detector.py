@@ -5,10 +5,19 @@ import tempfile
 
 import ray.train
 import ray.train.torch
+import timm
 import torch
-from torchvision.models import detection
+from torchvision.models.detection import FasterRCNN
+from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
 
 import ingest
+
+
+def detector(weights: dict, classes: int, size: int) -> FasterRCNN:
+    backbone = resnet_fpn_backbone(backbone_name="resnet18", weights=None)
+    backbone.body.load_state_dict(weights)
+    few_regions = {"rpn_post_nms_top_n_train": 128, "box_batch_size_per_image": 32}  # for a CPU
+    return FasterRCNN(backbone, classes + 1, min_size=size, max_size=size, **few_regions)
 
 
 def images_and_targets(batch: dict) -> tuple[list, list[dict]]:
@@ -19,21 +28,15 @@ def images_and_targets(batch: dict) -> tuple[list, list[dict]]:
 
 
 def train(config: dict) -> None:
-    source, options = config["source"], config["options"]
+    source, size = config["source"], config["size"]
     torch.manual_seed(0)
-    network = detection.fasterrcnn_mobilenet_v3_large_320_fpn(
-        weights=options.weights, weights_backbone=None, min_size=options.size, max_size=options.size
-    )
-    head = network.roi_heads.box_predictor
-    network.roi_heads.box_predictor = type(head)(
-        head.cls_score.in_features, len(source.classes) + 1
-    )
-    model = ray.train.torch.prepare_model(network)
-    optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], lr=2e-4)
+    model = ray.train.torch.prepare_model(detector(config["weights"], len(source.classes), size))
+    learnt = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    optimizer = torch.optim.AdamW(learnt, lr=2e-4, fused=True)
     # The model normalises for itself, and takes values from 0 to 1.
-    recipe = ingest.recipes.detection(style="lsj", size=options.size, normalize=False)
+    recipe = ingest.recipes.detection(style="lsj", size=size, normalize=False)
     with ingest.Loader(source, recipe, batch_size=2) as loader:
-        for epoch in range(options.epochs):
+        for epoch in range(config["epochs"]):
             losses = []
             for images, targets in loader.torch(map=images_and_targets):
                 loss = sum(model(images, targets).values())
@@ -49,16 +52,15 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data")
 parser.add_argument("--epochs", type=int, default=10)
 parser.add_argument("--size", type=int, default=320)
-parser.add_argument(
-    "--from-scratch", dest="weights", action="store_const", const=None, default="DEFAULT"
-)
-options = parser.parse_args()
+config = vars(parser.parse_args())
+config["source"] = ingest.open(config["data"], split="train")
+config["weights"] = timm.create_model("resnet18.a1_in1k", True, num_classes=0).state_dict()
 
 ray.init(include_dashboard=False)
 with tempfile.TemporaryDirectory() as results:
     ray.train.torch.TorchTrainer(
         train,
-        train_loop_config={"source": ingest.open(options.data, split="train"), "options": options},
+        train_loop_config=config,
         scaling_config=ray.train.ScalingConfig(num_workers=2, resources_per_worker={"CPU": 0.5}),
         run_config=ray.train.RunConfig(storage_path=results),
     ).fit()
