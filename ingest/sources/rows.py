@@ -1,7 +1,7 @@
 """Builds an encoded block from samples that are read one by one."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,10 @@ import pyarrow as pa
 
 from actors import blocks, trails
 from actors.failures import RowFailure, Unreadable
+from actors.schema import IMAGE
 from ingest.storage import Storage
+
+Row = Mapping[str, Any] | RowFailure
 
 
 def read_rows(
@@ -24,7 +27,7 @@ def read_rows(
     lost: list[tuple[int, Unreadable]] = []
     read = trails.reading(ticket, read)
 
-    def attempt(row: int) -> Mapping[str, Any] | RowFailure:
+    def attempt(row: int) -> Row:
         # The rank stops at a storage failure, so later rows need not wait through retries.
         if lost and row > lost[0][0]:
             return lost[0][1]
@@ -36,13 +39,29 @@ def read_rows(
             return failure
 
     rows = range(len(ticket))
-    results = storage.map(attempt, rows) if storage else [attempt(row) for row in rows]
+    columns: dict[str, pa.Array] = {}
+    if storage and storage.is_local and types.get(IMAGE) == pa.large_binary():
+        results, columns[IMAGE] = _with_images_apart(map(attempt, rows), len(rows))
+    else:
+        results = storage.map(attempt, rows) if storage else [attempt(row) for row in rows]
     failures = [blocks.describe(r) if isinstance(r, RowFailure) else None for r in results]
-    columns = {
-        name: blocks.column_of([None if isinstance(r, RowFailure) else r[name] for r in results], t)
-        for name, t in types.items()
-    }
-    return encoded_block(ticket, columns, failures, started)
+    for name in types.keys() - columns.keys():
+        values = [None if isinstance(r, RowFailure) else r[name] for r in results]
+        columns[name] = blocks.column_of(values, types[name])
+    return encoded_block(ticket, {name: columns[name] for name in types}, failures, started)
+
+
+def _with_images_apart(results: Iterable[Row], count: int) -> tuple[list[Row], pa.Array]:
+    """Each image is copied while it is in the cache, and its memory then serves the next one."""
+    images, rest = blocks.BytesWriter(count, bytes_per_row=1 << 17), list[Row]()
+    for result in results:
+        image = None
+        if not isinstance(result, RowFailure):
+            result = dict(result)
+            image = result.pop(IMAGE)
+        images.append(*([] if image is None else [image]))
+        rest.append(result)
+    return rest, images.finish()
 
 
 def encoded_block(
