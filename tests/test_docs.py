@@ -84,7 +84,7 @@ def taken_for_granted(page):
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
 def test_the_python_runs(page, manuals_data, cli, request, monkeypatch):
-    if page.name == "fine-tuning.md":  # the slow tests run it after a real training
+    if page.name == "fine-tuning.md":  # untrained weights will do
         write_run(Path("runs/first"), "timm/resnet18.a1_in1k")
     if page.name == "features.md":
         request.getfixturevalue("resnet18")
