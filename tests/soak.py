@@ -110,9 +110,13 @@ class Soak:
         environment = {**bucket.environment, "AWS_ENDPOINT_URL": self.proxy.url}
         stack.enter_context(mock.patch.dict(os.environ, environment))
         stack.enter_context(internals.on_loopback_alone({"RAY_USAGE_STATS_ENABLED": "0"}))
+        # Ray would report each death at length.
+        stack.enter_context(mock.patch("ray._private.worker.print_to_stdstream"))
         head = {"num_cpus": 0, "include_dashboard": False, "_system_config": PATIENT, **STORE}
         self._cluster = Cluster(initialize_head=True, head_node_args=head)
         stack.callback(self._cluster.shutdown)
+        # Exit hooks would keep each lost node's files open here. Nodes end with the head anyway.
+        self._cluster._shutdown_at_exit = False
         ray.init(self._cluster.address, logging_level=logging.ERROR, log_to_driver=False)
         stack.callback(ray.shutdown)
         self._nodes = [self._add_node() for _ in range(2)]
@@ -161,6 +165,9 @@ class Soak:
     def measure(self):
         """At rest, with only the lasting loader open, so that all rounds can be compared."""
         self.jobs[0].resume(len(self.jobs[0].loaders), self.jobs[0].loaders[0].batch_size)
+        requests = None
+        while requests != (requests := self.proxy.seen["requests"]):  # prefetching holds sockets
+            time.sleep(2)
         found = []
         for _ in range(int(on_ray.GRACE_SECONDS) + 2):  # for which a closed loader keeps a thread
             time.sleep(1)
