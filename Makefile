@@ -9,6 +9,8 @@ export INGEST_TEST_DATA ?= $(abspath $(wildcard ../shared/data))
 install: .venv/installed
 	@# Compiles the core, if its sources have changed. Its tests fail without it.
 	-@$(BIN)/python hatch_build.py
+	@# As pip does for a wheel. With PYTHONDONTWRITEBYTECODE, every worker would compile anew.
+	@$(BIN)/python -m compileall -q actors ingest jobs
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
