@@ -1,4 +1,4 @@
-"""The rest of the suite runs on the newest Ray. These run on the oldest, and on one with no hooks."""
+"""All other tests run on the newest Ray. These run on the oldest, and on one with no hooks."""
 
 import json
 import re

@@ -20,7 +20,6 @@ def _paste(paste: op.Paste, image: np.ndarray) -> np.ndarray:
     return image
 
 
-
 def _mixture(mixture: op.Mixture, image: np.ndarray) -> np.ndarray:
     total = np.zeros(effects.bytes_of(image).shape, np.float32)
     for weight, chain in zip(mixture.weights, mixture.chains, strict=True):
