@@ -7,6 +7,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -135,6 +136,9 @@ class _Threads:
         self._work.put((request, answers))
 
     def _serve(self) -> None:
+        # An answer that arrives then interrupts no decoding, and several are handled in one turn.
+        with suppress(AttributeError, OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         while True:
             self._send(*self._work.get())
 
