@@ -1,6 +1,7 @@
 """One view of all ranks: as a flat dict, and as Ray's metrics."""
 
 import json
+import os
 import re
 import sys
 import time
@@ -81,11 +82,14 @@ def test_it_gathers_under_torchrun(photos, tmp_path):
 
 @pytest.mark.slow
 def test_ray_exports_each_ranks_figures(damaged, no_ray):
+    import ray
     from ray._raylet import AuthenticationTokenLoader
 
-    from ingest.runtime import cluster
+    from ingest.runtime import internals
 
-    cluster.connect(_metrics_export_port=(port := free_port()))
+    with internals.on_loopback_alone({"PYTHONPATH": os.pathsep.join(sys.path)}):
+        port = free_port()
+        ray.init("local", num_cpus=2, include_dashboard=False, _metrics_export_port=port)
     login = AuthenticationTokenLoader.instance().get_token_for_http_header()
     loaders = two_ranks(damaged)
 

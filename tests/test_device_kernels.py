@@ -33,7 +33,8 @@ def errors(cells, draw, on):
 
 
 def test_every_operation_is_compared():
-    assert {*cpu.KERNELS} - {*FOR_IMAGES, *FOR_VOLUMES} == {op.Mixture, op.Recompress}  # the host's
+    hosts = {op.Mixture, op.Paste, op.Recompress}
+    assert {*cpu.KERNELS} - {*FOR_IMAGES, *FOR_VOLUMES} == hosts
 
 
 @pytest.mark.parametrize("kind", FOR_IMAGES, ids=lambda kind: kind.__name__)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from actors.media import library
+from actors.media.tasks import pointer
 
 
 def normalize_padded(
@@ -15,11 +16,16 @@ def normalize_padded(
     if not core or any(image.dtype != np.uint8 or image.shape[2] != 3 for image in images):
         return False
     assert out.dtype == np.float32 and out.shape[1] == 3 and out.flags.c_contiguous
-    coefficients = [row.ctypes for row in np.array([offset, scale], np.float32).reshape(2, 3)]
+    coefficients = np.array([offset, scale], np.float32).reshape(2, 3)
     for image, planes in zip(map(np.ascontiguousarray, images), out, strict=True):
         height, width, _ = image.shape
         assert height <= out.shape[2] and width <= out.shape[3]
         core.normalize_padded(
-            image.ctypes, height, width, planes.ctypes, *out.shape[2:], *coefficients
+            pointer(image),
+            height,
+            width,
+            pointer(planes),
+            *out.shape[2:],
+            *map(pointer, coefficients),
         )
     return True

@@ -31,6 +31,11 @@ def _packer(kernel: str | None, arguments: int) -> Callable[..., bytes]:
     return partial(struct.Struct(f"PiiN{arguments}d").pack, address)
 
 
+def pointer(array: np.ndarray) -> ctypes.c_void_p:
+    """NumPy's own is part of a reference cycle, which would keep the array until a collection."""
+    return ctypes.c_void_p(array.ctypes.data)
+
+
 def _core() -> ctypes.CDLL:
     core = library.load()
     assert core, "the caller asks first whether there is a core"
@@ -58,7 +63,7 @@ class Tasks:
         self._firsts.append(len(self._tasks))
         address = source.ctypes.data
         for output, views in outputs:
-            place = ctypes.addressof(ctypes.c_char.from_buffer(output))  # quicker than `.ctypes`
+            place = ctypes.addressof(ctypes.c_char.from_buffer(output.data))  # `.ctypes` is slower
             for steps in views:
                 task = _TASK.pack(address, size, place, origin, *area, len(views), len(steps), 0)
                 self._tasks.append(task)
@@ -68,9 +73,9 @@ class Tasks:
     def run(self) -> list[bool]:
         """Without the GIL. Says of each image whether it is done, or left to the libraries."""
         core, count = _core(), len(self._tasks)
-        tasks = ctypes.create_string_buffer(b"".join(self._tasks), _TASK.size * count)
-        core.block_run(regions.decoder(core).handle, tasks, count, b"".join(self._steps))
-        done = [task[-1] for task in _TASK.iter_unpack(tasks)]
+        tasks = np.frombuffer(bytearray().join(self._tasks), np.uint8)
+        core.block_run(regions.decoder(core).handle, pointer(tasks), count, b"".join(self._steps))
+        done = [task[-1] for task in _TASK.iter_unpack(tasks.data)]
         return [all(done[first:stop]) for first, stop in pairwise([*self._firsts, count])]
 
 
@@ -94,5 +99,5 @@ def normalize(
     assert out.dtype == np.float32 and out.size == images.size and out.flags.c_contiguous
     coefficients = np.array([offset, scale], np.float32).reshape(2, channels)
     sizes = map(ctypes.c_size_t, (count, height * width, channels))
-    core.normalize(images.ctypes, out.ctypes, *sizes, planes, *(c.ctypes for c in coefficients))
+    core.normalize(pointer(images), pointer(out), *sizes, planes, *map(pointer, coefficients))
     return True

@@ -16,7 +16,20 @@ from ingest.errors import ClusterError
 from ingest.runtime import internals, ranks
 from ingest.runtime.capacity import DECODE_ACTOR, Capacity
 
-_IDLE_TIME = "RAY_idle_worker_killing_time_threshold_ms"
+_PRIVATE_SETTINGS = {
+    # Remote data takes two workers for each core. Ray would end the second after one idle second,
+    # and while that one starts again, the first runs out of work and is ended in turn.
+    "RAY_idle_worker_killing_time_threshold_ms": "60000",
+    # Bookkeeping for a dashboard, an autoscaler and other nodes, none of which there are.
+    "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_enable_timeline": "0",
+    "RAY_event_stats": "0",
+    "RAY_debug_dump_period_milliseconds": "0",
+    "RAY_gcs_pull_resource_loads_period_milliseconds": "10000",
+    "RAY_object_manager_timer_freq_ms": "1000",
+    "RAY_raylet_check_gc_period_milliseconds": "1000",
+}
 _lock = threading.Lock()
 _private_session: object = None
 
@@ -99,9 +112,7 @@ def _start_private(options: dict[str, Any]) -> None:
     # Workers can then import whatever this process can, such as the module of a Map.
     paths = os.pathsep.join(os.path.abspath(path) for path in sys.path)
     environment = {"RAY_USAGE_STATS_ENABLED": "0", "PYTHONPATH": paths}
-    # Remote data takes two workers for each core. Ray would end the second after one idle second,
-    # and while that one starts again, the first runs out of work and is ended in turn.
-    environment[_IDLE_TIME] = os.environ.get(_IDLE_TIME, "60000")
-    with internals.on_loopback_alone(environment):
+    environment |= {name: os.environ.get(name, usual) for name, usual in _PRIVATE_SETTINGS.items()}
+    with internals.on_loopback_alone(environment), internals.without_services():
         share = max(1, _cores() // ranks.local_processes())
         ray.init("local", num_cpus=share, include_dashboard=False, **options)

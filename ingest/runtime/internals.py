@@ -7,6 +7,7 @@ import json
 import logging
 import os
 import re
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -19,8 +20,12 @@ from ray.runtime_context import get_runtime_context  # `ray`'s own would start a
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 F = TypeVar("F", bound=Callable[..., Any])
-MISSING_HOOK = ImportError, AttributeError, TypeError
+_MISSING_HOOK = ImportError, AttributeError, TypeError
 _HEAD, _HEAD_SECONDS = "node:__internal_head__", 30
+_BARE_AGENT = (
+    "import runpy, sys, ray.dashboard.utils as utils; utils.get_all_modules = lambda kind: []; "
+    "del sys.argv[0]; runpy.run_path(sys.argv[0], run_name='__main__')"
+)
 _log = logging.getLogger("ingest")
 
 
@@ -30,7 +35,7 @@ def _or_else(otherwise: Callable[..., Any]) -> Callable[[F], F]:
         def call(*arguments: Any) -> Any:
             try:
                 return function(*arguments)
-            except MISSING_HOOK as error:
+            except _MISSING_HOOK as error:
                 _log.debug("Ray %s has no hook for %s: %s", ray.__version__, call.__name__, error)
                 return otherwise(*arguments)
 
@@ -85,12 +90,52 @@ def on_loopback_alone(environment: dict[str, str]) -> Iterator[None]:
         "ray._private.ray_constants.ENABLE_RAY_CLUSTER": False,
         # Even with no dashboard, this process would start, and probe cloud metadata addresses.
         "ray._private.node.Node.start_api_server": _no_api_server,
-        # It serves autoscalers, and takes a core for a second while the workers start.
-        "ray._private.node.Node.start_monitor": lambda node: None,
     }
-    with mock.patch.dict("os.environ", environment), ExitStack() as stack:
+    with mock.patch.dict("os.environ", environment), _patched(patches):
+        yield
+
+
+@contextmanager
+def without_services() -> Iterator[None]:
+    """Around the same call. Autoscaling and metrics serve no one there, and are slow to start."""
+    with _patched(_shortcuts()):
+        yield
+
+
+@_or_else(dict)
+def _shortcuts() -> dict[str, Any]:
+    from ray._private import services
+    from ray._private.node import Node
+
+    start_process, start_processes = services.start_ray_process, Node.start_ray_processes
+
+    def with_bare_agent(command: list[str], *others: Any, **options: Any) -> Any:
+        """The raylet waits for its agent, which would import every module of the dashboard."""
+        agent = r"(?<=^--dashboard_agent_command=)(\S+ -u) (?=\S+/agent\.py )"
+        command = [re.sub(agent, rf'\1 -c "{_BARE_AGENT}" ', word) for word in command]
+        return start_process(command, *others, **options)
+
+    def start_and_wait(node: Any) -> None:
+        """Ray would look for the raylet only once a second."""
+        start_processes(node)
+        deadline = time.monotonic() + _HEAD_SECONDS
+        with suppress(*_MISSING_HOOK):
+            while not node.get_gcs_client().get_all_node_info() and time.monotonic() < deadline:
+                time.sleep(0.02)
+
+    return {
+        "ray._private.node.Node.start_monitor": lambda node: None,
+        "ray._private.utils.get_dashboard_dependency_error": ImportError,  # as with no extras
+        "ray._private.services.start_ray_process": with_bare_agent,
+        "ray._private.node.Node.start_ray_processes": start_and_wait,
+    }
+
+
+@contextmanager
+def _patched(patches: dict[str, Any]) -> Iterator[None]:
+    with ExitStack() as stack:
         for target, replacement in patches.items():
-            with suppress(*MISSING_HOOK):
+            with suppress(*_MISSING_HOOK):
                 stack.enter_context(mock.patch(target, replacement))
         yield
 

@@ -155,7 +155,7 @@ def leading_steps(operations: Sequence[op.Operation], sides: Sides) -> tuple[lis
         if kind not in COMPILED or not (call := COMPILED[kind][0](operation, sides)):
             break
         kernel, arguments = call
-        if not agrees(kind, kernel):
+        if not agrees(kind, kernel):  # type: ignore[arg-type]  # mypy finds no class hashable
             break
         if isinstance(operation, op.Geometry):
             sides = operation.sides_after(sides)
