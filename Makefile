@@ -40,7 +40,7 @@ lint: install
 	$(BIN)/lint-imports
 
 test: lint
-	$(OFFLINE) $(BIN)/pytest
+	$(OFFLINE) $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 # The tests put it before the newest, which `install` takes.
 .venv/oldest-ray: .venv/installed

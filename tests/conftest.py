@@ -14,6 +14,7 @@ from ingest.runtime import executors
 
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or importing it asks PyPI for its newest version
+USES_RAY = {"shared_ray", "no_ray", "executor", "ray_executor"}
 
 
 def pytest_generate_tests(metafunc):
@@ -23,7 +24,12 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("on", EVERYWHERE)
 
 
+@pytest.hookimpl(tryfirst=True)  # before xdist reads the marks
 def pytest_collection_modifyitems(items):
+    for item in items:  # one process runs them all, so that there is one Ray at a time
+        asks_later = item.path.name in ("test_docs.py", "test_reference.py")
+        if asks_later or USES_RAY & {*item.fixturenames}:
+            item.add_marker(pytest.mark.xdist_group("ray"))
     # Tests that need Ray stopped come last, so that the shared one starts once.
     items.sort(key=lambda item: "no_ray" in item.fixturenames)
 
@@ -84,7 +90,7 @@ def own_index_cache(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def without_ray_unless_asked_for(request, monkeypatch):
-    if not {"shared_ray", "no_ray", "executor", "ray_executor"} & {*request.fixturenames}:
+    if not USES_RAY & {*request.fixturenames}:
         monkeypatch.setenv(executors.VARIABLE, executors.IN_PROCESS)
 
 

@@ -136,7 +136,7 @@ def test_preview_shows_views_overlays_and_slices(data, cli, tmp_path, recipe):
     assert second.shape == first.shape and second.std() > 5 and (first != second).any()
 
 
-@pytest.mark.parametrize("backend", ["cpu", "dali"])
+@pytest.mark.parametrize("backend", ["cpu", pytest.param("dali", marks=pytest.mark.slow)])
 def test_the_console_is_quiet(no_ray, tmp_path, backend):
     photos = write_photos(tmp_path / "photos", 8)
     flags = ["--rounds", 1, "--steps", 3, "--backend", backend, "--device", "cpu"]

@@ -45,6 +45,7 @@ def test_features_equal_a_plain_loops_and_train_a_head(data, resnet18, shared_ra
     assert np.array_equal(head(torch.tensor(features)).argmax(1), labels)
 
 
+@pytest.mark.slow
 def test_parquet_and_refusals(shared_ray, cli, tmp_path):
     photos, out = write_photos(tmp_path / "photos", 10), tmp_path / "out"
     flags = [*TINY, "--format", "parquet", "--batch-size", 4]

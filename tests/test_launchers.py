@@ -35,16 +35,19 @@ def test_single_process(photos, shared_ray):
     assert seen(done) == {0: FIRST}
 
 
+@pytest.mark.slow
 def test_explicit_ranks(photos, shared_ray):
     done = run(sys.executable, EXAMPLES / "explicit_ranks.py", photos, RAY_ADDRESS=shared_ray)
     assert seen(done) == dealt_to_two(FIRST)
 
 
+@pytest.mark.slow
 def test_torchrun_on_an_existing_cluster(photos, shared_ray):
     done = run(*TORCHRUN, EXAMPLES / "with_torchrun.py", photos, RAY_ADDRESS=shared_ray)
     assert seen(done) == dealt_to_two(FIRST)
 
 
+@pytest.mark.slow
 def test_jax(cifar, shared_ray):
     done = run(sys.executable, EXAMPLES / "with_jax.py", cifar / "test", RAY_ADDRESS=shared_ray)
     assert float(done.stdout.split()[-1]) < np.log(10)
@@ -58,6 +61,7 @@ def test_keras(photos, no_ray):
     )
 
 
+@pytest.mark.slow
 def test_tensorflow_workers_under_tf_config(photos, shared_ray):
     cluster = {"worker": [f"127.0.0.1:{free_port()}" for _ in range(2)]}
 

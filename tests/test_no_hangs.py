@@ -147,6 +147,7 @@ def test_actors_holding_every_cpu_are_an_immediate_error(source):
     ray.kill(holder)
 
 
+@pytest.mark.slow
 def test_the_pool_fits_what_trainers_leave_even_if_they_come_later(source):
     with ranks(1, source, SMALL, batch_size=10) as loaders:
         reference = [epoch_of(loaders) for _ in range(12)]

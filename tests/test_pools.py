@@ -118,6 +118,7 @@ def test_auto_ignores_logical_gpus_and_logs_one_line(source, caplog):
     assert ours == ["decoding with the cpu back end on cpu, in Ray workers"]
 
 
+@pytest.mark.slow
 def test_cuda_on_a_gpu_that_is_only_logical_is_explained(source):
     if torch.cuda.is_available():
         pytest.skip("this machine has a real GPU")

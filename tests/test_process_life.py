@@ -36,7 +36,7 @@ def test_a_users_own_actors_module_is_named(tmp_path):
     assert f"{tmp_path}/actors.py shadows" in stderr
 
 
-@pytest.mark.parametrize("ending", ["exit", "ctrl-c"])
+@pytest.mark.parametrize("ending", ["exit", pytest.param("ctrl-c", marks=pytest.mark.slow)])
 def test_a_private_ray_is_quiet_and_leaves_no_process(photos, no_ray, ray_executor, ending):
     with started(sys.executable, "-c", LOOP, photos, 10 if ending == "exit" else 10**6) as process:
         assert process.stdout.readline() == "epoch\n"
@@ -59,6 +59,7 @@ shuts_ray_down = pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThrea
 
 
 @shuts_ray_down
+@pytest.mark.slow
 def test_a_loader_moves_to_a_cluster_that_replaces_its_own(source, no_ray, ray_executor):
     with ingest.Loader(source, SMALL_EVAL, batch_size=10) as loader:
         batches = iter(loader)
@@ -71,6 +72,7 @@ def test_a_loader_moves_to_a_cluster_that_replaces_its_own(source, no_ray, ray_e
 
 
 @shuts_ray_down
+@pytest.mark.slow
 def test_a_loader_outlives_ray_shutdown(source, no_ray, ray_executor):
     with ingest.Loader(source, SMALL_EVAL, batch_size=10) as loader:
         batches = iter(loader)

@@ -170,6 +170,7 @@ next(left_open)
 """
 
 
+@pytest.mark.slow
 def test_replicas_share_a_batch_without_torch_and_nothing_hangs_at_exit(photos, shared_ray):
     done = run(sys.executable, "-c", TWO_REPLICAS, photos, RAY_ADDRESS=shared_ray, timeout=120)
     assert done.stdout == f"4 {[*range(100)]}\n" and "Traceback" not in done.stderr

@@ -31,6 +31,7 @@ def train(*arguments, status=0, **environment):
     return json.loads(done.stdout), done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_cifar_passes_40_percent_on_two_workers(cifar, shared_ray, framework):
     flags = ["--framework", framework, "--size", 32, "--workers", 2, "--epochs", 8]
@@ -188,6 +189,12 @@ def test_every_weight_of_a_model_gets_a_gradient(name):
 
 def test_wrong_usage():
     assert "at least 1" in run(INGEST, "train", ".", "--epochs", 0, status=2).stderr
+
+
+def test_two_workers_train_and_evaluate(splits, shared_ray):
+    flags = ["--size", 16, "--batch-size", 4, "--workers", 2, "--epochs", 1]
+    result, _ = train(splits, *flags, RAY_ADDRESS=shared_ray)
+    assert (result["train_samples"], result["val_samples"]) == (96, 11)
 
 
 def test_bench(splits, shared_ray):

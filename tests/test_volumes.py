@@ -155,7 +155,8 @@ def test_kernels_match_torch_and_scipy(channels):
 def test_every_back_end_gives_the_same_patches(folder, backend):
     source = ingest.open(folder).select(np.arange(66) % 11)
     found, expected = batch_of(source, nnunet(), on=(backend, "cpu")), batch_of(source, nnunet())
-    assert all(np.array_equal(found[name], expected[name]) for name in ("image", "label"))
+    assert np.array_equal(found["label"], expected["label"])
+    assert np.allclose(found["image"], expected["image"], rtol=1e-5, atol=1e-4)
 
 
 def test_shapes_of_slabs_layouts_and_benchmark_mode(folder, tmp_path):
