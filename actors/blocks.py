@@ -214,11 +214,13 @@ class ArrayWriter:
         self._dtypes: list[str | None] = []
         self._room: np.ndarray | None = None
 
-    def room(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-        """Where the next row will lie. Appending this very array copies nothing."""
-        self._room = (
-            self._bytes.reserve(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
-        )
+    def room(self, shape: tuple[int, ...], dtype: np.dtype, *, rows: int = 1) -> np.ndarray:
+        """Where the next row will lie. Appending this very array copies nothing.
+
+        With more `rows`, it stands for them all, and the others will be None.
+        """
+        memory = self._bytes.reserve(math.prod(shape) * dtype.itemsize, rows=rows)
+        self._room = memory.view(dtype).reshape(shape)
         return self._room
 
     def rooms(self, shapes: Sequence[tuple[int, ...]]) -> list[np.ndarray]:

@@ -141,7 +141,7 @@ class Deadly(LocalFileSystem):
     """Reading one file kills any process but the test's."""
 
     def __init__(self, death, spared):
-        super().__init__(death, spared)
+        super().__init__()
         self.death, self.spared = death, spared
 
     def cat_file(self, path, *arguments, **options):

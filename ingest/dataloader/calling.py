@@ -1,5 +1,6 @@
 """Runs a dataset's own `__getitem__`, and `collate_fn`, on the steps of a ticket."""
 
+import ctypes
 import pickle
 import random
 import time
@@ -26,6 +27,7 @@ from ingest.sources.shipping import Shipment
 
 ENTRY = "__entry"
 """The sampler's, pickled, where it is no index."""
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 @dataclass
@@ -70,6 +72,13 @@ def _called(row: int, name: str, function: Callable[[Any], Any], argument: Any) 
         return user_functions.failure(name, error)
 
 
+def _keep_freed_memory() -> None:
+    """glibc would return each batch's tensors to the system, and fresh pages cost a fifth."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+
+
 def _states(own: list[Any]) -> bytes:
     torchs = (g for g in (torch.default_generator, *own) if isinstance(g, torch.Generator))
     others = [generator for generator in own if not isinstance(generator, torch.Generator)]
@@ -90,6 +99,8 @@ class Caller:
 
     def __call__(self, ticket: pa.Table) -> pa.Table:
         started, code = time.perf_counter(), self.code.open()
+        if not isinstance(self.code, Shipment):  # it has travelled, so this process is ours
+            _keep_freed_memory()
         keys, entries = ticket[blocks.KEY].to_pylist(), ticket["index"].to_pylist()
         if ENTRY in ticket.column_names:
             entries = [*map(pickle.loads, ticket[ENTRY].to_pylist())]
@@ -139,7 +150,7 @@ class Caller:
                     batch = code.collate(found if code.is_batched else found[0])
                 if self.made is not None:
                     self.made[:], batch = [batch], None
-                packing.write(batch, batches)
+                packing.write(batch, batches, len(rows) - at)
             except Exception as error:
                 batches.append(None)
                 reason = str(user_functions.failure("making its batch", error))

@@ -35,7 +35,7 @@ def _tensor(data: Any, dtype: torch.dtype, shape: torch.Size, stride: tuple[int,
     return torch.frombuffer(data, dtype=dtype).as_strided(shape, stride)
 
 
-def write(batch: Any, rows: ArrayWriter) -> None:
+def write(batch: Any, column: ArrayWriter, rows: int) -> None:
     """The number of parts, their sizes, and the parts: a pickle, and the arrays that it names."""
     stream = io.BytesIO()
     arrays: list[pickle.PickleBuffer] = []
@@ -44,10 +44,10 @@ def write(batch: Any, rows: ArrayWriter) -> None:
     head = np.array([len(parts), *map(len, parts)], np.int64)
     parts.insert(0, head.data.cast("B"))
     starts = _starts([*map(len, parts)])
-    room = rows.room((starts[-1],), np.dtype(np.uint8))
+    room = column.room((starts[-1],), np.dtype(np.uint8), rows=rows)
     for start, part in zip(starts, parts, strict=False):
         room.data[start : start + len(part)] = part
-    rows.append(room)
+    column.append(room)
 
 
 def read(row: np.ndarray) -> Any:
