@@ -81,7 +81,7 @@ class Sample(Chain):
         is_judged = self.canvas.is_normalised and not chain.pause.is_foreign
         before = canvas.white or levels.white_of(own.dtype), levels.peak(own) if is_judged else 0
         image = trails.current().within(
-            "Map", user_functions.call, chain.pause, self.kind, own, fields
+            trails.MAP, user_functions.call, chain.pause, self.kind, own, fields
         )
         canvas.white = levels.white_after_map(image, *before) if is_judged else None
         canvas.sides = image.shape[:-1]

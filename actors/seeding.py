@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
+from actors import trails
 from actors.generators import reseed
 from actors.process_settings import ProcessSetting
 
@@ -45,7 +46,11 @@ def seeded(key: int, own: Sequence[Any] = ()) -> Iterator[None]:
 
     So do the user's `own`, which `generators_in` finds. Other threads that enter wait.
     """
-    with _one_sample_at_a_time, borrowed, ExitStack() as undoing:
+    with ExitStack() as undoing:
+        if not _one_sample_at_a_time.acquire(blocking=False):
+            trails.current().aside(_one_sample_at_a_time.acquire)
+        undoing.callback(_one_sample_at_a_time.release)
+        undoing.enter_context(borrowed)
         random.seed(key)
         # All three are Mersenne Twisters, so equal seeds would give them equal numbers.
         np.random.seed([key & 0xFFFFFFFF, key >> 32, 1])

@@ -23,7 +23,7 @@ from actors import blocks
 from actors.failures import BadSample, RowFailure, Unreadable
 
 T = TypeVar("T")
-READING, DECODING = "reading", "decoding"
+READING, DECODING, MAP = "reading", "decoding", "Map"
 _RECORD = struct.Struct("qd24s")
 _NOWHERE = 0, 0.0, b""
 _REMARK = struct.Struct("256s")  # after the records
@@ -68,6 +68,10 @@ class Trail:
         """A part of the latest `run` that is the user's own code."""
         return step(*arguments)
 
+    def aside(self, wait: Callable[[], object]) -> None:
+        """A wait for another thread's sample, which is not the fault of the latest `run`."""
+        wait()
+
 
 class _Noted(Trail):
     def __init__(self, table: pa.Table, stage: str, timeout: float | None) -> None:
@@ -89,6 +93,7 @@ class _Noted(Trail):
         try:
             result = step(*arguments)
         finally:
+            started = _RECORD.unpack_from(self.memory, at)[1] or started
             _RECORD.pack_into(self.memory, at, *_NOWHERE)
         if self._timeout and time.monotonic() - started > self._timeout:
             raise overdue(stage, self._timeout)
@@ -102,7 +107,16 @@ class _Noted(Trail):
             return step(*arguments)
         finally:
             self._users_thread = None
-            _RECORD.pack_into(self.memory, at, *before)
+            _RECORD.pack_into(self.memory, at, *_RECORD.unpack_from(self.memory, at)[:2], before[2])
+
+    def aside(self, wait: Callable[[], object]) -> None:
+        if not (at := self._latest):
+            return super().aside(wait)
+        (sample, since, stage), began = _RECORD.unpack_from(self.memory, at), time.monotonic()
+        _RECORD.pack_into(self.memory, at, *_NOWHERE)
+        wait()
+        if since:
+            _RECORD.pack_into(self.memory, at, sample, since + time.monotonic() - began, stage)
 
     def abandon(self) -> None:
         self._is_abandoned = True

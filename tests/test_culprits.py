@@ -11,12 +11,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psutil
+import pyarrow as pa
 import pytest
 from fsspec.implementations.local import LocalFileSystem
 from helpers import SMALL, epoch_of, ids_of
 from processes import wait_until
 
 import ingest
+from actors import blocks, trails
+from actors.seeding import seeded
 from ingest import transforms as T
 from ingest.runtime import executors, in_process, watching
 from ingest.runtime.executor import WorkerDied
@@ -225,6 +228,28 @@ def test_a_sample_that_never_returns_times_out(source, executor, pool, tmp_path)
     (error,) = loader.errors
     assert str(error) == f"{source.name(13)}: Map took longer than the timeout of 2 s"
     wait_until(lambda: is_gone(tmp_path / "pid"))
+
+
+def test_waiting_for_another_threads_map_is_no_samples_fault():
+    def block(sample, step):
+        table = pa.table({"index": [sample], blocks.KEY: [sample]})
+        work = lambda _: trails.current().run(sample, trails.MAP, step)  # noqa: E731
+        return threads.submit(trails.Tracked(work, "Decode", "two threads", 0.5, ""), table)
+
+    def calling(function):
+        with seeded(0):
+            function()
+
+    began, go = threading.Event(), threading.Event()
+    trails.adopt("two threads")
+    with ThreadPoolExecutor(2) as threads:
+        innocent = block(1, lambda: (began.wait(), calling(int)))
+        guilty = block(2, lambda: calling(lambda: (began.set(), go.wait())))
+        time.sleep(1)
+        busy = [f.sample for f in trails.in_this_process("two threads") if not f.is_block]
+        go.set()
+    trails.abandon("two threads")
+    assert busy == [2] and guilty.exception() and not innocent.exception()
 
 
 def test_a_sample_that_returns_late_times_out_too(source):

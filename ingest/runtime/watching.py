@@ -78,8 +78,7 @@ class Watcher:
     def _look(self, wait: Wait) -> None:
         found = trails.in_this_process(self._owner) + self._executor.footprints(self._owner)
         waited = time.monotonic() - wait.started
-        living = (footprint for footprint in found if footprint.is_alive)
-        oldest = max(living, key=lambda f: (not f.is_block, f.seconds), default=None)
+        oldest = _suspect([footprint for footprint in found if footprint.is_alive])
         left = self._timeout - (oldest.seconds if oldest and not oldest.is_block else 0)
         with self._deciding:
             if self._wait is not wait or self._closed.is_set():
@@ -106,3 +105,12 @@ class Watcher:
             return f"waiting for the block that starts with {self._name_of(wait.sample)}; {doing}"
         name = "the block that starts with " * oldest.is_block + self._name_of(oldest.sample)
         return f"{name} has been in {oldest.stage} for {oldest.seconds:.0f} s ({oldest.process})"
+
+
+def _suspect(living: list[Footprint]) -> Footprint | None:
+    """The oldest, unless a `Map` in its process is about as old: that may be holding the GIL."""
+    oldest = max(living, key=lambda f: (not f.is_block, f.seconds), default=None)
+    if oldest is None:
+        return None
+    maps = (f for f in living if f.process == oldest.process and f.stage == trails.MAP)
+    return next((f for f in maps if f.seconds > oldest.seconds / 2), oldest)
