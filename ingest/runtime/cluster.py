@@ -20,6 +20,8 @@ _PRIVATE_SETTINGS = {
     # Remote data takes two workers for each core. Ray would end the second after one idle second,
     # and while that one starts again, the first runs out of work and is ended in turn.
     "RAY_idle_worker_killing_time_threshold_ms": "60000",
+    # Ray would keep a second's worth of used blocks in the object store.
+    "RAY_free_objects_batch_size": "1",
     # Bookkeeping for a dashboard, an autoscaler and other nodes, none of which there are.
     "RAY_enable_metrics_collection": "0",
     "RAY_task_events_report_interval_ms": "0",
