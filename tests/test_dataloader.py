@@ -315,3 +315,21 @@ def test_a_hugging_face_transform_draws_for_each_sample(hugging_face):
     dataset = hugging_face.with_transform(lambda b: {"x": [random.random() for _ in b["name"]]})
     small, large = (torch.cat([b["x"] for b in ingest.DataLoader(dataset, n)]) for n in (2, 5))
     assert torch.equal(small, large) and len(small.unique()) == 12
+
+
+class Large(torch.utils.data.Dataset):
+    def __len__(self):
+        return 7
+
+    def __getitem__(self, i):
+        values = torch.arange(3 * 64 * 64).reshape(3, 64, 64) + i
+        same = values.float()
+        kinds = {"array": values.numpy(), "half": values.bfloat16(), "turned": values.mT}
+        return same, i, {**kinds, "again": same, "mixed": values.double() if i % 2 else same}
+
+
+def test_large_tensors_are_stacked_as_torch_stacks_them(executor):
+    with ingest.DataLoader(Large(), 3, num_workers=2) as loader:
+        torch.testing.assert_close(
+            [*loader], [*torch.utils.data.DataLoader(Large(), 3)], rtol=0, atol=0
+        )

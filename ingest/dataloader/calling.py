@@ -141,13 +141,15 @@ class Caller:
         if bad and self.gives_batches:
             bad = {0: BadSample("\n".join(f"sample {entries[at]!r}: {bad[at]}" for at in bad))}
         failures = [blocks.describe(bad[at]) if at in bad else None for at in range(len(rows))]
+        is_usual = self.made is None and code.collate is torch.utils.data.default_collate
+        collate = packing.collate_lazily if is_usual else code.collate
         for at in range(len(rows)):
             if good is None or at != (0 if self.gives_batches else good):
                 batches.append(None)
                 continue
             try:
                 with seeded(hashing.key(rows[0]), own):
-                    batch = code.collate(found if code.is_batched else found[0])
+                    batch = collate(found if code.is_batched else found[0])
                 if self.made is not None:
                     self.made[:], batch = [batch], None
                 packing.write(batch, batches, len(rows) - at)

@@ -2,33 +2,72 @@
 
 import io
 import pickle
+from dataclasses import dataclass
 from typing import Any
 
 import cloudpickle
 import numpy as np
 import torch
+from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
 from actors.blocks import ArrayWriter
 from actors.buffers import BufferPool
 
-_ALIGNMENT = 64
+_ALIGNMENT, _LARGE = 64, 1 << 14
 _buffers = BufferPool(spares=6)
 
 
+@dataclass
+class _Stack:
+    tensors: list[torch.Tensor]
+
+
+def collate_lazily(items: Any) -> Any:
+    """`default_collate`, but large tensors are stacked only by `write`, which saves a copy."""
+
+    def stack(tensors: list[torch.Tensor], **options: Any) -> Any:
+        first = tensors[0]
+        are_plain = all(_is_plain(tensor) and tensor.is_contiguous() for tensor in tensors)
+        if are_plain and first.nbytes >= _LARGE and len({(t.shape, t.dtype) for t in tensors}) == 1:
+            return _Stack(tensors)
+        return default_collate_fn_map[torch.Tensor](tensors, **options)
+
+    return collate(items, collate_fn_map={**default_collate_fn_map, torch.Tensor: stack})
+
+
+def _is_plain(value: Any) -> bool:
+    is_dense = type(value) is torch.Tensor and value.is_cpu and value.layout == torch.strided
+    return is_dense and not (value.requires_grad or value.is_quantized) and value.numel() > 0
+
+
+def _bytes(tensor: torch.Tensor) -> np.ndarray:
+    return tensor.resolve_conj().as_strided((tensor.numel(),), (1,)).view(torch.uint8).numpy()
+
+
 class _Pickler(cloudpickle.Pickler):
+    def __init__(self, stream: io.BytesIO) -> None:
+        parts: list[list[Any]] = []
+        rest: list[np.ndarray] = []
+
+        def take(buffer: pickle.PickleBuffer) -> None:  # no method, which would be a cycle
+            parts.append([buffer.raw(), *rest])
+            rest.clear()
+
+        super().__init__(stream, protocol=5, buffer_callback=take)
+        self.parts, self._rest = parts, rest
+
     def reducer_override(self, value: Any) -> Any:
-        is_plain = type(value) is torch.Tensor and value.is_cpu and value.layout == torch.strided
-        if not is_plain or value.requires_grad or value.is_quantized or not value.numel():
+        if isinstance(value, _Stack):
+            first, *others = value.tensors
+            self._rest += map(_bytes, others)  # they follow the next buffer
+            like = torch.empty((len(value.tensors), *first.shape), dtype=first.dtype, device="meta")
+        elif not _is_plain(value):
             return super().reducer_override(value)
-        if not value.is_contiguous(memory_format=torch.channels_last):
-            value = value.contiguous()
-        flat = value.resolve_conj().as_strided((value.numel(),), (1,)).view(torch.uint8)
-        return _tensor, (
-            pickle.PickleBuffer(flat.numpy()),
-            value.dtype,
-            value.shape,
-            value.stride(),
-        )
+        elif value.is_contiguous(memory_format=torch.channels_last):
+            first = like = value
+        else:
+            first = like = value.contiguous()
+        return _tensor, (pickle.PickleBuffer(_bytes(first)), like.dtype, like.shape, like.stride())
 
 
 def _tensor(data: Any, dtype: torch.dtype, shape: torch.Size, stride: tuple[int, ...]) -> Any:
@@ -37,16 +76,17 @@ def _tensor(data: Any, dtype: torch.dtype, shape: torch.Size, stride: tuple[int,
 
 def write(batch: Any, column: ArrayWriter, rows: int) -> None:
     """The number of parts, their sizes, and the parts: a pickle, and the arrays that it names."""
-    stream = io.BytesIO()
-    arrays: list[pickle.PickleBuffer] = []
-    _Pickler(stream, protocol=5, buffer_callback=arrays.append).dump(batch)
-    parts = [stream.getbuffer(), *(array.raw() for array in arrays)]
-    head = np.array([len(parts), *map(len, parts)], np.int64)
-    parts.insert(0, head.data.cast("B"))
-    starts = _starts([*map(len, parts)])
+    pickler = _Pickler(stream := io.BytesIO())
+    pickler.dump(batch)
+    parts = [[stream.getbuffer()], *pickler.parts]
+    sizes = [sum(map(len, pieces)) for pieces in parts]
+    head = np.array([len(parts), *sizes], np.int64).data.cast("B")
+    starts = _starts([len(head), *sizes])
     room = column.room((starts[-1],), np.dtype(np.uint8), rows=rows)
-    for start, part in zip(starts, parts, strict=False):
-        room.data[start : start + len(part)] = part
+    for start, pieces in zip(starts, [[head], *parts], strict=False):
+        for piece in pieces:
+            room.data[start : start + len(piece)] = piece
+            start += len(piece)
     column.append(room)
 
 
