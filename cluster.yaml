@@ -88,4 +88,4 @@ head_start_ray_commands:
     --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop
-  - RAY_idle_worker_killing_time_threshold_ms=60000 ray start --address=$RAY_HEAD_IP:6379
+  - RAY_idle_worker_killing_time_threshold_ms=60000 RAY_free_objects_batch_size=1 ray start --address=$RAY_HEAD_IP:6379
