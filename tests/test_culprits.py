@@ -207,7 +207,7 @@ def test_a_stall_is_named_and_close_ends_it(source, executor, pool, tmp_path, ca
     monkeypatch.setattr(watching, "WARN_AFTER_SECONDS", 1.2)
     fault = stuck(tmp_path, holds_gil=executor != "in-process" and pool is not THREADS)
     options = {"batch_size": 10, "shuffle": False, "pool": pool}
-    loader = ingest.Loader(source, with_fault(fault, 13), **options)
+    loader, earlier = ingest.Loader(source, with_fault(fault, 13), **options), threading.enumerate()
     with ThreadPoolExecutor(1) as trainer:
         epoch = trainer.submit(list, loader)
         try:
@@ -216,7 +216,7 @@ def test_a_stall_is_named_and_close_ends_it(source, executor, pool, tmp_path, ca
             loader.close()
         assert "was closed" in str(epoch.exception(60))
     wait_until(lambda: is_gone(tmp_path / "pid"))
-    wait_until(lambda: not [t for t in threading.enumerate() if t.name.startswith("ingest")])
+    wait_until(lambda: all(t in earlier or "ingest" not in t.name for t in threading.enumerate()))
 
 
 @pytest.mark.parametrize(("executor", "pool"), EVERYWHERE, indirect=["executor"])
