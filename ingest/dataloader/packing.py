@@ -67,7 +67,12 @@ class _Pickler(cloudpickle.Pickler):
             first = like = value
         else:
             first = like = value.contiguous()
-        return _tensor, (pickle.PickleBuffer(_bytes(first)), like.dtype, like.shape, like.stride())
+        return _tensor, (
+            pickle.PickleBuffer(_bytes(first).data),
+            like.dtype,
+            like.shape,
+            like.stride(),
+        )
 
 
 def _tensor(data: Any, dtype: torch.dtype, shape: torch.Size, stride: tuple[int, ...]) -> Any:
