@@ -1,7 +1,10 @@
 """A fresh virtual environment, made without a network."""
 
+import os
+import shutil
 import sys
 import sysconfig
+from contextlib import suppress
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -32,7 +35,10 @@ def environment_with(requirements, folder):
     site = Path(sysconfig.get_path("purelib", "venv", {"base": folder}))
     for package in map(distribution, needed(requirements)):
         for file in package.files:
-            if file.parts[0] != ".." and not (link := site / file).is_symlink():
+            if file.parts[0] != ".." and not (link := site / file).exists():
                 link.parent.mkdir(parents=True, exist_ok=True)
-                link.symlink_to(package.locate_file(file))
+                # OpenCV's loader goes wrong if its real place is not on the path.
+                place = shutil.copy if str(file) == "cv2/__init__.py" else os.symlink
+                with suppress(FileExistsError):  # a link to a file that its package lacks
+                    place(package.locate_file(file), link)
     return folder / "bin"
