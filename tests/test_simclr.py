@@ -75,7 +75,9 @@ REFERENCES = [
 ]
 
 
-@pytest.mark.parametrize(("operation", "reference"), REFERENCES, ids=lambda x: repr(x)[:32])
+@pytest.mark.parametrize(
+    ("operation", "reference"), REFERENCES, ids=lambda x: repr(x).split(" at 0x")[0][:32]
+)
 def test_operations(pictures, operation, reference):
     for picture in pictures:
         expected = 255 * np.clip(reference(tf.constant(picture / 255, tf.float32)), 0, 1)
