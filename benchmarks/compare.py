@@ -7,15 +7,11 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from itertools import count, islice
+from collections.abc import Callable
+from itertools import count
 from tempfile import TemporaryDirectory
-from typing import Any
 
-import psutil
-
-from benchmarks import reports
+from benchmarks import reports, usage
 from benchmarks.datasets import linked
 from benchmarks.peers import Epoch
 from benchmarks.reports import Rounds
@@ -64,26 +60,8 @@ def measure(work: str, name: str, options: argparse.Namespace) -> list[float]:
     assert sorted(first.shape) == sorted((options.batch_size, channels, size, size)), first.shape
     assert "float32" in str(first.dtype), first.dtype
     del first
-    _take(batches, options.warm_up, cores)
-    started, used = time.perf_counter(), _cpu_seconds()
-    images = _take(batches, options.seconds, cores)
-    return [images / (time.perf_counter() - started), 1000 * (_cpu_seconds() - used) / images]
-
-
-def _take(batches: Iterator[Any], seconds: float, cores: int) -> int:
-    """A batch for each core at a time, as workers that make whole batches finish together."""
-    started, images = time.perf_counter(), 0
-    while not images or time.perf_counter() - started < seconds:
-        images += sum(map(len, islice(batches, cores)))
-    return images
-
-
-def _cpu_seconds() -> float:
-    total = 0.0
-    for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
-        with suppress(psutil.Error):
-            total += sum(process.cpu_times()[:4])
-    return total
+    usage.take(batches, options.warm_up, cores)
+    return usage.speed_and_cost(batches, options.seconds, cores)
 
 
 def rate(epoch: Epoch, least_seconds: float, finish: Callable[[], None] | None = None) -> float:

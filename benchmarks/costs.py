@@ -13,11 +13,8 @@ import pyarrow as pa
 import ingest
 from actors import blocks
 from benchmarks.datasets import linked
+from benchmarks.usage import family
 from ingest.runtime import plan
-
-
-def family() -> list[psutil.Process]:
-    return [psutil.Process(), *psutil.Process().children(recursive=True)]
 
 
 def peak_memory(batches: Iterable[object]) -> float:

@@ -17,6 +17,8 @@ from typing import Any
 
 import psutil
 
+from benchmarks import usage
+
 TRAIN2017_IMAGES, TRAIN2017_OBJECTS = 118_287, 860_001
 OPENERS = {
     "ingest, boxes": "import ingest; ingest.open(path, root=root)",
@@ -60,22 +62,10 @@ def ours(
     return loader.torch("cpu", map=lambda batch: (batch["image"], batch))
 
 
-def _family() -> list[psutil.Process]:
-    return [psutil.Process(), *psutil.Process().children(recursive=True)]
-
-
-def _cpu_seconds() -> float:
-    total = 0.0
-    for process in _family():
-        with suppress(psutil.Error):
-            total += sum(process.cpu_times()[:4])
-    return total
-
-
 def _megabytes(shared_before: int) -> float:
     """Private memory of all processes, and all shared memory: a batch in a queue is in none."""
     total = psutil.virtual_memory().shared - shared_before
-    for process in _family():
+    for process in usage.family():
         with suppress(OSError):
             lines = Path(f"/proc/{process.pid}/smaps_rollup").read_text().splitlines()
             own = (line for line in lines if line.startswith(("Pss_Anon", "Pss_File")))
@@ -94,20 +84,11 @@ def measure(name: str, style: str, masks: str, path: str, options: Any) -> list[
     epoch = build(style, masks == "masks", folder, path, options.batch_size, workers)
     batches = (images for _ in count() for images, _ in epoch)
     memory: list[float] = []
-
-    def take(seconds: float) -> int:
-        started, taken = time.perf_counter(), 0
-        while time.perf_counter() - started < seconds:
-            taken += sum(map(len, islice(batches, cores)))
-        return taken
-
     next(batches)
-    take(options.warm_up)
-    started, used = time.perf_counter(), _cpu_seconds()
-    taken = take(options.seconds)
-    speed, cost = taken / (time.perf_counter() - started), 1000 * (_cpu_seconds() - used) / taken
+    usage.take(batches, options.warm_up, cores)
+    speed, cost = usage.speed_and_cost(batches, options.seconds, cores)
     for _ in range(4):  # apart from the timing, which it would slow
-        take(0.2)
+        usage.take(batches, 0.2, cores)
         memory.append(_megabytes(shared))
     return [speed, cost, max(memory)]
 

@@ -24,6 +24,7 @@ from xml.sax.saxutils import escape
 import psutil
 
 import ingest
+from benchmarks import usage
 from benchmarks.datasets import linked
 
 _DATE = "Last-Modified: Wed, 01 Jan 2025 00:00:00 GMT"
@@ -115,10 +116,6 @@ def served(folder: str, delay: float, cores: list[int]) -> Iterator[Any]:
         server.kill()
 
 
-def _family() -> list[psutil.Process]:
-    return [psutil.Process(), *psutil.Process().children(recursive=True)]
-
-
 def _cpu_seconds(family: list[psutil.Process]) -> float:
     """Of those on the loader's cores."""
     total = 0.0
@@ -131,7 +128,7 @@ def _cpu_seconds(family: list[psutil.Process]) -> float:
 
 def _settle() -> None:
     """Until the last loader has filled its queue, and leaves the cores alone."""
-    family = _family()
+    family = usage.family()
     for _ in range(20):
         used = _cpu_seconds(family)
         time.sleep(0.2)
@@ -144,7 +141,7 @@ def _measure(batches: Iterator[Any], seconds: float, counts: Any) -> tuple[float
     """Images a second; and for each, milliseconds of CPU time and requests."""
     for _ in range(32 * len(os.sched_getaffinity(0))):  # what was made ahead, since its last turn
         next(batches)
-    family = _family()
+    family = usage.family()
     images, before, used, started = 0, counts[0], _cpu_seconds(family), time.perf_counter()
     while (taken := time.perf_counter() - started) < seconds:
         images += len(next(batches)["image"])

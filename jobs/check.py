@@ -23,13 +23,13 @@ from ingest.transforms import PadToLargest
 from jobs.findings import FINDINGS, examine
 from jobs.options import (
     ANY_RECIPE,
-    RECIPES,
     add_data_arguments,
     all_splits,
     any_recipe,
     connect,
     make_recipe,
     open_data,
+    usual_size,
 )
 from jobs.outputs import Output
 
@@ -71,9 +71,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     if sum(map(len, opened.values())) > _WORTH_A_CLUSTER:  # a wrong reading is not worth the wait
         _log.info("%s", _printable(_heading(splits, unpaired, warnings)))
     sources: list[tuple[str | None, ingest.Source, pa.Table]] = []
-    recipe = options.recipe and make_recipe(
-        options.recipe, RECIPES.get(options.recipe, (None,))[0], source
-    )
+    recipe = options.recipe and make_recipe(options.recipe, usual_size(options.recipe), source)
     pads = bool(recipe) and any(isinstance(step, PadToLargest) for step in recipe.steps)
     for split, source in opened.items():
         found = _scan(source, split, options.data, recipe)

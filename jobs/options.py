@@ -42,8 +42,12 @@ def make_recipe(
     return recipe
 
 
+def usual_size(recipe: str) -> int | None:
+    return RECIPES.get(recipe, (None,))[0]
+
+
 def size_from(options: argparse.Namespace) -> int | None:
-    return options.size or RECIPES.get(options.recipe, (None,))[0]
+    return options.size or usual_size(options.recipe)
 
 
 def any_recipe(text: str) -> str:
@@ -201,7 +205,7 @@ def pool_from(options: argparse.Namespace) -> ingest.Pool:
 
 def connect_for_tasks(data: str) -> None:
     """For work that goes through an executor, which may need no Ray."""
-    if executors.chosen() != executors.IN_PROCESS:
+    if not executors.is_in_process():
         connect(data)
 
 

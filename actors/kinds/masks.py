@@ -14,7 +14,7 @@ from actors.kinds.objects import Objects, PerObject, Roll, roll_of
 from actors.media import shapes
 from actors.media.shapes import NOTHING, Patch
 from actors.operations import Canvas, Sides
-from actors.operations.mappings import Axes, Displaced, Linear, Mapping, Taps, chosen_taps
+from actors.operations.mappings import Axes, Displaced, Linear, Mapping, Taps, as_array, chosen_taps
 
 _buffers = BufferPool(spares=1, headroom=3)
 
@@ -101,9 +101,7 @@ class Patches(Objects):
         self._start_from(self._all() + other._all(), self.sides)
 
     def _all(self) -> list[Patch]:
-        rows, columns = (
-            np.arange(t.start, t.stop, t.step) if isinstance(t, range) else t for t in self._taps
-        )
+        rows, columns = map(as_array, self._taps)
 
         def made(shape: Any) -> Patch:
             patch = shape if isinstance(shape, Patch) else shapes.patch_of(shape, self._source)

@@ -115,12 +115,15 @@ def as_slice(span: range) -> slice:
     return slice(span.start, None if span.stop < 0 else span.stop, span.step)
 
 
+def as_array(taps: Taps) -> np.ndarray:
+    return np.arange(taps.start, taps.stop, taps.step) if isinstance(taps, range) else taps
+
+
 def chosen_taps(taps: Taps, choice: Taps) -> Taps:
     """One choice along an axis, and then another."""
     if isinstance(choice, range):
         return taps[as_slice(choice)]
-    listed = np.arange(taps.start, taps.stop, taps.step) if isinstance(taps, range) else taps
-    return np.where(choice == OUTSIDE, OUTSIDE, listed[choice])
+    return np.where(choice == OUTSIDE, OUTSIDE, as_array(taps)[choice])
 
 
 @lru_cache(maxsize=1024)

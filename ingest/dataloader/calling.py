@@ -5,7 +5,8 @@ import pickle
 import random
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cache
 from itertools import groupby
 from typing import Any
 
@@ -72,6 +73,7 @@ def _called(row: int, name: str, function: Callable[[Any], Any], argument: Any) 
         return user_functions.failure(name, error)
 
 
+@cache
 def _keep_freed_memory() -> None:
     """glibc would return each batch's tensors to the system, and fresh pages cost a fifth."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
@@ -94,7 +96,7 @@ class Caller:
     batch_size: int
     epoch_length: int
     gives_batches: bool
-    made: list[Any] | None = field(default=None)
+    made: list[Any] | None = None
     """In the rank's own process, the batch is put here instead."""
 
     def __call__(self, ticket: pa.Table) -> pa.Table:

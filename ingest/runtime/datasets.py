@@ -1,7 +1,6 @@
 """The loader's two halves as ordinary Ray datasets."""
 
 import hashlib
-import inspect
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
@@ -25,9 +24,8 @@ from ingest.order.schedule import Pieces, Place
 from ingest.pool import Pool
 from ingest.recipes import Recipe
 from ingest.recipes.bound import BoundRecipe
-from ingest.runtime import cluster, internals
+from ingest.runtime import cluster, compute, internals
 from ingest.runtime.choice import Choice, choose_for
-from ingest.runtime.executor import CALLS_PER_ACTOR
 from ingest.runtime.plan import actor_stage
 from ingest.runtime.ranks import ALONE
 from ingest.runtime.staging import Stager
@@ -116,12 +114,7 @@ def _concurrency(tasks: int | None, actors: tuple[int, int] | None) -> dict[str,
     """As `map_batches` of this Ray wants it: Ray 2.51 replaced `concurrency` by `compute`."""
     if not hasattr(ray.data, "TaskPoolStrategy"):
         return {"concurrency": actors or tasks}
-    if actors is None:
-        return {"compute": ray.data.TaskPoolStrategy(tasks)}
-    calls = {"max_concurrent_calls_per_actor": CALLS_PER_ACTOR}
-    if calls.keys() - inspect.signature(ray.data.ActorPoolStrategy).parameters.keys():
-        calls = {}
-    return {"compute": ray.data.ActorPoolStrategy(min_size=actors[0], max_size=actors[1], **calls)}
+    return {"compute": compute.strategy(tasks, actors)}
 
 
 def _map(dataset: Dataset, function: Any, pool: Pool, choice: Choice, batch_size: int) -> Dataset:

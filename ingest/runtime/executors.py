@@ -20,10 +20,19 @@ EXECUTORS = {
 
 
 def chosen() -> str:
+    name = _asked_for()
+    return PLAIN_RAY if name == RAY_DATA and not has_ray_data_hooks() else name
+
+
+def is_in_process() -> bool:
+    """Unlike `chosen`, it never imports Ray."""
+    return _asked_for() == IN_PROCESS
+
+
+def _asked_for() -> str:
     if forking.has_parents_ray():
         return IN_PROCESS
-    name = arguments.choice(VARIABLE, os.environ.get(VARIABLE) or RAY_DATA, EXECUTORS)
-    return PLAIN_RAY if name == RAY_DATA and not has_ray_data_hooks() else name
+    return arguments.choice(VARIABLE, os.environ.get(VARIABLE) or RAY_DATA, EXECUTORS)
 
 
 @cache

@@ -22,7 +22,7 @@ from unittest import mock
 
 import pyarrow as pa
 import ray
-from ray.data import ActorPoolStrategy, DataContext, TaskPoolStrategy
+from ray.data import ActorPoolStrategy, DataContext
 from ray.data._internal.execution import streaming_executor, streaming_executor_state
 from ray.data._internal.execution.execution_callback import ExecutionCallback
 from ray.data._internal.execution.interfaces import BlockEntry, ExecutionResources, RefBundle
@@ -37,8 +37,8 @@ from ray.data._internal.execution.operators.map_transformer import (
 from ray.data._internal.execution.streaming_executor import StreamingExecutor
 from ray.data.block import BlockMetadata
 
-from ingest.runtime import internals
-from ingest.runtime.executor import CALLS_PER_ACTOR, Stage
+from ingest.runtime import compute, internals
+from ingest.runtime.executor import Stage
 from ingest.runtime.on_ray import RayExecutor, end_later, remote_options
 
 _NAME = "ingest-loader"
@@ -281,15 +281,6 @@ def _context() -> DataContext:
     return context
 
 
-def _compute_strategy(stage: Stage) -> ActorPoolStrategy | TaskPoolStrategy:
-    if stage.actors is None:
-        return TaskPoolStrategy(stage.tasks)
-    least, most = stage.actors
-    return ActorPoolStrategy(
-        min_size=least, max_size=most, max_concurrent_calls_per_actor=CALLS_PER_ACTOR
-    )
-
-
 def _operator(stage: Stage, upstream: Any, context: DataContext) -> MapOperator:
     function = None
 
@@ -305,7 +296,7 @@ def _operator(stage: Stage, upstream: Any, context: DataContext) -> MapOperator:
         upstream,
         context,
         name=stage.name,
-        compute_strategy=_compute_strategy(stage),
+        compute_strategy=compute.strategy(stage.tasks, stage.actors),
         ray_remote_args=remote_options(stage),
         map_task_kwargs={"function": [ray.put(stage.function)]} if stage.actors else None,
     )

@@ -71,7 +71,7 @@ def on_ray(
     if not len(items):
         return
     with ExitStack() as stack:
-        if executors.chosen() != executors.IN_PROCESS:
+        if not executors.is_in_process():
             from ingest.runtime import cluster
 
             stack.enter_context(cluster.borrowed())

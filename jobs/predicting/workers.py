@@ -119,7 +119,7 @@ def choose(data: str, classifier: Classifier, device: str, asked: int | None) ->
 
 
 def _has_cluster() -> bool:
-    if executors.chosen() == executors.IN_PROCESS:
+    if executors.is_in_process():
         return False
     is_connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
     return bool(is_connected or os.environ.get("RAY_ADDRESS"))
