@@ -28,12 +28,15 @@ class Opener:
 
     def __call__(self, row: int) -> tuple[Picture | Decoded, Canvas]:
         content, canvas = self._schema.lead.open(self._cells[IMAGE](row), self._settings)
-        for name, kind in self._schema.followers.items():
-            cell = self._cells[name](row) if kind.is_stored else _NO_CELL
-            canvas.followers[name] = kind.open(cell, canvas, self._settings)
+        self.add_followers(row, canvas)
         if self._partners:
             canvas.partners = [*map(self._partners.as_partner, range(*self._offsets[row:][:2]))]
         return content, canvas
+
+    def add_followers(self, row: int, canvas: Canvas) -> None:
+        for name, kind in self._schema.followers.items():
+            cell = self._cells[name](row) if kind.is_stored else _NO_CELL
+            canvas.followers[name] = kind.open(cell, canvas, self._settings)
 
     def as_partner(self, row: int) -> Partner | None:
         """A bad one is left out here, since it is reported at its own turn."""

@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from actors import blocks, kinds
 from actors.kinds.objects import BOX_LABELS, BOXES, CROWD, KEYPOINTS, MASKS
+from actors.opening import Opener
 from actors.operations import Canvas
 from actors.schema import Schema
 from ingest.sources.annotations import box_flaws
@@ -50,19 +51,18 @@ class Examiner:
     """Of an encoded block's rows. It raises what a loader would."""
 
     def __init__(self, schema: Schema, block: pa.Table) -> None:
-        self._kinds = schema.followers
-        self._cells = {name: blocks.cells_of(block, name) for name in self._kinds}
+        self._opener = Opener(block, schema, kinds.Settings())
+        self._boxes = blocks.cells_of(block, BOXES)
 
     def __call__(self, row: int, canvas: Canvas) -> dict[str, Any]:
-        for name, kind in self._kinds.items():
-            canvas.followers[name] = kind.open(self._cells[name](row), canvas, kinds.Settings())
-        (corners, notes), size = self._cells[BOXES](row), np.array(canvas.sides[::-1])
+        self._opener.add_followers(row, canvas)
+        (corners, notes), size = self._boxes(row), np.array(canvas.sides[::-1])
         limits = np.ones(2) if notes and notes["relative"] else size
         found = box_flaws(np.reshape(corners, (-1, 4)), limits).items()
         flaws = [f"boxes {flaw}" for flaw, has in found for _ in range(has.sum())]
         if canvas.orientation != 1 and len(corners):
             flaws.append("images have an EXIF rotation, which their objects are taken to follow")
-        if MASKS in self._kinds:
+        if MASKS in canvas.followers:
             patches = canvas.followers[MASKS].patches()  # type: ignore[attr-defined]
             flaws += ["masks are empty" for patch in patches if not patch.pixels.any()]
         return {"labels": canvas.followers[BOX_LABELS].array(), "flaws": flaws}
