@@ -35,13 +35,17 @@ class _TooMuch(Exception):
 
 
 class Piece:
-    """Rows that are in memory together. It keeps a turn, once it has one, until it ends."""
+    """Rows that are in memory together. It keeps a turn, once it has one, until it ends.
+
+    A piece within another leaves its turn to that one.
+    """
 
     def __init__(self, rows: int) -> None:
         self.rows, self.stored = rows, 0
         self._turn: filelock.BaseFileLock | None = None
 
     def __enter__(self) -> "Piece":
+        self._outer = _piece.get()
         self._token = _piece.set(self)
         return self
 
@@ -51,6 +55,9 @@ class Piece:
             self._turn.release()
 
     def take_turn(self) -> None:
+        if self._outer:
+            self._outer.take_turn()
+            return
         with suppress(OSError):  # with no folder to write to, the work still goes on
             folder = Path(tempfile.gettempdir(), f"ingest-turns-{os.getuid()}")
             folder.mkdir(0o700, exist_ok=True)

@@ -17,7 +17,7 @@ from crc32c import crc32c
 from tqdm import tqdm
 
 import ingest
-from actors import blocks
+from actors import blocks, memory
 from actors.failures import BadSample
 from actors.kinds import Image, LabelMap, Settings
 from actors.media.rewriting import rewrite
@@ -188,8 +188,11 @@ class _Packer:
         raise ingest.ClusterError(f"{packs.shard_name(item[0])}: {failure['reason']}")
 
     def _shard(self, is_known: bool, item: tuple[int, bool]) -> tuple[pa.Table, int, bool]:
+        with memory.Piece(1):  # a large sample keeps its turn until it is written
+            return self._complete(*item, is_known)
+
+    def _complete(self, number: int, is_kept: bool, is_known: bool) -> tuple[pa.Table, int, bool]:
         """Unless the source's files are known to be the same, a shard is compared with them."""
-        number, is_kept = item
         name, ids = packs.shard_name(number), self._ids(number)
         try:
             shard = pa.py_buffer(self.output.read(name)) if is_kept else None
@@ -227,8 +230,9 @@ class _Packer:
         ids, jpegtran = block["index"].to_numpy(), shutil.which("jpegtran")
         raise_failures(self.source, block)
         has_maps, rows = self.source.catalog.schema.has_label_maps, []
+        images = blocks.cells_of(block, "image")
         for row, sample in enumerate(ids.tolist()):
-            files = block["image"][row].as_py(), block["label"][row].as_py() if has_maps else None
+            files = memoryview(images(row).value), block["label"][row].as_py() if has_maps else None
             try:
                 if has_maps and self.record["max_side"]:  # turning it upright would hide a doubt
                     canvas = Image().open(blocks.Cell(files[0]), Settings())[1]
@@ -240,7 +244,7 @@ class _Packer:
         for name, files in zip(
             ["image", "label"][: 1 + has_maps], zip(*rows, strict=True), strict=False
         ):
-            columns[name] = pa.array(files, pa.large_binary())
+            columns[name] = blocks.column_of(files, pa.large_binary())
         # The last two parts tell files apart, and do not change when the dataset is moved.
         names = ("/".join(self.source.name(sample).split("/")[-2:]) for sample in ids)
         return pa.table(

@@ -17,6 +17,7 @@ from writers import WRITERS
 
 import ingest
 from actors import memory
+from actors.media import rewriting
 from actors.worker import Worker
 from ingest.runtime import executors, in_process, windows
 from ingest.runtime.windows import Windows
@@ -74,6 +75,36 @@ def test_large_samples_take_turns(monkeypatch, tmp_path):
         entered.clear()
         threading.Thread(target=other).start()
         assert entered.wait(50)
+
+
+def test_a_turn_lasts_as_long_as_the_outermost_piece(monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(memory, "_CORES_PER_TURN", 1 << 20)
+
+    def take_turn():
+        with memory.Piece(1):
+            memory.need(memory.LARGE_BYTES + 1)
+
+    with memory.Piece(1):
+        take_turn()
+        take_turn()
+        (other := threading.Thread(target=take_turn)).start()
+        other.join(0.2)
+        assert other.is_alive()
+    other.join(50)
+    assert not other.is_alive()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_shrinking_in_bands_gives_pillows_pixels(monkeypatch, seed):
+    chance = np.random.default_rng(seed)
+    monkeypatch.setattr(rewriting, "_BAND_BYTES", int(chance.integers(100, 9000)))
+    height, width = sorted(chance.integers(60, 200, 2).tolist())
+    image = Image.fromarray(chance.integers(0, 256, (height, width, 3), np.uint8))
+    image.save(file := io.BytesIO(), "PNG")
+    small = Image.open(io.BytesIO(rewriting.rewrite(file.getvalue(), None, None, 40)[0]))
+    assert max(small.size) == 40
+    assert np.array_equal(small, image.resize(small.size, Image.Resampling.LANCZOS))
 
 
 @pytest.mark.parametrize("format", [None, "tar"])

@@ -4,9 +4,12 @@ import io
 import subprocess
 
 import numpy as np
+import xxhash
 from PIL import Image
 
-from actors.media import Jpeg, open_picture, tiles
+from actors import memory
+from actors.failures import BadSample
+from actors.media import Jpeg, Picture, open_picture, tiles
 from actors.media.label_maps import decode_label_map
 from actors.operations import Crop
 from actors.operations.mappings import nearest_taps
@@ -16,23 +19,48 @@ _WIDEST_TILE = 48
 _LEAST_PIXELS = 160 * 160
 _QUALITY = 95
 _SECONDS = 120
+_BAND_BYTES = 192 << 20
 
 
 def rewrite(
-    image: bytes, label_map: bytes | None, jpegtran: str | None, max_side: int | None
-) -> tuple[bytes, bytes | None]:
-    """Raises `BadSample` for a file that does not decode."""
+    image: tiles.Encoded,
+    label_map: tiles.Encoded | None,
+    jpegtran: str | None,
+    max_side: int | None,
+) -> tuple[tiles.Encoded, tiles.Encoded | None]:
+    """Raises `BadSample` for a file that does not decode. It holds one image's pixels at a time."""
     picture = open_picture(image, exif=True)
-    pixels = picture.decode(Crop(0, 0, picture.height, picture.width))
-    if max_side and max(pixels.shape[:2]) > max_side:
-        small = Image.fromarray(pixels).resize(_within(pixels, max_side), Image.Resampling.LANCZOS)
+    if max_side and max(picture.height, picture.width) > max_side:
+        small = _shrunk(_pixels(picture), max_side)
         if label_map is not None:
             label_map = _shrunk_map(decode_label_map(bytearray(label_map), exif=True), max_side)
         image = _saved(small, "JPEG" if isinstance(picture, Jpeg) else "PNG")
         return rewrite(image, label_map, jpegtran, None)
     if jpegtran and isinstance(picture, Jpeg) and picture.is_plain:
-        image = _tiled(picture, pixels, jpegtran) or image
+        return _tiled(picture, _digest(picture), jpegtran) or image, label_map
+    _pixels(picture)
     return image, label_map
+
+
+def _pixels(picture: Picture) -> np.ndarray:
+    return picture.decode(Crop(0, 0, picture.height, picture.width))
+
+
+def _digest(picture: Picture) -> bytes:
+    return xxhash.xxh3_128_digest(np.ascontiguousarray(_pixels(picture)).data)
+
+
+def _shrunk(pixels: np.ndarray, side: int) -> Image.Image:
+    """Pillow copies what it is given, so a large image is first narrowed in bands."""
+    width, height = _within(pixels, side)
+    if pixels.nbytes > _BAND_BYTES:
+        bands = np.array_split(pixels, min(len(pixels), pixels.nbytes // _BAND_BYTES + 1))
+        pixels = np.concatenate([_resized(band, width, len(band)) for band in bands])
+    return _resized(pixels, width, height)
+
+
+def _resized(pixels: np.ndarray, width: int, height: int) -> Image.Image:
+    return Image.fromarray(pixels).resize((width, height), Image.Resampling.LANCZOS)
 
 
 def _within(pixels: np.ndarray, side: int) -> tuple[int, int]:
@@ -52,9 +80,13 @@ def _saved(image: Image.Image, format: str) -> bytes:
     return file.getvalue()
 
 
-def _tiled(jpeg: Jpeg, pixels: np.ndarray, jpegtran: str) -> bytes | None:
+def _tiled(jpeg: Jpeg, digest: bytes, jpegtran: str) -> bytes | None:
     """None unless the result decodes to the very same pixels."""
     if jpeg.height * jpeg.width < _LEAST_PIXELS:
+        return None
+    try:  # jpegtran holds two bytes for each value, and its output comes here in pieces
+        memory.need(6 * jpeg.height * jpeg.width + 3 * len(jpeg.data))
+    except BadSample:
         return None
     width = tiles.block_size(jpeg)[1]
     blocks = -(-jpeg.width // width)
@@ -63,6 +95,4 @@ def _tiled(jpeg: Jpeg, pixels: np.ndarray, jpegtran: str) -> bytes | None:
     done = subprocess.run(command, input=jpeg.data, capture_output=True, timeout=_SECONDS)
     if done.returncode:
         return None
-    found = open_picture(done.stdout, exif=True)
-    is_same = np.array_equal(found.decode(Crop(0, 0, found.height, found.width)), pixels)
-    return done.stdout if is_same else None
+    return done.stdout if _digest(open_picture(done.stdout, exif=True)) == digest else None

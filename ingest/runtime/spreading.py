@@ -110,7 +110,9 @@ class _Task:
             except IngestError as error:  # as a value, so that Ray does not wrap it
                 return error
 
-        return pa.table({_PICKLED: _pack(_in_threads(work, range(len(ticket))))})
+        # Each new thread gets another of glibc's arenas, and each arena keeps the pixels it freed.
+        results = [work(0)] if len(ticket) == 1 else _in_threads(work, range(len(ticket)))
+        return pa.table({_PICKLED: _pack(results)})
 
 
 def _pack(values: Iterable[object]) -> pa.Array:

@@ -36,9 +36,16 @@ def shard_name(number: int) -> str:
 
 
 def serialised(table: pa.Table) -> pa.Buffer:
-    with pa.ipc.new_file(sink := pa.BufferOutputStream(), table.schema) as writer:
-        writer.write_table(table.combine_chunks())
-    return sink.getvalue()
+    """Into memory of just that size. Arrow's allocator would keep every size that it outgrew."""
+
+    def write(sink: pa.NativeFile) -> None:
+        with pa.ipc.new_file(sink, table.schema) as writer:
+            writer.write_table(table)
+
+    table = table.combine_chunks()
+    write(counted := pa.MockOutputStream())
+    write(pa.FixedSizeBufferWriter(content := pa.py_buffer(np.empty(counted.size(), np.uint8))))
+    return content
 
 
 def index_of(shard: pa.Buffer) -> pa.Table:
