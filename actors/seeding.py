@@ -1,5 +1,6 @@
 """Seeds the global generators for one sample, around code of the user's that may draw from them."""
 
+import os
 import random
 import sys
 import threading
@@ -15,7 +16,7 @@ from actors.generators import reseed
 from actors.process_settings import ProcessSetting
 
 _ODD_STEP = 0xD1B54A32D192ED03
-_one_sample_at_a_time = threading.RLock()
+_LOOK_SECONDS = 0.2
 _numpys_stand_in = np.random.MT19937(0)
 
 
@@ -40,16 +41,51 @@ def borrowed() -> Iterator[None]:
         torchs.set_state(torch_state)
 
 
+class _Turns:
+    """One thread at a time. Unlike a lock, a turn is taken from a call that never returns."""
+
+    def __init__(self) -> None:
+        self._reset()
+        os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._changed = threading.Condition()
+        self._holder, self._trail = 0, trails.Trail()
+        self._undoings: list[ExitStack] = []
+
+    def begin(self, undoing: ExitStack) -> None:
+        with self._changed:
+            if self._undoings and self._holder != threading.get_ident():
+                trails.current().aside(self._wait)
+            self._holder, self._trail = threading.get_ident(), trails.current()
+            self._undoings.append(undoing)
+
+    def end(self, undoing: ExitStack) -> None:
+        with self._changed:
+            if undoing in self._undoings:
+                self._undoings.remove(undoing)
+                self._changed.notify_all()
+                undoing.close()
+
+    def _wait(self) -> None:
+        while self._undoings:
+            if self._trail.gives_way():
+                self.end(self._undoings[-1])
+            else:
+                self._changed.wait(_LOOK_SECONDS)
+
+
+_turns = _Turns()
+
+
 @contextmanager
 def seeded(key: int, own: Sequence[Any] = ()) -> Iterator[None]:
     """Python's, NumPy's and, if it is imported, torch's generator start from this 64-bit key.
 
     So do the user's `own`, which `generators_in` finds. Other threads that enter wait.
     """
-    with ExitStack() as undoing:
-        if not _one_sample_at_a_time.acquire(blocking=False):
-            trails.current().aside(_one_sample_at_a_time.acquire)
-        undoing.callback(_one_sample_at_a_time.release)
+    _turns.begin(undoing := ExitStack())
+    try:
         undoing.enter_context(borrowed)
         random.seed(key)
         # All three are Mersenne Twisters, so equal seeds would give them equal numbers.
@@ -59,3 +95,5 @@ def seeded(key: int, own: Sequence[Any] = ()) -> Iterator[None]:
         for number, generator in enumerate(own, 1):
             undoing.callback(reseed(generator, (key + number * _ODD_STEP) % 2**64))
         yield
+    finally:
+        _turns.end(undoing)

@@ -72,6 +72,10 @@ class Trail:
         """A wait for another thread's sample, which is not the fault of the latest `run`."""
         wait()
 
+    def gives_way(self) -> bool:
+        """Whether its block is abandoned and stuck in the user's code, which then runs no more."""
+        return False
+
 
 class _Noted(Trail):
     def __init__(self, table: pa.Table, stage: str, timeout: float | None) -> None:
@@ -80,7 +84,7 @@ class _Noted(Trail):
         self._places = dict(zip(keys, zip(offsets, ids, strict=False), strict=True))
         self._timeout, self._latest = timeout, 0
         self._users_thread: tuple[int, float] | None = None
-        self._is_abandoned = False
+        self._is_abandoned = self._is_interrupted = False
         self.memory: Any = bytearray(_RECORD.size * (len(ids) + 1) + _REMARK.size)
         _RECORD.pack_into(self.memory, 0, ids[0], time.monotonic(), stage.encode())
 
@@ -114,16 +118,27 @@ class _Noted(Trail):
             return super().aside(wait)
         (sample, since, stage), began = _RECORD.unpack_from(self.memory, at), time.monotonic()
         _RECORD.pack_into(self.memory, at, *_NOWHERE)
+        user, self._users_thread = self._users_thread, None
         wait()
+        if self._is_abandoned:
+            raise _Abandoned
+        waited = time.monotonic() - began
+        self._users_thread = user and (user[0], user[1] + waited)
         if since:
-            _RECORD.pack_into(self.memory, at, sample, since + time.monotonic() - began, stage)
+            _RECORD.pack_into(self.memory, at, sample, since + waited, stage)
 
     def abandon(self) -> None:
         self._is_abandoned = True
-        if (user := self._users_thread) and time.monotonic() - user[1] > _STUCK_SECONDS:
-            # A thread cannot be killed, but this ends any loop in Python.
+        self.gives_way()
+
+    def gives_way(self) -> bool:
+        user = self._users_thread if self._is_abandoned and not self._is_interrupted else None
+        if user and time.monotonic() - user[1] > _STUCK_SECONDS:
+            self._is_interrupted = True
+            # A thread cannot be killed, but this ends any loop in Python, and any call's caller.
             thread, error = ctypes.c_ulong(user[0]), ctypes.py_object(_Abandoned)
             ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, error)
+        return self._is_interrupted
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import random
 import re
 import shutil
 import signal
@@ -228,6 +229,47 @@ def test_a_sample_that_never_returns_times_out(source, executor, pool, tmp_path)
     (error,) = loader.errors
     assert str(error) == f"{source.name(13)}: Map took longer than the timeout of 2 s"
     wait_until(lambda: is_gone(tmp_path / "pid"))
+
+
+@pytest.mark.parametrize("how", ["in Python", "in a native call"])
+def test_a_stuck_map_holds_up_no_thread_that_comes_after(how):
+    def block(owner, function):
+        def calling():
+            with seeded(7):
+                return function()
+
+        def work(table):
+            return trails.current().run(0, "", trails.current().within, trails.MAP, calling)
+
+        table = pa.table({"index": [0], blocks.KEY: [0]})
+        return threads.submit(trails.Tracked(work, "Decode", owner, None, ""), table)
+
+    def stick():
+        began.set()
+        while not go.wait(0.01 if how == "in Python" else None):
+            pass
+
+    began, go = threading.Event(), threading.Event()
+    trails.adopt(how)
+    with ThreadPoolExecutor(3) as threads:
+        try:
+            guilty, _ = block(how, stick), began.wait()
+            behind, of_another_loader = block(how, int), block("another", random.random)
+            time.sleep(1.2)
+            trails.abandon(how)
+            assert of_another_loader.result(20) == random.Random(7).random()
+            assert isinstance(behind.exception(20), InterruptedError)
+        finally:
+            go.set()
+    assert isinstance(guilty.exception(), InterruptedError)
+
+
+def test_a_map_that_sleeps_for_ever_times_out_in_process(source):
+    go, options = threading.Event(), {"batch_size": 10, "shuffle": False, "max_errors": 1}
+    recipe, pool = with_fault(go.wait, 13), ingest.Pool(workers=0)
+    with ingest.Loader(source, recipe, sample_timeout=0.3, pool=pool, **options) as loader:
+        assert ids_of(loader) == [-1 if i == 13 else i for i in range(100)]
+    go.set()
 
 
 def test_waiting_for_another_threads_map_is_no_samples_fault():
