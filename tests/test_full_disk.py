@@ -38,6 +38,7 @@ def test_it_is_an_error_that_says_so_and_passes_with_the_cause(photos, no_ray, t
     if subprocess.run([*on_a_small_disk, "true"], check=False).returncode:
         pytest.skip("mounting a small disk needs root")
     done = run(*on_a_small_disk, sys.executable, "-c", PROGRAM, photos, tmp_path, timeout=140)
-    errors, steps, skipped = json.loads(done.stdout.splitlines()[-1])
+    (result,) = (line for line in done.stdout.splitlines() if line.startswith("[["))
+    errors, steps, skipped = json.loads(result)
     assert len(errors) == 2 and all("disk that it spills to" in error for error in errors)
     assert (steps, skipped) == (1, 0)

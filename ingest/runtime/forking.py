@@ -21,6 +21,12 @@ def keep_for_ever(thing: object) -> None:
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
 
 
+def _keep_rays_objects() -> None:
+    """Freeing one of its clients would wake threads that are not here, and may crash."""
+    modules = (m for name, m in [*sys.modules.items()] if m and name.partition(".")[0] == "ray")
+    keep_for_ever([[*vars(module).values()] for module in modules])
+
+
 def _leave_ray_to_the_parent() -> None:
     global _has_parents_ray
     ray = sys.modules.get("ray")
@@ -28,6 +34,7 @@ def _leave_ray_to_the_parent() -> None:
         return
     _has_parents_ray = True
     atexit.unregister(ray.shutdown)
+    atexit.register(_keep_rays_objects)
     # Ray would print a stack trace whenever a pool of processes is ended.
     handler = signal.getsignal(signal.SIGTERM) or signal.SIG_DFL
     is_rays = getattr(handler, "__module__", "").startswith("ray.")
