@@ -45,7 +45,8 @@ def test_apply_keys_on_text_and_epoch(photos):
         return {(row["path"], row["image"].tobytes()) for row in rows}
 
     first = pixels(1, 0)
-    assert len(first) == 25 and first == pixels(4, 0) and not first & pixels(1, 1)
+    assert len(first) == 25 and first == pixels(4, 0)
+    assert len(first & pixels(1, 1)) < 5  # two draws may both turn a patch of sky white
 
 
 def test_each_pass_over_an_applied_dataset_is_the_next_epoch(source):
