@@ -230,13 +230,14 @@ class _Packer:
         ids, jpegtran = block["index"].to_numpy(), shutil.which("jpegtran")
         raise_failures(self.source, block)
         has_maps, rows = self.source.catalog.schema.has_label_maps, []
-        images = blocks.cells_of(block, "image")
+        images = blocks.BytesReader(blocks.whole(block["image"]))
         for row, sample in enumerate(ids.tolist()):
-            files = memoryview(images(row).value), block["label"][row].as_py() if has_maps else None
+            label_map = block["label"][row].as_py() if has_maps else None
+            files = images.span(row, row + 1).data, label_map
             try:
                 if has_maps and self.record["max_side"]:  # turning it upright would hide a doubt
                     canvas = Image().open(blocks.Cell(files[0]), Settings())[1]
-                    LabelMap().open(blocks.Cell(memoryview(files[1] or b"")), canvas, Settings())
+                    LabelMap().open(blocks.Cell(memoryview(label_map or b"")), canvas, Settings())
                 rows.append(rewrite(*files, jpegtran, self.record["max_side"]))
             except BadSample as failure:
                 raise bad_sample(self.source, sample, blocks.describe(failure)) from None
