@@ -187,6 +187,15 @@ def current() -> Trail:
     return getattr(_thread, "trail", None) or Trail()
 
 
+def apart(step: Callable[..., T], *arguments: Any) -> T:
+    """Work whose samples are not rows of this thread's block, and so leave no trail in it."""
+    trail, _thread.trail = current(), None
+    try:
+        return step(*arguments)
+    finally:
+        _thread.trail = trail
+
+
 def reading(ticket: pa.Table, read: Callable[[int], T]) -> Callable[[int], T]:
     """The same function of a ticket's row, which leaves a trail."""
     if blocks.KEY not in ticket.column_names:

@@ -106,7 +106,8 @@ class _Task:
 
         def work(row: int) -> object:
             try:
-                return trail.run(keys[row], "its task", self.function, _unpack(ticket, row))
+                item = _unpack(ticket, row)
+                return trail.run(keys[row], "its task", trails.apart, self.function, item)
             except IngestError as error:  # as a value, so that Ray does not wrap it
                 return error
 
