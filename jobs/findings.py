@@ -76,7 +76,7 @@ def _findings(
             yield failure
             continue
         try:
-            found, canvas = _image(images(row).value, settings)
+            found, canvas = describe_image(images(row).value, settings)
             if objects:
                 yield found | objects(row, canvas)
             elif maps:
@@ -96,7 +96,9 @@ def _decoded(data: memoryview, settings: Settings) -> Decoded:
     return image._replace(has_16_bits=False) if settings.as_stored else image
 
 
-def _image(value: memoryview | np.ndarray, settings: Settings) -> tuple[dict[str, Any], Canvas]:
+def describe_image(
+    value: memoryview | np.ndarray, settings: Settings
+) -> tuple[dict[str, Any], Canvas]:
     if not isinstance(value, np.ndarray):
         image = _decoded(value, settings)
     elif np.isfinite(value).all():

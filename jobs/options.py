@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import dataclasses
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from ingest.sources.objects_column import BOX_FORMATS
 from ingest.sources.registry import format_names
 from ingest.sources.splits import match_split
 from jobs import own_recipes
-from jobs.outputs import require_visible
+from jobs.outputs import Output, require_visible
 
 RECIPES: dict[str, tuple[int | None, list[str]]] = {
     "imagenet": (224, ["size"]),
@@ -155,6 +156,23 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
         "--retry-seconds", type=float, help="to wait for a store that is down; default: 300"
     )
     parser.add_argument("--exclude", metavar="FILE", help="what `ingest check --json` printed")
+
+
+def add_overwrite_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--overwrite", action="store_true", help="replace files that ingest did not write, too"
+    )
+
+
+def output_from(options: argparse.Namespace, location: str | None = None) -> Output:
+    """The command's output, or `location`. Not even --overwrite lets it lie within the data."""
+    output = Output.at(location or options.output)
+    root = getattr(options, "root", None)
+    if root and Output.at(options.data).lies_within(Output.at(root)):
+        root = None  # it is a project's folder, which holds the manifest and much else
+    for read in filter(None, (options.data, root, getattr(options, "label_maps", None))):
+        output.require_outside(read)
+    return dataclasses.replace(output, overwrite=options.overwrite)
 
 
 def _palette_entry(text: str) -> tuple[str | tuple[int, ...], int | None]:

@@ -1,50 +1,78 @@
-"""The folder that a job writes, on disk or in object storage. Each file appears whole."""
+"""The folder that a command writes, on disk or in object storage.
 
+Each file appears whole, and only a file that ingest wrote is replaced, unless `--overwrite` is
+passed. A receipt with the file's digest, in the hidden folder `RECEIPTS`, tells which those are.
+"""
+
+import fcntl
 import io
 import json
 import os
 import posixpath
+import re
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 import pyarrow.fs
+import xxhash
 
 from actors.failures import Unreadable
 from ingest import ClusterError, ConfigError, IngestError, SourceError
 from ingest.storage import Listing, Storage, reading
+from ingest.storage.cache import key_of
 from ingest.storage.documents import read_json
 from ingest.storage.locations import path_in, storage_at
+from ingest.storage.spans import PART_BYTES
 
+RECEIPTS = ".ingest"
+_RECEIPT_VERSION = 1
 _LOCK = ".lock"
-_PARTIAL = ".partial"
+_PARTIAL = re.compile(r"\.[0-9a-f]{32}\.partial")
 
 
 @dataclass(frozen=True)
 class Output:
     storage: Storage
     folder: str
+    overwrite: bool = False
+    """Whether files that ingest did not write may be replaced."""
 
     @classmethod
     def at(cls, location: str, *, outside: str | None = None) -> "Output":
-        """A folder within the data `outside` would become a part of it."""
         storage = storage_at(location, None, None)
         output = cls(storage, path_in(storage, location))
-        if outside is not None and Path(output._resolved).is_relative_to(cls.at(outside)._resolved):
-            raise ConfigError(f"{output} lies within {outside}, which is only read; choose another")
+        if outside is not None:
+            output.require_outside(outside)
         return output
+
+    def require_outside(self, data: str) -> None:
+        """What is written into a dataset becomes a part of it, or replaces one."""
+        read = Output.at(data)
+        folders = [read]
+        if read.storage.is_local:  # splits and classes are often links to other folders
+            with suppress(OSError):
+                folders += [read.below(path.name) for path in Path(read.folder).glob("*/")]
+        if any(map(self.lies_within, folders)):
+            raise ConfigError(f"{self} lies within {data}, which is only read; choose another")
+
+    def lies_within(self, other: "Output") -> bool:
+        """By its name, or by where its links lead."""
+        by_name = Path(str(self)).is_relative_to(str(other))
+        return by_name or Path(self._resolved).is_relative_to(other._resolved)
 
     def __str__(self) -> str:
         return self.storage.uri(self.folder)
 
     @property
     def _resolved(self) -> str:
-        return os.path.realpath(self.folder) if self.storage.is_local else str(self)
+        if self.storage.is_local:
+            return os.path.realpath(self.folder)
+        return posixpath.normpath(str(self).replace("gcs://", "gs://", 1))
 
     @property
     def filesystem(self) -> pyarrow.fs.FileSystem:
@@ -64,7 +92,7 @@ class Output:
                 raise
             return Listing([], {})
         found.files.pop(_LOCK, None)
-        return found
+        return Listing([name for name in found.folders if name != RECEIPTS], found.files)
 
     def record(self, name: str, version: int) -> dict[str, Any] | None:
         """What an earlier run left to say what it was making."""
@@ -90,14 +118,96 @@ class Output:
 
     def require_empty(self, *allowed: str) -> None:
         folders, files = self.listing()
-        if others := sorted(n for n in {*folders, *files} - {*allowed} if n[0] != "."):
-            raise ConfigError(f"{self} holds other files, such as {others[0]}; choose a new folder")
+        others = sorted(name for name in {*folders, *files} - {*allowed} if name[0] != ".")
+        if others and not self.overwrite:
+            raise ConfigError(
+                f"{self} holds other files, such as {others[0]}. "
+                "Choose a new folder, or pass --overwrite to write into this one"
+            )
 
     def read(self, name: str) -> bytes:
         with reading(self.storage.uri(self.path(name))):
             return self.storage.load_whole(self.storage.file(self.path(name)), bytes)
 
+    def require_replaceable(self, *names: str) -> None:
+        """Refuses these names if `publish` would, so that a command can stop before its work."""
+        for name in names:
+            self._replaceable_digest(name)
+
+    def publish(self, name: str, data: Any) -> None:
+        """Writes a file with its receipt, unless that would replace a file of the user's."""
+        old, new = self._replaceable_digest(name), xxhash.xxh3_128_hexdigest(data)
+        # With both digests, the file is known as ours wherever a kill comes.
+        self._write_receipt(name, [*filter(None, [old]), new])
+        self.write(name, data)
+        if old not in (None, new):
+            self._write_receipt(name, [new])
+
+    def publish_json(self, name: str, value: Any) -> None:
+        self.publish(name, json.dumps(value, indent=1).encode())
+
+    def adopt(self, *names: str) -> None:
+        """Takes these files as ours, where they exist and never had a receipt.
+
+        The caller has other proof that a version of ingest without receipts wrote them.
+        """
+        for name in names:
+            if not self._receipt(name) and (digest := self._digest(name)):
+                self._write_receipt(name, [digest])
+
+    def withdraw(self, name: str) -> None:
+        """Removes a published file, unless the user has replaced it."""
+        self.require_replaceable(name)
+        self.remove(name)
+        self.below(RECEIPTS).remove(_receipt_name(name))
+
+    def _replaceable_digest(self, name: str) -> str | None:
+        """Of the file that we wrote under this name, if it is still there."""
+        digest = self._digest(name)
+        if digest is not None and digest in self._receipt(name):
+            return digest
+        is_link = self.storage.is_local and os.path.islink(self.path(name))
+        if (digest or is_link) and not self.overwrite:
+            raise ConfigError(
+                f"{self.below(name)} exists, and is not as ingest wrote it. "
+                "Choose another output, or pass --overwrite to replace it"
+            )
+        return None
+
+    def _digest(self, name: str) -> str | None:
+        if (kind := self._kind(name)) == pyarrow.fs.FileType.NotFound:
+            return None
+        if kind != pyarrow.fs.FileType.File:
+            raise ConfigError(f"{self.below(name)} is a folder or a device; choose another output")
+        with reading(str(self.below(name))):
+            stream, digest = (
+                self.storage.stream(self.storage.file(self.path(name))),
+                xxhash.xxh3_128(),
+            )
+            while piece := stream.read(PART_BYTES):
+                digest.update(piece)
+        return digest.hexdigest()
+
+    def _kind(self, name: str) -> pyarrow.fs.FileType:
+        path, filesystem = self.path(name), self.filesystem
+        with reading(str(self.below(name))):
+            return self.storage.send(path, lambda: filesystem.get_file_info(path).type)
+
+    def _receipt(self, name: str) -> list[str]:
+        """The digests that the file may have, if it is ours."""
+        receipts, file = self.below(RECEIPTS), _receipt_name(name)
+        if receipts._kind(file) == pyarrow.fs.FileType.File:
+            with suppress(ValueError, LookupError, TypeError):  # a damaged one proves nothing
+                return [*json.loads(receipts.read(file))["digests"]]
+        return []
+
+    def _write_receipt(self, name: str, digests: list[str]) -> None:
+        (receipts := self.below(RECEIPTS)).create()
+        receipt = {"version": _RECEIPT_VERSION, "name": name, "digests": digests}
+        receipts.write_json(_receipt_name(name), receipt)
+
     def write(self, name: str, data: Any) -> None:
+        """With no check and no receipt: for a name that is known to be free or ours."""
         try:
             (self._rename_in if self.storage.is_local else self._upload)(name, data)
         except (OSError, Unreadable) as error:
@@ -119,7 +229,7 @@ class Output:
             self.filesystem.delete_file(self.path(name))
 
     def _rename_in(self, name: str, data: Any) -> None:
-        partial = Path(self.folder, f".{uuid.uuid4().hex}{_PARTIAL}")
+        partial = Path(self.folder, f".{uuid.uuid4().hex}.partial")
         try:
             with partial.open("wb") as file:
                 file.write(data)
@@ -152,24 +262,28 @@ class Output:
             yield
             return
         self.create()
-        lock = filelock.FileLock(self.path(_LOCK), blocking=False)
-        try:
-            lock.acquire()
-        except filelock.Timeout:
-            raise ConfigError(f"another run is writing to {self}; choose another output") from None
-        except OSError as error:
-            raise ConfigError(f"cannot write to the output {self}: {error.strerror}") from None
-        try:
-            for stale in Path(self.folder).glob(f".*{_PARTIAL}"):
-                stale.unlink(missing_ok=True)
+        with ExitStack() as held:
+            try:
+                lock = held.enter_context(open(self.path(_LOCK), "ab"))
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise ConfigError(
+                    f"another run is writing to {self}; choose another output"
+                ) from None
+            except OSError as error:
+                raise ConfigError(f"cannot write to the output {self}: {error.strerror}") from None
+            for stale in filter(_PARTIAL.fullmatch, self.listing().files):
+                self.remove(stale)
             yield
-        finally:
-            lock.release()
 
     def require_shared(self) -> None:
         """While it is claimed."""
         if self.storage.is_local:
             require_visible(self.path(_LOCK), f"the output {self}")
+
+
+def _receipt_name(name: str) -> str:
+    return f"{key_of(name)}.json"
 
 
 def require_visible(location: str, title: str | None = None) -> None:

@@ -144,9 +144,9 @@ class Storage:
                 return Storage(Disk(), retry_seconds=0).fetch(copy, span.offset, span.length)
         return None
 
-    def send(self, path: str, upload: Callable[[], object]) -> None:
-        """A write, retried as a read is."""
-        self._patiently(upload, path, known=False)
+    def send(self, path: str, request: Callable[[], T]) -> T:
+        """A request of the caller's own, such as a write. It is retried as a read is."""
+        return self._patiently(request, path, known=False)
 
     def stream(self, file: File) -> io.BufferedReader:
         """For skipping from header to header, past the cache."""
