@@ -50,7 +50,8 @@ def open(
     It also takes a list of image files, with their `labels` if they have any, a Hugging Face
     dataset, or anything with `__len__` and `__getitem__`.
 
-    Without `split`, `location` is the split's own folder. `format` is recognised if left out.
+    Without `split`, `location` must hold only one split. `split="all"` joins those of a table.
+    `format` is recognised if left out.
     `classes` gives the class names in label order. `columns` are passed on to the batch.
 
     Detection data has boxes, and with `masks=True` and `keypoints=True` also these. `box_format`
@@ -66,7 +67,8 @@ def open(
     `subset_labels` leave out pairs of ADE20K; `fold` and `nfolds` split prepared volumes;
     `palette` gives each class's value or colour in the label maps, as in `[0, 255]`;
     `label_orientation` says whether they were drawn on the "stored" or the "upright" images;
-    `exclude` leaves out samples by name, such as those that `ingest check` found.
+    `exclude` leaves out samples by name, such as those that `ingest check` found;
+    `allow_incomplete=True` opens a dataset although some of its shards, files or rows are lost.
 
     >>> ingest.open("data/imagenet", split="val")
     <ingest.Source: 30 samples, 8 classes>
@@ -128,6 +130,7 @@ def open(
 
 
 def split_names(location: Location, **options: Any) -> set[str]:
+    """The splits that `open` finds at a location with these options, also in a table's rows."""
     request, (path,) = _request(location, None, None, (), **options)
     return registry.split_names(request, path)
 
@@ -155,6 +158,7 @@ def _request(
     shuffle_memory: int | str | None = None,
     lanes: int | None = None,
     verify: bool = True,
+    allow_incomplete: bool = False,
     encoding: str | None = None,
     _on_unpaired: Callable[[str, str], bool] | None = None,
     fold: int | None = None,
@@ -204,6 +208,7 @@ def _request(
         box_format=arguments.choice("box_format", box_format, (None, *BOX_FORMATS)),
         folds=_folds(fold, nfolds),
         on_unpaired=_on_unpaired,
+        allow_incomplete=arguments.flag("allow_incomplete", allow_incomplete),
     )
     return request, [path_in(storage, one) for one in locations]
 

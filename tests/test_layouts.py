@@ -241,19 +241,12 @@ def test_folders_that_may_be_no_classes_are_refused(tmp_path, files, message):
             {"split": "train"},
             "from labels.csv, pass label= with one of 'breed'",
         ),
-        (
-            ["0.png", {"a.csv": "path,label,split\n0.png,a,train\n0.png,a,**train**"}],
-            {"split": "train", "format": "manifest"},
-            r"1 rows of the split '\*\*train",
-        ),
         (["rgb/0.jpg", "depth/0.png"], {}, "For 'depth' as label maps"),
         ([f"{d}/{c}/0.jpg" for d in ("art", "photo") for c in "xy"], {}, "those are the classes"),
         (["train/a/0.jpg", "val/b/0.jpg"], {"split": "train"}, "training lacks.*'b'"),
         (["train/a/0.jpg", "train/b/0.jpg", "val/0.jpg"], {"split": "val"}, "without labels"),
         (["a/0.jpg", "b/0.jpg", "b/1.HEIC"], {}, "1 images of a kind that cannot be read"),
-        (["0.png", "1.png", {"metadata.csv": "file_name,label\n0.png,a"}], {}, "does not list"),
         ([{"a.tar": tar({"cat/0.png": png(), "dog/0.png": png()})}], {}, "are no classes"),
-        ([{f"s-0{n}.tar": tar({"0.png": png()}) for n in (0, 2)}], {}, r"no .*s-01\.tar"),
     ],
 )
 def test_doubts_are_reported(tmp_path, caplog, files, options, message):

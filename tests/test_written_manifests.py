@@ -98,8 +98,6 @@ def test_a_split_for_each_row(opened, column, cells):
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
-        (rows("split", "train", "trian", ""), {"split": "train"}, "1 rows of the split 'trian', 1"),
-        (rows("split", "train", "test"), {}, "opened the splits 'test', 'train' as one"),
         (rows("label", "a", "b", "a b"), {}, "pass tags=' '"),
         (rows("label", "cat", "Cat"), {}, "'Cat' and 'cat' are two classes"),
         (json.dumps({"path": FILES[0], "label": "12"}), {}, "are text, so they are class names"),

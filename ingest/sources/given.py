@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
 from ingest.errors import ConfigError
-from ingest.sources import items, known_datasets, objects_column
+from ingest.sources import items, known_datasets, objects_column, split_columns
 from ingest.sources.catalog import Catalog
 from ingest.sources.files import FileCatalog, file_table
 from ingest.sources.indexable import Indexable
@@ -18,13 +19,30 @@ from ingest.sources.request import Request
 from ingest.sources.splits import find_split, summarise
 from ingest.sources.wrappers.selection import Selection
 
+MOST_ITEMS, MOST_ITEM_BYTES = 2_000_000, 1 << 30
+"""The limits of an iterator, all of whose items are kept in memory."""
+
 
 def with_paths_as_list(location: Any) -> Any:
-    """From a column of paths, or from what `Path.glob` gives."""
+    """From a column of paths, or from an iterator such as `Path.glob` gives."""
     if isinstance(location, Iterator):
-        return [*location]
+        return _listed(location)
     is_column = getattr(location, "ndim", 0) == 1 and hasattr(location, "tolist")
     return location.tolist() if is_column else location
+
+
+def _listed(iterator: Iterator[Any]) -> list[Any]:
+    found, size = [], 0
+    for item in iterator:
+        found.append(item)
+        size += items.bytes_in(item)
+        if len(found) > MOST_ITEMS or size > MOST_ITEM_BYTES:
+            raise ConfigError(
+                f"open keeps all items of an iterator in memory, and this one is over the limit of "
+                f"{MOST_ITEMS:,} items or {MOST_ITEM_BYTES >> 30} GiB. If it ends, pass "
+                "list(...) of it. Otherwise give an object with __len__ and __getitem__"
+            )
+    return found
 
 
 def reading_of(
@@ -65,8 +83,35 @@ def _open_dataset(request: Request, dataset: Any, more_images: Sequence[str]) ->
         if request.split is None:
             raise ConfigError(f"choose one of the splits {summarise(dataset)} with split=")
         dataset = dataset[find_split(request.split, [*dataset], "the dataset")]
-    elif request.split or request.format:
-        raise ConfigError("split= and format= are for files; use source.split or source.select")
+        request = replace(request, split=None)
+    if request.format:
+        raise ConfigError("format= is for files, and this is a dataset object")
+    catalog = _open_whole(replace(request, split=None), dataset, more_images)
+    if not (splits := _splits_of_items(request, dataset)) and request.split:
+        raise ConfigError("the dataset lists no splits; use source.split or source.select")
+    where = type(dataset).__name__
+    rows, ignored = split_columns.chosen_rows(request, splits, where, catalog.name)
+    catalog.ignored = ignored
+    return catalog if rows is None else Selection(catalog, rows)
+
+
+def _splits_of_items(request: Request, dataset: Any) -> list[str]:
+    """Each item's split, if a list of dicts or a Hugging Face dataset has a field for it."""
+    if known_datasets.is_plain_table(dataset):
+        names = dataset.column_names
+    elif isinstance(dataset, list | tuple) and isinstance(dataset[0], Mapping):
+        names = [name for name in dataset[0] if isinstance(name, str)]
+    else:
+        return []
+    for name in split_columns.columns_among({*names} - {*(request.label or ())}):
+        if found := known_datasets.label_columns(dataset, [name]):
+            ids = known_datasets.class_names(dataset, [name])
+            if splits := split_columns.splits_in(name, found[name], ids):
+                return splits
+    return []
+
+
+def _open_whole(request: Request, dataset: Any, more_images: Sequence[str]) -> Catalog:
     if known_datasets.is_hugging_face(dataset) and dataset.format["type"] != "custom":
         features = dataset.features
         if names := objects_column.needed_columns(request, features.arrow_schema):

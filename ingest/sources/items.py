@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import sys
 from collections.abc import Mapping
 from numbers import Integral, Real
 from pathlib import Path
@@ -32,6 +33,18 @@ def as_fields(item: Any) -> Mapping[str, Any]:
     if len(item) not in (1, 2):
         raise BadSample(f"it has {len(item)} parts; give an (image, label) pair, or a dict")
     return dict(zip((IMAGE, LABEL), item, strict=False))
+
+
+def bytes_in(value: Any) -> int:
+    """Roughly how much memory an item takes."""
+    if isinstance(value, str | Real | os.PathLike):
+        return sys.getsizeof(value)
+    if isinstance(value, Mapping | tuple | list):
+        parts = value.values() if isinstance(value, Mapping) else value
+        return sys.getsizeof(value) + sum(map(bytes_in, parts))
+    if isinstance(value, Image.Image):
+        return value.height * value.width * len(value.getbands())
+    return max(int(getattr(value, "nbytes", 0)), sys.getsizeof(value))
 
 
 def names_an_image(value: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import logging
 import posixpath
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -94,11 +95,18 @@ def with_shared_classes(request: Request, paths: Sequence[str], catalog: Catalog
     by_split = {own: catalog.classes or []}
     for split in sorted(splits - {*match_split(own, splits)}):
         try:
-            other = best_reading(replace(request, split=split), [root]).open()
+            other = best_reading(
+                replace(request, split=split, allow_incomplete=True), [root]
+            ).open()
             names = other.classes or [] if other.has_gathered_classes else []
             # A test's only label is a stand-in.
             by_split[split] = [] if len(names) == 1 and split_meant(split) == "test" else names
         except IngestError as error:
+            if split_meant(split) == "train":
+                raise SourceError(
+                    f"the ids of {own!r} must be those of {split!r}, which cannot be opened: "
+                    f"{error}. Name the classes with classes= instead"
+                ) from None
             _log.warning(
                 "the classes of the split %r are unknown, and may differ: %s", split, error
             )
@@ -133,6 +141,9 @@ def _place_at(request: Request, paths: Sequence[str]) -> Place:
         else:
             return Place(request, paths[0], [file] if file else ())
     expanded = [found for path in paths for found in shard_lists.expand(storage, path)]
+    # Braces, lists and patterns such as 0000*.tar choose some shards on purpose.
+    if len(paths) == 1 and re.fullmatch(r"[^{]*(?<![\d\]])\*(?![\d\[])[^{*]*", paths[0]):
+        shard_lists.check_complete(request, expanded)
     return Place(request, expanded[0], storage.files(expanded))
 
 

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import pyarrow as pa
 
 from ingest.errors import SourceError
+from ingest.sources.splits import summarise
 from ingest.storage import File, Storage, reading
 from ingest.storage.cache import Cache, key_of
 
@@ -151,6 +152,8 @@ class Request:
     """A fold, and how many there are, if either was given."""
     on_unpaired: Callable[[str, str], bool] | None = None
     """Given a file without its partner and what it lacks, whether to leave it out."""
+    allow_incomplete: bool = False
+    """Whether files and rows that cannot be used may be left out."""
 
     @property
     def workshop(self) -> Workshop:
@@ -159,3 +162,20 @@ class Request:
     @property
     def names_columns(self) -> bool:
         return bool(self.columns or self.image or self.label)
+
+    def leave_out(
+        self, where: str, reason: str, names: Sequence[str], lack: str = "", remedy: str = ""
+    ) -> dict[str, int]:
+        """Counts files or rows for `Catalog.ignored`, if the user lets them be left out.
+
+        `reason` says what they are, in the plural. With `lack`, which says what each of them
+        lacks, `exclude=` may name them too. `remedy` is another way out, and ends in "or ".
+        """
+        if not self.allow_incomplete:
+            excuse = self.on_unpaired if lack else None
+            if refused := [name for name in names if not (excuse and excuse(name, lack))]:
+                raise SourceError(
+                    f"{where} has {reason}: {summarise(refused, 3)}. Mend that, or {remedy}"
+                    "pass allow_incomplete=True to leave them out"
+                )
+        return {reason: len(names)} if names else {}

@@ -1,26 +1,26 @@
 """Finds a dataset's shards or manifest by their names."""
 
 import fnmatch
-import logging
 import os
 import posixpath
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 
 from braceexpand import braceexpand
 
 from ingest.errors import ConfigError, SourceError
+from ingest.sources.request import Request
 from ingest.sources.splits import find_split, is_split_name, match_split, split_meant, summarise
 from ingest.sources.walking import is_hidden
 from ingest.storage import Storage
 
 MANIFEST_NAME = re.compile(r"\.(csv|tsv|jsonl|ndjson)$", re.IGNORECASE)
-_NUMBERED = re.compile(r"(.*\D)(\d+)-of-(\d+)(\D*)")
-_COUNTED = re.compile(r"(.*[-_./])(\d{2,})(\.[a-z.]+)")
+_NUMBERED = re.compile(r"(.*\D)(\d+)([-_]of[-_])(\d+)([^/]*)")
+# Kaggle's TFRecords end in their count of samples, as in train00-2071.tfrec.
+_COUNTED = re.compile(r"(.*?)(\d+)(?:-\d+(?=\.tfrec$))?(\.[a-z_.]+|)", re.IGNORECASE)
 _MOST_SHARDS = 1_000_000
-_log = logging.getLogger("ingest")
 
 
 def is_pattern(path: str) -> bool:
@@ -80,26 +80,45 @@ def of_split(names: Collection[str], split: str | None, where: str) -> list[str]
     return [name for name in names if word in _words(name)]
 
 
-def check_complete(storage: Storage, paths: Collection[str]) -> None:
-    """Names like 00003-of-00008 say which shards must be there."""
-    series: dict[tuple[str, str, str, int], set[int]] = {}
-    counted: dict[tuple[str, str, int], set[int]] = {}
+def check_complete(request: Request, paths: Collection[str]) -> None:
+    """Refuses numbered shards of which one is missing, unless the user allows that."""
+    if not request.allow_incomplete and (missing := next(_missing_shards(paths), None)):
+        raise SourceError(
+            f"the shard {request.storage.uri(missing)} is missing. Fetch it, or pass "
+            "allow_incomplete=True to open the others"
+        )
+
+
+def _missing_shards(paths: Collection[str]) -> Iterator[str]:
+    """Names like 00003-of-00008 say which must be there. Other numbers must have no gap."""
+    series: dict[tuple[str, str, int], dict[int, str]] = {}
     for path in paths:
+        folder, name = posixpath.split(path)
         if match := _NUMBERED.fullmatch(path):
-            stem, number, count, ending = match.groups()
-            series.setdefault((stem, count, ending, len(number)), set()).add(int(number))
-        elif match := _COUNTED.fullmatch(path):
-            counted.setdefault((match[1], match[3], len(match[2])), set()).add(int(match[2]))
-    for (stem, ending, digits), numbers in counted.items():
-        if gaps := [n + 1 for n in sorted(numbers)[:-1] if n + 1 not in numbers]:
-            name = storage.uri(f"{stem}{gaps[0]:0{digits}}{ending}")
-            _log.warning("the shards' numbers have gaps: there is no %s", name)
-    for (stem, count, ending, digits), numbers in series.items():
-        first = int(int(count) in numbers)  # some writers count from 1
-        for number in range(first, first + int(count)):
-            if number not in numbers:
-                missing = f"{stem}{number:0{digits}}-of-{count}{ending}"
-                raise SourceError(f"the shard {storage.uri(missing)} is missing")
+            stem, number, of, count, ending = match.groups()
+            # Hugging Face ends each name in a hash.
+            key = stem, of + count + re.sub(r"-[0-9a-f]{16}", "", ending), int(count)
+            series.setdefault(key, {})[int(number)] = number
+        elif match := _COUNTED.fullmatch(name):
+            stem, number, ending = match.groups()
+            series.setdefault((posixpath.join(folder, stem), ending, 0), {})[int(number)] = number
+    for (stem, ending, total), numbers in series.items():
+        digits = min(map(len, numbers.values()))
+        if total:
+            first = int(total in numbers)  # some writers count from 1
+            wanted = range(first, first + total)
+        elif _are_counted(numbers, digits):
+            wanted = range(min(numbers), max(numbers))
+        else:
+            continue
+        yield from (f"{stem}{n:0{digits}}{ending}" for n in wanted if n not in numbers)
+
+
+def _are_counted(numbers: Collection[int], digits: int) -> bool:
+    """Years, dates and WordNet's ids are no running numbers, and neither are 0, 1000 and 2000."""
+    is_padded = len(str(min(numbers))) < digits <= 7
+    are_offsets = all(number % 100 == 0 for number in numbers)
+    return (min(numbers) <= 1 or is_padded) and not are_offsets
 
 
 def split_of(path: str) -> str:

@@ -1,10 +1,9 @@
 """The evidence that all formats of shards share: files' names, and their first bytes."""
 
-import posixpath
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from ingest.errors import ConfigError, SourceError
@@ -61,7 +60,7 @@ class Sharded:
     def _in_folder(self, place: Place) -> list[Reading]:
         if not (names := self._shards_in(place)):
             return []
-        split, splits = place.request.split, shard_lists.splits_named(names)
+        split, splits_in = place.request.split, partial(self._splits_in, place)
         chosen = names if split is None else shard_lists.of_split(names, split, place.where)
         if not chosen and place.of_split:
             return []
@@ -71,12 +70,8 @@ class Sharded:
                 self.name,
                 Evidence.SERIES if is_series else Evidence.ARCHIVE if chosen else Evidence.TABLE,
                 f"it holds {summarise(chosen or names, 2)}",
-                partial(self._open_named, place.request, place.path, names),
-                lambda: (
-                    place.split_folders
-                    or splits
-                    or self._splits_within(place, [*map(place.join, names)])
-                ),
+                partial(self._open_named, place, names),
+                lambda: place.split_folders or split_columns.splits_of_files(names, splits_in),
             )
         ]
 
@@ -99,20 +94,24 @@ class Sharded:
 
     def _splits_within(self, place: Place, paths: list[str]) -> list[str]:
         with suppress(SourceError):  # opening will say why
-            if self.splits_of_rows:
+            if self.splits_of_rows and paths:
                 files = place.storage.files(paths)
                 return split_columns.shown(self.splits_of_rows(place.request, files))
         return []
 
-    def _open_named(self, request: Request, folder: str, names: Sequence[str]) -> Catalog:
-        storage, where = request.storage, request.storage.uri(folder)
-        if chosen := shard_lists.of_split(names, request.split, where):
-            request = replace(request, split=None)
-        elif shard_lists.splits_named(names) or not self.splits_of_rows:
-            found = summarise(shard_lists.splits_named(names)) or "none, so leave split= out"
-            raise SourceError(f"{where} has no split {request.split!r}; it has {found}")
-        paths = [posixpath.join(folder, name) for name in chosen or names]
-        shard_lists.check_complete(storage, paths)
+    def _splits_in(self, place: Place, names: list[str]) -> list[str]:
+        return self._splits_within(place, [*map(place.join, names)])
+
+    def _open_named(self, place: Place, names: list[str]) -> Catalog:
+        request, chosen = split_columns.chosen_files(
+            place.request, names, place.where, partial(self._splits_in, place)
+        )
+        if request.split is not None and not self.splits_of_rows:
+            raise SourceError(
+                f"{place.where} has no split {request.split!r}; it has none, so leave split= out"
+            )
+        storage, paths = request.storage, [*map(place.join, chosen)]
+        shard_lists.check_complete(request, paths)
         return self._open_files(request, storage.files(paths))
 
     def _open_files(self, request: Request, files: list[File]) -> Catalog:

@@ -1,38 +1,53 @@
-"""A split that is given for each row."""
+"""Splits that are given row by row. They are joined only if the user asks for `split="all"`."""
 
 import difflib
-import logging
+import re
 import unicodedata
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
+from itertools import compress, takewhile
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from ingest.errors import SourceError
 from ingest.sources import columns
-from ingest.sources.labels import distinct
-from ingest.sources.splits import find_split, is_split_name, split_meant, summarise
+from ingest.sources.labels import NameRow, distinct
+from ingest.sources.request import Request
+from ingest.sources.shard_lists import of_split, split_of, splits_named
+from ingest.sources.splits import find_split, is_split_name, match_split, split_meant, summarise
 
-_NAMES = ("split", "set", "subset", "partition", "data_set", "dataset", "phase", "stage", "usage")
+ALL = "all"
+_SURE_NAMES = ("split", "splits", "split_name", "data_split", "dataset_split", "train_test_split")
+"""Columns that hold splits, whatever their values are called."""
+_LIKELY_NAMES = (
+    *("set", "subset", "partition", "data_set", "dataset", "phase", "stage", "usage"),
+    *("fold", "mode", "group", "type", "set_type", "image_set", "train_test", "train_val"),
+)
+"""Columns that hold splits if one of their values has a split's name."""
 _FLAGS = {
-    "is_valid": ("train", "val"),
-    "is_val": ("train", "val"),
+    **dict.fromkeys(("is_valid", "is_val", "is_validation"), ("train", "val")),
     "is_test": ("train", "test"),
-    "is_train": ("test", "train"),
-    "is_training_img": ("test", "train"),
+    **dict.fromkeys(
+        ("is_train", "is_training", "is_training_img", "is_training_image"), ("test", "train")
+    ),
 }
 """The splits that false and true stand for."""
-SPLIT_NAMES = (_NAMES[0], *_FLAGS, *_NAMES[1:])
-_TRUTH = {"false": 0, "0": 0, "no": 0, "true": 1, "1": 1, "yes": 1}
-_MOST_NAMED = 8
-_log = logging.getLogger("ingest")
+SPLIT_NAMES = (*_SURE_NAMES, *_FLAGS, *_LIKELY_NAMES)
+_TRUTH = {"false": 0, "0": 0, "0.0": 0, "no": 0, "true": 1, "1": 1, "1.0": 1, "yes": 1}
+
+SplitsOfFiles = Callable[[list[str]], list[str]]
+"""Gives the names of the splits in these files' rows."""
 
 
-def column_among(names: Collection[str]) -> str | None:
-    return columns.match(SPLIT_NAMES, names)
+def columns_among(names: Collection[str]) -> list[str]:
+    """The columns whose names suggest splits, the likeliest first."""
+    return [found for name in SPLIT_NAMES if (found := columns.match([name], names))]
 
 
 def splits_in(name: str, values: pa.Array, names: Sequence[str] | None = None) -> list[str]:
-    """Each row's. Empty if the column is about something else. `names` are those of its ids."""
+    """Each row's split, or nothing if the column holds none. `names` are those of its ids."""
     if pa.types.is_nested(values.type) or pa.types.is_null(values.type):
         return []
     found, rows = distinct(values)
@@ -41,38 +56,119 @@ def splits_in(name: str, values: pa.Array, names: Sequence[str] | None = None) -
     texts = ["" if value is None else _plain(str(value)) for value in found]
     if flag := columns.match([name], _FLAGS):
         texts = [_FLAGS[flag][_TRUTH[text]] if text in _TRUTH else "" for text in texts]
-    elif not (columns.match(["split"], [name]) or any(map(is_split_name, texts))):
+        holds_splits = True
+    elif columns.match([name], _LIKELY_NAMES):
+        # CelebA numbers its splits in a column "partition".
+        is_numbered = columns.plain(name) == "partition" and {*texts} <= {*"012"}
+        is_usual = columns.match([name], _LIKELY_NAMES[:8]) and any(map(is_split_name, texts))
+        holds_splits = bool(is_numbered or is_usual) or _meanings(texts) > 1
+    else:
+        holds_splits = bool(columns.match([name], _SURE_NAMES)) or _meanings(texts) > 1
+    return np.array(texts, object)[rows].tolist() if holds_splits and any(texts) else []
+
+
+def splits_of_paths(paths: pa.Array) -> list[str]:
+    """Each row's split by the folder that its file lies in, or nothing if no folder names one."""
+    if not pc.match_substring_regex(paths, "(?i)(train|val|test).*/").true_count:
         return []
-    splits: list[str] = np.array(texts, object)[rows].tolist()
-    return splits
+    folders, rows = distinct(pc.replace_substring_regex(paths, "[^/]*$", "", max_replacements=1))
+    ways = [folder.decode(errors="replace").split("/") for folder in folders]
+    # A folder that all share, as in /home/test/, counts only if there are no splits below it.
+    shared = [*takewhile(lambda names: len({*names}) == 1, zip(*ways, strict=False))]
+    for start in (len(shared), 0):
+        names = [next(filter(split_meant, way[start:]), "") for way in ways]
+        if _meanings(names) > 1:
+            break
+    return np.array(names, object)[rows].tolist() if any(names) else []
 
 
 def _plain(text: str) -> str:
     return unicodedata.normalize("NFKC", text).strip().rstrip(".").lower()
 
 
+def _meanings(names: Iterable[str]) -> int:
+    """How many of train, val and test these names stand for."""
+    return len({*map(split_meant, names)} - {None})
+
+
 def shown(splits: Iterable[str]) -> list[str]:
-    """One name for each; none unless some name is a usual one."""
-    names = {split_meant(split) or split: split for split in sorted({*splits} - {""})}
-    return [*names.values()] if any(map(split_meant, names)) else []
+    """One name for each split, however the rows spell it."""
+    names = sorted({*splits} - {""})
+    return [*{split_meant(name) if is_split_name(name) else name: name for name in names}.values()]
 
 
-def rows_of(split: str, splits: Sequence[str], where: str, ignored: dict[str, int]) -> np.ndarray:
-    """Rows may spell one split in several ways. Those with none are counted in `ignored`."""
-    names = {*splits} - {""}
+def chosen_rows(
+    request: Request, splits: Sequence[str], where: str, name_row: NameRow
+) -> tuple[np.ndarray | None, dict[str, int]]:
+    """The rows of the split that was asked for, or None for all; and counts of those left out.
+
+    `splits` has each row's split, and `where` names what lists the rows.
+    """
+    split, names = request.split, {*splits}
+    if split == ALL and ALL not in names:
+        return None, {}
+    if split is None:
+        # A train.csv may be divided further, for example into numbered folds.
+        is_subdivided = split_of(where) and not _meanings(names)
+        if len(shown(names)) + ("" in names) > 1 and not is_subdivided:
+            raise SourceError(
+                f"{where} holds the splits {summarise(shown(names))}"
+                f"{' and rows without one' * ('' in names)}. Open it with split= to choose one, "
+                f"or with split={ALL!r} for all rows"
+            )
+        return None, {}
+    if not splits:
+        raise SourceError(f"{where} has no column 'split', so leave split= out")
     wanted = {n for n in names if is_split_name(n) and split_meant(n) == split_meant(split)}
     if not wanted or not is_split_name(split):
-        wanted = {find_split(_plain(split), names, where)}
-    unusual = sorted(name for name in names - wanted if not split_meant(name))
-    misspelt = difflib.get_close_matches(min(wanted), [*filter(str.isalpha, unusual)], cutoff=0.78)
-    marked = [name for name in unusual if is_split_name(split) and min(wanted) in name]
-    for name in [*misspelt, *marked[:_MOST_NAMED]]:
-        ignored[f"rows of the split {name!r}"] = splits.count(name)
-    if blank := splits.count(""):
-        ignored["rows without a split"] = blank
-    return np.flatnonzero([own in wanted for own in splits])
+        wanted = {find_split(split if split in names else _plain(split), names - {""}, where)}
+    ignored = {}
+    for name in sorted(_misspellings(min(wanted), names) | (names & {""})):
+        rows = compress(range(len(splits)), map(name.__eq__, splits))
+        reason = f"rows of the misspelt split {name!r}" if name else "rows without a split"
+        ignored |= request.leave_out(where, reason, [*map(name_row, rows)])
+    return np.flatnonzero([own in wanted for own in splits]), ignored
 
 
-def report_joined(where: str, splits: Iterable[str]) -> None:
-    if len(names := shown(splits)) > 1:
-        _log.warning("%s: opened the splits %s as one; split= chooses", where, summarise(names))
+def _misspellings(split: str, names: Collection[str]) -> set[str]:
+    if not is_split_name(split):
+        return set()
+    unusual = [name for name in names if not split_meant(name) and name != "eval"]
+    similar = difflib.get_close_matches(split, [*filter(str.isalpha, unusual)], cutoff=0.78)
+    return {*similar, *(name for name in unusual if re.sub(r"[\W_]", "", name) == split)}
+
+
+def splits_of_files(names: list[str], splits_of_rows: SplitsOfFiles) -> list[str]:
+    """The splits that the files' names show, and the usual ones among their rows."""
+    if not (named := splits_named(names)):
+        return splits_of_rows(names)
+    found: list[str] = []
+    for split in named:
+        inner = splits_of_rows(of_split(names, split, ""))
+        found += inner if _meanings(inner) > 1 else [split]
+    return shown(found)
+
+
+def chosen_files(
+    request: Request, names: list[str], where: str, splits_of_rows: SplitsOfFiles
+) -> tuple[Request, list[str]]:
+    """The files of the split that was asked for. The request keeps it if it must choose rows."""
+    split, named = request.split, splits_named(names)
+    chosen = of_split(names, split, where)
+    if split is None or not (chosen or named):
+        return request, names
+    for files in [chosen] if chosen else (of_split(names, own, where) for own in sorted(named)):
+        inner = splits_of_rows(files)
+        if _meanings(inner) > 1 and (chosen or match_split(split, inner)):
+            other_files = splits_named({*names} - {*files})
+            if twice := [name for name in inner if match_split(name, other_files)]:
+                raise SourceError(
+                    f"{where}: {files[0]} has rows of the split {twice[0]!r}, which also has a "
+                    f"file of its own. Open {files[0]} itself, with split= to choose rows or "
+                    f"with split={ALL!r} for all"
+                )
+            return request, files
+    if not chosen:
+        found = summarise(splits_of_files(names, splits_of_rows))
+        raise SourceError(f"{where} has no split {split!r}; it has {found}")
+    return replace(request, split=None), chosen

@@ -58,7 +58,7 @@ def resolved(
     for lead in ("", "../"):  # lists often lie in a folder of their own
         if all(is_file(root, moved(lead, path)) for path in (probed[lost], *probed)):
             return path_column(moved(lead, path) for path in Paths(paths))
-    images, is_anchored = _Images(root, {_key(_plain(path), 1) for path in probed}), any(found)
+    images, is_anchored = _Images(root, {*map(stem_key, probed)}), any(found)
 
     def find(row: int, path: str) -> str:
         wanted = _plain(path)
@@ -94,6 +94,11 @@ def _without_ending(path: str) -> str:
     return path.rpartition(".")[0] if is_image_name(path) else path
 
 
+def stem_key(path: str) -> int:
+    """The same for all ways of writing a file's name, with or without its folder and ending."""
+    return _key(_plain(path), 1)
+
+
 def _key(path: str, depth: int) -> int:
     """Of its last names. Two that agree by chance only give a candidate too many."""
     return hash(tuple(_without_ending(path).split("/")[-depth:]))
@@ -106,7 +111,7 @@ class _Images:
         near = (root.below(name).first_with_images for name in root.folders[:_MOST_FOLDERS])
         names = (name for place in chain([root], filter(None, near)) for name in place.images)
         self._paths = path_column([])
-        if any(_key(_plain(name), 1) in stems for name in names):
+        if any(stem_key(name) in stems for name in names):
             self._paths = Walker(root.storage).images_below(root.path, "")[PATH].combine_chunks()
         self._indexes: dict[int, tuple[Any, np.ndarray]] = {}
 

@@ -4,7 +4,6 @@ import copy
 import json
 import logging
 import posixpath
-import sys
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -18,9 +17,9 @@ from actors import blocks
 from ingest.errors import SourceError
 from ingest.sources import columns, split_columns
 from ingest.sources.catalog import Catalog
-from ingest.sources.files import FileCatalog
+from ingest.sources.files import FileCatalog, join
 from ingest.sources.formats import folders, manifest_json, table_files
-from ingest.sources.formats.manifest_paths import is_file, resolved
+from ingest.sources.formats.manifest_paths import is_file, resolved, stem_key
 from ingest.sources.formats.manifest_text import read_cells
 from ingest.sources.formats.sheets import ID_NAMES, Sheet, SheetWriter
 from ingest.sources.label_texts import report_numbers_as_names, typed
@@ -28,7 +27,7 @@ from ingest.sources.labels import Labels, make_labels, names_in, shared_names
 from ingest.sources.places import Place
 from ingest.sources.request import Request
 from ingest.sources.shard_lists import sibling_splits, split_of
-from ingest.sources.splits import split_meant
+from ingest.sources.splits import is_split_name, split_meant
 from ingest.sources.walking import PATH, Paths, path_column
 from ingest.sources.wrappers.selection import Selection
 from ingest.storage import reading
@@ -91,28 +90,57 @@ class Manifest:
     def other_columns(self) -> list[str]:
         return [name for name in self._sheet.names if name != self.chosen.image]
 
+    @property
+    def may_have_splits(self) -> bool:
+        """As far as its first rows tell, which may all be of one split."""
+        cells = (self.texts(name).unique().to_pylist() for name in self._split_candidates)
+        return bool(self.splits) or any(is_split_name(cell) for some in cells for cell in some)
+
+    @property
+    def _split_candidates(self) -> list[str]:
+        """The columns that could hold the splits, the likeliest first."""
+        kept = self._sheet.columns
+        labels = [columns.match([n], kept) for n in self._request.label or columns.LABEL_NAMES]
+        others = [name for name in kept if name not in (*self._sheet.paths, *labels)]
+        others = [name for name in others if not columns.match([name], ID_NAMES)]
+        return [*dict.fromkeys([*split_columns.columns_among(others), *others])]
+
     @cached_property
     def splits(self) -> list[str]:
         """Each row's; empty if no column says it."""
-        name = split_columns.column_among(self._sheet.columns)
-        return split_columns.splits_in(name, self.texts(name)) if name else []
+        found = (split_columns.splits_in(name, self.texts(name)) for name in self._split_candidates)
+        return next(filter(None, found), [])
+
+    @cached_property
+    def shown_splits(self) -> list[str]:
+        """Each row's, from a column, or else from folders if its images lie in several splits."""
+        if self.splits or split_of(self._path):  # a train.csv may draw on any folders
+            return self.splits
+        splits = split_columns.splits_of_paths(self._all_images)
+        return splits if len(split_columns.shown(splits)) > 1 else []
+
+    @cached_property
+    def _all_images(self) -> pa.Array:
+        return self._found(np.arange(len(self)))
 
     @cached_property
     def rows(self) -> np.ndarray:
         """Those of the split that was asked for."""
-        split, splits, rows = self._request.split, self.splits, np.arange(len(self))
-        if split is None:
-            return rows
-        if not splits:
-            ways = (path.split("/")[:-1] for path in Paths(self._found(rows)))
-            splits = [sys.intern(next(filter(split_meant, names), "")) for names in ways]
-            if not any(splits):
-                raise SourceError(f"{self._where} has no column 'split', so leave split= out")
-        return split_columns.rows_of(split, splits, self._where, self._ignored)
+        if self._request.split is None:
+            splits = self.shown_splits
+        else:
+            splits = self.splits or split_columns.splits_of_paths(self._all_images)
+        rows, ignored = split_columns.chosen_rows(
+            self._request, splits, self._where, self._name_row
+        )
+        self._ignored |= ignored
+        return np.arange(len(self)) if rows is None else rows
 
     @cached_property
     def images(self) -> pa.Array:
-        return self._found(self.rows)
+        """Of all rows. Only those of the split that was asked for are sure to be found."""
+        is_whole = self._request.split is None or len(self.rows) == len(self)
+        return self._all_images if is_whole else self._found(self.rows)
 
     def texts(self, name: str) -> pa.Array:
         """Without spaces around them, and empty where a row has none."""
@@ -127,14 +155,12 @@ class Manifest:
         except UnicodeError as error:
             raise SourceError(f"{self._where}: {name!r} holds no text: {error}") from None
 
-    def open(self, beside: Place | None = None, is_guess: bool = False) -> Catalog:
-        """The images directly in `beside` should all be listed.
+    def open(self, is_whole: bool = False, is_guess: bool = False) -> Catalog:
+        """`is_whole` if it should list all images in the folders that it draws on.
 
         `is_guess` if the user named only a folder, so that training may come from class folders.
         """
         request, rows, labels = self._request, self.rows, Labels(None, self._request.classes)
-        if request.split is None:
-            split_columns.report_joined(self._where, self.splits)
         names, part, images = self.chosen.labels, self, self.images
         if len(rows) < len(self) and any(self._blanks(name) for name in names):
             # Another split, or this one, has no labels.
@@ -144,9 +170,8 @@ class Manifest:
             maps = pa.table({PATH: part._found(rows, names[0])})
         elif names and not self.has_maps:
             labels = self._labels(part, is_guess)
-        if beside and beside.images and request.split is None:
-            unlisted = {*beside.images}.difference(map(posixpath.basename, Paths(images)))
-            self._ignored |= {"images that it does not list": len(unlisted)} if unlisted else {}
+        if is_whole:
+            self._account_for_unlisted(is_guess)
         passed = {key: part._column(name) for key, name in self.chosen.columns.items()}
         catalog = FileCatalog(
             request,
@@ -158,6 +183,27 @@ class Manifest:
             ignored=self._ignored,
         )
         return catalog if len(rows) == len(catalog) else Selection(catalog, rows)
+
+    def _account_for_unlisted(self, is_guess: bool) -> None:
+        """A user who asks for the manifest or its columns wants only the images that it lists."""
+        request = self._request if is_guess else replace(self._request, allow_incomplete=True)
+        cells = (self.texts(name) for name in self._sheet.paths if name != self.chosen.image)
+        listed = {stem_key(path) for column in (self.images, *cells) for path in Paths(column)}
+        ways = {posixpath.dirname(path) for path in Paths(self.images.take(self.rows))}
+        places = (Place(request, join(self.root.path, way)) for way in ways)
+        unlisted = [
+            request.storage.uri(place.join(name))
+            for place in places
+            for name in place.images
+            if stem_key(name) not in listed
+        ]
+        self._ignored |= request.leave_out(
+            self.root.where,
+            f"images that {posixpath.basename(self._path)} does not list",
+            unlisted,
+            lack=f"no row in {self._where}",
+            remedy=f"open {self._where} itself, or ",
+        )
 
     def _blanks(self, name: str) -> int:
         return int(pc.equal(self.texts(name), "").true_count)

@@ -66,7 +66,13 @@ def _with_labels(place: Place, names: list[str]) -> Reading | None:
     ):
         request, candidates = replace(request, split=None), own
     else:
-        candidates = [name for name in names if request.split is None or not splits_named([name])]
+        candidates = [
+            name
+            for name in names
+            if request.split is None
+            or not splits_named([name])
+            or match_split(request.split, _splits_in(place, [name]))
+        ]
     heads = {}
     for name in candidates[:_MOST_LOOKED_AT]:
         with suppress(IngestError):  # it is about something else
@@ -74,7 +80,7 @@ def _with_labels(place: Place, names: list[str]) -> Reading | None:
             if (
                 head.has_labels
                 and len(head.images)
-                and (not request.split or head.splits or place.of_split)
+                and (not request.split or head.may_have_splits or place.of_split)
             ):
                 heads[name] = head
     if not heads:
@@ -89,7 +95,7 @@ def _with_labels(place: Place, names: list[str]) -> Reading | None:
                 "format='manifest'; for its folders as classes, pass format='class_folders'"
             )
             return Reading("manifest", Evidence.LISTED, f"of {name}", partial(refuse, message))
-    if request.split and not head.splits and not _lists_any(head, scope):
+    if request.split and not head.may_have_splits and not _lists_any(head, scope):
         return None
     siblings = [
         n for n in names if splits_named([name]) and splits_named([n]) - splits_named(heads)
@@ -153,36 +159,44 @@ def _differs_from_folders(head: Manifest, scope: Place) -> bool:
 
 def _reading(place: Place, names: list[str], evidence: Evidence, reason: str) -> Reading:
     def splits() -> list[str]:
-        named = splits_named(names) or _splits(place.request, [*map(place.join, names)])
-        return split_columns.shown([*place.split_folders, *named])
+        found = split_columns.splits_of_files(names, partial(_splits_in, place))
+        folders = place.split_folders
+        return [*folders, *(split for split in found if not match_split(split, folders))]
 
     return Reading("manifest", evidence, reason, partial(_open_named, place, names), splits)
 
 
 def _splits(request: Request, paths: list[str]) -> list[str]:
+    """The splits in the rows of a single manifest."""
+    request = replace(request, split=None)
     with suppress(IngestError):  # opening will say why
-        return split_columns.shown(Manifest(request, paths[0]).splits) if len(paths) == 1 else []
+        # Its first rows show whether reading all of a train.csv can find further splits.
+        if len(paths) == 1 and (
+            not shard_lists.split_of(paths[0])
+            or Manifest(request, paths[0], _HEAD_ROWS).may_have_splits
+        ):
+            return split_columns.shown(Manifest(request, paths[0]).shown_splits)
     return []
 
 
+def _splits_in(place: Place, names: list[str]) -> list[str]:
+    return _splits(place.request, [*map(place.join, names)])
+
+
 def _open_named(place: Place, names: list[str]) -> Catalog:
-    request = place.request
-    if chosen := shard_lists.of_split(names, request.split, place.where):
-        request = replace(request, split=None)
-    elif found := splits_named(names):
-        raise SourceError(
-            f"{place.where} has no split {request.split!r}; it has {summarise(found)}"
-        )
-    is_whole = place.of_split or not splits_named(names)
-    beside = (place.of_split or place).first_with_images if is_whole else None
+    request, chosen = split_columns.chosen_files(
+        place.request, names, place.where, partial(_splits_in, place)
+    )
+    # Manifests of splits that have no folders of their own share the images between them.
+    is_whole = all(match_split(split, place.folders) for split in splits_named(names))
     is_guess = not (request.format or request.names_columns)
-    return _open(request, [*map(place.join, chosen or names)], beside, is_guess)
+    return _open(request, [*map(place.join, chosen)], is_whole, is_guess)
 
 
 def _open(
-    request: Request, paths: list[str], beside: Place | None = None, is_guess: bool = False
+    request: Request, paths: list[str], is_whole: bool = False, is_guess: bool = False
 ) -> Catalog:
     if len(paths) > 1:
         names = summarise([posixpath.basename(path) for path in paths])
         raise SourceError(f"there are several manifests, {names}; open one of them")
-    return Manifest(request, paths[0]).open(beside, is_guess)
+    return Manifest(request, paths[0]).open(is_whole, is_guess)

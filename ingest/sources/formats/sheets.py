@@ -13,6 +13,7 @@ from ingest.errors import SourceError
 from ingest.sources import columns
 from ingest.sources.request import Request
 from ingest.sources.split_columns import SPLIT_NAMES
+from ingest.sources.splits import is_split_name
 from ingest.sources.walking import is_image_name
 
 ID_NAMES = ("image_id", "imageid", "image_name", "img_id", "img_name", "id_code", "fname", "id")
@@ -64,9 +65,10 @@ class SheetWriter:
         self._names.append(name)
         if len(self._names) > MOST_COLUMNS:
             raise SourceError(f"{self.where}: {TOO_WIDE}")
-        texts = (cell.strip() for cell in islice(cells, _LOOKED_AT) if isinstance(cell, str))
+        texts = [cell.strip() for cell in islice(cells, _LOOKED_AT) if isinstance(cell, str)]
         has_paths, plain = any(map(is_image_name, texts)), columns.plain(name)
-        if not (has_paths or plain in _USUAL or plain in self._asked):
+        has_splits = any(map(is_split_name, texts))
+        if not (has_paths or has_splits or plain in _USUAL or plain in self._asked):
             return False
         if len(self._parts) >= len(self._asked) + _MOST_SPARE:
             if plain not in _USUAL and plain not in self._asked:

@@ -20,7 +20,6 @@ from ingest.sources.formats.table_files import GROUP, TableFormat, parsing
 from ingest.sources.labels import Labels, make_labels
 from ingest.sources.request import SHARD, Request, version_of
 from ingest.sources.rows import encoded_block
-from ingest.sources.shard_lists import split_of
 from ingest.sources.sharded import Sharded
 from ingest.sources.wrappers.selection import Selection
 from ingest.storage import File, Storage, reading
@@ -50,14 +49,9 @@ def open_tables(format: TableFormat, request: Request, files: list[File]) -> Cat
     catalog = _Tables(request, format, files, index, needed, read)
     values = {n: blocks.whole(index[f"label:{n}"]).flatten() for n in listed if len(index)}
     names = _class_names(where, schema, listed[0]) if len(listed) == 1 else None
-    splits, rows = _splits_of_rows(format, request, files), None
-    ignored: dict[str, int] = {}
-    if request.split is None:
-        split_columns.report_joined(where, splits)
-    elif not splits:
-        raise SourceError(f"{where} has no column 'split', so leave split= out")
-    else:
-        rows = split_columns.rows_of(request.split, splits, where, ignored)
+    splits = _splits_of_rows(format, request, files)
+    rows, ignored = split_columns.chosen_rows(request, splits, where, catalog.name)
+    if rows is not None:
         # Rows of other splits may have no label; they borrow one of this split's.
         stand_ins = np.full(len(splits), rows[0])
         stand_ins[rows] = rows
@@ -84,18 +78,19 @@ def _with_any_objects(
 
 
 def _splits_of_rows(format: TableFormat, request: Request, files: list[File]) -> list[str]:
-    """Empty unless a column gives them, and the files' names do not."""
-    storage = request.storage
-    with reading(storage.uri(files[0].path)), parsing("its header"):
+    """Each row's split; empty unless a column gives them."""
+    storage, where = request.storage, request.storage.uri(files[0].path)
+    with reading(where), parsing("its header"):
         schema = format.schema(storage, files[0])
-    name = split_columns.column_among(schema.names)
-    if name is None or (request.split is None and split_of(files[0].path)):
-        return []
-    scan = partial(_scan, format, pa.schema([schema.field(name)]), [name])
-    index = request.workshop.index(storage, files, scan, format.name, "splits", name)
-    values = blocks.whole(index[f"label:{name}"]).flatten()
-    names = _class_names(storage.uri(files[0].path), schema, name)
-    return split_columns.splits_in(name, values, names)
+    for name in split_columns.columns_among({*schema.names} - {*(request.label or ())}):
+        if pa.types.is_nested(schema.field(name).type):
+            continue
+        scan = partial(_scan, format, pa.schema([schema.field(name)]), [name])
+        index = request.workshop.index(storage, files, scan, format.name, "splits", name)
+        values = blocks.whole(index[f"label:{name}"]).flatten()
+        if splits := split_columns.splits_in(name, values, _class_names(where, schema, name)):
+            return splits
+    return []
 
 
 def _may_be_picture(kind: pa.DataType) -> bool:
