@@ -1,11 +1,13 @@
 """A folder of byte strings with a size limit, which any number of processes share.
 
 An entry appears by a rename and ends in its checksum, so no kill or power cut yields wrong bytes.
+It holds what was read with the user's credentials, so only that user may enter its parent folder.
 """
 
 import errno
 import fcntl
 import hashlib
+import io
 import logging
 import os
 import shutil
@@ -15,11 +17,13 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from crc32c import crc32c
 
 _CHECKSUM_BYTES = 4
+_PRIVATE = 0o700
 # Evicting scans the whole folder, so it makes room for many entries at once.
 _KEPT_SHARE = 0.85
 # Left free for Ray's logs and the trainer's checkpoints, whichever is less.
@@ -41,6 +45,8 @@ class Cache:
     limit: int
 
     def get(self, key: str) -> memoryview | None:
+        if not _is_trusted(self.folder.parent):
+            return None
         path = self._path(key)
         try:
             stored = memoryview(path.read_bytes())
@@ -51,7 +57,7 @@ class Cache:
         return data if _checksum(data) == stored[-_CHECKSUM_BYTES:] else None
 
     def has(self, key: str) -> bool:
-        return os.path.exists(self._path(key))
+        return _is_trusted(self.folder.parent) and os.path.exists(self._path(key))
 
     def put(self, key: str, data: memoryview) -> None:
         """A full or read-only disk costs speed, not the run."""
@@ -61,7 +67,8 @@ class Cache:
         path = self._path(key)
         partial = path.with_name(f"{path.name}.{uuid.uuid4().hex}")
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
+            self._create()
+            path.parent.mkdir(_PRIVATE, exist_ok=True)
             _check_room(self.folder, size)
             self._reserve(partial, size)
             # Another process may evict it meanwhile, as it would one left by a killed job.
@@ -79,8 +86,8 @@ class Cache:
     def alone(self, key: str) -> Iterator[None]:
         """Lets one process at a time make this entry."""
         try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            lock = (self.folder / f"{key[:2]}.lock").open("ab")
+            self._create()
+            lock = _open_private(self.folder / f"{key[:2]}.lock")
         except OSError as error:
             _warn_once(self.folder.parent, error)
             yield
@@ -89,19 +96,24 @@ class Cache:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
 
+    def _create(self) -> None:
+        self.folder.parent.mkdir(_PRIVATE, parents=True, exist_ok=True)
+        _make_private(self.folder.parent)
+        self.folder.mkdir(_PRIVATE, exist_ok=True)
+
     def _path(self, key: str) -> Path:
         return self.folder / key[:2] / key[2:]
 
     def _reserve(self, partial: Path, size: int) -> None:
         """Counts first and creates second, so that a kill can only leave the count too high."""
-        with open(os.open(self.folder / "usage", os.O_RDWR | os.O_CREAT), "r+b", 0) as ledger:
+        with _open_private(self.folder / "usage") as ledger:
             fcntl.flock(ledger, fcntl.LOCK_EX)
             count = ledger.read(8)
             used = int.from_bytes(count)
             if not count or used + size > self.limit:
                 used = self._evict(down_to=self.limit * _KEPT_SHARE - size)
             os.pwrite(ledger.fileno(), (used + size).to_bytes(8), 0)
-            with partial.open("xb") as file:
+            with _open_private(partial) as file:
                 file.truncate(size)
 
     def _evict(self, down_to: float) -> int:
@@ -118,6 +130,26 @@ class Cache:
             path.unlink(missing_ok=True)
             used -= size
         return used
+
+
+def _open_private(path: Path) -> io.FileIO:
+    return io.FileIO(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+")
+
+
+def _make_private(root: Path) -> None:
+    """Raises `PermissionError` for another user's folder."""
+    if root.stat().st_mode & 0o077:
+        root.chmod(_PRIVATE)
+
+
+@cache
+def _is_trusted(root: Path) -> bool:
+    """Not if it is another user's, who could put any bytes there."""
+    try:
+        _make_private(root)
+    except OSError as error:
+        return not isinstance(error, PermissionError)
+    return True
 
 
 def _checksum(data: memoryview) -> bytes:

@@ -3,6 +3,7 @@
 import os
 import pickle
 import stat
+import time
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol, runtime_checkable
@@ -148,7 +149,7 @@ class Fsspec:
     """Not through pyarrow's adapter, whose files read megabytes ahead and have no version."""
 
     def __init__(self, filesystem: Any) -> None:
-        self._filesystem = filesystem
+        self._filesystem, self._opened = filesystem, time.time_ns()
 
     def path(self, location: str) -> str:
         return str(self._filesystem._strip_protocol(location))
@@ -178,4 +179,6 @@ class Fsspec:
         return self._filesystem.cat_file(file.path, start=offset, end=offset + length)
 
     def _describe(self, path: str, info: dict[str, Any]) -> File:
-        return versioned(path, info["size"], next(filter(None, map(info.get, _VERSION_KEYS)), None))
+        """A file without a version may have changed at any time, so each opening reads it anew."""
+        version = next(filter(None, map(info.get, _VERSION_KEYS)), self._opened)
+        return versioned(path, info["size"], version)

@@ -96,7 +96,10 @@ class Store(ABC):
 
     def describe(self, path: str, meta: Any, listed: bool = False) -> File:
         tag = (meta["e_tag"] or "").strip('"')
-        return versioned(path, meta["size"], tag or meta["last_modified"].timestamp())
+        # Without either, a file may have changed at any time, so each opening reads it anew.
+        return versioned(
+            path, meta["size"], tag or meta["last_modified"].timestamp() or self.opened
+        )
 
     def stat(self, path: str) -> File | None:
         try:
