@@ -1,5 +1,6 @@
 """Sources of images with label maps, and filtering them."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -148,7 +149,7 @@ def enough(labels):
     return len(np.unique(labels)) > LEAST
 
 
-def test_a_filter_is_kept_until_its_code_or_values_change(root, monkeypatch):
+def test_a_filters_answers_are_kept_only_under_a_key(root, monkeypatch):
     source = ingest.open(root, split="val")
     counts = np.array([len(np.unique(Image.open(p))) for p in sorted(root.glob("ann*/val*/*"))])
 
@@ -160,8 +161,13 @@ def test_a_filter_is_kept_until_its_code_or_values_change(root, monkeypatch):
         for predicate in (enough, lambda labels: enough(labels), above(least)):
             assert len(source.filter(predicate)) == (counts > least).sum()
     assert len(source.filter(lambda labels: not enough(labels))) == (counts <= 9).sum()
+    for least in (5, 9):
+        monkeypatch.setenv("LEAST", str(least))
+        kept = source.filter(lambda labels: above(int(os.environ["LEAST"]))(labels))
+        assert len(kept) == len(source.filter(above(least), key=f"above {least}"))
+        assert len(kept) == (counts > least).sum()
     monkeypatch.setattr("ingest.sources.wrappers.filtering.decode_label_map", None)
-    assert len(ingest.open(root, split="val").filter(above(5))) == (counts > 5).sum()
+    assert len(ingest.open(root, split="val").filter(above(5), key="above 5")) == (counts > 5).sum()
 
 
 def test_a_large_filter_runs_on_ray(shared_ray, data, source, monkeypatch):

@@ -2,6 +2,7 @@
 
 import logging
 import traceback
+import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +17,6 @@ from actors.user_modules import Refresher
 from ingest.errors import ConfigError
 from ingest.sources.catalog import Catalog
 from ingest.sources.scanning import survey
-from ingest.sources.wrappers.predicates import digest_of
 from ingest.sources.wrappers.selection import Selection
 
 _log = logging.getLogger("ingest")
@@ -25,11 +25,13 @@ _log = logging.getLogger("ingest")
 def filtered(source: Catalog, predicate: Callable[[Any], Any], key: str | None) -> Catalog:
     if not callable(predicate):
         raise ConfigError(f"filter needs a function of a label, not {predicate!r:.80}")
+    if key is not None and not (isinstance(key, str) and key):
+        raise ConfigError(f"key must be a name for the filter, such as 'crowded', not {key!r:.80}")
     if "label" not in source.schema:
         raise ConfigError("filter needs a source with labels")
     if not len(source):
         return source
-    question = f"filter {key or ''} {digest_of(predicate)}"
+    question = f"filter under the key {key or uuid.uuid4()}"
     found = survey(
         source.without_images(),
         "filtering",
