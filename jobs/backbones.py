@@ -31,7 +31,7 @@ UNTRAINED = "none"
 class Backbone:
     network: torch.nn.Module
     recipe: ingest.Recipe
-    """That it was trained with."""
+    """The preprocessing that the network was trained with."""
 
     def digest(self) -> str:
         digest = xxhash.xxh3_128()
@@ -40,11 +40,12 @@ class Backbone:
         return digest.hexdigest()
 
 
-def load(name: str, weights: str | None) -> Backbone:
+def load(name: str, weights: str | None, size: int | None) -> Backbone:
+    """With `size`, the preprocessing is scaled to give images of that side."""
     torch.manual_seed(0)
     make = _from_timm if name.startswith("timm/") else _from_torchvision
     with _loading(name):
-        backbone = make(name, weights)
+        backbone = make(name, weights, size)
     backbone.network.eval().requires_grad_(False)
     return backbone
 
@@ -80,14 +81,14 @@ def width_of(network: torch.nn.Module, size: list[int], name: str) -> int:
         raise ConfigError(f"--model {name} cannot take images of {size}: {error}") from None
 
 
-def _from_timm(name: str, weights: str | None) -> Backbone:
+def _from_timm(name: str, weights: str | None, size: int | None) -> Backbone:
     network = timm_models.create(name, pretrained=weights is None)
     _load_weights(network, weights)
     network.reset_classifier(0)
-    return Backbone(network, ingest.recipes.pretrained(network))
+    return Backbone(network, ingest.recipes.pretrained(timm_models.preprocessing(network, size)))
 
 
-def _from_torchvision(name: str, weights: str | None) -> Backbone:
+def _from_torchvision(name: str, weights: str | None, size: int | None) -> Backbone:
     from torchvision import models
 
     known = name.removeprefix("torchvision/").lower()
@@ -100,7 +101,11 @@ def _from_torchvision(name: str, weights: str | None) -> Backbone:
     if not heads:
         raise ConfigError(f"--model {name} does not end in a linear layer, so it has no features")
     network.set_submodule(heads[-1], torch.nn.Identity())
-    return Backbone(network, ingest.recipes.pretrained(usual))
+    preset = usual.transforms()
+    if size:
+        enlarged = round(size * preset.resize_size[0] / preset.crop_size[0])
+        preset = usual.transforms(crop_size=size, resize_size=enlarged)
+    return Backbone(network, ingest.recipes.pretrained(preset))
 
 
 def _unknown(name: str, known: list[str]) -> ConfigError:

@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,9 +18,11 @@ import ingest
 from actors import blocks
 from ingest.sources.scanning import scan
 from ingest.sources.shipping import Shipment
-from ingest.sources.splits import summarise
+from ingest.sources.splits import split_meant, summarise, twin_splits
 from ingest.sources.wrappers.recoding import doubt_about
+from ingest.terminal import printable
 from ingest.transforms import PadToLargest
+from jobs.contents import equal_sets
 from jobs.findings import FINDINGS, examine
 from jobs.options import (
     ANY_RECIPE,
@@ -33,10 +36,14 @@ from jobs.options import (
 )
 from jobs.outputs import Output
 
+_Copies = list[tuple[str | None, str]]
+"""Samples with equal pixels, each as its split and name."""
+
 EXAMPLE = "ingest check data/imagenet --json > report.json"
 _WORTH_A_CLUSTER = 2000
 _SHOWN = 10
 _MOST_WARNINGS = 10_000
+_UNION = re.compile("train.?val.*|all|full", re.IGNORECASE)
 _log = logging.getLogger("ingest")
 
 
@@ -85,6 +92,10 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         warnings += [f"{split}: {doubt}" if split else doubt for doubt in doubts]
         sources.append((split, source, found))
     everything = pa.concat_tables(found for _, _, found in sources)
+    copies = [
+        [(sources[number][0], sources[number][1].name(sample)) for number, sample in places]
+        for places in equal_sets([blocks.whole(found["digest"]) for _, _, found in sources])
+    ]
     classes = Counter[str]()
     for summary in splits.values():
         classes.update(summary["classes"])
@@ -98,7 +109,8 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         "classes": dict(classes),
         "flaws": _counts(pc.list_flatten(everything["flaws"])),
         "splits": splits,
-        "duplicates": _duplicates(sources),
+        "duplicates": _duplicates(copies),
+        "leaked": _leaked(copies, [split for split in opened if split]),
     }
 
 
@@ -119,6 +131,9 @@ def describe(result: dict[str, Any]) -> str:
     across = sum(len(group["splits"]) > 1 for group in groups)
     lines.append(f"{len(groups):,} sets of duplicates, {across:,} of them across splits")
     lines += _some([" = ".join(group["names"][:3]) for group in groups])
+    if leaked := result["leaked"]:
+        lines.append(f"{len(leaked):,} samples repeat one of another split, which spoils scores")
+        lines += _some([f"{entry['name']}: {entry['reason']}" for entry in leaked])
     lines.append(f"{len(result['bad']):,} bad samples")
     lines += _some([f"{entry['name']}: {entry['reason']}" for entry in result["bad"]])
     return _printable(lines)
@@ -147,7 +162,7 @@ def _some(lines: list[str]) -> list[str]:
 
 
 def _printable(lines: list[str]) -> str:
-    return "\n".join("".join(c if c.isprintable() else "?" for c in line) for line in lines)
+    return "\n".join(map(printable, lines))
 
 
 @contextmanager
@@ -177,7 +192,7 @@ def _scan(
     if is_large := len(source) > _WORTH_A_CLUSTER or source.catalog.schema.lead.is_large:
         connect(location)
     ask = partial(examine, source.catalog.schema, classes, Shipment(bound))
-    return scan(source.catalog, f"checking {split or ''}".strip(), ask, large=is_large)
+    return scan(source.catalog, printable(f"checking {split or ''}".strip()), ask, large=is_large)
 
 
 def _doubts(source: ingest.Source, found: pa.Table, pads: bool) -> Iterator[str]:
@@ -218,20 +233,29 @@ def _class_counts(source: ingest.Source, found: pa.Table) -> dict[str, int]:
     return dict(result)
 
 
-def _duplicates(sources: list[tuple[str | None, ingest.Source, pa.Table]]) -> list[dict[str, Any]]:
-    """Sets of samples with the same pixels, those across splits first."""
-    digests = pa.concat_arrays([blocks.whole(found["digest"]) for _, _, found in sources])
-    ordered = digests.drop_null().sort()
-    repeated = ordered[1:].filter(pc.equal(ordered[1:], ordered[:-1]))
-    seen: dict[bytes, list[tuple[int, int]]] = {}
-    for number, (_, _, found) in enumerate(sources):
-        for sample in np.flatnonzero(pc.is_in(found["digest"], repeated)).tolist():
-            seen.setdefault(found["digest"][sample].as_py(), []).append((number, sample))
+def _duplicates(copies: list[_Copies]) -> list[dict[str, Any]]:
+    """Those across splits first."""
     groups = [
-        {
-            "names": [sources[number][1].name(sample) for number, sample in places],
-            "splits": [*dict.fromkeys(sources[number][0] for number, _ in places)],
-        }
-        for places in seen.values()
+        {"names": [name for _, name in group], "splits": [*dict.fromkeys(s for s, _ in group)]}
+        for group in copies
     ]
     return sorted(groups, key=lambda group: -len(group["splits"]))
+
+
+def _leaked(copies: list[_Copies], splits: list[str]) -> list[dict[str, Any]]:
+    """Samples that repeat one of an earlier split, in the order train, any others, val, test."""
+    meanings = {split: split_meant(split) for split in splits} | twin_splits(splits)
+    if "train" in meanings.values():  # a split such as trainval is meant to repeat others
+        splits = [split for split in splits if not _UNION.fullmatch(split)]
+    order = sorted(splits, key=lambda split: ["train", None, "val", "test"].index(meanings[split]))
+    leaked = []
+    for group in copies:
+        ranked = sorted(
+            (order.index(split), split, name) for split, name in group if split in order
+        )
+        for rank, split, name in ranked:
+            first_rank, first_split, first_name = ranked[0]
+            if rank > first_rank:
+                reason = f"it has the same pixels as {first_name} in {first_split}"
+                leaked.append({"name": name, "reason": reason, "split": split})
+    return leaked

@@ -8,9 +8,11 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from importlib.metadata import version
+from typing import NoReturn
 
 import ingest
 from ingest.storage.locations import Discreet, is_uri
+from ingest.terminal import printable_lines
 from jobs import bench, check, features, pack, predict, prepare, preview, train
 
 _COMMANDS = {
@@ -41,12 +43,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print(f"ingest {options.command}: interrupted", file=sys.stderr)
         return _INTERRUPTED
-    print(json.dumps(result) if options.json else command.describe(result))
-    return _FAILED if result.get("bad") else 0
+    print(json.dumps(result) if options.json else printable_lines(command.describe(result)))
+    return _FAILED if result.get("bad") or result.get("leaked") else 0
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """The message repeats arguments, which a shell may have filled with files' names."""
+        super().error(printable_lines(message))
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="ingest", description=ingest.__doc__)
+    parser = _Parser(prog="ingest", description=ingest.__doc__)
     parser.add_argument("--version", action="version", version=f"ingest {version('ray-ingest')}")
     subparsers = parser.add_subparsers(dest="command", required=True)
     for name, command in _COMMANDS.items():

@@ -15,6 +15,7 @@ from ingest.runtime import executors
 from ingest.sources.objects_column import BOX_FORMATS
 from ingest.sources.registry import format_names
 from ingest.sources.splits import match_split
+from ingest.storage.locations import is_uri
 from jobs import own_recipes
 from jobs.outputs import Output, require_visible
 
@@ -27,6 +28,7 @@ RECIPES: dict[str, tuple[int | None, list[str]]] = {
     "detection": (None, ["size"]),
 }
 """Each one's usual size, and the options that `--size` sets."""
+_WORTH_A_CLUSTER = 2000
 ANY_RECIPE = f"{', '.join(RECIPES)}, or your own as FILE.py:NAME or MODULE:NAME"
 
 
@@ -128,6 +130,7 @@ def add_loader_arguments(
 def add_data_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--image", metavar="COLUMN", help="default: recognised")
     parser.add_argument("--label", metavar="COLUMN", help="default: recognised")
+    parser.add_argument("--class-names", nargs="+", metavar="NAME", help="in the labels' order")
     parser.add_argument("--tags", metavar="SEPARATOR", help="between several classes in one cell")
     parser.add_argument("--root", metavar="FOLDER", help="where a manifest's paths start")
     parser.add_argument("--encoding", help="of a manifest that is not Unicode, such as cp1252")
@@ -156,6 +159,9 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
         "--retry-seconds", type=float, help="to wait for a store that is down; default: 300"
     )
     parser.add_argument("--exclude", metavar="FILE", help="what `ingest check --json` printed")
+    parser.add_argument(
+        "--allow-incomplete", action="store_true", help="although shards, files or rows are lost"
+    )
 
 
 def add_overwrite_argument(parser: argparse.ArgumentParser) -> None:
@@ -182,12 +188,17 @@ def _palette_entry(text: str) -> tuple[str | tuple[int, ...], int | None]:
 
 
 def open_data(options: argparse.Namespace, split: str | None, **more: Any) -> ingest.Source:
+    cache = getattr(options, "cache_dir", None)
+    # Mosaic Streaming's own folder may be both the data and the cache.
+    if cache and not is_uri(options.data) and Path(cache).resolve() != Path(options.data).resolve():
+        Output.at(cache).require_outside(options.data)
     names = ("image", "label", "cache_dir", "cache_limit", "exclude", "fold", "nfolds")
     more.setdefault("retry_seconds", getattr(options, "retry_seconds", None))
     chosen = {n: getattr(options, n, None) for n in (*names, "tags", "root", "label_orientation")}
-    asked = ("masks", "keypoints", "box_format", "encoding", "label_maps")
+    asked = ("masks", "keypoints", "box_format", "encoding", "label_maps", "allow_incomplete")
     chosen |= {name: value for name in asked if (value := getattr(options, name, None))}
     chosen["format"] = getattr(options, "data_format", None)
+    chosen["classes"] = getattr(options, "class_names", None)
     if palette := getattr(options, "palette", None):
         chosen["palette"] = {v: at if to is None else to for at, (v, to) in enumerate(palette)}
     return ingest.open(options.data, split=split, **{**chosen, **more})
@@ -207,8 +218,11 @@ def has_split(options: argparse.Namespace, split: str) -> bool:
 
 
 def _splits(options: argparse.Namespace) -> set[str]:
-    names = "retry_seconds", "encoding", "root", "label_maps"
-    return split_names(options.data, **{name: getattr(options, name, None) for name in names})
+    names = "retry_seconds", "encoding", "root", "label_maps", "image", "label"
+    chosen = {name: getattr(options, name, None) for name in names}
+    is_lenient = getattr(options, "allow_incomplete", False)
+    format = getattr(options, "data_format", None)
+    return split_names(options.data, format=format, allow_incomplete=is_lenient, **chosen)
 
 
 def pool_from(options: argparse.Namespace) -> ingest.Pool:
@@ -225,6 +239,12 @@ def connect_for_tasks(data: str) -> None:
     """For work that goes through an executor, which may need no Ray."""
     if not executors.is_in_process():
         connect(data)
+
+
+def connect_to_scan(data: str, source: ingest.Source) -> None:
+    """For a pass over the source, which takes Ray only if it is long."""
+    if len(source) > _WORTH_A_CLUSTER:
+        connect_for_tasks(data)
 
 
 def connect(data: str) -> None:

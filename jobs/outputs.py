@@ -25,7 +25,6 @@ from actors.failures import Unreadable
 from ingest import ClusterError, ConfigError, IngestError, SourceError
 from ingest.storage import Listing, Storage, reading
 from ingest.storage.cache import key_of
-from ingest.storage.documents import read_json
 from ingest.storage.locations import path_in, storage_at
 from ingest.storage.spans import PART_BYTES
 
@@ -98,32 +97,38 @@ class Output:
         """What an earlier run left to say what it was making."""
         if name not in self.listing().files:
             return None
-        found = read_json(self.storage, self.path(name))
+        found = None
+        with suppress(ValueError, RecursionError):
+            found = json.loads(self.read(name))
         if not isinstance(found, dict) or not isinstance(found.get("version"), int):
-            raise ConfigError(f"{self} holds a {name} that ingest did not write; choose another")
+            self.require_overwrite(f"holds a {name} that ingest did not write")
+            return None
         if found["version"] > version:
             raise ConfigError(f"{self} is of version {found['version']}; upgrade ray-ingest")
         return found
 
     def continued(self, name: str, version: int, settings: dict[str, Any]) -> dict[str, Any] | None:
-        """The record of an earlier run with these settings, or None in an empty folder."""
+        """The record of an earlier run with these settings, or None if the work starts afresh."""
         if (earlier := self.record(name, version)) is None:
             self.require_empty()
         elif differs := next((key for key in settings if earlier.get(key) != settings[key]), None):
-            raise ConfigError(
-                f"{self} was made with another {differs.replace('_', ' ')}: "
-                f"{earlier.get(differs)!r:.80}, not {settings[differs]!r:.80}. Choose a new folder"
+            self.require_overwrite(
+                f"was made with another {differs.replace('_', ' ')}: "
+                f"{earlier.get(differs)!r:.80}, not {settings[differs]!r:.80}"
             )
+            return None
         return earlier
+
+    def require_overwrite(self, why: str) -> None:
+        """Refuses this place unless --overwrite was passed. `why` follows its name."""
+        if not self.overwrite:
+            raise ConfigError(f"{self} {why}. Choose another output, or pass --overwrite")
 
     def require_empty(self, *allowed: str) -> None:
         folders, files = self.listing()
         others = sorted(name for name in {*folders, *files} - {*allowed} if name[0] != ".")
-        if others and not self.overwrite:
-            raise ConfigError(
-                f"{self} holds other files, such as {others[0]}. "
-                "Choose a new folder, or pass --overwrite to write into this one"
-            )
+        if others:
+            self.require_overwrite(f"holds other files, such as {others[0]}")
 
     def read(self, name: str) -> bytes:
         with reading(self.storage.uri(self.path(name))):
@@ -136,7 +141,8 @@ class Output:
 
     def publish(self, name: str, data: Any) -> None:
         """Writes a file with its receipt, unless that would replace a file of the user's."""
-        old, new = self._replaceable_digest(name), xxhash.xxh3_128_hexdigest(data)
+        new = digest_of(data)
+        old = self._replaceable_digest(name, new)
         # With both digests, the file is known as ours wherever a kill comes.
         self._write_receipt(name, [*filter(None, [old]), new])
         self.write(name, data)
@@ -152,7 +158,7 @@ class Output:
         The caller has other proof that a version of ingest without receipts wrote them.
         """
         for name in names:
-            if not self._receipt(name) and (digest := self._digest(name)):
+            if not self._receipt(name) and (digest := self.digest(name)):
                 self._write_receipt(name, [digest])
 
     def withdraw(self, name: str) -> None:
@@ -161,20 +167,18 @@ class Output:
         self.remove(name)
         self.below(RECEIPTS).remove(_receipt_name(name))
 
-    def _replaceable_digest(self, name: str) -> str | None:
-        """Of the file that we wrote under this name, if it is still there."""
-        digest = self._digest(name)
-        if digest is not None and digest in self._receipt(name):
+    def _replaceable_digest(self, name: str, new: str | None = None) -> str | None:
+        """Of the file under this name, if we wrote it or it equals the `new` one."""
+        digest = self.digest(name)
+        if digest is not None and digest in (new, *self._receipt(name)):
             return digest
         is_link = self.storage.is_local and os.path.islink(self.path(name))
-        if (digest or is_link) and not self.overwrite:
-            raise ConfigError(
-                f"{self.below(name)} exists, and is not as ingest wrote it. "
-                "Choose another output, or pass --overwrite to replace it"
-            )
+        if digest or is_link:
+            self.below(name).require_overwrite("exists, and is not as ingest wrote it")
         return None
 
-    def _digest(self, name: str) -> str | None:
+    def digest(self, name: str) -> str | None:
+        """As `digest_of` its content, or None if there is no such file."""
         if (kind := self._kind(name)) == pyarrow.fs.FileType.NotFound:
             return None
         if kind != pyarrow.fs.FileType.File:
@@ -221,8 +225,7 @@ class Output:
         self.write(name, json.dumps(value, indent=1).encode())
 
     def write_array(self, name: str, array: np.ndarray) -> None:
-        np.save(content := io.BytesIO(), array, allow_pickle=False)
-        self.write(name, content.getbuffer())
+        self.write(name, npy_of(array))
 
     def remove(self, name: str) -> None:
         with suppress(FileNotFoundError):
@@ -280,6 +283,15 @@ class Output:
         """While it is claimed."""
         if self.storage.is_local:
             require_visible(self.path(_LOCK), f"the output {self}")
+
+
+def digest_of(data: Any) -> str:
+    return xxhash.xxh3_128_hexdigest(data)
+
+
+def npy_of(array: np.ndarray) -> memoryview:
+    np.save(content := io.BytesIO(), array, allow_pickle=False)
+    return content.getbuffer()
 
 
 def _receipt_name(name: str) -> str:

@@ -26,7 +26,15 @@ from ingest.sources.formats import packs
 from ingest.sources.scanning import read_in_pieces
 from ingest.storage.cache import key_of
 from jobs.encoded import bad_sample, probe, raise_failures
-from jobs.options import add_data_arguments, all_splits, at_least, connect_for_tasks, open_data
+from jobs.options import (
+    add_data_arguments,
+    add_overwrite_argument,
+    all_splits,
+    at_least,
+    connect_for_tasks,
+    open_data,
+    output_from,
+)
 from jobs.outputs import Output
 
 EXAMPLE = "ingest pack data/imagenet data/imagenet-pack"
@@ -42,17 +50,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--max-side", type=at_least(1), metavar="N", help="shrink larger images, which is lossy"
     )
+    add_overwrite_argument(parser)
     add_data_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
-    root, splits = Output.at(options.output, outside=options.data), all_splits(options)
+    root, splits = output_from(options), all_splits(options)
     sources = {split: open_data(options, split, columns=options.columns) for split in splits}
     if any(source.catalog.schema.has_objects for source in sources.values()):
         raise ingest.ConfigError(f"{options.data} has boxes, which a pack cannot hold")
     is_nested = options.split is None and splits != [None]
     outputs = {split: root.below(split or "") if is_nested else root for split in splits}
+    for output in outputs.values():
+        output.require_outside(options.data)
     if is_nested:
+        if strange := [split for split in splits if split and ("/" in split or split[0] == ".")]:
+            raise ingest.ConfigError(
+                f"the split {strange[0]!r} cannot be a folder's name; pack it alone with --split"
+            )
+        if packs.DESCRIPTION in root.listing().files:
+            raise ingest.ConfigError(f"{root} is a pack without splits; choose another output")
         root.require_empty(*filter(None, splits))
     earlier = [output.record(packs.DESCRIPTION, packs.VERSION) for output in outputs.values()]
     is_unfinished = any(record and "shards" not in record for record in earlier)
@@ -65,8 +82,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         for split, output in outputs.items():
             claims.enter_context(output.claimed())
             if records[split].pop(_AFRESH, False):
-                for name in filter(_OWN_FILE.fullmatch, output.listing().files):
-                    output.remove(name)
+                _clear(output, math.ceil(len(sources[split]) / records[split]["shard_samples"]))
             output.write_json(packs.DESCRIPTION, records[split])
         connect_for_tasks(options.data)
         outputs[splits[0]].require_shared()
@@ -91,6 +107,15 @@ def describe(result: dict[str, Any]) -> str:
         f"{result['bytes'] / 1e6:,.1f} MB in all, {'lossless' if result['lossless'] else 'lossy'}, "
         f"in {result['output']}" + (f"; {kept:,} shards were there already" if kept else "")
     )
+
+
+def _clear(output: Output, shards: int) -> None:
+    """Removes an earlier pack's files, and any others that one of so many shards would replace."""
+    is_a_pack = "shard_samples" in (output.record(packs.DESCRIPTION, packs.VERSION) or {})
+    coming = {packs.INDEX, *map(packs.shard_name, range(shards))}
+    for name in filter(_OWN_FILE.fullmatch, output.listing().files):
+        if is_a_pack or name in coming:
+            output.remove(name)
 
 
 def _record(
@@ -119,18 +144,32 @@ def _record(
         and earlier["source"] != identity
     )
     if not afresh and (earlier := output.continued(packs.DESCRIPTION, packs.VERSION, settings)):
-        return earlier
+        # With --overwrite, a finished pack is made again instead of being compared and refused.
+        is_in_doubt = "shards" in earlier and not _is_complete(output, earlier, source)
+        if not (output.overwrite and is_in_doubt):
+            return earlier
     spread = max(_LEAST_SAMPLES, math.ceil(len(source) / _LEAST_SHARDS))
     return {
         "version": packs.VERSION,
         **settings,
         "split": split,
         "origin": origin,
-        _AFRESH: afresh,
+        _AFRESH: True,
         # Compressed shards are shuffled in lanes, and a pack in full.
         "order": None if source.catalog.chunks or options.max_side else source.catalog.fingerprint,
         "shard_samples": min(math.ceil(_SHARD_BYTES / (image_bytes + 1)), _MOST_SAMPLES, spread),
     }
+
+
+def _is_complete(output: Output, record: dict[str, Any], source: ingest.Source) -> bool:
+    """Whether the pack was finished from these very files, and its own still have their sizes."""
+    if "shards" not in record or record.get("files") != source.catalog.version():
+        return False
+    names = [*map(packs.shard_name, range(len(record["shards"])))]
+    if not output.listing().files.keys() >= {packs.INDEX, *names}:
+        return False
+    files = output.storage.files(map(output.path, names))
+    return [file.size for file in files] == [shard["bytes"] for shard in record["shards"]]
 
 
 @dataclass(frozen=True)
@@ -141,13 +180,13 @@ class _Packer:
 
     def run(self) -> int:
         """Completes the record, and returns how many shards it had to write."""
+        if _is_complete(self.output, self.record, self.source):
+            return 0
         there, count = self.output.listing().files, len(self.source)
         numbers = range(math.ceil(count / self.record["shard_samples"]))
         todo = [(number, packs.shard_name(number) in there) for number in numbers]
         is_finished, files = "shards" in self.record, self.source.catalog.version()
-        is_known = self.record.get("files") == files
-        if is_known and is_finished and packs.INDEX in there and all(there for _, there in todo):
-            return 0
+        is_known = self.record.get("files") == files and not is_finished
         if not (is_finished or any(there for _, there in todo)):
             self.record["files"] = files  # all shards will come from these
             self.output.write_json(packs.DESCRIPTION, self.record)
@@ -220,9 +259,8 @@ class _Packer:
             != packs.serialised(table.select([column]))
         ]
         if stale and "shards" in self.record:
-            raise ingest.ConfigError(
-                f"{self.output} is out of date: {stale[0]!r} has changed in the source since "
-                f"{name} was written. Choose a new folder"
+            self.output.require_overwrite(
+                f"is out of date: {stale[0]!r} has changed since {name} was written"
             )
         return not stale
 

@@ -2,6 +2,7 @@
 
 import argparse
 import posixpath
+from dataclasses import replace
 from typing import Any, get_args
 
 import numpy as np
@@ -15,17 +16,19 @@ from ingest.order import hashing
 from ingest.recipes.objects import Style
 from ingest.runtime.tickets import Maker
 from ingest.sources.wrappers.partnered import with_partners
+from ingest.terminal import printable
 from jobs import objects, own_recipes, sheets
 from jobs.options import (
+    add_overwrite_argument,
     add_recipe_arguments,
     at_least,
     batch_size_from,
     main_split,
     make_recipe,
     open_data,
+    output_from,
     size_from,
 )
-from jobs.outputs import Output
 
 EXAMPLE = "ingest preview data/imagenet --recipe imagenet --output sheet.png --epoch 3 --step 120"
 _USUAL_COUNT, _MOST_SAMPLES = 16, 1024
@@ -49,10 +52,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--mode", choices=("pretrain", "finetune"), help="of simclr")
     parser.add_argument("--style", choices=get_args(Style), help="of detection")
     parser.add_argument("--eval", action="store_true", help="the evaluation recipe instead")
+    add_overwrite_argument(parser)
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
-    target = Output.at(options.output, outside=options.data)
+    target = output_from(options)
     folder, name = posixpath.split(target.folder)
     if not (format := _FORMATS.get(posixpath.splitext(name)[1].lower())):
         raise ingest.ConfigError(f"--output must end in .png or .jpg, not be {options.output}")
@@ -63,6 +67,9 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     if options.style and options.recipe != "detection":
         raise ingest.ConfigError("--style goes with --recipe detection")
     source = open_data(options, main_split(options))
+    for sample in map(source.name, range(len(source))) if options.overwrite else ():
+        if sample.endswith(f"/{name}"):  # a manifest's images may lie anywhere
+            target.require_outside(sample)
     mode = {name: value for name in ("mode", "style") if (value := getattr(options, name))}
     recipe = make_recipe(options.recipe, size_from(options), source, train=not options.eval, **mode)
     epoch, step, ids, keys = _chosen(options, source, recipe)
@@ -86,16 +93,17 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         tiles.append(_tile(source, bound.settings, block))
     title = f"{options.recipe}, seed {options.seed}, epoch {epoch}"
     sheet = sheets.compose(title + ("" if step is None else f", step {step}"), tiles, format)
-    output = Output(target.storage, folder)
+    output = replace(target, folder=folder)
     output.create()
-    output.write(name, sheet)
+    output.publish(name, sheet)
     shown = {"index": ids.tolist(), "names": [*map(source.name, ids)], "bad": bad}
     return {"output": str(target), "epoch": epoch, "step": step, **shown}
 
 
 def describe(result: dict[str, Any]) -> str:
-    bad = "".join(f"\n{entry['name']}: {entry['reason']}" for entry in result["bad"])
-    return f"{len(result['index'])} samples in {result['output']}{bad}"
+    lines = [f"{len(result['index'])} samples in {result['output']}"]
+    lines += [f"{entry['name']}: {entry['reason']}" for entry in result["bad"]]
+    return "\n".join(map(printable, lines))
 
 
 def _chosen(

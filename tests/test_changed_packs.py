@@ -39,6 +39,30 @@ def test_a_stale_pack_is_refused_and_an_unfinished_one_mended(cli, tmp_path, col
     assert found == expected
 
 
+def test_overwrite_packs_anew_and_removes_nothing_else(cli, tmp_path):
+    manifest, out = write_set(tmp_path / "set"), tmp_path / "pack"
+    out.mkdir()
+    for name in ("notes.txt", "shard-00001.arrow", "shard-00007.arrow", "_pack.json"):
+        (out / name).write_text("mine")
+    assert "--overwrite" in cli("pack", manifest, out, status=2)["error"]
+    assert {path.read_text() for path in out.iterdir()} == {"mine"}
+    assert cli("pack", manifest, out, "--overwrite")["written"] == 3
+    assert (out / "notes.txt").read_text() == (out / "shard-00007.arrow").read_text() == "mine"
+    assert cli("pack", manifest, out, "--overwrite")["written"] == 0
+    (out / "shard-00001.arrow").write_bytes((out / "shard-00002.arrow").read_bytes())
+    assert "out of date" in cli("pack", manifest, out, status=2)["error"]
+    Image.new("L", (4, 4), 200).save(tmp_path / "set/image41.png")
+    assert cli("pack", manifest, out, "--overwrite")["written"] == 3
+    assert stored(ingest.open(out)) == stored(ingest.open(manifest))
+
+
+def test_a_splits_name_cannot_lead_out_of_the_output(cli, tmp_path):
+    manifest = write_set(tmp_path / "set")
+    manifest.write_text("path,label,split\nimage0.png,a,train\nimage1.png,b,../elsewhere\n")
+    assert "--split" in cli("pack", manifest, tmp_path / "pack", status=2)["error"]
+    assert [path.name for path in tmp_path.iterdir()] == ["set"]
+
+
 def test_a_copy_of_the_source_is_the_same(cli, tmp_path):
     cli("pack", write_set(tmp_path / "set"), tmp_path / "pack")
     shutil.copytree(tmp_path / "set", tmp_path / "copy", copy_function=shutil.copyfile)

@@ -46,6 +46,35 @@ def test_check_finds_damage_and_duplicates_and_its_list_leaves_them_out(data, cl
     assert cli("check", root, "--exclude", tmp_path / "report.json")["bad"] == []
 
 
+def test_check_fails_on_copies_across_splits_and_its_list_leaves_them_out(cli, tmp_path):
+    root = tmp_path / "set"
+    shades = {"train": [0, 0, 1, 2], "val": [1, 3, 4, 4], "test": [2, 3, 5]}
+    for split, values in shades.items():
+        (root / split / "a").mkdir(parents=True)
+        for number, value in enumerate(values):
+            Image.new("L", (4, 4), value).save(root / split / f"a/{number}.png")
+    assert cli("check", root, "--split", "val")["leaked"] == []
+    report = cli("check", root, status=1)
+    leaked = {entry["name"].removeprefix(f"{root}/") for entry in report["leaked"]}
+    assert leaked == {"val/a/0.png", "test/a/0.png", "test/a/1.png"} and report["bad"] == []
+    (tmp_path / "report.json").write_text(json.dumps(report))
+    assert cli("check", root, "--exclude", tmp_path / "report.json")["samples"] == 8
+
+
+def test_preview_replaces_only_its_own_sheet(cli, tmp_path):
+    photos, sheet = write_photos(tmp_path / "photos", 4), tmp_path / "sheet.jpg"
+    for epoch in (0, 1):
+        cli("preview", photos, "--output", sheet, "--epoch", epoch)
+    shutil.copy(photo := photos / "class0/000.jpg", sheet)
+    assert "--overwrite" in cli("preview", photos, "--output", sheet, status=2)["error"]
+    (tmp_path / "list.csv").write_text("path,label\nphotos/class0/000.jpg,a\n")
+    refused = cli("preview", tmp_path / "list.csv", "--output", photo, "--overwrite", status=2)
+    assert "only read" in refused["error"] and sheet.read_bytes() == photo.read_bytes()
+    assert "only read" in cli("check", photos, "--cache-dir", photos / "cache", status=2)["error"]
+    cli("preview", photos, "--output", sheet, "--overwrite")
+    assert sheet.read_bytes() != photo.read_bytes()
+
+
 def test_check_passes_odd_but_valid_files(data, cli):
     names = {
         entry["name"].rpartition("/")[2] for entry in cli("check", data / "odd", status=1)["bad"]
@@ -71,9 +100,10 @@ def test_check_reports_unpaired_and_unequal_label_maps(data, cli, tmp_path):
 
 
 def test_check_starts_with_the_reading_and_what_was_left_out(cli, tmp_path):
-    for name in "train/ant/0.png", "train/ant/notes.txt", "val/ant/0.png", "val/bee/0.png":
+    names = "train/ant/0.png", "train/ant/notes.txt", "val/ant/0.png", "val/bee/0.png"
+    for shade, name in enumerate(names):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(np.full((4, 4), 4000, np.uint16)).save(tmp_path / name, "PNG")
+        Image.fromarray(np.full((4, 4), 4000 - 1000 * shade, np.uint16)).save(tmp_path / name, "PNG")
     lines = _COMMANDS["check"].describe(cli("check", tmp_path)).splitlines()
     assert lines[0].startswith("read ") and "as class_folders, because" in lines[0]
     at = lines.index("left out of train: 1 not an image")
@@ -159,7 +189,8 @@ def test_flags_settle_what_open_refuses(cli, tmp_path):
     text = "path,label,split\nphotos/a.png,café,train\nphotos/a.png,café,val"
     write(tmp_path, "photos/a.png", "truth/a.png", {"list.csv": text.encode("cp1252")})
     assert "encoding" in cli("check", tmp_path / "list.csv", status=1)["error"]
-    report = cli("check", tmp_path / "list.csv", "--encoding", "cp1252")
+    report = cli("check", tmp_path / "list.csv", "--encoding", "cp1252", status=1)
+    assert [entry["split"] for entry in report["leaked"]] == ["val"]
     assert [*report["splits"]] == ["train", "val"] and report["classes"] == {"café": 2}
     report = cli("check", tmp_path / "photos", "--label-maps", tmp_path / "truth")
     assert report["splits"][""]["format"] == "pairs"

@@ -1,25 +1,29 @@
 import json
+import os
 
 import cv2
 import numpy as np
 import pyarrow.parquet
 import pytest
+import timm
 import torch
 from helpers import batch_of, write_photos
 from PIL import Image
 from processes import command, killed
+from torchvision.models import ResNet18_Weights
 
 import ingest
+from jobs import backbones
+from jobs.features import _squeezing
 
 TINY = ["--model", "resnet18", "--weights", "none", "--size", 32, "--workers", 1]
 
 
 def plain_loop(model, source):
     model.reset_classifier(0)
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
     for sample in range(len(source)):
-        pixels = cv2.resize(np.array(Image.open(source.name(sample)).convert("RGB")), (256, 256))
-        pixels = (pixels[16:240, 16:240] / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
-        yield model(torch.tensor(pixels).float().permute(2, 0, 1)[None])[0].numpy()
+        yield model(transform(Image.open(source.name(sample)).convert("RGB"))[None])[0].numpy()
 
 
 def test_features_equal_a_plain_loops_and_train_a_head(data, resnet18, shared_ray, cli, tmp_path):
@@ -43,6 +47,48 @@ def test_features_equal_a_plain_loops_and_train_a_head(data, resnet18, shared_ra
             torch.nn.functional.cross_entropy(head(batch["image"]), batch["label"]).backward()
             optimizer.step()
     assert np.array_equal(head(torch.tensor(features)).argmax(1), labels)
+
+
+def test_a_size_scales_the_models_own_preprocessing(source):
+    image = Image.open(source.name(0))
+    expected = ResNet18_Weights.DEFAULT.transforms(crop_size=56, resize_size=64)(image)
+    own = backbones.load("resnet18", "none", 56).recipe
+    assert np.allclose(own(source[0])["image"], expected, atol=1e-5)
+    squeezed = cv2.resize(np.array(image), (64, 64))[4:60, 4:60] / 255
+    squeezed = (squeezed - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    assert np.allclose(_squeezing(own)(source[0])["image"], squeezed.transpose(2, 0, 1), atol=1e-5)
+
+
+@pytest.mark.slow
+def test_an_export_is_never_reported_for_other_images(shared_ray, cli, tmp_path):
+    photos, out = write_photos(tmp_path / "photos", 70), tmp_path / "out"
+    first, index = out / "feature_0.npy", out / "index.json"
+
+    def export(*flags, **expected):
+        return cli("features", photos, out, *TINY, *flags, **expected)
+
+    def forget_the_digest():
+        """As in an older export."""
+        record = json.loads(index.read_text())
+        del record["content"]
+        index.write_text(json.dumps(record))
+
+    assert export()["written"] == 2
+    before = np.load(first)
+    os.utime(changed := photos / "class0/004.jpg", (0, 0))
+    assert export()["written"] == 0
+    forget_the_digest()
+    assert export()["written"] == 0
+    Image.open(changed).rotate(180).save(changed)
+    assert "other images" in export(status=2)["error"]
+    forget_the_digest()
+    assert "feature_0.npy differs" in export(status=2)["error"]
+    assert np.array_equal(np.load(first), before)
+    (out / "notes.txt").write_text("mine")
+    assert export("--overwrite", "--batch-size", 70)["written"] == 1
+    assert np.flatnonzero((np.abs(np.load(first)[:64] - before) > 1e-3).any(1)).tolist() == [1]
+    names = {path.name for path in out.iterdir()} - {".lock"}
+    assert names == {"feature_0.npy", "label_0.npy", "index.json", "notes.txt"}
 
 
 @pytest.mark.slow

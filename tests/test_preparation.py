@@ -1,6 +1,7 @@
 """`ingest prepare` against the specification, written out with scikit-image."""
 
 import json
+import logging
 import os
 import pickle
 import shutil
@@ -185,7 +186,48 @@ def test_odd_cases_and_changed_files(shared_ray, cli, tmp_path):
     nibabel.save(nifti(0 * ONES), path)
     assert cli("prepare", task, out, "--nan-to-zero")["written"] == 1
     assert not np.load(out / "case_1_y.npy").any()
-    assert "holds other files" in cli("prepare", task, task, status=2)["error"]
+    assert "only read" in cli("prepare", task, task, status=2)["error"]
+
+
+def varied_task(folder, scale=1, modality="MRI"):
+    voxels = scale * np.arange(1.0, 721).reshape(8, 9, 10)
+    return write_task(folder, [(nifti(voxels), nifti(voxels > 300))] * 2, [modality])
+
+
+@pytest.mark.parametrize("name", ["config.pkl", "case_1_y.npy"])
+def test_a_file_that_the_user_changed_is_kept(cli, tmp_path, name):
+    task, out = varied_task(tmp_path / "task"), tmp_path / "out"
+    cli("prepare", task, out)
+    (out / name).write_bytes(b"mine")
+    assert cli("prepare", task, out)["written"] == 0
+    varied_task(task, 2)
+    assert f"{name} exists" in cli("prepare", task, out, status=2)["error"]
+    assert (out / name).read_bytes() == b"mine" and (out / "case_0_x.npy").exists()
+    assert cli("prepare", task, out, "--overwrite")["written"] == 2
+    assert len(ingest.open(out)) == 2
+
+
+def test_anothers_config_is_kept(cli, tmp_path):
+    (out := tmp_path / "out").mkdir()
+    (out / "config.pkl").write_bytes(b"mine")
+    assert "--overwrite" in cli("prepare", varied_task(tmp_path / "task"), out, status=2)["error"]
+    assert (out / "config.pkl").read_bytes() == b"mine"
+
+
+def test_another_modality_makes_everything_anew(cli, tmp_path):
+    task, out = varied_task(tmp_path / "Task03_Kidney"), tmp_path / "out"
+    for mode in ("val", "train"):
+        cli("prepare", task, out, "--mode", mode)
+    description = task / "dataset.json"
+    description.write_text(description.read_text().replace("MRI", "CT"))
+    result = cli("prepare", task, out)
+    assert result["written"] == 2
+    assert result["ct"]["mean"] == pytest.approx(510.5)  # of 301 to 720, not the liver's
+    with pytest.raises(ingest.SourceError, match="unfinished"):
+        ingest.open(out / "val")
+    assert cli("prepare", task, out, "--mode", "val")["written"] == 2
+    assert cli("prepare", task, out, "--dim", 2, "--overwrite")["written"] == 2
+    assert logging.getLogger("nibabel.global").level != logging.CRITICAL
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@
 import gzip
 import logging
 import math
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -55,8 +56,7 @@ def spacing_of(affine: np.ndarray) -> list[float]:
 def opened(storage: Storage, file: File) -> Iterator[Any]:
     """A nibabel image. Only its header is read, until `voxels` asks for more."""
     nibabel, where = extra("nibabel"), storage.uri(file.path)
-    logging.getLogger("nibabel.global").setLevel(logging.CRITICAL)
-    with reading(where), storage.stream(file) as raw:
+    with _quietly(), reading(where), storage.stream(file) as raw:
         try:
             stream: Any = gzip.GzipFile(fileobj=raw) if raw.peek().startswith(GZIP_MAGIC) else raw
             is_second = stream.read(4) in _NIFTI2_STARTS
@@ -66,6 +66,21 @@ def opened(storage: Storage, file: File) -> Iterator[Any]:
             raise
         except Exception as error:
             raise SourceError(f"{where} cannot be read as NIfTI: {error}") from None
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """nibabel logs each oddity of a header. The user's other threads still hear of theirs."""
+    log, thread = logging.getLogger("nibabel.global"), threading.get_ident()
+
+    def is_from_elsewhere(record: logging.LogRecord) -> bool:
+        return record.thread != thread
+
+    log.addFilter(is_from_elsewhere)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_from_elsewhere)
 
 
 def read_geometry(storage: Storage, file: File, form: str | None) -> Geometry:

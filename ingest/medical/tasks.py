@@ -17,6 +17,9 @@ from ingest.storage.documents import described_by, read_json
 _DESCRIPTION = "dataset.json"
 _TOLERANCE_MM = 0.01
 _CHOOSE = "choose with --affine sform or --affine qform"
+_CT_TASKS = re.compile(
+    "task(03_liver|06_lung|07_pancreas|08_hepaticvessel|09_spleen|10_colon)", re.IGNORECASE
+)
 _CHANNEL = re.compile(r"(?P<case>.+)_(?P<number>\d{4})\.nii(\.gz)?", re.IGNORECASE)
 
 
@@ -66,7 +69,10 @@ class Task:
     @property
     def known(self) -> Known | None:
         number = re.match(r"task(\d\d)(?!\d)", posixpath.basename(self.folder), re.IGNORECASE)
-        return KNOWN.get(number[1]) if number else None
+        known = KNOWN.get(number[1]) if number else None
+        # Another organ's range of intensities would clip away what this task is about.
+        is_original = bool(_CT_TASKS.match(posixpath.basename(self.folder)))
+        return known if is_original or not known else known._replace(ct=None)
 
     def geometry(self, case: Case) -> nifti.Geometry:
         """From the headers, which must agree with each other and with the task."""
