@@ -4,8 +4,9 @@ import numpy as np
 
 from actors.failures import BadRecipe
 
-_MOST_OF_UNIT_FLOATS = 4
-"""Floats from 0 to 1 overshoot with noise or a factor, but not this far."""
+_MOST_OF_UNIT_FLOATS = 2
+"""Floats from 0 to 1 may overshoot with noise or a factor."""
+_LEAST_OF_WIDE_FLOATS = 16
 
 
 def white_of(dtype: np.dtype) -> float | None:
@@ -19,14 +20,32 @@ def peak(image: np.ndarray) -> float:
     return max(float(np.nanmax(image)), -float(np.nanmin(image)))
 
 
-def white_after_map(image: np.ndarray, white: float | None, peak_before: float) -> float | None:
-    """A `Map` keeps its input's range, unless it returns bytes, or has scaled to floats of 0..1."""
-    if image.dtype in (np.uint8, np.bool_) or white in (None, 1):
-        return white_of(image.dtype)
-    if image.dtype.kind == "f" and (most := peak(image)) <= _MOST_OF_UNIT_FLOATS:
-        was_as_dark = 0 < peak_before <= 2 * most
-        return white if was_as_dark else 1
-    return white
+class MapRange:
+    """Whether a `Map` that makes floats of integers scales them to 0..1, or keeps their range.
+
+    There is one answer for all samples. The first that is clear gives it, and a sample that
+    contradicts it is refused.
+    """
+
+    def __init__(self) -> None:
+        self._scales: bool | None = None
+
+    def white(self, image: np.ndarray, before: float | None, peak_before: float) -> float | None:
+        """Of the `Map`'s result, given the white and the peak of its input."""
+        if image.dtype in (np.uint8, np.bool_) or before is None or before == 1:
+            return white_of(image.dtype)
+        if image.dtype.kind != "f" or not (most := peak(image)):
+            return before
+        is_kept = most >= _LEAST_OF_WIDE_FLOATS or most == peak_before
+        is_scaled = most <= _MOST_OF_UNIT_FLOATS and 2 * most < peak_before
+        if self._scales is None and (is_kept or is_scaled):
+            self._scales = is_scaled
+        if self._scales is None or (is_kept if self._scales else is_scaled):
+            raise BadRecipe(
+                f"Normalize cannot tell whether a Map's floats run from 0 to 1 or to {before:g}: "
+                f"here they reach {most:.3g}. Give Normalize max_value=1 or max_value={before:g}"
+            )
+        return 1 if self._scales else before
 
 
 def with_white_at_255(image: np.ndarray, white: float | None) -> np.ndarray:

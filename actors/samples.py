@@ -78,12 +78,12 @@ class Sample(Chain):
         shown = (name for name in canvas.followers if name not in self._hidden)
         fields |= {name: np.array(canvas.followers[name].array()) for name in shown}
         own = image if image.flags.writeable else image.copy()
-        is_judged = self.canvas.is_normalised and not chain.pause.is_foreign
-        before = canvas.white or levels.white_of(own.dtype), levels.peak(own) if is_judged else 0
+        scale = chain.pause.range if self.canvas.is_normalised else None
+        before = canvas.white or levels.white_of(own.dtype), levels.peak(own) if scale else 0
         image = trails.current().within(
             trails.MAP, user_functions.call, chain.pause, self.kind, own, fields
         )
-        canvas.white = levels.white_after_map(image, *before) if is_judged else None
+        canvas.white = scale.white(image, *before) if scale else None
         canvas.sides = image.shape[:-1]
         for name, follower in canvas.followers.items():
             follower.assign(fields.pop(name, None), canvas.sides)

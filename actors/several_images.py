@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from actors import blocks
+from actors import blocks, memory
 from actors.kinds import Leading
 from actors.schema import IMAGE, Schema, decoded_block
 from actors.worker import Kept, Worker
@@ -32,9 +32,12 @@ class _WorkerOfSeveral(Worker):
         decoded = work(first)
         columns = dict(zip(decoded.column_names, decoded.columns, strict=True))
         kinds = dict(Schema.of(decoded.schema))
+        # The first image has settled which rows the block has room for, and the others follow it.
+        rest = _with_column(first, blocks.FAILURE, decoded[blocks.FAILURE])
         for name in names:
-            # With all other fields, since a draw may depend on them.
-            other = work(first.set_column(first.column_names.index(IMAGE), IMAGE, block[name]))
+            with memory.Allowance():
+                # With all other fields, since a draw may depend on them.
+                other = work(_with_column(rest, IMAGE, block[name]))
             for view, kind in Schema.of(other.schema).items():
                 if isinstance(kind, Leading):
                     field = name if view == IMAGE else f"{name}_{view}"
@@ -49,3 +52,7 @@ class _WorkerOfSeveral(Worker):
             spent = pc.subtract(other[blocks.SECONDS], other[blocks.READ_SECONDS])
             columns[blocks.SECONDS] = pc.add(columns[blocks.SECONDS], spent)
         return decoded_block(columns, kinds), {}
+
+
+def _with_column(table: pa.Table, name: str, column: pa.ChunkedArray) -> pa.Table:
+    return table.set_column(table.column_names.index(name), name, column)

@@ -31,8 +31,9 @@ class Loader:
     """This rank's batches. Every rank builds the same loader, and none talks to another.
 
     `batch_size` is per rank. `last` says what becomes of a final step that is not full: "drop",
-    "short" or "pad". It and `shuffle` default from the recipe. Up to `max_errors` bad samples
-    are skipped. `rank` and `world_size` default to the launcher's.
+    "short" or "pad". By default it is dropped only in shuffled training: with a recipe that has a
+    random step or `train=True`. `shuffle` defaults from the recipe. Up to `max_errors` bad samples
+    become filler rows. `rank` and `world_size` default to the launcher's.
 
     The fields named in `ragged` come as lists, with one array for each row. `collate` makes the
     batch itself, from a list of the finished rows. A sample that takes longer than
@@ -84,14 +85,13 @@ class Loader:
             bound,
             Stream(len(source), arguments.integer("seed", seed), shuffle, source.catalog.order),
             self.batch_size,
-            last or recipe.usual_last,
+            last or ("drop" if shuffle and recipe.drops_last else recipe.usual_last),
             steps_per_epoch or recipe.usual_steps,
             arguments.instance("pool", Pool() if pool is None else pool, Pool, "Pool"),
             ErrorBudget(arguments.integer("max_errors", max_errors, least=0), source.name),
             ranks.given(rank, world_size),
             keeps_samples=recipe.cache,
             sample_timeout=sample_timeout,
-            is_last_chosen=last is not None,
         )
         self._finish = bound.finisher()
 
@@ -117,7 +117,7 @@ class Loader:
         return TorchView(self.stepper, device, self._shaper(map))
 
     def tensorflow(self, *, map: Callable[[dict[str, Any]], Any] | None = None) -> Any:
-        """A `tf.data.Dataset` of this rank's batches. Each full iteration is the next epoch.
+        """A `tf.data.Dataset` of this rank's batches. Each iteration is the next epoch.
 
         `map` reshapes each batch; `ingest.for_keras` suits `fit`, `evaluate` and `predict`.
         """

@@ -1,7 +1,6 @@
 """One rank's cursor over an executor. A loader and its faces for the frameworks share one."""
 
 import copy
-import logging
 import os
 import threading
 import time
@@ -35,7 +34,6 @@ T = TypeVar("T")
 _PUBLISH_SECONDS = 5
 _CLOSE_SECONDS = 2
 _CLOSED = "the loader was closed during this iteration; start another"
-_log = logging.getLogger("ingest")
 _steppers: "weakref.WeakSet[Stepper]" = weakref.WeakSet()
 
 
@@ -56,7 +54,6 @@ class Stepper:
     sample_timeout: float | None = None
     steps_ahead: int | None = None
     """The most that are prefetched, if the user has set a bound."""
-    is_last_chosen: bool = True
     meter: Meter = field(default_factory=Meter)
     closings: int = 0
     failure: IngestError | None = None
@@ -101,16 +98,11 @@ class Stepper:
         if before is not None and before.schedule.global_batch == global_batch:
             return before
         self._stop()
-        cursor = Cursor(self._schedule(global_batch))
+        # In evaluation, asking again and again for the first batch is a way to watch it.
+        limits_looks = self.recipe.settings.train or self.stream.shuffle
+        cursor = Cursor(self._schedule(global_batch), limits_looks=limits_looks)
         if before is not None:
             cursor.adopt(before)
-        drops = self.last == "drop" and not (self.is_last_chosen or self.steps_per_epoch)
-        if drops and not self.stream.shuffle and (tail := len(self.source) % global_batch):
-            _log.warning(
-                "with shuffle=False, a training recipe leaves out the same last %d samples in "
-                "every epoch. Pass last='short' to get them, or last='drop' if that is meant",
-                tail,
-            )
         self._known_cursor = cursor
         return cursor
 
@@ -176,6 +168,13 @@ class Stepper:
     def example(self) -> RawBatch:
         with self.lock:
             return self._open().example
+
+    @property
+    def may_call_user_here(self) -> bool:
+        """Whether `produce` may run the user's own code in this process."""
+        with self.lock:
+            executor = self._open().executor
+        return not (executor.works_ahead and executor.plan.receives_ahead)
 
     def close(self) -> None:
         """From any thread. One that is waiting for a batch gets an error."""

@@ -40,10 +40,10 @@ def test_what_moves_the_loader_and_what_does_not(loader):
     start = loader.state_dict()
     iter(loader)
     assert ids_of([next(iter(loader))]) == order(0)[:10]
-    for _ in loader:
-        assert loader.step == 1
-        break
     assert loader.state_dict() == start
+    for _ in loader:
+        break
+    assert loader.step == 1
     assert ids_of(islice(loader, 3)) == order(0)[:30]
     assert (loader.epoch, loader.step) == (0, 3)
     held = iter(loader)
@@ -54,6 +54,29 @@ def test_what_moves_the_loader_and_what_does_not(loader):
         next(held)
     loader.set_epoch(7, step=8)
     assert ids_of(loader) == order(7)[80:]
+
+
+@pytest.mark.parametrize("face", [lambda loader: loader, lambda loader: loader.torch("cpu")])
+def test_a_state_saved_after_a_break_at_the_first_step_keeps_that_step(source, face):
+    loader, resumed = (ingest.Loader(source, SMALL, batch_size=10) for _ in range(2))
+    next(iter(face(loader)))
+    assert loader.step == 0
+    for _ in enumerate(face(loader)):
+        break
+    resumed.load_state_dict(loader.state_dict())
+    assert ids_of(resumed) == order(0)[10:]
+
+
+def test_a_loop_of_looks_is_refused_in_training(source):
+    loader = ingest.Loader(source, SMALL, batch_size=50)
+    for _ in range(12):  # a look in each epoch is no such loop
+        assert ids_of([next(iter(loader))]) == ids_of(loader)[:50]
+    with pytest.raises(ingest.ConfigError, match="keep one iterator"):
+        for _ in range(12):
+            next(iter(loader))
+    assert ids_of(loader) == order(12)
+    watched = ingest.Loader(source, SMALL_EVAL, batch_size=1)
+    assert ids_of(next(iter(watched)) for _ in range(12)) == [0] * 12
 
 
 def test_a_peek_at_the_only_batch_ends_the_epoch(executor, source):

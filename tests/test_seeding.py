@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 import torch
 
+import ingest
 from actors.seeding import seeded
+from ingest import transforms as T
 
 
 def draws():
@@ -39,3 +41,21 @@ def test_the_callers_numbers_go_on_as_if_nothing_had_happened():
             draws_of(8), np.random.seed(3), 1 / 0
 
     assert sequence(disturb) == sequence(lambda: None)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "torch"])
+def test_a_map_in_the_trainers_process_shares_no_draws_with_it(source, executor, backend):
+    def draw(sample, rng):
+        time.sleep(0.004)
+        return {**sample, "drawn": np.array([random.random(), np.random.rand(), torch.rand(())])}
+
+    def train(batches):
+        random.seed(1), np.random.seed(1), torch.manual_seed(1)
+        steps = [(batch["drawn"].tolist(), time.sleep(0.003), draws()) for batch in batches]
+        return steps, draws()
+
+    recipe = ingest.Recipe([T.CenterCrop(8), T.Map(draw)])
+    pools = ingest.Pool(workers=0), ingest.Pool(backend, placement="trainer")
+    alone, loader = (ingest.Loader(source, recipe, batch_size=4, pool=pool) for pool in pools)
+    with loader:
+        assert train(loader) == train([*alone])

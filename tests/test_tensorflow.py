@@ -1,4 +1,5 @@
 import sys
+import time
 
 import numpy as np
 import psutil
@@ -86,14 +87,19 @@ def test_shapes_are_static_where_they_are_fixed(source):
     assert shape(ingest.Recipe([T.CenterCrop(9), T.Map(lambda s, rng: s)]), 2)[2:] == [None] * 2
 
 
-def test_only_a_finished_iteration_moves_the_loader(source, executor):
+def test_each_iteration_is_the_next_epoch_but_a_look_moves_nothing(source, executor):
     with ingest.Loader(source, SMALL, batch_size=25) as loader:
         first, second = ids_of(loader), ids_of(loader)
         loader.set_epoch(0)
         dataset = loader.tensorflow()
-        for taken in (0, 1, 3):
+        for taken in (0, 1, 1):
             assert ids_of(arrays(dataset.take(taken))) == first[: 25 * taken]
         assert (loader.epoch, loader.step) == (0, 0)
+        assert ids_of(arrays(dataset.take(3))) == first[:75] and loader.step == 3
+        assert ids_of(arrays(dataset.take(2))) == second[:50]
+        with pytest.raises(tf.errors.OpError, match="keep one iterator"):
+            for _ in range(12):
+                next(iter(dataset))
         loader.set_epoch(0, step=3)
         assert ids_of(arrays(dataset.prefetch(4))) == first[75:]
         assert ids_of(arrays(dataset)) == second and dataset.cardinality() == 4
@@ -104,6 +110,33 @@ def test_only_a_finished_iteration_moves_the_loader(source, executor):
     with pytest.raises(tf.errors.OpError, match="closed during this iteration"):
         next(left_open)
     assert loader.stepper._prefetcher is None
+
+
+def test_a_strategy_takes_no_batch_before_the_trainer_does(source):
+    with ingest.Loader(source, SMALL, batch_size=10) as loader:
+        batches = iter(loader.distribute(tf.distribute.OneDeviceStrategy("cpu")))
+        for _ in range(3):
+            next(batches)
+        time.sleep(0.2)
+        assert loader.step == 3
+
+
+def test_a_map_in_this_process_leaves_the_trainers_generators_alone(source):
+    recipe = ingest.Recipe([T.CenterCrop(8), T.Map(lambda sample, rng: time.sleep(0.01) or sample)])
+    with ingest.Loader(source.select(range(16)), recipe, batch_size=2) as loader:
+        np.random.seed(1)
+        drawn = [time.sleep(0.005) or np.random.rand() for _ in loader.tensorflow()]
+    assert drawn == np.random.RandomState(1).rand(8).tolist()
+
+
+@pytest.mark.parametrize("dtype", [tf.bfloat16, tf.float16])
+def test_half_floats_arrive(source, dtype):
+    def images(dtype):
+        recipe = ingest.Recipe([T.CenterCrop(8), T.Normalize([0.4], [0.3], dtype=dtype)])
+        return next(iter(ingest.Loader(source, recipe, batch_size=4).tensorflow()))["image"]
+
+    found = images(dtype)
+    assert found.dtype == dtype and tf.reduce_all(found == tf.cast(images("float32"), dtype))
 
 
 def test_a_batch_first_fetched_after_closing_gives_the_same_error(source, shared_ray):

@@ -8,7 +8,7 @@ import cloudpickle
 import numpy as np
 import pytest
 import torch
-from helpers import render
+from helpers import batch_of, render
 
 import ingest
 from ingest import transforms as T
@@ -58,6 +58,23 @@ def test_normalize_gets_the_same_from_any_form(change, brightest):
         recipe = ingest.Recipe([step, T.RandomVerticalFlip(1), twice, T.Normalize(MEAN, STD)])
         expected = ((pixels[size][::-1] / 255 - MEAN) / STD).transpose(2, 0, 1)
         assert np.allclose(recipe({"image": pixels, "index": 0})["image"], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("factors", [(1, 0.003), (1 / 255, 1), (0.019, 0.021)])
+def test_floats_whose_range_is_in_doubt_are_refused(factors):
+    source = ingest.open([{"image": np.full((4, 4, 3), 200, np.uint8)}] * 2)
+    darken = T.Map(lambda sample, rng: {"image": sample["image"] * factors[sample["index"]]})
+    with pytest.raises(ingest.ConfigError, match="max_value=1 or max_value=255"):
+        batch_of(source, ingest.Recipe([darken, T.Normalize([0], [1])]))
+    stated = batch_of(source, ingest.Recipe([darken, T.Normalize([0], [1], max_value=255)]))
+    assert np.allclose(stated["image"][:, 0, 0, 0], np.multiply(factors, 200 / 255))
+
+
+def test_one_range_holds_for_bright_and_dark_samples():
+    source = ingest.open([{"image": np.full((4, 4, 3), n, np.uint8)} for n in (200, 0, 10, 3)])
+    halve = T.Map(lambda sample, rng: {"image": sample["image"] / 2})
+    found = batch_of(source, ingest.Recipe([halve, T.Normalize([0], [1])]))["image"]
+    assert np.allclose(found[:, 0, 0, 0] * 255, [100, 0, 5, 1.5])
 
 
 def test_an_exception_brings_the_samples_name_and_its_traceback(source):

@@ -27,8 +27,12 @@ class Settings:
     """In a finished batch."""
     normalisation: Callable[[int], Coefficients] | None = None
     """For so many channels."""
+    float_dtype: str = "float32"
+    """Of finished images that hold floats."""
     as_stored: bool = False
     """Whether files keep their channels and number type, instead of becoming 8-bit RGB."""
+    like_pillow: bool = False
+    """Whether a file is refused if Pillow's `convert("RGB")` gives other pixels than we do."""
     finds_white: bool = False
     """Whether workers must bring white to 255 for it, in images that are not 8-bit."""
     one_hot: Callable[[np.ndarray], np.ndarray] | None = None
@@ -57,6 +61,9 @@ class Library(Protocol):
         self, images: Sequence[Any], sides: Sides, coefficients: Coefficients | None, axis: int
     ) -> Any:
         """As `pixels`, of H,W,C images that then get zeros below and to the right."""
+
+    def floats(self, images: Any, dtype: str) -> Any:
+        """Finished images in another floating-point type."""
 
     def indices(self, values: np.ndarray, offset: int, dtype: str) -> Any:
         """A new array."""

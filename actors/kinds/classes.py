@@ -1,5 +1,6 @@
 """What a sample is labelled with: a class id, or numbers."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,16 @@ FILLER_CLASS = -100
 class Label(Kind):
     name = "label"
 
+    def collate(self, take: Callable[[bool], Any]) -> Any:
+        values = super().collate(take)
+        # An unsigned type has no room for the filler's class.
+        return values.astype(np.int64) if values.dtype.kind == "u" and values.ndim == 1 else values
+
     def pad(self, values: Any, missing: int) -> Any:
-        if not _are_ids(values):
+        if values.dtype.kind != "i":
             return super().pad(values, missing)
-        return np.concatenate([values, np.full(missing, FILLER_CLASS, values.dtype)])
+        fillers = np.full((missing, *values.shape[1:]), FILLER_CLASS, values.dtype)
+        return np.concatenate([values, fillers])
 
     def finish(self, values: Any, real: int, settings: Settings, library: Library) -> Any:
         return settings.one_hot(values) if settings.one_hot and _are_ids(values) else values

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from actors.levels import MapRange
 from actors.operations.base import Canvas, Operation
 
 
@@ -23,3 +24,5 @@ class UserFunction(Operation):
     name: str = "Map"
     is_foreign: bool = False
     """Whether it is another library's transform, whose floats run from 0 to 1."""
+    range: MapRange | None = None
+    """Of a `Map`'s floats."""

@@ -9,7 +9,8 @@ import numpy as np
 import xxhash
 
 from actors.failures import BadRecipe
-from actors.kinds import Following, Library, Settings
+from actors.kinds import Following, Kind, LabelMap, Leading, Library, Settings
+from actors.kinds.objects import PerObject
 from actors.schema import IMAGE, LABEL
 from ingest.batches.assembly import RawBatch
 from ingest.errors import ConfigError
@@ -30,15 +31,32 @@ class Finisher:
         batch: dict[str, Any] = {}
         last: dict[str, Any] = {"index": raw.index, "mask": raw.index >= 0}
         for name, kind in raw.kinds.items():
-            try:
-                values = kind.finish(raw.fields[name], len(raw.keys), self.settings, self.library)
-            except BadRecipe as failure:
-                raise ConfigError(str(failure)) from None
-            if values is not None:
+            if (values := self._finished(kind, raw.fields[name], len(raw.keys))) is not None:
                 (last if isinstance(kind, Following) else batch)[name] = values
         if self.steps and len(raw.keys):
             self._erase_and_mix(batch, raw.keys, mixes)
-        return batch | last
+        batch |= last
+        self._unlabel_skipped(batch, raw)
+        if self.settings.float_dtype != "float32":  # last, so that values are rounded only once
+            for name in (name for name, kind in raw.kinds.items() if isinstance(kind, Leading)):
+                if "float" in str(batch[name].dtype):
+                    batch[name] = self.library.floats(batch[name], self.settings.float_dtype)
+        return batch
+
+    def _finished(self, kind: Kind, values: Any, real: int) -> Any:
+        try:
+            return kind.finish(values, real, self.settings, self.library)
+        except BadRecipe as failure:
+            raise ConfigError(str(failure)) from None
+
+    def _unlabel_skipped(self, batch: dict[str, Any], raw: RawBatch) -> None:
+        """A bad sample's row is a copy of a good one, whose labels must not count twice."""
+        skipped = np.flatnonzero(raw.index[: len(raw.keys)] < 0).tolist()
+        for name, kind in raw.kinds.items() if skipped else ():
+            if name == LABEL or isinstance(kind, LabelMap | PerObject):
+                filler = self._finished(kind, kind.pad(raw.fields[name], 1), len(raw.keys))[-1]
+                for row in skipped:
+                    batch[name][row] = filler
 
     def _erase_and_mix(self, batch: dict[str, Any], keys: np.ndarray, mixes: bool) -> None:
         images, labels, library = batch[IMAGE][: len(keys)], None, self.library

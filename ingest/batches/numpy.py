@@ -1,6 +1,7 @@
 """Finishing on the host, in NumPy."""
 
 from collections.abc import Sequence
+from importlib.util import find_spec
 from typing import Any
 
 import cv2
@@ -12,6 +13,7 @@ from actors.kinds.any_size import padded_by_copying
 from actors.media import tasks
 from actors.media.padding import normalize_padded
 from actors.operations import Sides
+from ingest.errors import ConfigError
 
 # Images are converted a few at a time, so that each pass finds them in the cache.
 _VALUES_PER_PASS = 1 << 17
@@ -50,6 +52,11 @@ class NumpyLibrary:
         zeros = np.zeros((count, *sides, channels), images[0].dtype)
         return padded_by_copying(self, images, zeros, coefficients, axis)
 
+    def floats(self, images: np.ndarray, dtype: str) -> Any:
+        result = self._buffers.empty(images.shape, _bfloat16() if dtype == "bfloat16" else dtype)
+        result[...] = images
+        return result
+
     def indices(self, values: np.ndarray, offset: int, dtype: str) -> np.ndarray:
         result = self._buffers.empty(values.shape, dtype)
         np.add(values, np.int32(offset), out=result, casting="unsafe")
@@ -65,6 +72,17 @@ class NumpyLibrary:
             cv2.addWeighted(
                 rows[row], share, rows[row - 1] if row else last, 1 - share, 0, rows[row]
             )
+
+
+def _bfloat16() -> Any:
+    if find_spec("ml_dtypes") is None:
+        raise ConfigError(
+            "NumPy has no bfloat16 of its own; take the batches from loader.torch(), "
+            "or pip install ml_dtypes"
+        )
+    import ml_dtypes
+
+    return ml_dtypes.bfloat16
 
 
 def _convert_images(

@@ -42,6 +42,9 @@ def assemble_ragged(
     apart.kinds, stacked.kinds = _divided(rows.block.kinds, names)
     copies = (good[0] if row in apart.failures else row for row in rows.span)
     singles = [assemble(Rows(apart, range(row, row + 1)), 1, name_of) for row in copies]
+    for single, row in zip(singles, rows.span, strict=True):
+        if row in apart.failures:
+            single.index[0] = -1
     singles += [blank(singles[0], 1) for _ in range(size - len(singles))]
     return RaggedBatch(**vars(assemble(Rows(stacked, rows.span), size, name_of)), singles=singles)
 

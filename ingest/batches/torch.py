@@ -10,6 +10,14 @@ import torch
 from actors.kinds import Coefficients
 from actors.kinds.any_size import padded_by_copying
 from actors.operations import Sides
+from ingest.batches.numpy import NumpyLibrary
+
+
+class HostLibrary(NumpyLibrary):
+    """For tensors on the CPU. Only the last conversion is torch's, since NumPy lacks bfloat16."""
+
+    def floats(self, images: np.ndarray, dtype: str) -> torch.Tensor:
+        return torch.from_numpy(images).to(getattr(torch, dtype))
 
 
 @dataclass(frozen=True)
@@ -45,6 +53,9 @@ class TorchLibrary:
         ]
         zeros = images[0].new_zeros((len(images), *sides, images[0].shape[2]))
         return padded_by_copying(self, images, zeros, coefficients, axis)
+
+    def floats(self, images: torch.Tensor, dtype: str) -> torch.Tensor:
+        return images.to(getattr(torch, dtype))
 
     def indices(self, values: np.ndarray, offset: int, dtype: str) -> torch.Tensor:
         narrow = values if values.dtype == np.uint8 else values.astype(np.int32)

@@ -1,7 +1,7 @@
 """Batches as a `tf.data.Dataset`.
 
 An iteration keeps its place in tensors and not in a Python generator, so an abandoned one leaves
-nothing behind, and the loader moves only when the last batch leaves the dataset.
+nothing behind, and the loader moves as each batch leaves the dataset.
 """
 
 import json
@@ -31,7 +31,7 @@ def make_dataset(stepper: Stepper, map: Reshape, replicas: int = 1) -> tf.data.D
         dataset = dataset.flat_map(lambda batch: _dealt(batch, replicas))
     options = tf.data.Options()
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-    # A prefetch after ours would end an epoch that the trainer has not finished.
+    # A prefetch after ours would count batches that the trainer has not received.
     options.experimental_optimization.inject_prefetch = False
     options.autotune.enabled = False  # its thread delays the end of every iteration
     return (dataset if map is None else dataset.map(map)).with_options(options)
@@ -52,7 +52,9 @@ def distribute(stepper: Stepper, strategy: Any, map: Reshape) -> Any:
             )
         return make_dataset(stepper, map, context.num_replicas_in_sync // workers)
 
-    return strategy.distribute_datasets_from_function(make)
+    # The strategy's own prefetch would count batches that the trainer has not received.
+    options = tf.distribute.InputOptions(experimental_fetch_to_device=False)
+    return strategy.distribute_datasets_from_function(make, options)
 
 
 def for_keras(batch: Batch) -> tuple[Any, ...]:
@@ -86,7 +88,7 @@ class _Bridge:
     def dataset(self) -> tf.data.Dataset:
         def steps(_: tf.Tensor) -> tf.data.Dataset:
             start = tf.numpy_function(self._begin, [], tf.int64)
-            start.set_shape([4])
+            start.set_shape([5])
             remaining = tf.data.Dataset.range(start[1], self._schedule.steps)
             return remaining.map(lambda step: (start, step, self._batch(start, step)))
 
@@ -94,7 +96,11 @@ class _Bridge:
             with tf.control_dependencies([tf.numpy_function(self._end, [start, step], tf.bool)]):
                 return {name: tf.identity(values) for name, values in batch.items()}
 
-        batches = tf.data.Dataset.range(1).flat_map(steps).prefetch(_PREFETCHED).map(hand_out)
+        batches = tf.data.Dataset.range(1).flat_map(steps)
+        # The user's code borrows the global random generators, so the trainer must be waiting.
+        if not self._stepper.may_call_user_here:
+            batches = batches.prefetch(_PREFETCHED)
+        batches = batches.map(hand_out)
         # `assert_cardinality` would fail on the short epoch after a resume. Repeating nothing
         # counts as endless and yet ends, so this has an epoch's cardinality and may stop early.
         nothing = batches.take(0).filter(lambda _: False).repeat()
@@ -104,27 +110,31 @@ class _Bridge:
         cursor = self._stepper.cursor
         if cursor.schedule != self._schedule:
             raise ConfigError("the rank count has changed since this dataset was made")
-        if (place := cursor.upcoming()).step >= self._schedule.steps:
-            cursor.move_to(self._schedule.next_epoch(place))  # less than a step was left
-        return np.array([*place, self._stepper.closings], np.int64)
+        iteration, place = cursor.begin()
+        return np.array([*place, self._stepper.closings, iteration], np.int64)
+
+    def _place(self, start: np.ndarray, step: np.ndarray) -> Place:
+        epoch, first, position = start[:3].tolist()
+        return Place(epoch, int(step), position + (int(step) - first) * self._schedule.global_batch)
 
     def _end(self, start: np.ndarray, step: np.ndarray) -> np.bool_:
-        if not self._is_open(int(start[3])):
+        _, first, _, closings, iteration = start.tolist()
+        if not self._is_open(closings):
             raise ConfigError("the loader was closed during this iteration; start another")
-        cursor, place = self._stepper.cursor, Place(*start[:3].tolist())
-        if step == self._schedule.steps - 1 and cursor.upcoming() == place:
-            cursor.move_to(self._schedule.next_epoch(place))
+        cursor = self._stepper.cursor
+        cursor.require_open(iteration)
+        cursor.hand_out(self._place(start, step), is_first=int(step) == first)
+        cursor.undo_look()  # at once, since tf.data does not say when an iteration is dropped
         return np.True_
 
     def _fetch(self, start: np.ndarray, step: np.ndarray) -> list[np.ndarray]:
-        epoch, first, position, closings = start.tolist()
-        position += (int(step) - first) * self._schedule.global_batch
+        closings = int(start[3])
         # Reading ahead must not start closed workers again. `_end` lets no such stand-in out.
         arrays = None
         with self._stepper.lock:
             try:
                 if self._is_open(closings):
-                    arrays = self._stepper.produce(Place(epoch, int(step), position), self._arrays)
+                    arrays = self._stepper.produce(self._place(start, step), self._arrays)
             except Exception:
                 if self._is_open(closings):
                     raise

@@ -9,7 +9,7 @@ import torch
 
 from ingest.batches.assembly import RawBatch
 from ingest.batches.finishing import Finisher
-from ingest.batches.torch import TorchLibrary
+from ingest.batches.torch import HostLibrary, TorchLibrary
 from ingest.errors import ConfigError
 from ingest.runtime.devices import rank_device
 from ingest.stepper import Stepper
@@ -57,7 +57,7 @@ class TorchView:
     @cached_property
     def _finish(self) -> Finisher:
         is_host = self._library.device.type == "cpu"
-        return self._stepper.recipe.finisher(None if is_host else self._library)
+        return self._stepper.recipe.finisher(HostLibrary() if is_host else self._library)
 
     def _convert(self, raw: RawBatch) -> Any:
         batch = {name: self._sent(value) for name, value in self._finish(raw).items()}

@@ -14,8 +14,9 @@ from ingest.batches.assembly import RawBatch, Rows, assemble, blank
 from ingest.batches.finishing import Finisher
 from ingest.batches.numpy import NumpyLibrary
 from ingest.batches.ragged import RaggedFinisher, assemble_ragged, blank_ragged
-from ingest.transforms.base import SampleTransform, Transform, draw_all
+from ingest.transforms.base import SampleTransform, Transform, all_steps, draw_all
 from ingest.transforms.chance import Chance
+from ingest.transforms.map import UserStep
 from ingest.transforms.mosaic import Mosaic
 
 
@@ -32,6 +33,11 @@ class BoundRecipe:
     def partners(self) -> Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]] | None:
         """What chooses the partners of a mosaic, if it makes any."""
         return next((step.partners for step in self.in_worker if isinstance(step, Mosaic)), None)
+
+    @property
+    def calls_the_user(self) -> bool:
+        """Whether a sample may meet a function of the user's, which keeps it on the host."""
+        return any(isinstance(step, UserStep) for step in all_steps(self.in_worker))
 
     def draw(self, key: int, canvas: Canvas) -> Iterator[Operation]:
         return draw_all(self.in_worker, Chance(key), canvas)

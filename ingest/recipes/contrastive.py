@@ -93,6 +93,8 @@ def simclr(
 class DistortedCrop(SampleTransform):
     """The rule of `tf.image.sample_distorted_bounding_box`: the height is uniform, not the area."""
 
+    is_random = True
+
     def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         area = canvas.height * canvas.width
         for _ in range(100):
@@ -124,6 +126,8 @@ class LegacyBicubic(SampleTransform):
 class ColourDistortion(SampleTransform):
     """`tf.image`'s four adjustments, in random order."""
 
+    is_random = True
+
     def __init__(self, brightness: float, contrast: float, saturation: float, hue: float) -> None:
         self.spreads, self.hue = (brightness, contrast, saturation), hue
 
@@ -149,6 +153,8 @@ class EqualizeGrey(SampleTransform):
 
 class ElasticDeformation(SampleTransform):
     """Normal shifts on a 5×5 grid, whose deviation is 2% of the short side."""
+
+    is_random = True
 
     def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         deviation = _SHIFT_SHARE * min(canvas.height, canvas.width)

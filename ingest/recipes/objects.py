@@ -84,6 +84,8 @@ def _lsj(size: int, train: bool) -> list[Transform]:
 
 
 class RandomSizeCrop(SampleTransform):
+    is_random = True
+
     def __init__(self, least: int, most: int) -> None:
         self.least, self.most = least, most
 

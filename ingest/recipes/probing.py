@@ -11,7 +11,7 @@ from actors.schema import IMAGE
 from ingest.recipes.bound import BoundRecipe
 
 _SIDES = ((155, 375, 500), (40, 1531, 1103), (3, 29, 41), (700, 600, 2900))
-_KEYS, _MANY_KEYS = range(16), range(128)
+_KEYS = range(16)
 
 
 def fixed_sides(recipe: BoundRecipe) -> dict[str, list[int | None]]:
@@ -41,17 +41,3 @@ def _sides(
     for view_name, (draw, *_) in chain.pause.views.items():
         view = Canvas(*canvas.sides)
         yield from _sides(view_name, draw(view), view, key)
-
-
-def calls_the_user(recipe: BoundRecipe) -> bool:
-    """Whether samples meet a function of the user's, which keeps them on the host."""
-    for key in _MANY_KEYS:
-        canvas = Canvas(*_SIDES[0][3 - recipe.schema.lead.dimensions :])
-        with suppress(RowFailure):
-            pauses = [Chain(canvas, recipe.draw(key, canvas)).pause]
-            if isinstance(fork := pauses[0], Fork):
-                draws = (draw for views in fork.views.values() for draw in views)
-                pauses = [Chain(view := Canvas(*canvas.sides), draw(view)).pause for draw in draws]
-            if any(pauses):
-                return True
-    return False

@@ -16,7 +16,13 @@ from ingest.errors import ConfigError, error_for
 from ingest.order import hashing
 from ingest.recipes.bound import BoundRecipe
 from ingest.transforms import Normalize, Transform
-from ingest.transforms.base import SampleTransform, TrainerTransform, any_foreign, is_foreign
+from ingest.transforms.base import (
+    SampleTransform,
+    TrainerTransform,
+    any_foreign,
+    flattened,
+    is_foreign,
+)
 from ingest.transforms.foreign import translate
 from ingest.transforms.objects import BoxLimit
 
@@ -32,7 +38,8 @@ class Recipe:
     """What happens to each sample. Without `Normalize`, images arrive as uint8.
 
     `steps` is a list of transforms, or one. They may be torchvision's, timm's or albumentations'.
-    `train` sets a loader's defaults: shuffle and drop the last step, or neither.
+    `train` sets a loader's defaults: True shuffles and drops a last step that is not full, and
+    False does neither. Without it, a loader shuffles, and drops that step only if a step is random.
     `exif=False` ignores the orientation that a photograph records.
     `pixels="stored"` keeps each file's channels and number type, where "rgb" makes them 8-bit RGB.
     `cache=True` keeps the encoded samples that a rank has read in its memory.
@@ -49,7 +56,7 @@ class Recipe:
         self,
         steps: Iterable[Any] | Callable[..., Any],
         *,
-        train: bool = True,
+        train: bool | None = None,
         exif: bool = True,
         layout: Layout = "channels_first",
         cache: bool = False,
@@ -61,13 +68,16 @@ class Recipe:
         self.steps = self._written
         if any_foreign(self._written):
             self.steps = translate(self._written, is_8_bit=pixels == "rgb").steps
-        self.train = arguments.flag("train", train)
+        self.train = train is None or arguments.flag("train", train)
+        is_random = any(step.is_random for step in self.steps)
+        self.drops_last = is_random if train is None else self.train
+        """Whether a loader that shuffles leaves out a last step that is not full."""
         self.exif = arguments.flag("exif", exif)
         self.layout = arguments.choice("layout", layout, get_args(Layout))
         self.cache = arguments.flag("cache", cache)
         self.reduced_decode = arguments.flag("reduced_decode", reduced_decode)
         _check_order(self.steps)
-        self.usual_last: Literal["drop", "short", "pad"] = "drop" if train else "short"
+        self.usual_last: Literal["short", "pad"] = "short"
         self.usual_steps: int | None = None
 
     def __repr__(self) -> str:
@@ -136,7 +146,7 @@ def _listed(steps: Any) -> tuple[Any, ...]:
                 f"{step!r:.80} is not a transform of ingest.transforms, torchvision, timm or "
                 "albumentations; wrap a function in ingest.transforms.Map"
             )
-    return listed
+    return tuple(flattened(listed))
 
 
 def _runs_in_trainer(step: Transform) -> bool:

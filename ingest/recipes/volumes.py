@@ -115,6 +115,8 @@ class CentrePatch(WholeVolume):
 
 
 class BiasedPatch(WholeVolume):
+    is_random = True
+
     def __init__(
         self, dim: int | None, patch_size: Sequence[int] | None, slices: int, oversampling: float
     ) -> None:
@@ -140,6 +142,8 @@ class BiasedPatch(WholeVolume):
 
 
 class RandomZoom(VolumeTransform):
+    is_random = True
+
     def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         if chance.happens(_RARELY):
             scale = chance.uniform(0.7, 1)
@@ -148,24 +152,32 @@ class RandomZoom(VolumeTransform):
 
 
 class RandomMirrors(VolumeTransform):
+    is_random = True
+
     def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         axes = (2, 1) if canvas.planar else (2, 1, 0)
         yield from (op.Mirror(axis) for axis in axes if chance.happens(0.5))
 
 
 class RandomNoise(VolumeTransform):
+    is_random = True
+
     def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         if chance.happens(_RARELY):
             yield op.Noise(chance.uniform(0, 0.3), chance.generator())
 
 
 class RandomSmoothing(VolumeTransform):
+    is_random = True
+
     def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         if chance.happens(_RARELY):
             yield op.Smooth(chance.uniform(0.5, 1.5), canvas.planar)
 
 
 class RandomIntensity(VolumeTransform):
+    is_random = True
+
     def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         if chance.happens(_RARELY):
             yield op.Intensity(chance.uniform(0.7, 1.3), chance.uniform(0.65, 1.5))

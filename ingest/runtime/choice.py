@@ -10,7 +10,6 @@ from actors.worker import Worker
 from ingest.errors import ConfigError
 from ingest.pool import Pool
 from ingest.recipes.bound import BoundRecipe
-from ingest.recipes.probing import calls_the_user
 from ingest.runtime.capacity import NO_CLUSTER, Capacity
 from ingest.runtime.ranks import in_ray_train
 
@@ -63,7 +62,7 @@ def choose_for(
         pool = Pool("cpu", workers=pool.workers)  # every back end leaves these to the host
     situation = _situation(pool, capacity, in_trainer, destination)
     has_gpu = situation.own_gpu or situation.spare_gpus
-    if has_gpu and pool in (Pool(), Pool(workers=0)) and calls_the_user(recipe):
+    if has_gpu and pool in (Pool(), Pool(workers=0)) and recipe.calls_the_user:
         pool = Pool("cpu")
     if capacity is NO_CLUSTER:
         pool = replace(pool, placement="trainer", gpus_per_worker=None)

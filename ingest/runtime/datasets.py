@@ -1,7 +1,6 @@
 """The loader's two halves as ordinary Ray datasets."""
 
 import hashlib
-import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -37,7 +36,6 @@ _BLOCK_ROWS = 64
 # Ray Data plans every task before it runs the first, at about 2 ms each.
 _MOST_TASKS = 4096
 _ENCODED_BLOCK_BYTES = 16 << 20
-_log = logging.getLogger("ingest")
 
 
 def stream_dataset(
@@ -84,14 +82,14 @@ def _staged(tickets: TicketWriter, spans: Sequence[range]) -> Dataset:
 def decode_dataset(dataset: Dataset, recipe: Recipe, pool: Pool, **options: Any) -> Dataset:
     if not isinstance(dataset, Dataset):
         raise ConfigError(f"apply takes a ray.data.Dataset, not {dataset!r:.80}")
-    choice = _choose(pool, recipe.bind(Schema({IMAGE: Image()})))
+    choice = _choose(pool, bound := recipe.bind(Schema({IMAGE: Image()})))
     dataset = internals.with_own_context(dataset)
     earlier = internals.finished_executions(dataset.context)
-    if earlier is None and options["epoch"] is None and recipe.train:
-        _log.warning(
-            "Ray %s does not count a dataset's passes, so all get the same augmentations; "
-            "call apply with epoch= for each",
-            ray.__version__,
+    may_vary = any(step.is_random for step in recipe.steps) or bound.calls_the_user
+    if earlier is None and options["epoch"] is None and recipe.train and may_vary:
+        raise ConfigError(
+            f"Ray {ray.__version__} does not count a dataset's passes, so all would get the same "
+            "augmentations. Call apply with epoch= for each pass, or upgrade Ray"
         )
     return _map(
         dataset, _ApplyRecipe(recipe, choice, earlier or 0, **options), pool, choice, _BLOCK_ROWS
@@ -102,6 +100,11 @@ def _choose(pool: Pool, recipe: BoundRecipe) -> Choice:
     if pool.placement == "trainer" or pool.is_in_process:
         raise ConfigError(
             "a Ray dataset runs in the cluster, so it cannot take placement='trainer' or workers=0"
+        )
+    if recipe.settings.float_dtype == "bfloat16":
+        raise ConfigError(
+            "a Ray dataset cannot hold bfloat16; ask the recipe for float16 or float32, "
+            "and convert each batch in the trainer"
         )
     if pool.backend == pool.device == "auto":
         # GPUs that are free now may be meant for trainers that start before the dataset does.

@@ -47,6 +47,11 @@ class Plan:
     """Runs in the rank's process, on the last stage's block."""
     threads: int = 0
     """That run `receive` ahead of time, if it is slow."""
+    receives_ahead: bool = True
+    """False if `receive` calls the user's code, and so may run only while the trainer waits.
+
+    That code borrows the global random generators, which all threads of a process share.
+    """
 
 
 Planner = Callable[[Capacity], Plan]

@@ -121,7 +121,9 @@ class RayExecutor:
         self._looked = time.monotonic()
         self.fetch_seconds = 0.0
         self._start()
-        self._threads = Threads(self.plan.threads or 1, "ingest-decode")
+        self._threads = Threads(
+            self.plan.threads or 1, "ingest-decode", may_hang=not self.plan.receives_ahead
+        )
 
     @property
     def is_usable(self) -> bool:
@@ -236,7 +238,8 @@ class RayExecutor:
             for order in taken:
                 order.is_over = True
             waiting = (order for order in self._orders if not order.is_over)
-            for order in [*taken, *islice(waiting, self.plan.threads + 1)]:
+            ahead = self.plan.threads + 1 if self.plan.receives_ahead else 0
+            for order in [*taken, *islice(waiting, ahead)]:
                 if not order.is_near.done():
                     order.is_near.set_result(None)
 

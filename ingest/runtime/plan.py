@@ -11,7 +11,6 @@ from actors.worker import Worker
 from ingest.batches.assembly import Block
 from ingest.pool import Pool
 from ingest.recipes.bound import BoundRecipe
-from ingest.recipes.probing import calls_the_user
 from ingest.runtime.capacity import DECODE_ACTOR, NO_CLUSTER, Capacity
 from ingest.runtime.choice import Choice, choose_for
 from ingest.runtime.executor import CALLS_PER_ACTOR, Plan, Stage
@@ -65,7 +64,7 @@ class LoaderPlanner:
             )
 
         # A user's function stays where the pool decodes: it may need that process, or its GPU.
-        prepare = make.read if calls_the_user(recipe) else make.prepare
+        prepare = make.read if recipe.calls_the_user else make.prepare
 
         def read(decoders: int, held: float = 0) -> tuple[Stage, int]:
             """And the open tickets: one waits for each block that is being decoded."""
@@ -79,7 +78,10 @@ class LoaderPlanner:
         if choice.placement == "trainer":
             threads = limits[1] if limits else CALLS_PER_ACTOR
             reading, tickets = read(threads)
-            return Plan((reading,), tickets, memory, _trainer_decoder(make.decode), threads)
+            decode = _trainer_decoder(make.decode)
+            if recipe.calls_the_user:
+                return Plan((reading,), tickets, memory, decode, threads=1, receives_ahead=False)
+            return Plan((reading,), tickets, memory, decode, threads)
         actors = replace(actor_stage(make.decode, pool, choice, self._ranks, capacity), home=home)
         assert actors.actors is not None
         most = actors.actors[1]

@@ -12,11 +12,14 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 _EXIT_SECONDS = 3
+_PATIENT_EXIT_SECONDS = 120
+"""For work that is sure to end, but may be slow on a busy machine."""
 _living: "weakref.WeakSet[Threads]" = weakref.WeakSet()
 
 
 class Threads:
-    def __init__(self, most: int, name: str) -> None:
+    def __init__(self, most: int, name: str, *, may_hang: bool = True) -> None:
+        self._exit_seconds = _EXIT_SECONDS if may_hang else _PATIENT_EXIT_SECONDS
         self._most, self._name = most, name
         self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._threads: list[threading.Thread] = []
@@ -51,9 +54,9 @@ class Threads:
         self._is_closed = True
         self._jobs.put(None)
 
-    def join(self, deadline: float) -> None:
+    def join(self, exiting_since: float) -> None:
         for thread in self._threads:
-            thread.join(max(0, deadline - time.monotonic()))
+            thread.join(max(0, exiting_since + self._exit_seconds - time.monotonic()))
 
     def _serve(self) -> None:
         while job := self._jobs.get():
@@ -64,11 +67,11 @@ class Threads:
 
 def _finish_all() -> None:
     """A thread that Python ends inside native code can abort the process."""
-    pools, deadline = [*_living], time.monotonic() + _EXIT_SECONDS
+    pools, now = [*_living], time.monotonic()
     for pool in pools:
         pool.close()
     for pool in pools:
-        pool.join(deadline)
+        pool.join(now)
 
 
 os.register_at_fork(after_in_child=_living.clear)

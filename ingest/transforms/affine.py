@@ -24,6 +24,8 @@ def affine(matrix: np.ndarray, sides: op.Sides, kernel: op.Kernel, fill: op.Colo
 
 
 class Warping(SampleTransform):
+    is_random = True
+
     def __init__(self, interpolation: Any, fill: Fill | None) -> None:
         kernels = "nearest", "bilinear", "bicubic"
         self.interpolation = arguments.choice("interpolation", kernel_of(interpolation), kernels)
@@ -45,12 +47,14 @@ class Warping(SampleTransform):
         unshear = np.array([[1 + along_x * along_y, along_x], [along_y, 1]])
         back = unshear @ np.array([[cos, sin], [-sin, cos]]) / scale
         size = np.array([canvas.width, canvas.height])
-        fixed = (size / 2 if center is None or expand else np.array(center)) - 0.5
+        fixed = (size / 2 if center is None else np.array(center)) - 0.5
         target = fixed + shift
         if expand:
+            # As in Pillow, the frame grows evenly on all sides, wherever the centre of turning is.
+            middle = fixed + 0.5 + back @ (size / 2 - 0.5 - fixed)
             reach = np.abs(back) @ size / 2
-            size = np.ceil(size / 2 + reach - 1e-4) - np.floor(size / 2 - reach + 1e-4)
-            target = size / 2 - 0.5
+            grown = np.ceil(middle + reach - 1e-4) - np.floor(middle - reach + 1e-4)
+            target, size = fixed + (grown - size) / 2, grown
         matrix = np.column_stack([back, fixed - back @ target])
         return affine(matrix, (int(size[1]), int(size[0])), self.interpolation, self.fill)
 
@@ -75,6 +79,10 @@ class RandomRotation(Warping):
         self.expand = arguments.flag("expand", expand)
         self.center = pair("center", center)
         super().__init__(interpolation, fill)
+
+    @property
+    def is_random(self) -> bool:
+        return self.degrees[0] < self.degrees[1]
 
     def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         degrees = chance.uniform(*self.degrees)

@@ -45,6 +45,18 @@ class Transform:
     """Whether it brings in other samples, which its method `partners` chooses."""
     is_single = False
     """Whether a recipe can hold only one of its type."""
+    is_sequence = False
+    """Whether it only runs its `inner` steps in turn."""
+
+    @property
+    def inner(self) -> Sequence[Any]:
+        """The steps inside it."""
+        return ()
+
+    @property
+    def is_random(self) -> bool:
+        """Whether it is known to treat a sample differently in each epoch."""
+        return any(step.is_random for step in self.inner)
 
     def bound(self, schema: Schema, classes: int) -> Self:
         """With the arguments that default from a source of so many classes, or 0."""
@@ -60,10 +72,6 @@ class Transform:
 
     def on_batch(self, batch: Batch, chance: Chance) -> None:
         """Erases or mixes. `chance` is the whole batch's."""
-
-    def holds_foreign(self) -> bool:
-        """Whether another library's transform lies inside it."""
-        return False
 
     def replace_inner(self, replace: Callable[[Sequence[Any]], Sequence["Transform"]]) -> None:
         """Each chain of steps inside it."""
@@ -91,25 +99,45 @@ def is_foreign(step: Any) -> bool:
     return is_object and callable(step)
 
 
+def all_steps(steps: Iterable[Any]) -> Iterator[Any]:
+    """These steps, and those inside them at any depth."""
+    for step in steps:
+        yield step
+        if isinstance(step, Transform):
+            yield from all_steps(step.inner)
+
+
 def any_foreign(steps: Iterable[Any]) -> bool:
-    return any(is_foreign(s) or (isinstance(s, Transform) and s.holds_foreign()) for s in steps)
+    return any(map(is_foreign, all_steps(steps)))
+
+
+def flattened(steps: Iterable[Any]) -> Iterator[Any]:
+    """These steps, with each `Compose` replaced by its own."""
+    for step in steps:
+        if isinstance(step, Transform) and step.is_sequence:
+            yield from flattened(step.inner)
+        else:
+            yield step
 
 
 def sample_steps(owner: str, steps: Any) -> tuple[SampleTransform, ...]:
     """Other libraries' transforms pass, and are translated when the recipe is made."""
     steps = [steps] if is_foreign(steps) else steps
-    if not isinstance(steps, list | tuple) or not all(
-        is_foreign(s) or (isinstance(s, SampleTransform) and not s.mixes) for s in steps
-    ):
-        raise ConfigError(
-            f"{owner} takes a list of transforms that work on one image, not {steps!r:.80}"
-        )
-    if any(isinstance(step, Transform) and step.forks for step in steps):
-        raise ConfigError(f"Views cannot be inside {owner}")
-    if any(isinstance(step, Transform) and step.takes_partners for step in steps):
-        raise ConfigError(
-            f"Mosaic must be a recipe's first step, and not inside {owner}; use its p="
-        )
+    if not isinstance(steps, list | tuple):
+        raise ConfigError(f"{owner} takes a list of transforms, not {steps!r:.80}")
+    for step in flattened(steps):
+        if is_foreign(step):
+            continue
+        if not isinstance(step, SampleTransform) or step.mixes:
+            raise ConfigError(
+                f"{owner} takes a list of transforms that work on one image, not {step!r:.80}"
+            )
+        if step.forks:
+            raise ConfigError(f"Views cannot be inside {owner}")
+        if step.takes_partners:
+            raise ConfigError(
+                f"Mosaic must be a recipe's first step, and not inside {owner}; use its p="
+            )
     return tuple(steps)
 
 

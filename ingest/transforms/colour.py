@@ -35,6 +35,11 @@ class ColorJitter(SampleTransform):
         self.saturation = _range("saturation", saturation, 1, 0, math.inf)
         self.hue = _range("hue", hue, 0, -0.5, 0.5)
 
+    @property
+    def is_random(self) -> bool:
+        ranges = self.brightness, self.contrast, self.saturation, self.hue
+        return any(limits and limits[0] < limits[1] for limits in ranges)
+
     def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         operations = [
             operation(chance.uniform(*limits))
@@ -72,6 +77,10 @@ class _Sometimes(SampleTransform):
 
     def __init__(self, p: float = 0.5) -> None:
         self.p = arguments.number("p", p, 0, 1)
+
+    @property
+    def is_random(self) -> bool:
+        return 0 < self.p < 1
 
     def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         if chance.happens(self.p):
@@ -185,6 +194,10 @@ class GaussianBlur(SampleTransform):
             raise ConfigError(f"kernel_size must be odd, not {kernel_size!r}")
         limits = sigma if isinstance(sigma, Sequence) else (sigma, sigma)
         self.sigma = arguments.interval("sigma", limits, 1e-6)
+
+    @property
+    def is_random(self) -> bool:
+        return self.sigma[0] < self.sigma[1]
 
     def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         width, height = self.kernel_size

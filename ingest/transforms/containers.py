@@ -19,8 +19,8 @@ from ingest.transforms.base import (
     Batch,
     SampleTransform,
     Transform,
-    any_foreign,
     draw_all,
+    is_foreign,
     sample_steps,
 )
 from ingest.transforms.chance import Chance
@@ -37,9 +37,10 @@ class _Container(SampleTransform):
     def _hold(self, transforms: Sequence[Transform]) -> None:
         is_list = isinstance(transforms, list | tuple) and transforms
         self._all_mix = bool(is_list) and all(getattr(s, "mixes", False) for s in transforms)
-        self.transforms: Sequence[Transform] = (
-            tuple(transforms) if self._all_mix else sample_steps(type(self).__name__, transforms)
-        )
+        self.transforms = tuple(transforms) if self._all_mix else self._checked(transforms)
+
+    def _checked(self, transforms: Sequence[Transform]) -> tuple[Transform, ...]:
+        return sample_steps(type(self).__name__, transforms)
 
     @property
     def mixes(self) -> bool:  # type: ignore[override]
@@ -53,8 +54,9 @@ class _Container(SampleTransform):
         bound.transforms = tuple(step.bound(schema, classes) for step in self.transforms)
         return bound
 
-    def holds_foreign(self) -> bool:
-        return any_foreign(self.transforms)
+    @property
+    def inner(self) -> Sequence[Any]:
+        return self.transforms
 
     def replace_inner(self, replace: Callable[[Sequence[Any]], Sequence[Transform]]) -> None:
         if isinstance(self, Compose | RandomApply):
@@ -74,12 +76,21 @@ class _Container(SampleTransform):
 
 
 class Compose(_Container):
-    """Several transforms as one, such as a branch of `RandomChoice`.
+    """Several transforms as one, such as a whole recipe or a branch of `RandomChoice`.
 
     >>> zoomed = T.Compose([T.Resize(128), T.CenterCrop(64)])
     >>> ingest.Recipe([T.RandomChoice([zoomed, T.Resize((64, 64))])])(source[0])["image"].shape
     (3, 64, 64)
     """
+
+    is_sequence = True
+
+    def _checked(self, transforms: Sequence[Transform]) -> tuple[Transform, ...]:
+        """Whatever holds this one checks that the steps may stand there."""
+        is_list = isinstance(transforms, list | tuple)
+        if is_list and all(isinstance(s, Transform) or is_foreign(s) for s in transforms):
+            return tuple(transforms)
+        return super()._checked(transforms)
 
     def _chosen(self, chance: Chance) -> Sequence[Any]:
         return self.transforms
@@ -97,6 +108,10 @@ class RandomApply(_Container):
         super().__init__(transforms)
         self.p = arguments.number("p", p, 0, 1)
 
+    @property
+    def is_random(self) -> bool:
+        return 0 < self.p < 1 or super().is_random
+
     def _chosen(self, chance: Chance) -> Sequence[Any]:
         return self.transforms if chance.happens(self.p) else ()
 
@@ -108,6 +123,10 @@ class RandomOrder(_Container):
     >>> ingest.Recipe(steps)(source[0])["image"].shape
     (3, 64, 64)
     """
+
+    @property
+    def is_random(self) -> bool:
+        return len(self.transforms) > 1 or super().is_random
 
     def _chosen(self, chance: Chance) -> Sequence[Any]:
         chance.shuffle(steps := list(self.transforms))
@@ -128,6 +147,10 @@ class RandomChoice(_Container):
         self.p = [arguments.number("p", weight, 0) for weight in weights]
         if len(self.p) != len(transforms) or not sum(self.p):
             raise ConfigError("RandomChoice needs a transform, and in p a weight for each")
+
+    @property
+    def is_random(self) -> bool:
+        return len(self.transforms) > 1 or super().is_random
 
     def _chosen(self, chance: Chance) -> Sequence[Any]:
         ends = [*accumulate(self.p)]
@@ -159,8 +182,9 @@ class Views(SampleTransform):
                 raise ConfigError(f"{name} must be a list of 1 to {_MOST_VIEWS} views")
             self.views[name] = [sample_steps("a view", view) for view in views]
 
-    def holds_foreign(self) -> bool:
-        return any(any_foreign(view) for views in self.views.values() for view in views)
+    @property
+    def inner(self) -> Sequence[Any]:
+        return [step for views in self.views.values() for view in views for step in view]
 
     def replace_inner(self, replace: Callable[[Sequence[Any]], Sequence[Transform]]) -> None:
         self.views = {

@@ -42,6 +42,8 @@ class RandomChannelPermutation(SampleTransform):
     [1, 2, 3]
     """
 
+    is_random = True
+
     def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         chance.shuffle(order := [0, 1, 2])
         yield op.Permute(tuple(order))
@@ -91,6 +93,8 @@ class GaussianNoise(SampleTransform):
     (3, 64, 64)
     """
 
+    is_random = True
+
     def __init__(self, mean: float = 0.0, sigma: float = 0.1, clip: bool = True) -> None:
         self.mean = arguments.number("mean", mean)
         self.sigma = arguments.number("sigma", sigma, 0, math.inf)
@@ -112,6 +116,10 @@ class JPEG(SampleTransform):
         ends = quality if isinstance(quality, Sequence) else (quality, quality)
         arguments.interval("quality", ends, 1, 100)
         self.quality = [arguments.integer("quality", end) for end in ends]
+
+    @property
+    def is_random(self) -> bool:
+        return self.quality[0] < self.quality[1]
 
     def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         yield op.Recompress(chance.integer(*self.quality))

@@ -25,7 +25,7 @@ class RandomErasing(SampleTransform):
     (3, 64, 64)
     """
 
-    erases = True
+    erases = is_random = True
 
     def __init__(
         self,

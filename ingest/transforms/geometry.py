@@ -94,6 +94,8 @@ class RandomResize(Resizing):
     (3, 64, 64)
     """
 
+    is_random = True
+
     def __init__(
         self,
         min_size: int,
@@ -136,6 +138,8 @@ class RandomResizedCrop(Resizing):
     >>> ingest.Recipe([T.RandomResizedCrop(64, scale=(0.5, 1))])(source[0])["image"].shape
     (3, 64, 64)
     """
+
+    is_random = True
 
     def __init__(
         self,
@@ -199,6 +203,8 @@ class RandomCrop(SampleTransform):
     (3, 64, 64)
     """
 
+    is_random = True
+
     def __init__(
         self,
         size: int | Sequence[int],
@@ -236,6 +242,10 @@ class _RandomFlip(SampleTransform):
 
     def __init__(self, p: float = 0.5) -> None:
         self.p = arguments.number("p", p, 0, 1)
+
+    @property
+    def is_random(self) -> bool:
+        return 0 < self.p < 1
 
     def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         if chance.happens(self.p):

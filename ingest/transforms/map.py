@@ -1,15 +1,18 @@
 """The user's own function as a step."""
 
+import copy
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from actors.generators import generators_in
+from actors.levels import MapRange
 from actors.operations import Canvas, Operation, UserFunction
+from actors.schema import Schema
 from actors.seeding import seeded
 from actors.user_modules import Refresher
 from ingest.errors import ConfigError
@@ -54,13 +57,18 @@ class Map(UserStep):
     def __init__(self, fn: Callable[[dict[str, Any], np.random.Generator], dict[str, Any]]) -> None:
         if not callable(fn):
             raise ConfigError(f"Map needs a function fn(sample, rng), not {fn!r}")
-        self.fn = fn
+        self.fn, self._range = fn, MapRange()
+
+    def bound(self, schema: Schema, classes: int) -> Self:
+        bound = copy.copy(self)
+        bound._range = MapRange()
+        return bound
 
     def _user_code(self) -> object:
         return self.fn
 
     def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
-        yield UserFunction(partial(self._call, chance.key()))
+        yield UserFunction(partial(self._call, chance.key()), range=self._range)
 
     def _call(self, key: int, sample: dict[str, Any]) -> Any:
         with self._seeded(key):

@@ -17,7 +17,7 @@ from ingest.transforms.labels import OneHot
 
 
 class _Mixing(TrainerTransform, ABC):
-    mixes = True
+    mixes = is_random = True
 
     def __init__(self, *, alpha: float = 1.0, num_classes: int | None = None) -> None:
         self.alpha = arguments.number("alpha", alpha, 1e-6)

@@ -29,6 +29,8 @@ class Mosaic(Scaling, NeedsBoxes):
     >>> step = Mosaic(640, scale_range=(0.5, 1.5), p=1.0)
     """
 
+    is_random = True
+
     is_single = takes_partners = True
 
     def __init__(

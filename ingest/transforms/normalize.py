@@ -1,7 +1,8 @@
-"""From pixels to the model's float32."""
+"""From pixels to the model's floats."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -10,10 +11,29 @@ from ingest import arguments
 from ingest.errors import ConfigError
 from ingest.transforms.base import TrainerTransform
 
+FLOAT_DTYPES = "float32", "float16", "bfloat16", "float64"
+
+
+def dtype_name(dtype: Any) -> str:
+    """Of a name, or of a type of NumPy, torch, TensorFlow or JAX."""
+    name = getattr(dtype, "__name__", None) or getattr(dtype, "name", None) or dtype
+    return str(name).removeprefix("torch.")
+
+
+class ConvertFloats(TrainerTransform):
+    """Ends a translated chain that asked for floats of another type than float32."""
+
+    def __init__(self, dtype: str) -> None:
+        self.dtype = dtype
+
+    def configure(self, settings: Settings) -> Settings:
+        return replace(settings, float_dtype=self.dtype)
+
 
 class Normalize(TrainerTransform):
-    """(x / max_value - mean) / std as float32, so `mean` and `std` are for 0..1 images.
+    """(x / max_value - mean) / std, so `mean` and `std` are for 0..1 images.
 
+    `dtype` is float32, float16, bfloat16 or float64: a name, or any array library's type.
     `max_value` defaults to the largest value of an 8-bit or 16-bit type, and to 1 for floats.
     It runs on the trainer's device, so it is a recipe's last step. `inplace` changes nothing.
 
@@ -32,7 +52,9 @@ class Normalize(TrainerTransform):
         inplace: bool = False,
         *,
         max_value: float | None = None,
+        dtype: Any = "float32",
     ) -> None:
+        self.dtype = arguments.choice("dtype", dtype_name(dtype), FLOAT_DTYPES)
         self.mean = tuple(arguments.number("mean", value) for value in np.ravel(mean).tolist())
         self.std = tuple(arguments.number("std", value) for value in np.ravel(std).tolist())
         self.max_value = max_value
@@ -42,7 +64,12 @@ class Normalize(TrainerTransform):
             raise ConfigError(f"std must be one number for each channel, none zero, not {std!r}")
 
     def configure(self, settings: Settings) -> Settings:
-        return replace(settings, normalisation=self._coefficients, finds_white=not self.max_value)
+        return replace(
+            settings,
+            normalisation=self._coefficients,
+            finds_white=not self.max_value,
+            float_dtype=self.dtype,
+        )
 
     def _coefficients(self, channels: int) -> Coefficients:
         if channels % len(self.mean) or channels % len(self.std):  # views repeat the channels

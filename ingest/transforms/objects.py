@@ -45,6 +45,8 @@ class RandomIoUCrop(NeedsBoxes):
     >>> steps = [RandomIoUCrop(min_scale=0.3), SanitizeBoundingBoxes()]
     """
 
+    is_random = True
+
     def __init__(
         self,
         min_scale: float = 0.3,

@@ -71,6 +71,10 @@ class RandomShortestSize(Scaling):
             self.max_size = arguments.integer("max_size", max_size, least=1)
         super().__init__(interpolation, antialias)
 
+    @property
+    def is_random(self) -> bool:
+        return len(self.min_size) > 1
+
     def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         ratio = self.min_size[chance.integer(0, len(self.min_size) - 1)] / min(canvas.sides)
         if self.max_size:
@@ -83,6 +87,8 @@ class ScaleJitter(Scaling):
 
     >>> step = ScaleJitter((1024, 1024), scale_range=(0.1, 2.0))
     """
+
+    is_random = True
 
     def __init__(
         self,
@@ -106,6 +112,8 @@ class LargeScaleJitter(Scaling):
 
     >>> step = LargeScaleJitter(1024, scale_range=(0.1, 2.0))
     """
+
+    is_random = True
 
     def __init__(
         self,
@@ -154,6 +162,8 @@ class RandomZoomOut(SampleTransform):
 
     >>> step = RandomZoomOut(fill=(123, 117, 104), side_range=(1.0, 4.0))
     """
+
+    is_random = True
 
     def __init__(
         self, fill: Fill = 0, side_range: Sequence[float] = (1.0, 4.0), p: float = 0.5

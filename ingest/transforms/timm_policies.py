@@ -41,6 +41,8 @@ NAMES = (*_UNSIGNED, *_FACTORS, *(f"{name}Increasing" for name in _FACTORS), *_W
 class AugmentOp(SampleTransform):
     """`magnitude` is (mean, deviation, most) out of 10, and `reach` a shift's (share, pixels)."""
 
+    is_random = True
+
     def __init__(
         self,
         name: str,

@@ -16,6 +16,7 @@ from ingest.transforms.chance import Chance
 from ingest.transforms.foreign import conversions, from_torchvision
 from ingest.transforms.foreign.pieces import Held, descends_from, family_of, library_of, name_of
 from ingest.transforms.map import UserStep
+from ingest.transforms.normalize import dtype_name
 
 _IN_PLACE = {
     *from_torchvision.COLOUR,
@@ -23,6 +24,7 @@ _IN_PLACE = {
     *("Identity", "LinearTransformation", "Normalize", "RandomErasing", "ToPureTensor"),
 }
 _CONTAINERS = "Compose", "OneOf", "RandomApply", "RandomChoice", "RandomOrder", "Sequential"
+_RANDOM_WORDS = "Aug", "Dropout", "Elastic", "Jitter", "Noise", "OneOf", "Rand"
 _V2_WITHOUT_MASKS = "AugMix", "AutoAugment", "Lambda", "RandAugment", "TrivialAugmentWide"
 
 
@@ -38,6 +40,16 @@ def _leaves_pixels_in_place(piece: Any) -> bool:
     return bool(is_known) or descends_from(piece, "ImageOnlyTransform")
 
 
+def _is_random(piece: Any) -> bool:
+    """Of the user's own code nothing is known, and so it counts as not random."""
+    if family_of(piece) is None:
+        return False
+    name, p = type(piece).__name__, getattr(piece, "p", 1)
+    is_sometimes = isinstance(p, float) and 0 < p < 1
+    is_named = any(word in name for word in _RANDOM_WORDS)
+    return is_sometimes or is_named or any(map(_is_random, _inner(piece) or ()))
+
+
 def _takes_label_maps(piece: Any) -> bool:
     if family_of(piece) == "v2":
         is_refused = any(descends_from(piece, name) for name in _V2_WITHOUT_MASKS)
@@ -51,6 +63,12 @@ class AsWritten(UserStep):
     def __init__(self, pieces: Sequence[Any], held: Held) -> None:
         self.pieces, self._held = tuple(pieces), held
         self._has_label_map = False
+        self.final_dtype = "float32"
+        """The type that the recipe's floats are converted to at its end."""
+
+    @property
+    def is_random(self) -> bool:
+        return any(map(_is_random, self.pieces))
 
     def _user_code(self) -> object:
         return self.pieces
@@ -70,7 +88,7 @@ class AsWritten(UserStep):
                     "ingest.transforms, torchvision v2 or albumentations, or call it in a Map"
                 )
         bound = type(self)(self.pieces, self._held)
-        bound._has_label_map = schema.has_label_maps
+        bound._has_label_map, bound.final_dtype = schema.has_label_maps, self.final_dtype
         return bound
 
     def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
@@ -85,7 +103,7 @@ class AsWritten(UserStep):
                     image, labels = _through(piece, image, labels)
                 except Exception as error:
                     raise user_functions.failure(name_of(piece), error) from None
-        pixels = _pixels(image, sample[IMAGE].shape, name_of(self.pieces[-1]))
+        pixels = _pixels(image, sample[IMAGE].shape, name_of(self.pieces[-1]), self.final_dtype)
         return {IMAGE: pixels} if labels is None else {IMAGE: pixels, LABEL: labels}
 
     def _given(self, pixels: np.ndarray) -> Any:
@@ -99,7 +117,7 @@ class AsWritten(UserStep):
             return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
         from ingest.transforms.foreign import tensors
 
-        return tensors.channels_first(pixels)
+        return tensors.channels_first(pixels, held.float_dtype)
 
 
 def _through(piece: Any, image: Any, labels: np.ndarray | None) -> tuple[Any, Any]:
@@ -114,7 +132,7 @@ def _through(piece: Any, image: Any, labels: np.ndarray | None) -> tuple[Any, An
     return tensors.with_mask(piece, image, labels)
 
 
-def _pixels(image: Any, given: tuple[int, ...], name: str) -> np.ndarray:
+def _pixels(image: Any, given: tuple[int, ...], name: str, final_dtype: str) -> np.ndarray:
     if isinstance(image, Image.Image):
         return np.asarray(image.convert({"1": "L", "P": "RGB"}.get(image.mode, image.mode)))
     if getattr(image, "ndim", 0) not in (2, 3):
@@ -122,7 +140,13 @@ def _pixels(image: Any, given: tuple[int, ...], name: str) -> np.ndarray:
         raise BadRecipe(f"{name} returned {what}, not one image; for several, use Views")
     is_tensor, pixels = not isinstance(image, np.ndarray), image
     if is_tensor:
-        pixels = (image.float() if "bfloat" in str(image.dtype) else image).numpy(force=True)
+        dtype = dtype_name(image.dtype)
+        if dtype == "bfloat16" != final_dtype:
+            raise BadRecipe(
+                f"{name} returned bfloat16, but the recipe ends in {final_dtype}; "
+                "end it with v2.ToDtype(torch.bfloat16)"
+            )
+        pixels = (image.float() if dtype == final_dtype else image).numpy(force=True)
     if pixels.ndim == 3 and (is_tensor or user_functions.has_channels_first(pixels.shape, given)):
         return np.moveaxis(pixels, 0, -1)
     return np.asarray(pixels)

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from ingest.transforms.foreign.pieces import Held, library_of, require
-from ingest.transforms.normalize import Normalize
+from ingest.transforms.normalize import FLOAT_DTYPES, Normalize, dtype_name
 
 FROM_PIL = "MaybePILToTensor", "MaybeToTensor", "PILToTensor", "ToImage", "ToTensor"
 FROM_TENSOR = "ConvertImageDtype", "ToDtype", "ToPILImage"
@@ -16,28 +16,33 @@ def converted(piece: Any, held: Held) -> Held:
     if name == "ToPILImage":
         is_plain = held.is_8_bit and held.floats != "unscaled" and not held.is_normalised
         require(is_plain and piece.mode in (None, "RGB"), "it may change the pixels")
-        return replace(held, form="pil", floats=None)
+        return replace(held, form="pil", floats=None, float_dtype="float32")
     if name == "ToTensor" and library_of(type(piece)) == "timm":
-        return _as_type(piece.dtype, False, tensor)
+        return _as_type(dtype_for_images(piece), False, tensor)
     if name == "ToTensor" or (name == "MaybeToTensor" and held.form != "tensor"):
-        return _as_type("torch.float32", True, tensor)
+        return _as_type("float32", True, tensor)
     if name in ("ConvertImageDtype", "ToDtype"):
-        dtype = piece.dtype
-        if isinstance(dtype, dict):
-            by_name = {getattr(kind, "__name__", kind): value for kind, value in dtype.items()}
-            dtype = by_name.get("Image", by_name.get("others"))
         if held.form == "pil" and library_of(type(piece)) == "v2":
             return held  # v2 lets a PIL image pass
-        return _as_type(dtype, getattr(piece, "scale", True), tensor)
+        return _as_type(dtype_for_images(piece), getattr(piece, "scale", True), tensor)
     return tensor
 
 
-def _as_type(dtype: Any, scales: bool, held: Held) -> Held:
-    if str(dtype) == "torch.float32":
-        is_float = held.floats or held.is_normalised
+def dtype_for_images(piece: Any) -> str:
+    """The name of the type that a conversion gives to images."""
+    dtype = getattr(piece, "dtype", "float32")
+    if isinstance(dtype, dict):
+        by_name = {getattr(kind, "__name__", kind): value for kind, value in dtype.items()}
+        dtype = by_name.get("Image", by_name.get("Tensor", by_name.get("others")))
+    return dtype_name(dtype)
+
+
+def _as_type(dtype: str, scales: bool, held: Held) -> Held:
+    if dtype in FLOAT_DTYPES:
+        is_float, held = held.floats or held.is_normalised, replace(held, float_dtype=dtype)
         return held if is_float else replace(held, floats="scaled" if scales else "unscaled")
     is_byte = held.is_8_bit and not held.floats and not held.is_normalised
-    require(str(dtype) == "torch.uint8" and is_byte, f"ours makes float32, not {dtype}")
+    require(dtype == "uint8" and is_byte, f"ours makes floats, not {dtype}")
     return held
 
 

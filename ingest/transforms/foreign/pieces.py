@@ -34,9 +34,11 @@ class Held:
     is_8_bit: bool = True
     """Whether our own array is sure to be uint8."""
     floats: Literal["scaled", "unscaled"] | None = None
-    """A conversion to float32 that we have put off, since `Normalize` does it on the way."""
+    """A conversion to floats that we have put off, since `Normalize` does it on the way."""
     is_normalised: bool = False
     has_label_map: bool = False
+    float_dtype: str = "float32"
+    """The type that the chain last asked for. We work in float32, and convert at the end."""
 
 
 Nested = Callable[[Iterable[Any]], list[Transform]]

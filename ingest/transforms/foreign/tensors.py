@@ -6,8 +6,9 @@ import numpy as np
 import torch
 
 
-def channels_first(pixels: np.ndarray) -> torch.Tensor:
-    return torch.from_numpy(np.ascontiguousarray(np.moveaxis(pixels, -1, 0)))
+def channels_first(pixels: np.ndarray, float_dtype: str) -> torch.Tensor:
+    image = torch.from_numpy(np.ascontiguousarray(np.moveaxis(pixels, -1, 0)))
+    return image.to(getattr(torch, float_dtype)) if image.dtype == torch.float32 else image
 
 
 def with_mask(transform: Any, image: Any, labels: np.ndarray) -> tuple[Any, np.ndarray]:

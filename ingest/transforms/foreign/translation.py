@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ingest import transforms as ours
 from ingest.errors import ConfigError
-from ingest.transforms.base import TrainerTransform, Transform
+from ingest.transforms.base import TrainerTransform, Transform, all_steps, any_foreign, flattened
 from ingest.transforms.foreign import conversions, from_albumentations, from_timm, from_torchvision
 from ingest.transforms.foreign.calling import AsWritten
 from ingest.transforms.foreign.pieces import (
@@ -22,6 +22,7 @@ from ingest.transforms.foreign.pieces import (
     name_of,
     require,
 )
+from ingest.transforms.normalize import FLOAT_DTYPES, ConvertFloats
 
 _RULES = {
     "v1": from_torchvision.RULES,
@@ -64,11 +65,18 @@ def translate(
     walk.over(pieces)
     if walk.held.floats and not walk.held.is_normalised:
         walk.steps.append(conversions.to_floats(walk.held))
+    if (dtype := walk.held.float_dtype) != "float32":
+        walk.steps.append(ConvertFloats(dtype))
+        for step in all_steps(walk.steps):
+            if isinstance(step, AsWritten):
+                step.final_dtype = dtype
+    elif any(isinstance(step, ours.Normalize) and step.dtype != dtype for step in walk.steps):
+        walk.steps.append(ConvertFloats(dtype))  # a later conversion overrules it
     return Translation(tuple(walk.steps), tuple(walk.untranslated), walk.held.form)
 
 
 def _flattened(pieces: Iterable[Any]) -> Iterator[Any]:
-    for piece in pieces:
+    for piece in flattened(pieces):
         kind = type(piece)
         is_sequential = (kind.__module__, kind.__name__) == (
             "torch.nn.modules.container",
@@ -190,22 +198,30 @@ class _Walk:
             )
             inner = _Walk(held, self._usual, is_inside=True).over(flat)
             self.untranslated += inner.untranslated
+            if inner.held.float_dtype != "float32":
+                self.held = replace(self.held, float_dtype=inner.held.float_dtype)
             return tuple(inner.steps)
 
-        if step.holds_foreign():
+        if any_foreign(step.inner):
             step = copy.copy(step)
             step.replace_inner(inside)
         self.steps.append(step)
         self._can_join = False
         if isinstance(step, ours.Normalize):
             self.held = replace(self.held, form="tensor", is_normalised=True)
+            if step.dtype != "float32":
+                self.held = replace(self.held, float_dtype=step.dtype)
         elif not isinstance(step, TrainerTransform):
             self.held = replace(self.held, form=self.held.form or self._usual)
 
 
 def _held_after(piece: Any, held: Held) -> Held:
     library, name = library_of(type(piece)), type(piece).__name__
-    unsure = Held(None, is_8_bit=False, has_label_map=held.has_label_map)
+    dtype = held.float_dtype
+    if library and name in conversions.NAMES:
+        dtype = conversions.dtype_for_images(piece)
+        dtype = dtype if dtype in FLOAT_DTYPES else "float32"
+    unsure = Held(None, is_8_bit=False, has_label_map=held.has_label_map, float_dtype=dtype)
     if name == "ToPILImage" and library:
         return replace(unsure, form="pil", is_8_bit=held.is_8_bit or held.form == "tensor")
     if library in ("v1", "v2") and name not in _MAY_RETURN_ANYTHING:
