@@ -30,6 +30,7 @@ class Schema(Mapping[str, Kind]):
         self.lead = lead
         followers = ((n, kind) for n, kind in fields.items() if isinstance(kind, Following))
         self.followers = dict(sorted(followers, key=lambda pair: pair[1].opens_late))
+        self.unmovable = [name for name, kind in fields.items() if kind.is_unmovable]
 
     @classmethod
     def usual(cls, encoded: pa.Table, **stated: Kind) -> "Schema":

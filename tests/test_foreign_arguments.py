@@ -20,7 +20,7 @@ KERNELS = [v2.InterpolationMode.NEAREST, v2.InterpolationMode.BILINEAR]
 FILLS, CENTERS = [0, 200, (10, 120, 250)], [None, (0, 0), (13, 40), (70, 5)]
 CHOICES = {
     "RandomRotation": {
-        "degrees": [(30, 30), (-100, -100), (90, 90)],
+        "degrees": [(30, 30), (-100, -100)],
         "interpolation": KERNELS,
         "expand": [False, True, True],
         "center": CENTERS,
@@ -63,6 +63,13 @@ def test_random_combinations_of_arguments(library, on_tensors, name):
         expected = transform(PICTURE).numpy()
         assert found.shape == expected.shape, options
         assert np.abs(found.astype(int) - expected).mean() < 3, options
+
+
+def test_a_quarter_turn_that_expands_only_swaps_the_sides():
+    recipe = ingest.Recipe([T.RandomRotation((90, 90), expand=True)], layout="channels_last")
+    assert np.array_equal(
+        recipe({"image": np.asarray(PICTURE), "index": 0})["image"], np.rot90(PICTURE)
+    )
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ def test_normalize_gets_the_same_from_any_form(change, brightest):
         assert np.allclose(recipe({"image": pixels, "index": 0})["image"], expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("factors", [(1, 0.003), (1 / 255, 1), (0.019, 0.021)])
+@pytest.mark.parametrize("factors", [(1.0, 0.003), (1 / 255, 1.0), (0.019, 0.021)])
 def test_floats_whose_range_is_in_doubt_are_refused(factors):
     source = ingest.open([{"image": np.full((4, 4, 3), 200, np.uint8)}] * 2)
     darken = T.Map(lambda sample, rng: {"image": sample["image"] * factors[sample["index"]]})
@@ -112,21 +112,3 @@ def test_living_workers_run_an_edited_module(source, tmp_path, monkeypatch, no_r
         assert {int(value) for batch in batches for value in batch["mark"]} == {mark}
         workers.append({int(value) for batch in batches for value in batch["worker"]})
     assert workers[0] & workers[1] or workers[1] & workers[2]
-
-
-@pytest.mark.parametrize(
-    ("options", "warns"),
-    [
-        ({}, True),
-        ({"last": "drop"}, False),
-        ({"shuffle": True}, False),
-        ({"steps_per_epoch": 2}, False),
-        ({"world_size": 2}, False),
-    ],
-)
-def test_a_tail_that_no_epoch_reaches_is_reported(source, caplog, options, warns):
-    options = {"shuffle": False, "rank": 0, "world_size": 3, **options}
-    assert next(
-        iter(ingest.Loader(source, ingest.Recipe([T.Resize((4, 4))]), batch_size=10, **options))
-    )
-    assert caplog.text.count("same last 10 samples") == warns

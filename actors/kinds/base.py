@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
@@ -86,6 +86,8 @@ class Kind:
     """By which a decoded block says what its column holds."""
     is_listed: ClassVar[bool] = False
     """Whether rows differ in shape, so that `collate` is given a list of them."""
+    is_unmovable: bool = field(default=False, kw_only=True)
+    """Whether it holds places in the image, but cannot follow when pixels move."""
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from actors.failures import BadRecipe
 from actors.kinds import Library, Settings
-from actors.operations import Canvas, Operation
+from actors.operations import Canvas, Fork, Geometry, Operation
 from actors.schema import Schema
 from actors.several_images import worker_class
 from actors.worker import Worker
@@ -40,7 +41,18 @@ class BoundRecipe:
         return any(isinstance(step, UserStep) for step in all_steps(self.in_worker))
 
     def draw(self, key: int, canvas: Canvas) -> Iterator[Operation]:
-        return draw_all(self.in_worker, Chance(key), canvas)
+        drawn = draw_all(self.in_worker, Chance(key), canvas)
+        return map(self._unless_it_moves, drawn) if self.schema.unmovable else drawn
+
+    def _unless_it_moves(self, operation: Operation) -> Operation:
+        if isinstance(operation, Geometry | Fork):
+            raise BadRecipe(
+                f"the recipe moves pixels, and {self.schema.unmovable[0]!r} cannot follow them. "
+                "Open the data with box_format= if these are a dataset object's boxes, or with "
+                "label= if it is a label map of integers. Otherwise leave it out with columns= or "
+                "label=False, or let one Map move both it and the image"
+            )
+        return operation
 
     def worker(self, backend: str = "cpu", device: str = "cpu", optional: bool = False) -> Worker:
         kind = worker_class(self.schema)

@@ -54,6 +54,8 @@ class Warping(SampleTransform):
             middle = fixed + 0.5 + back @ (size / 2 - 0.5 - fixed)
             reach = np.abs(back) @ size / 2
             grown = np.ceil(middle + reach - 1e-4) - np.floor(middle - reach + 1e-4)
+            if center is None and not clockwise % 90:
+                grown = np.round(2 * reach)
             target, size = fixed + (grown - size) / 2, grown
         matrix = np.column_stack([back, fixed - back @ target])
         return affine(matrix, (int(size[1]), int(size[0])), self.interpolation, self.fill)

@@ -74,12 +74,13 @@ class AsWritten(UserStep):
         return self.pieces
 
     def bound(self, schema: Schema, classes: int) -> Self:
+        placed = [*schema.followers, *schema.unmovable]
         for piece in self.pieces:
-            if not schema.followers or _leaves_pixels_in_place(piece):
+            if not placed or _leaves_pixels_in_place(piece):
                 continue
-            if not schema.has_label_maps or len(schema.followers) > 1:
+            if not schema.has_label_maps or len(placed) > 1:
                 raise ConfigError(
-                    f"{name_of(piece)} may move pixels, and {', '.join(schema.followers)} could "
+                    f"{name_of(piece)} may move pixels, and {', '.join(placed)} could "
                     "not follow. Use one of ingest.transforms, or a Map that moves them all"
                 )
             if not _takes_label_maps(piece):
