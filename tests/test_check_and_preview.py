@@ -103,7 +103,9 @@ def test_check_starts_with_the_reading_and_what_was_left_out(cli, tmp_path):
     names = "train/ant/0.png", "train/ant/notes.txt", "val/ant/0.png", "val/bee/0.png"
     for shade, name in enumerate(names):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(np.full((4, 4), 4000 - 1000 * shade, np.uint16)).save(tmp_path / name, "PNG")
+        Image.fromarray(np.full((4, 4), 4000 - 1000 * shade, np.uint16)).save(
+            tmp_path / name, "PNG"
+        )
     lines = _COMMANDS["check"].describe(cli("check", tmp_path)).splitlines()
     assert lines[0].startswith("read ") and "as class_folders, because" in lines[0]
     at = lines.index("left out of train: 1 not an image")

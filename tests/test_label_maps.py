@@ -93,13 +93,47 @@ def test_a_palette_reads_colours_however_they_are_stored(tmp_path):
     assert len(ingest.open(tmp_path, palette=COLOURS).filter(lambda m: m.max() == 2)) == 3
 
 
-@pytest.mark.parametrize(("format", "warning"), [("PNG", "0 and 255"), ("JPEG", "JPEG")])
-def test_black_and_white_maps_are_reported_and_settled(tmp_path, caplog, format, warning):
-    pairs(tmp_path, saved((INDICES == 1) * np.uint8(255), format, quality=90))
+def test_black_and_white_maps_are_reported_and_settled(tmp_path, caplog):
+    pairs(tmp_path, saved((INDICES == 1) * np.uint8(255)))
     assert np.array_equal(labels(tmp_path, palette=[0, 255])[0], INDICES == 1)
     assert not caplog.text
     assert labels(tmp_path).max() == 255
-    assert warning in caplog.text and "palette=[0, 255]" in caplog.text
+    assert "0 and 255" in caplog.text and "palette=[0, 255]" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("format", "options"),
+    [
+        ("JPEG", {}),
+        ("WEBP", {}),
+        ("AVIF", {}),
+        ("TIFF", {"compression": "jpeg"}),
+        ("JPEG2000", {"irreversible": True}),
+    ],
+)
+def test_lossy_maps_need_a_palette(tmp_path, format, options):
+    pairs(tmp_path, saved((INDICES == 1) * np.uint8(255), format, **options))
+    assert np.array_equal(labels(tmp_path, palette=[0, 255])[0], INDICES == 1)
+    with pytest.raises(ingest.IngestError, match=r"lossy.*palette=\[0, 255\]"):
+        labels(tmp_path)
+    with pytest.raises(ingest.SampleError, match="too close"):
+        labels(tmp_path, palette=[0, 1, 2])
+
+
+def test_lossless_webp_and_jpeg_2000_need_none(tmp_path):
+    pairs(tmp_path, saved(INDICES, "WEBP", lossless=True), saved(INDICES, "JPEG2000"))
+    assert np.array_equal(labels(tmp_path), [INDICES] * 2)
+
+
+@pytest.mark.parametrize(
+    ("options", "filler"),
+    [({}, -100), ({"ignore_index": 0}, 0), ({"ignore_index": 7}, 7), ({"dtype": "uint8"}, 255)],
+)
+def test_a_filler_rows_map_is_ignored(tmp_path, options, filler):
+    source = ingest.open(pairs(tmp_path, saved(INDICES)))
+    recipe = ingest.Recipe([ingest.transforms.ConvertLabelMap(**options)], train=False)
+    (batch,) = ingest.Loader(source, recipe, batch_size=2, last="pad", pool=ingest.Pool(workers=0))
+    assert np.array_equal(batch["label"], [INDICES, np.full(INDICES.shape, filler)])
 
 
 @pytest.mark.parametrize("palette", [[], "voc", [0, (1, 2, 3)], [0, 0], {0: -1}, [0.5], 7, {0, 9}])

@@ -78,11 +78,13 @@ def test_a_png_gives_what_was_written(tmp_path, dtype, channels):
 def test_every_awkward_file_keeps_its_size_and_its_bands(data):
     for line in (data / "odd/INDEX.tsv").read_text().splitlines()[1:]:
         name, _, mode, *_ = line.split("\t")
-        if mode:
+        if name.startswith("tiff/16bit."):  # 10 bits, which have no conversion to RGB
+            assert_same(stored(data / "odd" / name), tifffile.imread(data / "odd" / name))
+        elif mode:
             found, rgb = stored(data / "odd" / name), stored(data / "odd" / name, ingest.Recipe([]))
             bands = {"P": (3, 4), "RGBA": (2, 4)}.get(mode) or [Image.getmodebands(mode)]
             assert found.shape[:2] == rgb.shape[:2] and found.shape[2] in bands, name
-            if mode in ("L", "RGB", "I;16", "1"):
+            if mode in ("L", "RGB", "I;16", "1") and not name.startswith("pngsuite/tb"):  # tRNS
                 scale = 257 if found.dtype == np.uint16 else 1
                 assert np.abs(found[..., :3] / scale - rgb).max() <= 1, name
 

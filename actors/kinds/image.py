@@ -3,8 +3,9 @@
 import numpy as np
 
 from actors.blocks import Cell
+from actors.failures import BadSample
 from actors.kinds.base import Leading, Settings
-from actors.media import Picture, open_picture, stored
+from actors.media import Picture, Raster, open_picture, stored
 from actors.operations import Canvas
 
 
@@ -22,7 +23,10 @@ def _picture(value: memoryview | np.ndarray, settings: Settings) -> Picture:
     if isinstance(value, np.ndarray) and value.ndim > 1:
         return stored.from_array(value)
     data, exif = value.data if isinstance(value, np.ndarray) else value, settings.exif
-    if not settings.as_stored:
-        return open_picture(data, exif=exif)
-    tiff = stored.open_tiff(data, exif=exif)
-    return tiff or stored.as_stored(open_picture(data, exif=exif), exif=exif)
+    if settings.as_stored:
+        tiff = stored.open_tiff(data, exif=exif)
+        return tiff or stored.as_stored(open_picture(data, exif=exif), exif=exif)
+    picture = open_picture(data, exif=exif)
+    if settings.like_pillow and isinstance(picture, Raster) and not picture.equals_pillow:
+        raise BadSample("Pillow converts it differently")
+    return picture

@@ -25,6 +25,8 @@ from actors.operations.mappings import (
     chosen_taps,
 )
 
+_IGNORED_BY_TORCH = -100
+
 
 class LabelMap(Following):
     name = "label map"
@@ -56,7 +58,8 @@ class LabelMap(Following):
         if real and dtype != "int64":
             check_fit(int(values[:real].min()) + offset, int(values[:real].max()) + offset, dtype)
         finished = library.indices(values, offset, dtype)
-        finished[real:] = settings.ignore_index or 0
+        unused = np.iinfo(dtype).max if dtype == "uint8" else _IGNORED_BY_TORCH
+        finished[real:] = unused if settings.ignore_index is None else settings.ignore_index
         return finished
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 
 import numpy as np
-from PIL import Image
+
+from actors.media.own_pillow import Image
 
 ORIENTATION_TAG = 0x0112
 

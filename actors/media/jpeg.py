@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import simplejpeg
-from PIL import Image
 
 from actors import memory
 from actors.failures import BadSample, check_size
 from actors.media import regions, tiles
 from actors.media.geometry import read_orientation, swaps_axes, turn_upright
+from actors.media.own_pillow import Image
 from actors.media.pillow import decode_with_pillow
 from actors.operations import Crop
 
@@ -26,9 +26,6 @@ _LENGTHLESS_MARKERS = frozenset({0x00, 0x01, *range(0xD0, 0xD9)})
 _UPSAMPLING_MARGIN = 4
 _LEAST_SIDE_TO_SHRINK = 16
 _SURELY_SMALL = 1 << 24
-_EARLY = "extraneous bytes before marker 0xd9"
-# After these warnings libjpeg makes pixels up.
-LOST_DATA = re.compile("premature end|bad huffman|bad arithmetic|instead of RST", re.IGNORECASE)
 
 
 @dataclass(slots=True)
@@ -40,10 +37,12 @@ class Jpeg:
     orientation: int
     components: int
     frame_at: int
-    can_stop_early: bool
-    scan_at: int = 0
+    scan_header_at: int
+    scan_at: int
     restart_interval: int = 0
     """In coded units, if the image is upright and in one scan."""
+    is_checked: bool = False
+    """Whether it has a pack's checksum, so that damage outside a crop need not be looked for."""
 
     @property
     def exif_orientation(self) -> int:
@@ -58,16 +57,17 @@ class Jpeg:
     def decode(self, crop: Crop, shrink: int = 1) -> np.ndarray:
         """That part of the upright image, equal to a full decode's.
 
-        With a `shrink` of 2, 4 or 8, the result may be so much smaller.
+        With a `shrink` of 2, 4 or 8, the result may be so much smaller. Damage anywhere in the
+        file is a `BadSample`.
         """
         if shrink == 1 and (region := self._with_core(crop)) is not None:
             return region
         part = self._part_around(crop, _UPSAMPLING_MARGIN * shrink)
-        pixels = self._with_libjpeg(part, shrink)
-        pixels = None if self.components == 4 else pixels
+        pixels = None if self.components == 4 else self._with_libjpeg(part, shrink)
         top, left = crop.top - part.area.top, crop.left - part.area.left
         if pixels is None:
             # Pillow takes harmless warnings and rare subsampling, and defines CMYK's conversion.
+            # Damage is told from those on the way.
             pixels = decode_with_pillow(self.data, exif=False)
             top, left, shrink = crop.top, crop.left, 1
         rows = slice(round(top / shrink), round((top + crop.height) / shrink))
@@ -80,21 +80,15 @@ class Jpeg:
 
     def _with_core(self, crop: Crop) -> np.ndarray | None:
         if self.orientation == 1:
-            return regions.decode(self.data, crop)
-        # In full, as without the core, so that the same damage is noticed.
+            return regions.decode(self.data, crop, self.is_checked)
         if (pixels := regions.decode(self.data, self._stored_area)) is None:
             return None
         upright = turn_upright(pixels, self.orientation)
         return upright[crop.top :, crop.left :][: crop.height, : crop.width]
 
     def _part_around(self, crop: Crop, margin: int) -> tiles.Part:
-        if self.restart_interval and (part := tiles.cut(self, crop, margin)):
+        if self.is_checked and (part := tiles.cut(self, crop, margin)):
             return part
-        if self.can_stop_early and (rows := crop.top + crop.height + margin) < self.height:
-            # libjpeg stops at the height in the header, and has no other switch for it here.
-            data = bytearray(self.data)
-            data[self.frame_at + 5 : self.frame_at + 7] = rows.to_bytes(2)
-            return tiles.Part(data, Crop(0, 0, rows, self.width))
         return tiles.Part(self.data, self._stored_area)
 
     def _with_libjpeg(self, part: tiles.Part, shrink: int) -> np.ndarray | None:
@@ -106,16 +100,13 @@ class Jpeg:
         pixels = np.empty((height, width, 3), np.uint8)
         try:
             simplejpeg.decode_jpeg(part.data, "RGB", buffer=pixels, strict=True, **least)
-        except (ValueError, KeyError) as error:
-            if LOST_DATA.search(str(error)):
-                raise BadSample(f"decoding failed: {error}") from None
-            if not (self.can_stop_early and part.data is not self.data and _EARLY in str(error)):
-                return None
+        except (ValueError, KeyError):
+            return None
         return pixels
 
 
 def read_jpeg_header(data: tiles.Encoded, *, exif: bool) -> Jpeg:
-    """Also checks that the file is whole, which a decode that stops early would not notice."""
+    """Also checks that the file has an end marker."""
     frame_at, orientation, restarts = 0, 0, 0
     at, last = 2, len(data) - 10
     while True:
@@ -156,10 +147,10 @@ def read_jpeg_header(data: tiles.Encoded, *, exif: bool) -> Jpeg:
         memory.need(len(data) + int(height * width * (3 + beside)))
     if swaps_axes(orientation):
         height, width = width, height
-    jpeg = Jpeg(data, height, width, orientation, components, frame_at, False)
-    jpeg.scan_at = at + 2 + (data[at + 2] << 8 | data[at + 3])
-    if one_scan and orientation == 1:
-        jpeg.can_stop_early, jpeg.restart_interval = not restarts, restarts
+    scan_at = at + 2 + (data[at + 2] << 8 | data[at + 3])
+    jpeg = Jpeg(data, height, width, orientation, components, frame_at, at, scan_at)
+    if restarts and one_scan and orientation == 1:
+        jpeg.restart_interval, jpeg.is_checked = restarts, tiles.has_checksum(data, at)
     return jpeg
 
 

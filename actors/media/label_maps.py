@@ -5,12 +5,10 @@ from functools import partial
 
 import cv2
 import numpy as np
-from PIL import Image
 
-from actors import memory
 from actors.failures import BadSample
 from actors.media import png
-from actors.media.geometry import ORIENTATION_TAG, turn_upright
+from actors.media.own_pillow import Image
 from actors.media.pillow import Raster
 from actors.media.tiles import Encoded
 
@@ -18,6 +16,10 @@ Palette = Mapping[tuple[int, ...], int]
 """From a stored value, or from red, green and blue, to a class index."""
 
 LOSSY_FORMATS = ("JPEG", "MPO")
+_LEAST_LOSSY_SPACING = 8
+"""In grey levels. Compression moves values further than half of that."""
+_MOST_LOSSY_TINT = 16
+"""By which the channels of a grey may differ after compression."""
 _PIXEL_BYTES = {"I;16": 2, "I;16B": 2, "I;16L": 2, "I": 4, "F": 4}
 
 
@@ -27,26 +29,34 @@ def decode_label_map(data: Encoded, *, exif: bool) -> np.ndarray:
 
 
 def indices_of(file: Raster, palette: Palette | None = None) -> np.ndarray:
+    if file.is_lossy:
+        _check_lossy(palette)
     pixel_bytes = _PIXEL_BYTES.get(file.mode, 1)
     convert = partial(_stored, file, palette is not None and len(next(iter(palette))) == 3)
-    classify = partial(_looked_up, palette, file.format in LOSSY_FORMATS) if palette else _grey
-    if not file.is_deep:
-        return file.converted(file.area, lambda band: classify(convert(band)), pixel_bytes)
-    memory.need(len(file.data) + 18 * file.height * file.width)
-    values = cv2.imdecode(np.frombuffer(file.data, np.uint8), cv2.IMREAD_UNCHANGED)
-    if values is None or values.ndim != 3:
-        raise BadSample("its 16-bit channels cannot be decoded")
-    values[..., [0, 2]] = values[..., [2, 0]]
-    # Like Pillow, OpenCV turns a TIFF itself.
-    return turn_upright(classify(values), file.turn)
+    classify = partial(_looked_up, palette, file.is_lossy) if palette else _grey
+    if file.is_deep:
+        return classify(file.deep_values())
+    return file.converted(file.area, lambda band: classify(convert(band)), pixel_bytes)
+
+
+def _check_lossy(palette: Palette | None) -> None:
+    """Raises `BadSample` unless the palette's nearest entries can undo the compression."""
+    cause = "it is saved with lossy compression, which makes up values along every edge"
+    if not palette:
+        raise BadSample(
+            f"{cause}. Open it with palette=[0, 255], or whichever values or colours are meant"
+        )
+    if np.ptp([*palette], axis=0).max() < _LEAST_LOSSY_SPACING * (len({*palette.values()}) - 1):
+        raise BadSample(
+            f"{cause}, and the values of palette= lie too close to tell them apart. "
+            "Export the label maps again, as PNG"
+        )
 
 
 def encode_label_map(indices: np.ndarray, orientation: int = 1) -> bytes:
     """Of uint8 or uint16."""
     data = cv2.imencode(".png", indices)[1].tobytes()
-    exif = Image.Exif()
-    exif[ORIENTATION_TAG] = orientation
-    return data if orientation == 1 else png.with_exif(data, exif)
+    return data if orientation == 1 else png.with_orientation(data, orientation)
 
 
 def _stored(file: Raster, as_colours: bool, band: Image.Image) -> np.ndarray:
@@ -68,11 +78,12 @@ def _stored(file: Raster, as_colours: bool, band: Image.Image) -> np.ndarray:
     return values[..., :1] if band.mode == "PA" else values
 
 
-def _grey(values: np.ndarray) -> np.ndarray:
+def _grey(values: np.ndarray, tolerance: int = 0) -> np.ndarray:
     if values.ndim == 2:
         return values
     has_alpha, first = values.shape[2] in (2, 4), values[..., :1]
-    if (values[..., : values.shape[2] - has_alpha] != first).any():
+    colours = values[..., : values.shape[2] - has_alpha]
+    if (colours != first).any() and np.ptp(colours, axis=2).max() > tolerance:
         raise BadSample(
             "it holds colours, not class indices; open it with palette=, the colour of each class"
         )
@@ -83,8 +94,8 @@ def _grey(values: np.ndarray) -> np.ndarray:
 
 def _looked_up(palette: Palette, is_lossy: bool, values: np.ndarray) -> np.ndarray:
     """Compression blurs the values, so a lossy file's take the nearest entry."""
-    entries = np.array([*palette], np.int64)
-    values = values[..., :3] if entries.shape[1] == 3 else _grey(values)[..., None]
+    entries, tint = np.array([*palette], np.int64), _MOST_LOSSY_TINT * is_lossy
+    values = values[..., :3] if entries.shape[1] == 3 else _grey(values, tint)[..., None]
     # Maps are long runs of one value, and each run is looked up once.
     flat = values.reshape(-1, entries.shape[1])
     changes = np.logical_or.reduce([channel[1:] != channel[:-1] for channel in flat.T])

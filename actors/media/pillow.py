@@ -2,31 +2,28 @@
 
 import io
 import mmap
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import cv2
 import numpy as np
 import pyarrow as pa
-from PIL import Image, ImageFile, ImageMode, PngImagePlugin, UnidentifiedImageError
 
 from actors import memory
 from actors.failures import MAX_PIXELS, BadSample, RowFailure, check_size
-from actors.media import png
+from actors.media import headers, jpeg_damage, png, rgb, tiff
 from actors.media.geometry import inverse, read_orientation, swaps_axes, turn_upright
+from actors.media.own_pillow import MOST_METADATA, Image, ImageFile, ImageMode
 from actors.media.tiles import Encoded
 from actors.operations import Crop
-from actors.process_settings import ProcessSetting
 
 # A fixed list: some of Pillow's other plug-ins hand the file to an outside program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "JPEG2000", "AVIF")
 # Measured: bytes for each pixel that these decoders hold besides Pillow's image.
 _DECODER_BYTES = {"WEBP": 12, "AVIF": 10, "JPEG2000": 16}
-_MOST_METADATA = 64 << 20
 _BAND_PIXELS = 1 << 21
 _WORTH_NO_COPY = 16 << 20
-_ROWS_PER_STRIP, _BITS_PER_SAMPLE, _TILE_LENGTH = 278, 258, 323
 
 Convert = Callable[[Image.Image], np.ndarray]
 
@@ -57,8 +54,11 @@ class Raster:
                 stated = read_orientation(lambda: png.exif_in(data, chunks)) if chunks else 1
             else:
                 stated = read_orientation(image.getexif)
-            self.is_deep = _is_deep(image)
-            """Whether it has over 8 bits in each of several channels, which Pillow cuts to 8."""
+            self.is_deep, self.is_lossy = headers.is_deep(image), headers.is_lossy(image, data)
+            self._depth = headers.stated_depth(image, data)
+            self._has_transparency = image.has_transparency_data
+            self._colour_key = image.info.get("transparency")
+            self._is_zero_white = getattr(image, "tag_v2", {}).get(tiff.PHOTOMETRIC) == 0
         self._unread = [image]
         self.format, self.mode = str(image.format), image.mode
         self.layout: Any = image.tile[0].args if image.tile else None
@@ -75,10 +75,63 @@ class Raster:
     def area(self) -> Crop:
         return Crop(0, 0, self.height, self.width)
 
+    @property
+    def equals_pillow(self) -> bool:
+        """Whether `decode` surely gives what Pillow's `convert("RGB")` does."""
+        return not (self._has_transparency or self.is_deep or self.mode[0] in "IF")
+
     def decode(self, crop: Crop, shrink: int = 1) -> np.ndarray:
-        if self.mode == "I":  # a value out of range must be found, whichever crop is drawn
-            return _part(self.converted(self.area, _rgb, 3), crop)
-        return self.converted(crop, _rgb, 3)
+        """That part as 8-bit RGB. Whether the file is refused does not depend on the crop."""
+        if self.mode == "F":
+            raise BadSample(f"its pixels are floating-point numbers of unknown range; {rgb.REMEDY}")
+        if self.is_deep or self.mode.startswith("I"):
+            pixels = self._from_deep(crop)
+        else:
+            pixels = self.converted(crop, rgb.over_white, 3)
+        if self._has_transparency and pixels.min() == 255 and self._vanishes_over_white():
+            raise BadSample(
+                "all of it is white or transparent, so it would be blank on a white ground; "
+                "a recipe with pixels='stored' keeps its alpha channel"
+            )
+        return pixels
+
+    def deep_values(self) -> np.ndarray:
+        """All 16 bits of each channel, as upright RGB or RGBA."""
+        memory.need(len(self.data) + 18 * self.height * self.width)
+        self.check()  # OpenCV passes over some damage
+        values = cv2.imdecode(np.frombuffer(self.data, np.uint8), cv2.IMREAD_UNCHANGED)
+        if values is None or values.ndim != 3:
+            raise BadSample("its 16-bit channels cannot be decoded")
+        values[..., [0, 2]] = values[..., [2, 0]]
+        # Like Pillow, OpenCV turns a TIFF itself.
+        return turn_upright(values, self.turn)
+
+    def check(self) -> None:
+        """Raises `BadSample` if the file is damaged. It converts no pixels."""
+        self._bands(Crop(0, 0, 1, 1), np.asarray, 0)
+
+    def _from_deep(self, crop: Crop) -> np.ndarray:
+        if not self.is_deep:
+            values = self.converted(self.area, np.asarray, 4 if self.mode == "I" else 2)[..., None]
+        elif self.mode == "CMYK" or (self.format == "PPM" and self._depth):
+            return self.converted(crop, rgb.over_white, 3)  # Pillow scales a PPM by its maximum
+        else:
+            high_bytes = self.converted(self.area, np.asarray, 4)
+            if not (self._colour_key or self._depth or rgb.may_have_few_bits(high_bytes)):
+                return rgb.over_white(Image.fromarray(_part(high_bytes, crop)))
+            del high_bytes
+            values = self.deep_values()
+        white = rgb.white_level(
+            values[..., :3], self._depth, may_be_stretched=self.format != "TIFF"
+        )
+        pixels = rgb.from_16_bits(_part(values, crop), white, self._colour_key)
+        return 255 - pixels if self._is_zero_white else pixels  # Pillow inverts only 8 bits
+
+    def _vanishes_over_white(self) -> bool:
+        if self.mode.startswith("I") or self.converted(self.area, rgb.over_white, 3).min() < 255:
+            return False
+        stored = self.converted(self.area, lambda band: np.asarray(band.convert("RGBA")), 4)
+        return bool(np.ptp(stored.view(np.uint32)))
 
     def converted(self, crop: Crop, convert: Convert, pixel_bytes: int) -> np.ndarray:
         """`convert` is given a band of rows at a time, and makes so many bytes of a pixel."""
@@ -117,13 +170,6 @@ def decode_with_pillow(data: Encoded, *, exif: bool) -> np.ndarray:
     return raster.decode(raster.area)
 
 
-@contextmanager
-def opened(data: Encoded) -> Iterator[ImageFile.ImageFile]:
-    """Under our limits. Whatever fails within is a `BadSample`."""
-    with _strictly(data), _open(data) as image:
-        yield image
-
-
 def _part(pixels: np.ndarray, crop: Crop) -> np.ndarray:
     return pixels[crop.top :, crop.left :][: crop.height, : crop.width]
 
@@ -132,26 +178,23 @@ def _open(data: Encoded) -> ImageFile.ImageFile:
     file = io.BytesIO(data) if len(data) < _WORTH_NO_COPY else pa.BufferReader(pa.py_buffer(data))
     image = Image.open(file, formats=_FORMATS)
     check_size(image.height, image.width)
+    layout = image.tile[0].args if image.format == "PNG" and image.tile else None
+    if layout in ("L;2", "L;4") and "transparency" in image.info:
+        # Pillow stretches such greys to 8 bits, but not the one that stands for transparency.
+        image.info["transparency"] *= 85 if layout == "L;2" else 17
     return image
 
 
 def _load(image: ImageFile.ImageFile, data: Encoded) -> None:
     if image.format == "TIFF":
-        boxes = (tile.extents or (0, 0, *image.size) for tile in image.tile)
-        if sum((b[2] - b[0]) * (b[3] - b[1]) for b in boxes) < image.width * image.height:
-            raise BadSample("the TIFF is cut short: its strips do not cover it")
+        tiff.check_cover(image)
+        tiff.check_strips(data, image)
+    elif image.format in ("JPEG", "MPO"):
+        jpeg_damage.check(data)
     image.load()
     if image.format == "PNG":
         png.check_rows(data, image)
-
-
-def _is_deep(image: Any) -> bool:
-    if image.format == "TIFF":
-        return len(bits := image.tag_v2.get(_BITS_PER_SAMPLE, ())) > 1 and max(bits) > 8
-    layout = image.tile[0].args if image.tile and len(image.getbands()) > 1 else ""
-    if image.format == "PPM":
-        return isinstance(layout, tuple) and layout[-1] > 255
-    return image.format == "PNG" and ";16" in layout
+        png.check_checksums(data)
 
 
 def _lend_pages(image: ImageFile.ImageFile) -> mmap.mmap | None:
@@ -175,9 +218,8 @@ def _decoder_bytes(image: Any, file_bytes: int) -> int:
     if image.format in _DECODER_BYTES:
         return int(pixels * _DECODER_BYTES[image.format] + file_bytes)
     if image.format == "TIFF" and image.use_load_libtiff:  # one strip, and a copy of the file
-        rows = image.tag_v2.get(_TILE_LENGTH) or image.tag_v2.get(_ROWS_PER_STRIP) or image.height
-        share = min(1, rows / image.height)
-        return int(_own_bytes(image) * (1 + _is_deep(image)) * share) + file_bytes
+        share = min(1, tiff.strip_rows(image.tag_v2) / image.height)
+        return int(_own_bytes(image) * (1 + headers.is_deep(image)) * share) + file_bytes
     if image.info.get("progressive"):
         return int(pixels * 2 * len(image.getbands()))
     is_in_python = image.tile and image.tile[0].codec_name in Image.DECODERS
@@ -187,63 +229,22 @@ def _decoder_bytes(image: Any, file_bytes: int) -> int:
 @contextmanager
 def _strictly(data: Encoded) -> Iterator[None]:
     try:
-        with _strict_pillow:
-            yield
+        yield
     except (RowFailure, MemoryError):
         raise
     except Image.DecompressionBombError:
         raise BadSample(f"it is over the limit of {MAX_PIXELS // 10**6} megapixels") from None
-    except UnidentifiedImageError:
+    except Image.UnidentifiedImageError:  # type: ignore[attr-defined]
+        if bytes(data[:4]) in tiff.STARTS:
+            raise BadSample(
+                f"the TIFF is damaged, or its pixels have no conversion to RGB; {rgb.REMEDY}"
+            ) from None
         raise BadSample(
             f"it is not an image that can be decoded (it starts with {bytes(data[:16])!r})"
         ) from None
     except Exception as error:  # Pillow's parsers raise many types on damaged files
         if "MAX_TEXT" in str(error):
             raise BadSample(
-                f"its metadata is over the limit of {_MOST_METADATA >> 20} MiB"
+                f"its metadata is over the limit of {MOST_METADATA >> 20} MiB"
             ) from None
         raise BadSample(f"decoding failed: {error}") from None
-
-
-@ProcessSetting
-def _strict_pillow() -> Iterator[None]:
-    """Pillow's limits are globals, which other code in this process may have changed."""
-    ours = [
-        (vars(Image), "MAX_IMAGE_PIXELS", MAX_PIXELS),
-        (vars(ImageFile), "LOAD_TRUNCATED_IMAGES", False),
-        (vars(PngImagePlugin), "MAX_TEXT_CHUNK", _MOST_METADATA),
-        (vars(PngImagePlugin), "MAX_TEXT_MEMORY", _MOST_METADATA),
-    ]
-    before = [(module, name, module[name]) for module, name, _ in ours]
-    with warnings.catch_warnings(action="ignore"):
-        for module, name, value in ours:
-            module[name] = value
-        yield
-        for module, name, value in before:
-            module[name] = value
-
-
-def _rgb(image: Image.Image) -> np.ndarray:
-    if image.mode == "F":
-        raise BadSample(
-            "its pixels are floating-point numbers, whose range is unknown; "
-            "a recipe with pixels='stored' keeps them"
-        )
-    if not image.mode.startswith("I"):
-        return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
-    # Pillow's own conversion clips 16-bit grey at 255.
-    grey = np.asarray(image).astype(np.int32)
-    if grey.min() < 0 or grey.max() > 0xFFFF:
-        raise BadSample("its pixel values do not fit 16 unsigned bits")
-    return np.repeat(((grey + 128) // 257).astype(np.uint8)[..., None], 3, axis=2)
-
-
-def format_and_mode(data: Encoded) -> tuple[str, str]:
-    """Of a file that decodes. Tests a PNG's checksums, which decoding does not."""
-    with opened(data) as image:
-        found = str(image.format), image.mode
-        try:
-            image.verify()
-        except Exception as error:
-            raise BadSample(f"it is damaged: {error}") from None
-    return found

@@ -5,9 +5,9 @@ import struct
 import zlib
 from collections.abc import Iterator
 
-from PIL import Image, PngImagePlugin
-
 from actors.failures import BadSample
+from actors.media.geometry import ORIENTATION_TAG
+from actors.media.own_pillow import Image, PngImagePlugin
 from actors.media.tiles import Encoded
 
 _CHUNK_HEAD = struct.Struct(">I4s")
@@ -43,18 +43,35 @@ def metadata(data: Encoded) -> bytes:
     return b"".join(data[start:end] for kind, start, end in _chunks(data) if kind in _METADATA)
 
 
+def content_of(data: Encoded, wanted: bytes) -> bytes:
+    """That of the first chunk of this type, or nothing."""
+    found = (data[start + 8 : end - 4] for kind, start, end in _chunks(data) if kind == wanted)
+    return bytes(next(found, b""))
+
+
 def exif_in(data: Encoded, chunks: bytes) -> Image.Exif:
     no_pixels = b"".join([data[:_HEADER_END], chunks, _chunk(b"IDAT", b"")])
     return Image.Image.getexif(PngImagePlugin.PngImageFile(io.BytesIO(no_pixels)))
 
 
-def with_exif(data: bytes, exif: Image.Exif) -> bytes:
+def with_orientation(data: bytes, orientation: int) -> bytes:
+    exif = Image.Exif()
+    exif[ORIENTATION_TAG] = orientation
     tags = _chunk(b"eXIf", exif.tobytes().removeprefix(b"Exif\0\0"))
     return data[:_HEADER_END] + tags + data[_HEADER_END:]
 
 
 def _chunk(kind: bytes, content: bytes) -> bytes:
     return len(content).to_bytes(4) + kind + content + zlib.crc32(kind + content).to_bytes(4)
+
+
+def check_checksums(data: Encoded) -> None:
+    """Pillow tests only those of the chunks before the pixels."""
+    whole = memoryview(data)
+    for kind, start, end in _chunks(data):
+        stated = int.from_bytes(whole[end - 4 : end])
+        if kind == b"IDAT" and zlib.crc32(whole[start + 4 : end - 4]) != stated:
+            raise BadSample("the PNG is damaged: its pixels do not match their checksum")
 
 
 def check_rows(data: Encoded, image: Image.Image) -> None:

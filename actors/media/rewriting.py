@@ -10,7 +10,9 @@ from PIL import Image
 from actors import memory
 from actors.failures import BadSample
 from actors.media import Jpeg, Picture, open_picture, tiles
+from actors.media.jpeg import read_jpeg_header
 from actors.media.label_maps import decode_label_map
+from actors.media.strict import check_strictly
 from actors.operations import Crop
 from actors.operations.mappings import nearest_taps
 
@@ -28,7 +30,7 @@ def rewrite(
     jpegtran: str | None,
     max_side: int | None,
 ) -> tuple[tiles.Encoded, tiles.Encoded | None]:
-    """Raises `BadSample` for a file that does not decode. It holds one image's pixels at a time."""
+    """Raises `BadSample` for a damaged file. It holds one image's pixels at a time."""
     picture = open_picture(image, exif=True)
     if max_side and max(picture.height, picture.width) > max_side:
         small = _shrunk(_pixels(picture), max_side)
@@ -36,9 +38,14 @@ def rewrite(
             label_map = _shrunk_map(decode_label_map(bytearray(label_map), exif=True), max_side)
         image = _saved(small, "JPEG" if isinstance(picture, Jpeg) else "PNG")
         return rewrite(image, label_map, jpegtran, None)
+    if label_map is not None:
+        try:
+            check_strictly(label_map)
+        except BadSample as failure:
+            raise BadSample(f"its label map: {failure}") from None
     if jpegtran and isinstance(picture, Jpeg) and picture.is_plain:
         return _tiled(picture, _digest(picture), jpegtran) or image, label_map
-    _pixels(picture)
+    check_strictly(image)
     return image, label_map
 
 
@@ -95,4 +102,7 @@ def _tiled(jpeg: Jpeg, digest: bytes, jpegtran: str) -> bytes | None:
     done = subprocess.run(command, input=jpeg.data, capture_output=True, timeout=_SECONDS)
     if done.returncode:
         return None
-    return done.stdout if _digest(open_picture(done.stdout, exif=True)) == digest else None
+    tiled = read_jpeg_header(done.stdout, exif=True)
+    if _digest(tiled) != digest:
+        return None
+    return tiles.with_checksum(done.stdout, tiled.scan_header_at)

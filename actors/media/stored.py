@@ -3,27 +3,26 @@
 import io
 from typing import Any
 
-import cv2
 import numpy as np
-from PIL import Image
 
 from actors import memory
 from actors.failures import BadRecipe, BadSample, RowFailure, check_size
+from actors.media import tiff
 from actors.media.geometry import ORIENTATION_TAG, turn_upright
 from actors.media.jpeg import Jpeg
+from actors.media.own_pillow import Image
 from actors.media.pillow import Bitmap, Raster
 from actors.media.tiles import Encoded
 
-_TIFF_STARTS = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
 _LEVELS_AS_THEY_ARE = "MINISBLACK", "RGB", "SEPARATED"
 """Other TIFFs hold indices, inverted levels or luma and chroma, which Pillow makes into colours."""
 _MOST_CHANNELS_OF_A_SAVED_ARRAY = 32
-_OPENCV_ORDER = {"RGB": [2, 1, 0], "RGBA": [2, 1, 0, 3], "LA": [0, 3]}
+_CHANNELS = {"RGB": [0, 1, 2], "RGBA": [0, 1, 2, 3], "LA": [0, 3]}
 
 
 def open_tiff(data: Encoded, *, exif: bool) -> Bitmap | None:
     """None for other formats, and for the TIFFs that are left to Pillow."""
-    if bytes(data[:4]) not in _TIFF_STARTS:
+    if bytes(data[:4]) not in tiff.STARTS:
         return None
     import tifffile
 
@@ -96,13 +95,8 @@ def _values(band: Image.Image) -> np.ndarray:
 
 def _deep(file: Raster) -> np.ndarray:
     """Pillow would keep only 8 of each channel's 16 bits."""
-    memory.need(len(file.data) + 16 * file.height * file.width)
-    file.decode(file.area)  # it notices damage that OpenCV passes over
-    values = cv2.imdecode(np.frombuffer(file.data, np.uint8), cv2.IMREAD_UNCHANGED)
-    if values is None or values.ndim != 3:
-        raise BadSample("its 16-bit channels cannot be decoded")
     mode = "LA" if str(file.layout).startswith("LA") else file.mode
-    return turn_upright(values[..., _OPENCV_ORDER[mode]], file.turn)
+    return file.deep_values()[..., _CHANNELS[mode]]
 
 
 def from_array(pixels: np.ndarray) -> Bitmap:

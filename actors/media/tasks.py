@@ -11,7 +11,7 @@ import numpy as np
 from actors.media import library, regions
 
 _TASK = struct.Struct("PNP8i")
-_FROM_JPEG, _FROM_SAME, _FROM_PIXELS = range(3)
+_FROM_JPEG, _FROM_CHECKED_JPEG, _FROM_SAME, _FROM_PIXELS = range(4)
 
 Area = tuple[int, int, int, int]
 """Top, left, height and width."""
@@ -50,8 +50,10 @@ class Tasks:
         self._steps: list[bytes] = []
         self._firsts: list[int] = []
 
-    def add_jpeg(self, file: np.ndarray, area: Area, outputs: Sequence[Output]) -> None:
-        self._add(file, len(file), _FROM_JPEG, area, outputs)
+    def add_jpeg(
+        self, file: np.ndarray, area: Area, outputs: Sequence[Output], is_checked: bool = False
+    ) -> None:
+        self._add(file, len(file), _FROM_CHECKED_JPEG if is_checked else _FROM_JPEG, area, outputs)
 
     def add_pixels(self, image: np.ndarray, outputs: Sequence[Output]) -> None:
         area = 0, 0, image.shape[0], image.shape[1]

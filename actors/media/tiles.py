@@ -7,12 +7,16 @@ same header with another size, decodes to the same pixels.
 from typing import NamedTuple, Protocol
 
 import numpy as np
+import xxhash
 
 from actors.operations import Crop
 
 _RESTARTS, _END_OF_IMAGE = bytes(range(0xD0, 0xD8)), b"\xd9"
 # libjpeg upsamples the chroma of a very narrow image in another way.
 _LEAST_WIDTH = 16
+# An APP15 segment with our name, the segment's version, and a checksum of 8 bytes.
+_CHECKSUM_START = b"\xff\xef\x00\x12ingest\0\1"
+_CHECKSUM_BYTES = len(_CHECKSUM_START) + 8
 
 Encoded = bytes | bytearray | memoryview
 
@@ -30,6 +34,23 @@ class Header(Protocol):
 class Part(NamedTuple):
     data: Encoded
     area: Crop
+
+
+def with_checksum(data: bytes, at: int) -> bytes:
+    """Marks a file as found sound, with a segment before the scan's header, which is `at`."""
+    return data[:at] + _checksum_segment(data[:at], data[at:]) + data[at:]
+
+
+def has_checksum(data: Encoded, at: int) -> bool:
+    """Whether `with_checksum` wrote the file, and nothing in it has changed since."""
+    start, whole = max(at - _CHECKSUM_BYTES, 0), memoryview(data)
+    if whole[start : at - 8] != _CHECKSUM_START:
+        return False
+    return whole[start:at] == _checksum_segment(whole[:start], whole[at:])
+
+
+def _checksum_segment(before: Encoded, after: Encoded) -> bytes:
+    return _CHECKSUM_START + xxhash.xxh3_64_digest(after, xxhash.xxh3_64_intdigest(before))
 
 
 def block_size(jpeg: Header) -> tuple[int, int]:

@@ -23,7 +23,7 @@ class _Output(NamedTuple):
 class _Job(NamedTuple):
     row: int
     sample: Sample
-    file: np.ndarray
+    jpeg: Jpeg
     part: op.Crop
     outputs: dict[str, _Output]
 
@@ -61,7 +61,7 @@ def _job(row: int, sample: Sample) -> _Job | None:
                 return None
             views.append(steps)
         outputs[name] = _Output((*sides, 3 * len(views)), views)
-    return _Job(row, sample, np.frombuffer(jpeg.data, np.uint8), part, outputs)
+    return _Job(row, sample, jpeg, part, outputs)
 
 
 def _run(work: BlockWork, jobs: list[_Job]) -> None:
@@ -73,9 +73,10 @@ def _run(work: BlockWork, jobs: list[_Job]) -> None:
         for name in jobs[0].outputs
     }
     call = tasks.Tasks()
-    for at, (_, _, file, part, outputs) in enumerate(jobs):
+    for at, (_, _, jpeg, part, outputs) in enumerate(jobs):
         area = part.top, part.left, part.height, part.width
-        call.add_jpeg(file, area, [(rooms[n][at], o.views) for n, o in outputs.items()])
+        places = [(rooms[name][at], output.views) for name, output in outputs.items()]
+        call.add_jpeg(np.frombuffer(jpeg.data, np.uint8), area, places, jpeg.is_checked)
     for at, (job, is_done) in enumerate(zip(jobs, call.run(), strict=True)):
         if is_done:
             work.write({name: rooms[name][at] for name in job.outputs})

@@ -26,9 +26,10 @@ static Image image_in(Buffer *buffer, int height, int width) {
 static Image decode(Scratch *scratch, const Task *task) {
     if (!fits(task->height, task->width)) return (Image){0};
     Image image = image_in(&scratch->decoded, task->height, task->width);
-    if (image.pixels && jpeg_decode_crop(scratch->decoder, task->input, task->size, task->top,
-                                         task->left, image.height, image.width, image.pixels,
-                                         image.stride) == JPEG_OK)
+    bool is_checked = task->origin == FROM_CHECKED_JPEG;
+    if (image.pixels && jpeg_decode_crop(scratch->decoder, task->input, task->size, is_checked,
+                                         task->top, task->left, image.height, image.width,
+                                         image.pixels, image.stride) == JPEG_OK)
         return image;
     return (Image){0};
 }
@@ -99,7 +100,8 @@ void block_run(JpegDecoder *decoder, Task *tasks, int count, const Step *steps) 
     Scratch scratch = {.decoder = decoder};
     Image source = {0};
     for (Task *task = tasks; task < tasks + count; task++) {
-        if (task->origin == FROM_JPEG) source = decode(&scratch, task);
+        if (task->origin == FROM_JPEG || task->origin == FROM_CHECKED_JPEG)
+            source = decode(&scratch, task);
         if (task->origin == FROM_PIXELS)
             source = (Image){task->input, task->size, task->height, task->width};
         task->done = run(&scratch, task, source, steps);

@@ -13,9 +13,10 @@ typedef struct {
 } Step;
 
 typedef enum {
-    FROM_JPEG,    // `input` is a file of `size` bytes, and the rectangle is the part to decode
-    FROM_SAME,    // another view of what the task before has decoded
-    FROM_PIXELS,  // `input` is RGB of the rectangle's size, in rows that are `size` bytes apart
+    FROM_JPEG,          // `input` is a file of `size` bytes, and the rectangle is to be decoded
+    FROM_CHECKED_JPEG,  // the same, of a file that is known to be sound
+    FROM_SAME,          // another view of what the task before has decoded
+    FROM_PIXELS,        // `input` is RGB of the rectangle's size, in rows `size` bytes apart
 } Origin;
 
 typedef struct {

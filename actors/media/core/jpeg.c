@@ -3,12 +3,7 @@
 
 #include "jpeg_stages.h"
 
-enum {
-    // Without the core, libjpeg-turbo decodes so much around a crop: see jpeg.py and tiles.py.
-    LIBRARY_MARGIN = 4,
-    LIBRARY_LEAST_WIDTH = 16,
-    MOST_MEMORY_KEPT = 4 << 20,
-};
+enum { MOST_MEMORY_KEPT = 4 << 20 };
 
 struct JpegDecoder {
     DcTable dc[TABLE_IDS];
@@ -37,10 +32,8 @@ typedef struct {
 
 typedef struct {
     Header header;
-    Area crop;     // in pixels
-    Area needed;   // in units: what the crop's pixels depend on
-    Area checked;  // in units: what must be undamaged, lest the core take a file that is refused
-    bool is_tiled;
+    Area crop;    // in pixels
+    Area needed;  // in units: what the crop's pixels depend on
     Entropy entropy;
     Plane plane[MAX_COMPONENTS];
 } Job;
@@ -63,16 +56,6 @@ static void choose_units(Job *job) {
     Span rows = job->crop.rows, columns = job->crop.columns;
     job->needed.rows = covering(rows, h->tall == 2, h->height, 8 * h->tall);
     job->needed.columns = covering(columns, h->wide == 2, h->width, 8 * h->wide);
-    Span near_rows = covering(rows, LIBRARY_MARGIN, h->height, 8 * h->tall);
-    int interval = h->restart_interval;
-    job->is_tiled = interval && h->units_across % interval == 0;
-    if (job->is_tiled) {
-        columns.start = MIN(columns.start, h->width - LIBRARY_LEAST_WIDTH + LIBRARY_MARGIN);
-        Span tiles = covering(columns, LIBRARY_MARGIN, h->width, 8 * h->wide * interval);
-        job->checked = (Area){near_rows, {tiles.start * interval, tiles.stop * interval}};
-    } else {
-        job->checked = (Area){{0, interval ? h->units_down : near_rows.stop}, {0, h->units_across}};
-    }
 }
 
 // Each buffer starts on a cache line. Under AddressSanitizer, a gap follows that none may touch.
@@ -206,18 +189,10 @@ static void write_row(const Job *job, int y, uint8_t *rgb) {
 static bool decode_rows(Job *job, uint8_t *rgb, size_t stride) {
     const Header *h = &job->header;
     Entropy *e = &job->entropy;
-    Span checked = job->checked.columns, needed = job->needed.columns, rows = job->crop.rows;
-    entropy_seek(e, 0);
-    for (int row = job->checked.rows.start, y = rows.start; row < job->checked.rows.stop; row++) {
-        if (job->is_tiled)
-            entropy_seek(e, (row * h->units_across + checked.start) / h->restart_interval);
-        if (row < job->needed.rows.start || row >= job->needed.rows.stop) {
-            if (!entropy_skip(e, checked.stop - checked.start)) return false;
-            continue;
-        }
-        if (!entropy_skip(e, needed.start - checked.start) ||
-            !entropy_decode(e, needed.stop - needed.start) ||
-            !entropy_skip(e, checked.stop - needed.stop) || !transform(job, row))
+    Span needed = job->needed.columns, rows = job->crop.rows;
+    for (int row = job->needed.rows.start, y = rows.start; row < job->needed.rows.stop; row++) {
+        if (!entropy_go_to(e, row * h->units_across + needed.start) ||
+            !entropy_decode(e, needed.stop - needed.start) || !transform(job, row))
             return false;
         // Interpolated downwards, the last row waits for the next units.
         bool waits = h->tall == 2 && row + 1 < job->needed.rows.stop;
@@ -227,8 +202,8 @@ static bool decode_rows(Job *job, uint8_t *rgb, size_t stride) {
     return true;
 }
 
-static JpegStatus decode(JpegDecoder *decoder, Job *job, const uint8_t *end, uint8_t *rgb,
-                         size_t stride) {
+// Makes the tables, and leaves the job at the start of the scan's bits.
+static JpegStatus start(JpegDecoder *decoder, Job *job, const uint8_t *end) {
     const Header *h = &job->header;
     Entropy *e = &job->entropy;
     *e = (Entropy){.units = h->units_down * h->units_across};
@@ -238,22 +213,41 @@ static JpegStatus decode(JpegDecoder *decoder, Job *job, const uint8_t *end, uin
     if (!allocate(decoder, job, end - h->scan)) return JPEG_NO_MEMORY;
     if (!prepare_components(decoder, job)) return JPEG_IRREGULAR;
     if (scan_unstuff(&e->scan, h->scan, end) != JPEG_OK) return JPEG_IRREGULAR;
-    return decode_rows(job, rgb, stride) ? JPEG_OK : JPEG_IRREGULAR;
+    entropy_seek(e, 0);
+    return JPEG_OK;
 }
 
-JpegStatus jpeg_decode_crop(JpegDecoder *decoder, const uint8_t *data, size_t size, int top,
-                            int left, int height, int width, uint8_t *rgb, size_t stride) {
+static void release_large_memory(JpegDecoder *decoder) {
+    if (decoder->capacity <= MOST_MEMORY_KEPT) return;
+    free(decoder->memory);
+    decoder->memory = NULL;
+    decoder->capacity = 0;
+}
+
+JpegStatus jpeg_decode_crop(JpegDecoder *decoder, const uint8_t *data, size_t size, bool is_checked,
+                            int top, int left, int height, int width, uint8_t *rgb, size_t stride) {
     Job job;
+    const Header *h = &job.header;
     JpegStatus status = header_read(&job.header, data, size);
     if (status != JPEG_OK) return status;
-    if (top < 0 || height < 1 || height > job.header.height - top) return JPEG_BAD_CROP;
-    if (left < 0 || width < 1 || width > job.header.width - left) return JPEG_BAD_CROP;
+    if ((h->wide > 2 || h->tall > 2) && (h->wide != 4 || h->tall != 1)) return JPEG_UNSUPPORTED;
+    // libjpeg-turbo does not interpolate the chroma of so narrow an image.
+    if (h->wide == 2 && h->width <= 4) return JPEG_UNSUPPORTED;
+    if (top < 0 || height < 1 || height > h->height - top) return JPEG_BAD_CROP;
+    if (left < 0 || width < 1 || width > h->width - left) return JPEG_BAD_CROP;
     job.crop = (Area){{top, top + height}, {left, left + width}};
-    status = decode(decoder, &job, data + size, rgb, stride);
-    if (decoder->capacity > MOST_MEMORY_KEPT) {
-        free(decoder->memory);
-        decoder->memory = NULL;
-        decoder->capacity = 0;
-    }
+    status = start(decoder, &job, data + size);
+    if (status == JPEG_OK && !decode_rows(&job, rgb, stride)) status = JPEG_IRREGULAR;
+    if (status == JPEG_OK && !is_checked && !walk_rest(&job.entropy)) status = JPEG_IRREGULAR;
+    release_large_memory(decoder);
+    return status;
+}
+
+JpegStatus jpeg_check(JpegDecoder *decoder, const uint8_t *data, size_t size) {
+    Job job = {.crop = {{0, 1}, {0, 1}}};
+    JpegStatus status = header_read(&job.header, data, size);
+    if (status == JPEG_OK) status = start(decoder, &job, data + size);
+    if (status == JPEG_OK && !walk_rest(&job.entropy)) status = JPEG_IRREGULAR;
+    release_large_memory(decoder);
     return status;
 }

@@ -23,5 +23,10 @@ EXPORT void jpeg_decoder_free(JpegDecoder *decoder);
 
 // The crop is of the image as stored: EXIF orientation is the caller's. Writes `height` rows of
 // exactly 3 * `width` bytes, `stride` bytes apart, and may have written some when it declines.
-EXPORT JpegStatus jpeg_decode_crop(JpegDecoder *decoder, const uint8_t *data, size_t size, int top,
-                                   int left, int height, int width, uint8_t *rgb, size_t stride);
+// Unless the file `is_checked` already, all of its scan must be sound, and not only the crop.
+EXPORT JpegStatus jpeg_decode_crop(JpegDecoder *decoder, const uint8_t *data, size_t size,
+                                   bool is_checked, int top, int left, int height, int width,
+                                   uint8_t *rgb, size_t stride);
+
+// Reads the scan to its end without making pixels. It takes any subsampling of the chroma.
+EXPORT JpegStatus jpeg_check(JpegDecoder *decoder, const uint8_t *data, size_t size);

@@ -156,11 +156,23 @@ AVX2 static bool skip_avx2(Entropy *e, int count) { return read_units(e, count, 
 AVX2 static bool decode_avx2(Entropy *e, int count) { return read_units(e, count, true); }
 #endif
 
-bool entropy_skip(Entropy *e, int count) {
+static bool skip(Entropy *e, int count) {
 #if HAVE_AVX2
     if (cpu_has_avx2()) return skip_avx2(e, count);
 #endif
     return read_units(e, count, false);
+}
+
+bool entropy_go_to(Entropy *e, int unit) {
+    if (unit / e->restart_interval > e->interval) entropy_seek(e, unit / e->restart_interval);
+    int end = MIN((e->interval + 1) * e->restart_interval, e->units);
+    return skip(e, unit - (end - e->left_in_interval));
+}
+
+bool walk_rest(Entropy *e) {
+    if (e->scan.intervals == 1) return skip(e, e->left_in_interval);
+    entropy_seek(e, 0);
+    return skip(e, e->units);
 }
 
 bool entropy_decode(Entropy *e, int count) {

@@ -43,16 +43,14 @@ static JpegStatus read_frame(Header *header, Seen *seen, Segment s) {
     header->components = s.at[5];
     if (s.at[0] != 8 || (int64_t)height * width > MOST_PIXELS) return JPEG_UNSUPPORTED;
     seen->components = s.at + 6;
-    int factors = s.at[7], wide = factors >> 4, tall = factors & 15;
+    int wide = s.at[7] >> 4, tall = s.at[7] & 15;
     if (wide < 1 || wide > 4 || tall < 1 || tall > 4) return JPEG_IRREGULAR;
     if (header->components == 1) {
         wide = tall = 1;
     } else {
         if (header->components != 3 || s.at[10] != 0x11 || s.at[13] != 0x11)
             return JPEG_UNSUPPORTED;
-        if (factors != 0x41 && (wide > 2 || tall > 2)) return JPEG_UNSUPPORTED;
-        // libjpeg-turbo does not interpolate the chroma of so narrow an image.
-        if (wide == 2 && width <= 4) return JPEG_UNSUPPORTED;
+        if (wide * tall + 2 > MAX_UNIT_BLOCKS) return JPEG_IRREGULAR;
     }
     header->wide = wide;
     header->tall = tall;

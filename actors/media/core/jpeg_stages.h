@@ -11,7 +11,7 @@
 
 INLINE uint8_t to_byte(int16_t value) { return MIN(MAX(value, 0), 255); }
 
-enum { MAX_COMPONENTS = 3, MAX_UNIT_BLOCKS = 6, TABLE_IDS = 4 };
+enum { MAX_COMPONENTS = 3, MAX_UNIT_BLOCKS = 10, TABLE_IDS = 4 };
 
 // ---- jpeg_header.c: the segments before the scan
 
@@ -120,9 +120,10 @@ typedef struct {
 } Entropy;
 
 void entropy_seek(Entropy *entropy, int interval);
-// Both take the next `count` units, and are false at anything irregular.
-bool entropy_skip(Entropy *entropy, int count);
+// Both are false at anything irregular. The first goes forward, and jumps over whole intervals.
+bool entropy_go_to(Entropy *entropy, int unit);
 bool entropy_decode(Entropy *entropy, int count);
+bool walk_rest(Entropy *entropy);
 
 // ---- jpeg_idct.c: coefficients to samples
 
