@@ -97,6 +97,8 @@ def _from_torchvision(name: str, weights: str | None, size: int | None) -> Backb
     usual = models.get_model_weights(known).DEFAULT
     network = models.get_model(known, weights=None if weights else usual)
     _load_weights(network, weights)
+    if hasattr(network, "transform_input"):  # the published GoogLeNet and Inception expect it
+        network.transform_input = weights != UNTRAINED
     heads = [n for n, layer in network.named_modules() if isinstance(layer, torch.nn.Linear)]
     if not heads:
         raise ConfigError(f"--model {name} does not end in a linear layer, so it has no features")
@@ -129,8 +131,14 @@ def _load_weights(network: torch.nn.Module, location: str | None) -> None:
         fitting = {n: v for n, v in stored.items() if n in own and v.shape == own[n].shape}
     except Exception as error:
         raise ConfigError(f"--weights {location} is no plain state dict: {error!r:.200}") from None
-    if lacking := [name for name in [*own][:-2] if name not in fitting]:
+    needed = [name for name in [*own][:-2] if not name.endswith(".num_batches_tracked")]
+    if lacking := [name for name in needed if name not in fitting]:
         raise ConfigError(f"--weights {location} does not fit the model: it lacks {lacking[0]}")
+    # A deeper model of the same family has all of this one's layers, and more in the same stages.
+    stages = {name.partition(".")[0] for name in own} - {[*own][-1].partition(".")[0]}
+    unused = (name for name in map(str, stored) if name not in own and name.endswith(".weight"))
+    if extra := [name for name in unused if name.partition(".")[0] in stages]:
+        raise ConfigError(f"--weights {location} is of a larger model: it also has {extra[0]}")
     network.load_state_dict(fitting, strict=False)
 
 

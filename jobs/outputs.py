@@ -14,6 +14,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +57,7 @@ class Output:
         if read.storage.is_local:  # splits and classes are often links to other folders
             with suppress(OSError):
                 folders += [read.below(path.name) for path in Path(read.folder).glob("*/")]
-        if any(map(self.lies_within, folders)):
+        if any(map(self.lies_within, folders)) or fnmatchcase(self._resolved, read._resolved):
             raise ConfigError(f"{self} lies within {data}, which is only read; choose another")
 
     def lies_within(self, other: "Output") -> bool:

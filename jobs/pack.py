@@ -63,6 +63,8 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     outputs = {split: root.below(split or "") if is_nested else root for split in splits}
     for output in outputs.values():
         output.require_outside(options.data)
+        if Output.at(options.data).lies_within(output) and not os.path.isdir(options.data):
+            raise ingest.ConfigError(f"{output} holds the data, which is only read; choose another")
     if is_nested:
         if strange := [split for split in splits if split and ("/" in split or split[0] == ".")]:
             raise ingest.ConfigError(

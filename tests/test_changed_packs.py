@@ -41,6 +41,7 @@ def test_a_stale_pack_is_refused_and_an_unfinished_one_mended(cli, tmp_path, col
 
 def test_overwrite_packs_anew_and_removes_nothing_else(cli, tmp_path):
     manifest, out = write_set(tmp_path / "set"), tmp_path / "pack"
+    assert "only read" in cli("pack", manifest, manifest.parent, "--overwrite", status=2)["error"]
     out.mkdir()
     for name in ("notes.txt", "shard-00001.arrow", "shard-00007.arrow", "_pack.json"):
         (out / name).write_text("mine")

@@ -59,6 +59,14 @@ def test_a_size_scales_the_models_own_preprocessing(source):
     assert np.allclose(_squeezing(own)(source[0])["image"], squeezed.transpose(2, 0, 1), atol=1e-5)
 
 
+def test_weights_of_a_deeper_model_are_refused(tmp_path):
+    torch.save(timm.create_model("resnet18", num_classes=3).state_dict(), file := tmp_path / "w.pt")
+    assert backbones.load("timm/resnet18", str(file), None)
+    torch.save(timm.create_model("resnet34").state_dict(), file)
+    with pytest.raises(ingest.ConfigError, match=r"larger model: it also has layer1\.2"):
+        backbones.load("resnet18", str(file), None)
+
+
 @pytest.mark.slow
 def test_an_export_is_never_reported_for_other_images(shared_ray, cli, tmp_path):
     photos, out = write_photos(tmp_path / "photos", 70), tmp_path / "out"

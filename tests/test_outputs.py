@@ -80,6 +80,8 @@ def test_no_output_lies_within_the_data(tmp_path, monkeypatch):
     for inside in ("data", "data/a/x", "data/b/x", "far/x", "alias/x"):
         with pytest.raises(ingest.ConfigError, match="only read"):
             chosen(inside)
+    with pytest.raises(ingest.ConfigError, match="only read"):
+        chosen("photos/answers.parquet", data="photos/*.parquet")
     for flag in ("root", "label_maps"):
         with pytest.raises(ingest.ConfigError, match="only read"):
             chosen("photos/x", data="list.csv", **{flag: "photos"})

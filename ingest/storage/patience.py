@@ -2,6 +2,7 @@
 
 import logging
 import os
+import random
 import re
 import time
 from collections.abc import Callable
@@ -21,7 +22,7 @@ RETRY_SECONDS = 300
 _BRIEF_TRIES, _BRIEF_SECONDS = 11, 120
 _MOMENTARY_TRIES = 6
 _FIRST_WORD_SECONDS, _NEXT_WORD_SECONDS = 2, 30
-_GROWING_PAUSES = tenacity.wait_random_exponential(multiplier=0.05, max=8)
+_GROWING_PAUSES = tenacity.wait_exponential(multiplier=0.05, max=8)
 _SHORT_PAUSES = tenacity.wait_exponential(multiplier=0.05)
 # pyarrow and fsspec give the store's answer only as text.
 _REFUSED = re.compile("ACCESS_DENIED|INVALID_ACCESS_KEY|SIGNATURE_DOES_NOT|PERMISSION_DENIED")
@@ -107,8 +108,10 @@ def _error(state: tenacity.RetryCallState) -> BaseException:
 
 
 def _pause(state: tenacity.RetryCallState) -> float:
-    is_momentary = isinstance(_error(state), FileNotFoundError | PermissionError)
-    return (_SHORT_PAUSES if is_momentary else _GROWING_PAUSES)(state)
+    if isinstance(_error(state), FileNotFoundError | PermissionError):
+        return _SHORT_PAUSES(state)
+    # Not from Python's global generator, which is the user's.
+    return random.SystemRandom().uniform(0, _GROWING_PAUSES(state))
 
 
 def _is_final(error: BaseException) -> bool:
