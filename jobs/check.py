@@ -197,11 +197,6 @@ def _scan(
 
 def _doubts(source: ingest.Source, found: pa.Table, pads: bool) -> Iterator[str]:
     """What only all samples together show."""
-    if pc.all(found["is_dark"]).as_py():
-        yield (
-            "the 16-bit images use at most 12 bits, so they become nearly black; "
-            "a recipe with pixels='stored' keeps their values"
-        )
     if len(results := _counts(found["result"])) > 1 and not pads:
         yield (
             f"the recipe gives {summarise(results, 3)}, which do not stack into a batch; "
@@ -209,7 +204,7 @@ def _doubts(source: ingest.Source, found: pa.Table, pads: bool) -> Iterator[str]
         )
     if source.catalog.schema.has_label_maps:
         values, classes = {*_counts(pc.list_flatten(found["labels"]))}, len(source.classes or ())
-        if doubt := doubt_about([*_counts(found["map_format"])], values, classes):
+        if doubt := doubt_about([], values, classes):
             yield doubt
         elif classes and (unnamed := {v for v in values if not 0 <= v < classes} - {255}):
             yield f"label maps hold {summarise([*map(str, unnamed)])}, beyond the {classes} classes"

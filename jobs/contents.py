@@ -86,6 +86,9 @@ def _pixel_digests(schema: Schema, block: pa.Table) -> list[bytes | None]:
     images = blocks.cells_of(block, IMAGE)
     digests: list[bytes | None] = [None] * len(block)
     for row in np.flatnonzero(block[blocks.FAILURE].is_null()).tolist():
-        with suppress(BadSample):
-            digests[row] = describe_image(images(row).value, Settings())[0]["digest"]
+        # Pixels that do not convert to RGB, such as 12 bits in 16, are compared as stored.
+        for settings in (Settings(), Settings(as_stored=True)):
+            with suppress(BadSample):
+                digests[row] = describe_image(images(row).value, settings)[0]["digest"]
+                break
     return digests

@@ -29,13 +29,10 @@ FINDINGS = pa.schema(
         ("size", pa.string()),
         ("digest", pa.binary(16)),
         ("labels", pa.list_(pa.int64())),
-        ("map_format", pa.string()),
-        ("is_dark", pa.bool_()),
         ("flaws", pa.list_(pa.string())),
         ("result", pa.string()),
     ]
 )
-_DARK = 16  # what 12 bits of 16 come to
 
 
 def examine(schema: Schema, tags: int, recipe: Shipment, block: pa.Table) -> pa.Table:
@@ -91,9 +88,8 @@ def _decoded(data: memoryview, settings: Settings) -> Decoded:
     if settings.as_stored and (tiff := stored.open_tiff(data, exif=settings.exif)):
         pixels = tiff.decode(Crop(0, 0, tiff.height, tiff.width))
         mode = f"{pixels.shape[2]}x{pixels.dtype}"
-        return Decoded(pixels, "TIFF", mode, tiff.exif_orientation, False)
-    image = decode_strictly(data, exif=settings.exif)
-    return image._replace(has_16_bits=False) if settings.as_stored else image
+        return Decoded(pixels, "TIFF", mode, tiff.exif_orientation)
+    return decode_strictly(data, exif=settings.exif, as_stored=settings.as_stored)
 
 
 def describe_image(
@@ -102,7 +98,7 @@ def describe_image(
     if not isinstance(value, np.ndarray):
         image = _decoded(value, settings)
     elif np.isfinite(value).all():
-        image = Decoded(value, "array", str(value.dtype), 1, False)
+        image = Decoded(value, "array", str(value.dtype), 1)
     else:
         raise BadSample("it holds NaN or infinite values")
     shape = image.pixels.shape
@@ -113,7 +109,6 @@ def describe_image(
         "mode": image.mode,
         "size": "x".join(map(str, shape if image.format == "array" else shape[1::-1])),
         "digest": digest.digest(),
-        "is_dark": bool(image.pixels.max() <= _DARK) if image.has_16_bits else None,
     }
     return found, Canvas(*shape[:2], orientation=image.orientation)
 
@@ -121,11 +116,11 @@ def describe_image(
 def _label_map(cell: blocks.Cell, canvas: Canvas) -> dict[str, Any]:
     indices = LabelMap().open(cell, canvas, Settings()).array()
     try:
-        format, _ = check_strictly(cell.value)  # type: ignore[arg-type]
+        check_strictly(cell.value)  # type: ignore[arg-type]
     except BadSample as failure:
         name = f"its label map {cell.notes or ''}".strip()
         raise BadSample(f"{name}: {failure}") from None
-    return {"labels": _classes(indices, 0), "map_format": format}
+    return {"labels": _classes(indices, 0)}
 
 
 def _classes(label: Any, tags: int) -> Any:

@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
+import simplejpeg
 from helpers import write_photos
 from layouts import write
 from PIL import Image
@@ -46,6 +47,23 @@ def test_check_finds_damage_and_duplicates_and_its_list_leaves_them_out(data, cl
     assert cli("check", root, "--exclude", tmp_path / "report.json")["bad"] == []
 
 
+def test_check_and_pack_refuse_each_jpeg_with_a_lost_sector(data, cli, tmp_path):
+    (root := tmp_path / "set").mkdir()
+    for number, photo in enumerate(sorted(data.glob("imagenet/train/*/*"))[:40]):
+        content = bytearray(photo.read_bytes())
+        content[len(content) // 3 : len(content) // 3 + 512] = bytes(512)
+        (root / f"{number}.jpg").write_bytes(content)
+    found = {entry["name"] for entry in cli("check", root, status=1)["bad"]}
+    for file in root.iterdir():
+        try:
+            simplejpeg.decode_jpeg(file.read_bytes(), strict=True)
+        except ValueError:
+            assert str(file) in found
+        if str(file) not in found:
+            file.unlink()
+    assert "--exclude" in cli("pack", root, tmp_path / "pack", status=1)["error"]
+
+
 def test_check_fails_on_copies_across_splits_and_its_list_leaves_them_out(cli, tmp_path):
     root = tmp_path / "set"
     shades = {"train": [0, 0, 1, 2], "val": [1, 3, 4, 4], "test": [2, 3, 5]}
@@ -80,6 +98,8 @@ def test_check_passes_odd_but_valid_files(data, cli):
         entry["name"].rpartition("/")[2] for entry in cli("check", data / "odd", status=1)["bad"]
     }
     assert {name for name in names if not name.endswith("12.jpg")} == {
+        # These use at most 12 of their 16 bits, which needs pixels="stored".
+        *(f"16bit.{kind}.tif" for kind in ("cropped", "MM.cropped", "deflate")),
         "hpredict_cmyk.tiff",
         "rgb32f_bw.tiff",
     }
@@ -103,13 +123,11 @@ def test_check_starts_with_the_reading_and_what_was_left_out(cli, tmp_path):
     names = "train/ant/0.png", "train/ant/notes.txt", "val/ant/0.png", "val/bee/0.png"
     for shade, name in enumerate(names):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(np.full((4, 4), 4000 - 1000 * shade, np.uint16)).save(
-            tmp_path / name, "PNG"
-        )
+        Image.fromarray(np.full((4, 4), shade, np.uint8)).save(tmp_path / name, "PNG")
     lines = _COMMANDS["check"].describe(cli("check", tmp_path)).splitlines()
     assert lines[0].startswith("read ") and "as class_folders, because" in lines[0]
     at = lines.index("left out of train: 1 not an image")
-    assert at <= 2 and "'bee'" in lines[at + 2] and "pixels='stored'" in lines[at + 3]
+    assert at <= 2 and "'bee'" in lines[at + 2]
 
 
 def test_check_looks_at_all_label_maps(cli, tmp_path):

@@ -211,13 +211,13 @@ def test_any_spans_give_their_own_bytes_within_the_budget(tmp_path, monkeypatch)
 
 @pytest.mark.slow
 def test_a_uri_needs_only_the_usual_variables(shared_ray, bucket, written, tmp_path):
-    for split in ("train", "val"):
-        bucket.upload(written("mds zstd"), f"job/{split}")
+    bucket.upload(written("mds zstd"), "job/train")
     endpoint = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{bucket.port}", "AWS_REGION": "us-east-1"}
     flags = ["--size", 16, "--epochs", 1, "--batch-size", 20, "--cache-dir", tmp_path, "--json"]
+    flags += ["--val-share", 0.2, "--output", tmp_path / "run"]
     settings = {**LOGIN, **endpoint, "RAY_ADDRESS": shared_ray}
     result = json.loads(run(BIN / "ingest", "train", "s3://data/job", *flags, **settings).stdout)
-    assert (result["train_samples"], result["val_samples"]) == (100, 100)
+    assert (result["train_samples"], result["val_samples"]) == (80, 20)
 
 
 def test_a_missing_prefix_and_an_unknown_scheme(bucket, proxy):
