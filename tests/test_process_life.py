@@ -25,6 +25,41 @@ for epoch in range(int(sys.argv[2])):
 """
 
 
+SLOW_DECODING = """
+import sys, threading, time, torch, ingest
+from ingest.batches import handover
+
+decode, began, is_slow = handover.decode_for_trainer, threading.Event(), False
+
+def slowly(*arguments):  # as on a busy machine
+    if is_slow and not began.is_set():
+        began.set()
+        until = time.monotonic() + 6
+        while time.monotonic() < until:
+            torch.ones(300, 300) @ torch.ones(300, 300)
+        print("finished", flush=True)
+    return decode(*arguments)
+
+handover.decode_for_trainer = slowly
+pool, recipe = ingest.Pool("torch", placement="trainer"), ingest.recipes.imagenet(size=16)
+source = ingest.open(sys.argv[1])
+loader = ingest.Loader(source, recipe, batch_size=8, pool=pool, steps_per_epoch=10**6)
+batches = iter(loader)
+next(batches)
+is_slow = True
+while not began.wait(0.5):
+    next(batches)
+if sys.argv[2] == "closed":
+    loader.close()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ending", ["closed", "left open"])
+def test_the_exit_waits_for_a_thread_that_is_inside_torch(photos, no_ray, ending):
+    assert run(sys.executable, "-c", SLOW_DECODING, photos, ending).stdout == "finished\n"
+
+
 def test_importing_loads_no_framework():
     modules = run(sys.executable, "-c", "import ingest, sys; print(*sys.modules)").stdout.split()
     assert not {"ray", "torch", "tensorflow", "nvidia"} & set(modules)
