@@ -123,7 +123,7 @@ PARTLY = {
     "RandomSolarize": v2.Compose([*V2_FLOAT, v2.RandomSolarize(0.5, 1), v2.Normalize(MEAN, STD)]),
     "Pad": v1.Compose([v1.ToTensor(), v1.Pad(3, 0.5)]),
     "Normalize": v1.Compose([*V1_END, v1.Pad(3)]),
-    "ToDtype": v2.Compose([v2.ToImage(), v2.ToDtype(torch.float16, True)]),
+    "ToDtype": v2.Compose([v2.ToImage(), v2.ToDtype(torch.int16, True)]),
     "own_code": v1.Compose([own_code, v1.Resize(30), v1.ToTensor(), lambda x: 2 * x, *V1_END[1:]]),
     "Mine": v1.Compose([type("Mine", (v1.CenterCrop,), {})(20), *V1_END]),
     "RandomApply": v1.Compose([v1.RandomApply([v1.Pad(2), own_code], 1), *V1_END]),

@@ -53,7 +53,7 @@ def distribute(stepper: Stepper, strategy: Any, map: Reshape) -> Any:
         return make_dataset(stepper, map, context.num_replicas_in_sync // workers)
 
     # The strategy's own prefetch would count batches that the trainer has not received.
-    options = tf.distribute.InputOptions(experimental_fetch_to_device=False)
+    options = tf.distribute.InputOptions(experimental_per_replica_buffer_size=0)
     return strategy.distribute_datasets_from_function(make, options)
 
 
