@@ -12,13 +12,14 @@ from typing import Any, Literal
 
 from actors.kinds import Volume
 from ingest import _pickling, arguments
-from ingest.errors import ConfigError
+from ingest.errors import ConfigError, SourceError
 from ingest.runtime.spreading import spread
-from ingest.sources import given, registry
+from ingest.sources import geometry, given, registry
 from ingest.sources.objects_column import BOX_FORMATS
 from ingest.sources.request import Request, Setup, Workshop
 from ingest.sources.source import Source
 from ingest.sources.splits import match_split
+from ingest.sources.walking import is_unreadable
 from ingest.sources.wrappers import ade20k, exclusion, recoding
 from ingest.sources.wrappers.joining import Joined
 from ingest.storage.cache import Cache
@@ -106,6 +107,12 @@ def open(
                 f"{field}=True is for detection data that has them, but {where} is read as "
                 f"{reading.format!r}, because {reading.reason}"
             )
+    if not request.allow_incomplete and (kind := next(filter(is_unreadable, source.ignored), None)):
+        raise SourceError(
+            f"{where} holds {source.ignored[kind]:,} {kind}. Convert them to PNG or JPEG, or pass "
+            "allow_incomplete=True to leave them out"
+        )
+    geometry.mark_unmovable(source, request.label or ())
     if request.folds and not isinstance(source.schema.lead, Volume):
         raise ConfigError("fold= and nfolds= are for prepared volumes; use source.select")
     # MDS numbers each split from 1, so validation has a 1701 too.
@@ -116,7 +123,7 @@ def open(
         source = ade20k.without_grey(source, lambda: registry.best_reading(with_uids, paths).open())
     if recode and request.label != ():
         source = recoding.Recoded(source, recode)
-    if not (recode and recode.palette):
+    if not (recode and recode.palette) and "_on_unpaired" not in options:  # `check` reads all
         recoding.glance_at_label_maps(source, where)
     if filtered:
         source = ade20k.with_any_of(source, subset)

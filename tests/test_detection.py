@@ -342,15 +342,16 @@ def test_torchvisions_own_detection_steps_are_taken(scenes):
         assert_same(theirs(scenes[3], seed=seed), expected, ["image", "boxes", "keypoints"])
 
 
-def test_a_users_dataset_may_give_objects(scenes, caplog):
+def test_a_users_dataset_may_give_objects(scenes):
     items = [{name: scenes[i][name] for name in ("image", *FIELDS[:4])} for i in range(4)]
     items[0]["boxes"] = []
     recipe = detection(style="yolo", size=32)
     pairs = (everything(source, recipe) for source in (ingest.open(items), scenes.select(range(4))))
     for ours, theirs in zip(*pairs, strict=True):
         assert_same(ours, theirs, items[0])
-    ingest.open([{name: items[1][name] for name in ("image", "boxes")}])
-    assert "unless 'box_labels'" in caplog.text
+    unlabelled = ingest.open([{name: items[1][name] for name in ("image", "boxes")}])
+    with pytest.raises(ingest.ConfigError, match="'boxes' cannot follow"):
+        ingest.Recipe([T.RandomHorizontalFlip(1)])(unlabelled[0])
 
 
 @pytest.mark.parametrize("bits", [0, 256, 512])

@@ -162,8 +162,11 @@ def test_annotations_that_ignore_the_exif_rotation(tmp_path):
 
 def test_images_that_are_missing_or_unlisted_are_named(tmp_path, caplog):
     (write_coco(tmp_path) / "train/104.png").rename(tmp_path / "train/extra.png")
-    source = ingest.open(tmp_path)
-    assert "104.png" in caplog.text and "extra.png" in caplog.text and len(source.ignored) == 1
+    with pytest.raises(ingest.SourceError, match=r"do not list: .*extra\.png.*allow_incomplete"):
+        ingest.open(tmp_path)
+    assert len(ingest.open(tmp_path, exclude=["extra.png", "104.png"])) == 11
+    source = ingest.open(tmp_path, allow_incomplete=True)
+    assert "104.png" in caplog.text and len(source.ignored) == 1
     with pytest.raises(ingest.SourceError, match=r"104.png"):
         source[4]
 

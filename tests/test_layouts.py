@@ -236,17 +236,7 @@ def test_folders_that_may_be_no_classes_are_refused(tmp_path, files, message):
     [
         (["jpg/0.jpg"], {}, "'jpg' is the only class"),
         ([f"{n}/0.jpg" for n in range(11)], {}, "'10' has the id 2"),
-        (
-            ["train/a.jpg", "test/b.jpg", {"labels.csv": "id,breed\na,pug"}],
-            {"split": "train"},
-            "from labels.csv, pass label= with one of 'breed'",
-        ),
-        (["rgb/0.jpg", "depth/0.png"], {}, "For 'depth' as label maps"),
-        ([f"{d}/{c}/0.jpg" for d in ("art", "photo") for c in "xy"], {}, "those are the classes"),
         (["train/a/0.jpg", "val/b/0.jpg"], {"split": "train"}, "training lacks.*'b'"),
-        (["train/a/0.jpg", "train/b/0.jpg", "val/0.jpg"], {"split": "val"}, "without labels"),
-        (["a/0.jpg", "b/0.jpg", "b/1.HEIC"], {}, "1 images of a kind that cannot be read"),
-        ([{"a.tar": tar({"cat/0.png": png(), "dog/0.png": png()})}], {}, "are no classes"),
     ],
 )
 def test_doubts_are_reported(tmp_path, caplog, files, options, message):

@@ -87,6 +87,10 @@ def test_several_labels_and_passed_columns(folder):
     assert batch["id"] == ["007", "NA"] and batch["caption"] == ['a, "b"\nc', ""]
 
 
+def first_pixel(sample, rng):
+    return {**sample, "image": sample["image"][:1, :1]}
+
+
 def test_json_lines(folder):
     rows = [
         {"file_name": "007.jpg", "label": "007", "score": 1, "tags": ["a"], "box": [1, 2]},
@@ -100,7 +104,7 @@ def test_json_lines(folder):
     batch = batch_of(source, recipe)
     assert source.classes == ["007", "7"] and batch["score"].tolist() == [1, 0.5]
     assert batch["tags"] == [["a"], None] and batch["n"].tolist() == [1, 0]
-    boxes = batch_of(ingest.open(folder, label="box"), SMALL)["label"]
+    boxes = batch_of(ingest.open(folder, label="box"), ingest.Recipe([T.Map(first_pixel)]))["label"]
     assert boxes.tolist() == [[1, 2], [3, 4.5]]
 
 

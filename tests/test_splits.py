@@ -6,7 +6,8 @@ import json
 import pyarrow as pa
 import pyarrow.feather
 import pytest
-from layouts import labels_of, parquet, png, write
+from layouts import labels_of, parquet, png, tar, write
+from writers import example, write_mds
 
 import ingest
 from ingest.opening import split_names
@@ -106,6 +107,34 @@ def test_a_row_whose_split_is_missing_or_misspelt(tmp_path, ending, odd):
         ingest.open(path, split="train")
     source = ingest.open(path, split="train", allow_incomplete=True)
     assert (labels_of(source), [*source.ignored.values()]) == ([0], [1])
+
+
+@pytest.mark.parametrize("format", ["json in tar", "member of tar", "mds", "tfrecord"])
+def test_a_field_of_records(tmp_path, format):
+    rows = [*enumerate(["train", "test", "train"])]
+    if format == "mds":
+        records = ({"image": png(), "label": n, "split": split} for n, split in rows)
+        write_mds(tmp_path, records, {"image": "bytes", "label": "int", "split": "str"})
+    elif format == "tfrecord":
+        import tensorflow as tf
+
+        with tf.io.TFRecordWriter(str(tmp_path / "a.tfrecord")) as writer:
+            for n, split in rows:
+                writer.write(example(image=png(), label=n, split=split.encode()))
+    else:
+        members = {}
+        for n, split in rows:
+            members |= {f"{n}.png": png(), f"{n}.cls": b"%d" % n}
+            if format == "json in tar":
+                members[f"{n}.json"] = json.dumps({"split": split}).encode()
+            else:
+                members[f"{n}.split"] = split.encode()
+        write(tmp_path, {"a.tar": tar(members)})
+    with pytest.raises(ingest.SourceError, match="holds the splits 'test', 'train'"):
+        ingest.open(tmp_path)
+    assert split_names(tmp_path) == {"train", "test"}
+    found = [labels_of(ingest.open(tmp_path, split=split)) for split in ("train", "test", "all")]
+    assert found == [[0, 2], [1], [0, 1, 2]]
 
 
 def test_the_items_of_a_list_or_a_hugging_face_dataset():

@@ -98,8 +98,6 @@ def test_a_split_for_each_row(opened, column, cells):
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
-        (rows("label", "a", "b", "a b"), {}, "pass tags=' '"),
-        (rows("label", "cat", "Cat"), {}, "'Cat' and 'cat' are two classes"),
         (json.dumps({"path": FILES[0], "label": "12"}), {}, "are text, so they are class names"),
         (json.dumps({"path": FILES[0], "label": 12.0}), {}, "labels are float32"),
     ],

@@ -46,6 +46,8 @@ class Catalog(ABC):
     """Whether they are just the names that its labels hold, so that other splits may have more."""
     ignored: Mapping[str, int] = {}
     """How many files and folders the listing left out, by reason."""
+    field_names: Sequence[str] = ()
+    """What `label=` could choose, in a format of records."""
     waits = False
     """Whether the reader spends its time waiting for a network."""
     chunks: Sequence[Chunk] = ()

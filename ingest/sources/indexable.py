@@ -1,11 +1,11 @@
 """A source over anything with `__len__` and `__getitem__`."""
 
-import logging
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,15 @@ import pyarrow as pa
 from actors import blocks, kinds, user_functions
 from actors.failures import BadSample
 from actors.generators import generators_in
+from actors.kinds import boxes
+from actors.kinds.objects import BOX_LABELS, BOXES
 from actors.schema import IMAGE, LABEL, Schema, object_kinds
 from actors.seeding import borrowed, seeded
 from ingest.errors import ConfigError, SourceError
-from ingest.sources import columns, items, known_datasets
+from ingest.sources import columns, geometry, items, known_datasets
+from ingest.sources.annotations import SIZES
 from ingest.sources.catalog import Catalog, Load, Reader, load_now
+from ingest.sources.item_objects import ItemObjects, objects_in
 from ingest.sources.labels import Labels, make_labels
 from ingest.sources.request import Request
 from ingest.sources.rows import read_rows
@@ -26,7 +30,6 @@ from ingest.sources.shipping import Shipment
 
 _TRIES = 32
 _ITEM = "__item"
-_log = logging.getLogger("ingest")
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class _Layout:
     """If they are read from each item."""
     has_label_maps: bool = False
     class_ids: Mapping[Any, int] | None = None
+    objects: ItemObjects | None = None
 
 
 class Indexable(Catalog):
@@ -47,9 +51,15 @@ class Indexable(Catalog):
         self.setup, self._title = request.setup, type(dataset).__name__
         self._dataset, self._length = known_datasets.undecoded(dataset), len(dataset)
         self._version = uuid.uuid4().hex  # nothing tells whether an object has changed
-        first = self._first_item()
-        layout = _choose(request, self._title, first, more_images)
-        stored = known_datasets.class_names(dataset, layout.labels)
+        later = self._first_items()
+        first = next(later)
+        if objects := objects_in(request, self._title, chain([first], later)):
+            request, first = _with_objects(request, objects, self._title, first)
+        layout = _choose(request, self._title, first, more_images, objects)
+        keys = [*layout.others.items(), *((LABEL, key) for key in layout.labels)]
+        self._geometry = [name for name, key in keys if geometry.is_geometry(key, first[key])]
+        named = [objects.keys.get(BOX_LABELS, "")] if objects else []
+        stored = known_datasets.class_names(dataset, layout.labels or named)
         self._labels = Labels(None, request.classes or stored)
         self._layout = self._with_labels(layout, first, request, stored)
         self.classes = self._labels.classes
@@ -82,16 +92,19 @@ class Indexable(Catalog):
         stated: dict[str, kinds.Kind] = dict.fromkeys(self._layout.images, kinds.Image())
         if self._layout.has_label_maps:
             stated[LABEL] = kinds.LabelMap()
-        return Schema.usual(self.read([]), **stated, **object_kinds(self._layout.others))
+        schema = Schema.usual(self.read([]), **stated, **object_kinds(self._layout.others))
+        return geometry.with_unmovable(schema, self._geometry)
 
-    def _first_item(self) -> Mapping[str, Any]:
-        failures = ["it is empty"] * (not self._length)
-        for i in range(min(self._length, _TRIES)):
+    def _first_items(self) -> Iterator[Mapping[str, Any]]:
+        """Those of the first few that can be read, of which there must be one."""
+        failures, tries = [], min(self._length, _TRIES)
+        for i in range(tries):
             try:
-                return _fetch(self._dataset, i, 0, generators_in(self._dataset))
+                yield _fetch(self._dataset, i, 0, generators_in(self._dataset))
             except BadSample as failure:
                 failures.append(f"item {i}: {failure}")
-        raise SourceError(f"{self._title} gives no sample: {failures[0]}")
+        if len(failures) == tries:
+            raise SourceError(f"{self._title} gives no sample: {[*failures, 'it is empty'][0]}")
 
     def _with_labels(
         self, layout: _Layout, first: Mapping[str, Any], request: Request, stored: list[str] | None
@@ -100,9 +113,11 @@ class Indexable(Catalog):
             return layout
         value = first[layout.labels[0]]
         class_ids: dict[str | int, int] | None = None
-        if len(layout.labels) == 1 and items.is_label_map(value):
+        is_points = geometry.tv_tensor_type(value) == "KeyPoints"
+        if len(layout.labels) == 1 and items.is_label_map(value) and not is_points:
             return replace(layout, types=layout.types | {LABEL: blocks.ARRAYS}, has_label_maps=True)
-        if listed := known_datasets.label_columns(self._dataset, layout.labels):
+        is_nested = (layout.objects and layout.objects.holder) or getattr(value, "ndim", 0) > 1
+        if not is_nested and (listed := known_datasets.label_columns(self._dataset, layout.labels)):
             self._labels = make_labels(
                 listed, request.classes, self.name, stored_classes=stored, tags=request.tags
             )
@@ -120,11 +135,33 @@ class Indexable(Catalog):
         return replace(layout, types=layout.types | {LABEL: kind}, class_ids=class_ids)
 
 
+def _with_objects(
+    request: Request, objects: ItemObjects, where: str, first: Mapping[str, Any]
+) -> tuple[Request, Mapping[str, Any]]:
+    """The request and the first item, both with the names that objects have in a batch."""
+    try:
+        first = objects.flattened(first)
+    except BadSample as failure:
+        raise SourceError(f"{where}'s first item: {failure}") from None
+    old = {objects.holder, *objects.keys.values()}
+    label = request.label and (tuple(name for name in request.label if name not in old) or None)
+    passed = request.columns
+    if passed:
+        held = [name for name, key in objects.keys.items() if key in passed or objects.holder]
+        passed = (*dict.fromkeys([*(n for n in passed if n not in old), BOXES, BOX_LABELS, *held]),)
+    return replace(request, label=label, columns=passed), first
+
+
 def _choose(
-    request: Request, where: str, first: Mapping[str, Any], more_images: Iterable[str]
+    request: Request,
+    where: str,
+    first: Mapping[str, Any],
+    more_images: Iterable[str],
+    objects: ItemObjects | None,
 ) -> _Layout:
     names = [name for name in first if isinstance(name, str)]
-    pictures = [name for name in names if items.could_be_image(first[name])]
+    followers = object_kinds(names)
+    pictures = [n for n in names if items.could_be_image(first[n]) and n not in followers]
     image, labels, others = columns.choose(request, where, names, pictures, (["pixel_values"], ()))
     if image is None and IMAGE not in first:
         raise SourceError(columns.no_image(where, names))
@@ -134,18 +171,29 @@ def _choose(
     if not request.columns:
         taken = {*images.values(), *labels, IMAGE, LABEL, "index"}
         others = {name: name for name in names if name not in taken and name[:2] != "__"}
+        if request.label == ():  # the images alone
+            unused = [n for n in others if n not in followers and geometry.is_geometry(n, first[n])]
+            others = {name: key for name, key in others.items() if name not in unused}
         if "mask" in others:
             raise ConfigError(
                 f"{where}: batches use the name 'mask' for their real rows. Pass label='mask', "
                 "or choose the other fields with columns="
             )
-    images |= {name: key for name, key in others.items() if items.is_surely_image(first[key])}
+    further = {name: key for name, key in others.items() if items.is_surely_image(first[key])}
+    if mask := next(filter(geometry.names_a_mask, further), None):
+        raise ConfigError(
+            f"{where}: {mask!r} would be resized and recoloured like a photograph. For a label "
+            f"map, pass label={mask!r}; for an image, list it in image=; or leave it out with "
+            "columns="
+        )
+    images |= further
     others = {name: key for name, key in others.items() if name not in images}
     types = {name: items.type_of(first[key]) for name, key in others.items()}
     types |= dict.fromkeys(object_kinds(others), blocks.ARRAYS)
-    if "boxes" in others and not object_kinds(others):
-        _log.warning("%s: no transform moves 'boxes' unless 'box_labels' stands beside it", where)
-    return _Layout(images, others, dict.fromkeys(images, blocks.ARRAYS) | types, labels)
+    types = dict.fromkeys(images, blocks.ARRAYS) | types
+    if objects and objects.is_relative:
+        types[SIZES] = boxes.NOTES
+    return _Layout(images, others, types, labels, objects=objects)
 
 
 def _fetch(dataset: Any, i: int, key: int, generators: list[Any] | None) -> Mapping[str, Any]:
@@ -182,12 +230,16 @@ class _ItemReader:
 
     def _values(self, item: Mapping[str, Any]) -> dict[str, Any]:
         layout = self.layout
+        if layout.objects:
+            item = layout.objects.flattened(item)
         for key in (*layout.images.values(), *layout.others.values(), *layout.labels):
             if key not in item:
                 raise BadSample(f"it lacks {key!r}, which the first sample has")
         values = {name: items.image_of(item[key]) for name, key in layout.images.items()}
         for name, key in layout.others.items():
             values[name] = items.fitted(key, item[key], layout.types[name])
+        if SIZES in layout.types:
+            values[SIZES] = {"height": 0, "width": 0, "relative": True}
         if layout.labels:
             values[LABEL] = self._label([item[key] for key in layout.labels])
         return values

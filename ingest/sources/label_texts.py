@@ -1,6 +1,6 @@
 """What the cells of a label column mean, where a file has only text."""
 
-import ast
+import json
 import logging
 import re
 import unicodedata
@@ -28,6 +28,7 @@ _GROUPED = re.compile(
     r"|(,[0-9]{3})+\.[0-9]+|(\.[0-9]{3})+,[0-9]+)"
 )
 _NO_VALUE = re.compile(r"n/?a|nan|null|[-+]?inf(inity)?|#.*|[-?]", re.IGNORECASE)
+_LIST_TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^\s,\[\]]+|[\[\]]""")
 _log = logging.getLogger("ingest")
 
 
@@ -61,9 +62,7 @@ def typed(
     if not found or (classes is not None and found <= set(classes)):
         return names
     if all(text[0] + text[-1] == "[]" for text in found):
-        with suppress(
-            ValueError, SyntaxError, TypeError, MemoryError, RecursionError, OverflowError
-        ):
+        with suppress(ValueError, TypeError, OverflowError):
             return pa.array([text and _list_in(text) for text in cells]).take(rows)
     if request.tags:
         return names
@@ -87,10 +86,9 @@ def typed(
         raise refuse(marked, "whose mark could be for thousands or decimals")
     if words := others - decimals:
         numbers = decimals or found - others
-        if decimals or (numbers and all(map(_NO_VALUE.fullmatch, words))):
+        are_gaps = numbers and all(map(_NO_VALUE.fullmatch, words))
+        if decimals or are_gaps or len(numbers) > 2 * len(words):
             raise refuse(words, f"but a number like {min(numbers)} elsewhere")
-        if len(numbers) > 2 * len(words):
-            _log.warning("%r holds numbers, but also %r, so all are class names", name, min(words))
         return names
     values = {t: (float if decimals else int)(plain[t].replace(",", ".")) for t in found}
     if decimals and all(float(value).is_integer() for value in values.values()):
@@ -121,10 +119,34 @@ def _plain_numbers(texts: pa.Array) -> pa.Array | None:
 
 
 def _list_in(text: str) -> Any:
-    """As JSON or Python write one, or NumPy, which leaves out the commas."""
-    if re.fullmatch(r"\[[-+.e\d\s]*\]", text):
-        text = f"[{','.join(text[1:-1].split())}]"
-    return shallow(ast.literal_eval(text))
+    """As JSON or Python write one, or NumPy, which leaves out the commas.
+
+    `ast` would read it too, but in Python 3.11 that fails when several threads call it at once.
+    """
+    open_lists: list[list[Any]] = [[]]
+    for token in _LIST_TOKEN.findall(text):
+        if token == "[":
+            open_lists[-1].append(inner := [])
+            open_lists.append(inner)
+        elif token != "]":
+            open_lists[-1].append(_value_of(token))
+        elif len(open_lists) > 1:
+            open_lists.pop()
+    ((found,),) = open_lists
+    return shallow(found)
+
+
+def _value_of(token: str) -> str | float:
+    if token[0] == token[-1] == '"':
+        with suppress(ValueError):
+            return str(json.loads(token))
+    if token[0] == token[-1] in "'\"":
+        return token[1:-1].encode("latin-1", "backslashreplace").decode("unicode_escape")
+    if token.lower() in ("true", "false"):
+        return token.lower() == "true"
+    if not re.fullmatch(r"[-+.\deE]+", token):
+        raise ValueError(f"{token!r} is neither a number nor quoted")
+    return int(token) if _INTEGER.fullmatch(token) else float(token)
 
 
 def _ungrouped(text: str) -> str:

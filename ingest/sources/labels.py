@@ -119,6 +119,7 @@ def shared_names(
     names = sorted_names((name for own in by_split.values() for name in own), numerically)
     trained = {name for split in match_split("train", by_split) for name in by_split[split]}
     if trained and (unseen := set(names) - trained):
+        _check_spellings(where, names, unseen)
         _log.warning("%s: training lacks classes of other splits: %s", where, summarise(unseen))
     return names
 
@@ -152,25 +153,42 @@ def _named(column: pa.Array, classes: list[str] | None, name_row: NameRow) -> La
     ids = table[rows]
     for row in np.flatnonzero(ids < 0)[:1].tolist():
         raise ConfigError(f"{name_row(row)} has the class {column[row].as_py()!r}, not in classes=")
-    _report_doubts(name_row(0), sorted_names(found))
+    if classes is None:
+        check_gathered(name_row(0), names)
     return Labels(ids, names, classes is None)
 
 
-def _report_doubts(where: str, names: list[str]) -> None:
-    by_look: dict[str, str] = {}
-    for name in names:
-        look = re.sub(r"[\s\0]+", " ", unicodedata.normalize("NFKC", name)).casefold().strip(". ")
-        if (twin := by_look.setdefault(look, name)) != name and len(look) > 1:
-            _log.warning("%s on: %r and %r are two classes; mend one if not", where, twin, name)
-            break
+def check_gathered(where: str, names: Sequence[str]) -> None:
+    """Refuses class names that the user has not confirmed, if they seem misspelt or to be tags."""
+    _check_spellings(where, names)
     for separator in "|;, ":
         parts = {name: {*map(str.strip, name.split(separator))} - {""} for name in names}
         several = [name for name in names if len(parts[name]) > 1]
-        recur = any(parts[name] <= parts.keys() for name in several)
-        if recur or (several and len(set().union(*parts.values())) < len(names)):
-            message = "%s on: %r is one class. If it lists several, pass tags=%r"
-            _log.warning(message, where, several[0], separator)
-            break
+        recurring = [name for name in several if parts[name] <= parts.keys()]
+        # "red car", "red bus" and "blue car" have few words too, but always two of them.
+        is_uneven = separator != " " or len({*map(len, parts.values())}) > 1
+        if recurring or (several and is_uneven and len(set().union(*parts.values())) < len(names)):
+            raise SourceError(
+                f"{where}: {(recurring or several)[0]!r} could be one class or several. For "
+                f"several, pass tags={separator!r}; for one, list all names in classes="
+            )
+
+
+def _check_spellings(where: str, names: Iterable[str], suspects: Collection[str] = ()) -> None:
+    """With `suspects`, only a pair that includes one of them counts."""
+    by_look: dict[str, str] = {}
+    for name in names:
+        look = re.sub(r"[\s\0]+", " ", unicodedata.normalize("NFKC", name)).casefold().strip(". ")
+        twin = by_look.setdefault(look, name)
+        if (
+            twin != name
+            and len(look) > 1
+            and (not suspects or name in suspects or twin in suspects)
+        ):
+            raise SourceError(
+                f"{where}: {twin!r} and {name!r} differ only in case or spacing. Mend one, or if "
+                "they are two classes, list all names in classes="
+            )
 
 
 def _tags_of(column: pa.Array, separator: str | None) -> tuple[list[list[Any]], np.ndarray]:

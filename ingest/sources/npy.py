@@ -1,19 +1,24 @@
 """NumPy's file format, read in part and never through pickle."""
 
-import io
 import math
 import mmap
 import os
+import re
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib import format as npy_format
 
 from actors.failures import BadSample, Unreadable
 from ingest.storage import File, Storage
 from ingest.storage.drivers import Disk
 
 _MOST_HEADER_BYTES = 4096
+_MAGIC = b"\x93NUMPY"
+_ENTRIES = {
+    "descr": r"['\"]([<>|=]?[a-zA-Z]\d*(?:\[\w+\])?)['\"]",
+    "fortran_order": "(True|False)",
+    "shape": r"\(([\d\sL,]*)\)",
+}
 
 
 class Header(NamedTuple):
@@ -23,30 +28,49 @@ class Header(NamedTuple):
     offset: int
 
 
-def read_header(storage: Storage, file: File) -> Header:
-    head = io.BytesIO(storage.fetch(file, 0, min(file.size, _MOST_HEADER_BYTES)))
+def parse_header(head: memoryview, size: int) -> Header:
+    """From the start of a file of `size` bytes.
+
+    NumPy's own parser uses `ast`, which in Python 3.11 fails when several threads call it at once.
+    """
+    if bytes(head[:6]) != _MAGIC or len(head) < 12:
+        raise BadSample(f"it is not a NumPy file: it starts with {bytes(head[:8])!r}")
+    start = 10 if head[6] == 1 else 12
+    offset = start + int.from_bytes(head[8:start], "little")
+    text, values = str(head[start : min(offset, _MOST_HEADER_BYTES)], "latin-1"), []
+    for key, pattern in _ENTRIES.items():
+        if not (match := re.search(rf"['\"]{key}['\"]\s*:\s*{pattern}", text)):
+            raise BadSample(f"it is not a NumPy file of plain values: its header is {text!r:.80}")
+        values.append(match[1])
     try:
-        is_first = npy_format.read_magic(head) == (1, 0)
-        read = npy_format.read_array_header_1_0 if is_first else npy_format.read_array_header_2_0
-        shape, fortran, dtype = read(head)
-    except Exception as error:  # the header is parsed as a Python literal
-        raise BadSample(f"it is not a NumPy file: {error}") from None
-    if dtype.kind not in "biuf":
+        dtype = np.dtype(values[0])
+    except (TypeError, ValueError, OverflowError):
+        raise BadSample(f"it is not a NumPy file: there is no type {values[0]!r:.80}") from None
+    if dtype.hasobject:
         raise BadSample(f"it holds {dtype}, not numbers")
-    if (
-        file.size < (end := head.tell() + math.prod(shape) * dtype.itemsize)
-        or min(shape or [0]) < 0
-    ):
-        raise BadSample(f"it is cut short: it ends at byte {file.size:,}, not {end:,}")
-    return Header(list(shape), dtype.str, fortran, head.tell())
+    shape = [int(side) for side in re.findall(r"\d+", values[2])]
+    if size < (end := offset + math.prod(shape) * dtype.itemsize):
+        raise BadSample(f"it is cut short: it ends at byte {size:,}, not {min(end, 1 << 63):,}")
+    return Header(shape, dtype.str, values[1] == "True", offset)
+
+
+def array_in(data: memoryview) -> np.ndarray:
+    """The array in a whole file's bytes, without a copy."""
+    header = parse_header(data, len(data))
+    values = np.frombuffer(data, header.dtype, math.prod(header.shape), header.offset)
+    return values.reshape(header.shape, order="F" if header.fortran else "C")
+
+
+def read_header(storage: Storage, file: File) -> Header:
+    header = parse_header(storage.fetch(file, 0, min(file.size, _MOST_HEADER_BYTES)), file.size)
+    if (dtype := np.dtype(header.dtype)).kind not in "biuf":
+        raise BadSample(f"it holds {dtype}, not numbers")
+    return header
 
 
 def read_all(storage: Storage, file: File) -> np.ndarray:
-    header = read_header(storage, file)
-    values = np.frombuffer(
-        storage.fetch(file, 0, file.size), header.dtype, math.prod(header.shape), header.offset
-    )
-    return values.reshape(header.shape, order="F" if header.fortran else "C")
+    read_header(storage, file)  # which refuses a file of something else before it is fetched
+    return array_in(storage.fetch(file, 0, file.size))
 
 
 def read_part(

@@ -24,11 +24,13 @@ OBJECTS = "objects"
 BOX_FORMATS = "xywh", "xyxy", "cxcywh"
 _BOXES = "bbox", "bboxes", "box", "boxes"
 _CLASSES = "category", "categories", "label", "labels", "category_id", "class", "classes", "name"
+MOST_SHARE = 1.5
+"""Boxes with no number above this are in shares of the image's sides."""
 _LEAST_FIT = 0.95
 
 
 def needed_columns(request: Request, schema: pa.Schema) -> list[str]:
-    """None where the objects are not read: a table with a label for each image means that one."""
+    """The columns that the objects take; none if the user asked for another label."""
     if OBJECTS not in schema.names or OBJECTS in request.columns or request.label == ():
         return []
     kind = schema.field(OBJECTS).type
@@ -36,8 +38,13 @@ def needed_columns(request: Request, schema: pa.Schema) -> list[str]:
     if not pa.types.is_struct(kind) or not columns.match(_BOXES, kind.names):
         return []
     is_asked = request.box_format or request.masks or request.keypoints
-    if (request.label or columns.match(columns.LABEL_NAMES, schema.names)) and not is_asked:
+    if request.label and not is_asked:
         return []
+    if not is_asked and (label := columns.match(columns.LABEL_NAMES, schema.names)):
+        raise SourceError(
+            f"the table has both {label!r} and {OBJECTS!r}. For the first, pass label={label!r}; "
+            "for the objects, pass box_format="
+        )
     return [name for name in (OBJECTS, "height", "width", IMAGE_ID) if name in schema.names]
 
 
@@ -47,7 +54,7 @@ def with_objects(
     """`table` has the `needed_columns`, and `features` is Hugging Face's description as JSON."""
     with described_by(where, "a table of objects"):
         found = _read(request, where, table, features.get(OBJECTS))
-        catalog = Annotated(images, found.table(), where, request.classes)
+        catalog = Annotated(images, found.table(), where, request)
     is_named = _names_in(features.get(OBJECTS), _CLASSES)
     catalog.has_gathered_classes = bool(found.classes and not (request.classes or is_named))
     if LABEL in images.schema and images.classes:
@@ -75,7 +82,7 @@ def _read(request: Request, where: str, table: pa.Table, feature: Any) -> Annota
     if numbers.size and numbers.shape[1] != 4:
         raise ValueError(f"a box has {numbers.shape[1]} numbers, not 4")
     numbers = numbers.reshape(-1, 4)
-    is_relative = bool(numbers.size) and numbers.max() <= 1.5
+    is_relative = bool(numbers.size) and numbers.max() <= MOST_SHARE
     areas = values("area", needed=False)
     areas = None if areas is None or is_relative else areas.to_numpy(zero_copy_only=False)
     limits = np.inf if sides is None else np.where(sides, sides, np.inf)[:, ::-1].repeat(counts, 0)

@@ -88,6 +88,7 @@ class RecordCatalog(Catalog):
         labels: Labels,
         packings: Sequence[Packing] = (),
         ignored: Mapping[str, int] | None = None,
+        field_names: Sequence[str] = (),
     ) -> None:
         self._storage, self.setup = request.storage, request.setup
         self.waits = not (request.storage.is_local or packings)
@@ -98,7 +99,7 @@ class RecordCatalog(Catalog):
             for file, packing in zip(files, packings, strict=False)
         ]
         self.classes, self.has_gathered_classes = labels.classes, labels.are_gathered
-        self.ignored = dict(ignored or {})
+        self.ignored, self.field_names = dict(ignored or {}), field_names
 
     def __len__(self) -> int:
         return int(self._starts[-1])

@@ -79,7 +79,7 @@ def best_reading(request: Request, paths: Sequence[str]) -> Reading:
         )
     if best.format == "images":
         for within in _searched(place):
-            manifests.report_unread_labels(within)
+            manifests.refuse_unread_labels(within)
     return best
 
 

@@ -64,8 +64,8 @@ def read_in_pieces(
     return memory.in_pieces(len(ids), lambda rows: use(catalog.read(ids[rows], load)))
 
 
-def survey(catalog: Catalog, title: str, question: str, ask: Ask) -> pa.Table:
-    """A `scan` that is made once. `question` names it."""
+def survey(catalog: Catalog, title: str, question: str | None, ask: Ask) -> pa.Table:
+    """A `scan` that is made once. `question` names it; with None, the answers are not kept."""
 
     def ask_readable(block: pa.Table) -> pa.Table:
         for sample, failure in zip(block["index"], block[blocks.FAILURE], strict=True):
@@ -74,6 +74,8 @@ def survey(catalog: Catalog, title: str, question: str, ask: Ask) -> pa.Table:
         return ask(block)
 
     make = partial(scan, catalog, title, ask_readable, large=len(catalog) > _LARGE_SURVEY)
+    if question is None:
+        return make()
     return catalog.setup.workshop.remembered(key_of(question, catalog.version()), make)
 
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from ingest.errors import ConfigError, SourceError
-from ingest.sources import shard_lists, split_columns
+from ingest.errors import IngestError, SourceError
+from ingest.sources import shard_lists, split_columns, split_fields
 from ingest.sources.catalog import Catalog
 from ingest.sources.places import Place
 from ingest.sources.readings import Evidence, Format, Reading, refuse
@@ -29,7 +29,7 @@ class Sharded:
     """Whether a file that starts so is of this format."""
     open: Callable[[Request, list[File]], Catalog]
     splits_of_rows: Callable[[Request, list[File]], list[str]] | None = None
-    """If a column may give them. `open` then sees to `split=` too."""
+    """For tables, whose `open` then sees to `split=`. Other formats are asked for their fields."""
     describes: str = ""
     """The ending of shards that a file of the same stem only describes."""
 
@@ -93,11 +93,18 @@ class Sharded:
         return [Reading(self.name, evidence, reason, partial(refuse, message))]
 
     def _splits_within(self, place: Place, paths: list[str]) -> list[str]:
-        with suppress(SourceError):  # opening will say why
-            if self.splits_of_rows and paths:
-                files = place.storage.files(paths)
-                return split_columns.shown(self.splits_of_rows(place.request, files))
+        if not paths or (shard_lists.split_of(paths[0]) and not self.splits_of_rows):
+            return []
+        with suppress(IngestError):  # opening will say why
+            request, files = place.request, place.storage.files(paths)
+            if self.splits_of_rows:
+                return split_columns.shown(self.splits_of_rows(request, files))
+            found = split_fields.splits_of_records(request, paths[0], self._opener(files))
+            return split_columns.shown(found)
         return []
+
+    def _opener(self, files: list[File]) -> split_fields.Open:
+        return lambda request: self.open(request, files)
 
     def _splits_in(self, place: Place, names: list[str]) -> list[str]:
         return self._splits_within(place, [*map(place.join, names)])
@@ -106,19 +113,16 @@ class Sharded:
         request, chosen = split_columns.chosen_files(
             place.request, names, place.where, partial(self._splits_in, place)
         )
-        if request.split is not None and not self.splits_of_rows:
-            raise SourceError(
-                f"{place.where} has no split {request.split!r}; it has none, so leave split= out"
-            )
         storage, paths = request.storage, [*map(place.join, chosen)]
         shard_lists.check_complete(request, paths)
         return self._open_files(request, storage.files(paths))
 
     def _open_files(self, request: Request, files: list[File]) -> Catalog:
         where = request.storage.uri(files[0].path)
-        if request.split is not None and not self.splits_of_rows:
-            raise ConfigError(f"{where} is a shard, which has no splits; leave split= out")
-        catalog = self.open(request, files)
+        if self.splits_of_rows:
+            catalog = self.open(request, files)
+        else:
+            catalog = split_fields.open_split(request, where, self._opener(files))
         if not len(catalog):
             raise SourceError(f"{where} holds no samples")
         return catalog

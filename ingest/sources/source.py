@@ -125,7 +125,8 @@ class Source:
     def filter(self, predicate: Callable[[Any], Any], *, key: str | None = None) -> "Source":
         """The samples for whose label `predicate` is true: a class id, numbers, or an H,W map.
 
-        The answers are kept until the files, the predicate's code or values, or `key` change.
+        The answers are kept between runs only under a `key`, until the files or the key change.
+        Give each predicate its own key, and a new one whenever it would answer differently.
         """
         return Source(filtered(self.catalog, predicate, key))
 

@@ -21,11 +21,12 @@ from ingest.sources.splits import find_split, is_split_name, match_split, split_
 ALL = "all"
 _SURE_NAMES = ("split", "splits", "split_name", "data_split", "dataset_split", "train_test_split")
 """Columns that hold splits, whatever their values are called."""
-_LIKELY_NAMES = (
-    *("set", "subset", "partition", "data_set", "dataset", "phase", "stage", "usage"),
+_LIKELY_NAMES = ("set", "subset", "partition", "data_set", "dataset", "phase", "stage", "usage")
+"""Columns that hold splits if one of their values has a split's name."""
+_POSSIBLE_NAMES = (
     *("fold", "mode", "group", "type", "set_type", "image_set", "train_test", "train_val"),
 )
-"""Columns that hold splits if one of their values has a split's name."""
+"""Columns that hold splits if their values name several."""
 _FLAGS = {
     **dict.fromkeys(("is_valid", "is_val", "is_validation"), ("train", "val")),
     "is_test": ("train", "test"),
@@ -34,16 +35,17 @@ _FLAGS = {
     ),
 }
 """The splits that false and true stand for."""
-SPLIT_NAMES = (*_SURE_NAMES, *_FLAGS, *_LIKELY_NAMES)
+SPLIT_NAMES = (*_SURE_NAMES, *_FLAGS, *_LIKELY_NAMES, *_POSSIBLE_NAMES)
 _TRUTH = {"false": 0, "0": 0, "0.0": 0, "no": 0, "true": 1, "1": 1, "1.0": 1, "yes": 1}
 
 SplitsOfFiles = Callable[[list[str]], list[str]]
 """Gives the names of the splits in these files' rows."""
 
 
-def columns_among(names: Collection[str]) -> list[str]:
-    """The columns whose names suggest splits, the likeliest first."""
-    return [found for name in SPLIT_NAMES if (found := columns.match([name], names))]
+def columns_among(names: Collection[str], likely: bool = True) -> list[str]:
+    """The columns whose names suggest splits, best first. Without `likely`, only the sure ones."""
+    wanted = SPLIT_NAMES if likely else (*_SURE_NAMES, *_FLAGS)
+    return [found for name in wanted if (found := columns.match([name], names))]
 
 
 def splits_in(name: str, values: pa.Array, names: Sequence[str] | None = None) -> list[str]:
@@ -60,8 +62,7 @@ def splits_in(name: str, values: pa.Array, names: Sequence[str] | None = None) -
     elif columns.match([name], _LIKELY_NAMES):
         # CelebA numbers its splits in a column "partition".
         is_numbered = columns.plain(name) == "partition" and {*texts} <= {*"012"}
-        is_usual = columns.match([name], _LIKELY_NAMES[:8]) and any(map(is_split_name, texts))
-        holds_splits = bool(is_numbered or is_usual) or _meanings(texts) > 1
+        holds_splits = is_numbered or any(map(is_split_name, texts)) or _meanings(texts) > 1
     else:
         holds_splits = bool(columns.match([name], _SURE_NAMES)) or _meanings(texts) > 1
     return np.array(texts, object)[rows].tolist() if holds_splits and any(texts) else []
@@ -118,7 +119,7 @@ def chosen_rows(
             )
         return None, {}
     if not splits:
-        raise SourceError(f"{where} has no column 'split', so leave split= out")
+        raise SourceError(f"{where} has no splits in its rows, so leave split= out")
     wanted = {n for n in names if is_split_name(n) and split_meant(n) == split_meant(split)}
     if not wanted or not is_split_name(split):
         wanted = {find_split(split if split in names else _plain(split), names - {""}, where)}

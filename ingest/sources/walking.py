@@ -23,10 +23,11 @@ IMAGE_EXTENSIONS = frozenset(
 PATH, SIZE, STAMP = "path", "size", "stamp"
 _OTHER_IMAGES = frozenset(
     {
-        *(".heic", ".heif", ".jxl", ".j2k", ".dcm", ".exr", ".hdr", ".svg", ".psd", ".tga"),
-        *(".dng", ".cr2", ".nef", ".arw"),
+        *(".heic", ".heif", ".jxl", ".j2k", ".dcm", ".exr", ".hdr", ".tga"),
+        *(".dng", ".cr2", ".cr3", ".nef", ".arw"),
     }
 )
+_UNREADABLE = " images, which cannot be read"
 _ENDINGS = frozenset(map(os.fsencode, IMAGE_EXTENSIONS))
 _BYTES = pa.large_binary()
 _AT_ONCE = 1 << 14
@@ -88,8 +89,7 @@ def entries_of(storage: Storage, folder: str) -> Entries:
 
 
 def _entries_on_disk(folder: str) -> Entries:
-    folders, others, pieces, broken = [], [], [], ""
-    ignored: Counter[str] = Counter()
+    folders, others, left_out, pieces, broken = [], [], [], [], ""
     try:
         with os.scandir(os.fsencode(folder)) as found:
             while entries := [*islice(found, _AT_ONCE)]:
@@ -106,33 +106,47 @@ def _entries_on_disk(folder: str) -> Entries:
                     elif not is_hidden(name) and entry.is_dir():
                         folders.append(name)
                     else:
-                        ignored[_why_left_out(name, is_hidden(name))] += 1
+                        left_out.append(name)
                         others += [name] if not is_named and entry.is_file() else []
                 pieces.append(pa.array(images, _BYTES))
     except OSError as error:
         raise SourceError(f"cannot list {folder}: {error.strerror}") from None
     table = pa.table({PATH: pa.chunked_array(pieces, _BYTES)})
+    ignored = _counted(left_out, Paths(table[PATH]))
     return Entries(sorted(folders, key=os.fsencode), table, others, ignored, broken)
 
 
-def _why_left_out(name: str, hidden: bool) -> str:
-    is_other = name[name.rfind(".") :].lower() in _OTHER_IMAGES
-    return (
-        "hidden"
-        if hidden
-        else "images of a kind that cannot be read"
-        if is_other
-        else "not an image"
+def why_left_out(path: str) -> str:
+    if any(map(is_hidden, path.split("/"))):
+        return "hidden"
+    ending = path[path.rfind(".") :].lower()
+    return ending[1:].upper() + _UNREADABLE if ending in _OTHER_IMAGES else "not an image"
+
+
+def is_unreadable(reason: str) -> bool:
+    """Whether the files that were left out for this reason are pictures."""
+    return reason.endswith(_UNREADABLE)
+
+
+def _counted(left_out: Sequence[str], images: Iterable[str]) -> Counter[str]:
+    """By reason. A raw file beside its JPEG is no picture of its own."""
+    reasons = [*map(why_left_out, left_out)]
+    if not any(map(is_unreadable, {*reasons})):
+        return Counter(reasons)
+    stems = {name.rpartition(".")[0] for name in images}
+    return Counter(
+        "not an image" if is_unreadable(reason) and name.rpartition(".")[0] in stems else reason
+        for name, reason in zip(left_out, reasons, strict=True)
     )
 
 
 def _images_among(files: Mapping[str, File], prefix: str, ignored: Counter[str]) -> pa.Table:
-    names = []
+    names: list[str] = []
+    left_out: list[str] = []
     for name in files:
-        if (hidden := any(map(is_hidden, name.split("/")))) or not is_image_name(name):
-            ignored[_why_left_out(name, hidden)] += 1
-        else:
-            names.append(name)
+        is_listed = is_image_name(name) and not any(map(is_hidden, name.split("/")))
+        (names if is_listed else left_out).append(name)
+    ignored.update(_counted(left_out, names))
     sizes = np.fromiter((files[name].size for name in names), np.int64)
     stamps = np.fromiter((files[name].stamp for name in names), np.int64)
     return pa.table({PATH: path_column(prefix + n for n in names), SIZE: sizes, STAMP: stamps})

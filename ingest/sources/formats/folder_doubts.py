@@ -15,6 +15,8 @@ _PART = re.compile(
     r"(.*[-_ ])?(images?|imgs?|part|shard|batch|chunk|fold|subset)[-_ ]?\d+", re.IGNORECASE
 )
 _MARKED_SPLIT = re.compile(r"([Tt]rain|[Vv]al|[Tt]est)([A-Z]|[-_]?\d+)")
+# A line of YOLO, labelme's JSON, or Pascal VOC's XML.
+_OBJECTS = re.compile(rb'\A\d+( +[-\d.e]+){4}|"shapes"\s*:|<bndbox')
 _LOOKED_AT, _MOST_KINDS = 4, 12
 _log = logging.getLogger("ingest")
 
@@ -88,10 +90,9 @@ def _check_for_maps(place: Place, folders: list[Place]) -> None:
             if images is maps or not is_like_maps_of(images.images, files):
                 continue
             other = f"{maps.name!r} as label maps, open {images.where} with label_maps="
-            if is_named or MAP_FOLDER.fullmatch(maps.name):
+            are_photos = all(name.lower().endswith((".jpg", ".jpeg")) for name in images.images)
+            if is_named or are_photos or MAP_FOLDER.fullmatch(maps.name):
                 raise _two_ways(place, other)
-            if all(name.lower().endswith((".jpg", ".jpeg")) for name in images.images):
-                _log.warning("%s was read as classes. For %s", place.where, other)
 
 
 def _has_images_and_maps(place: Place) -> bool:
@@ -114,24 +115,32 @@ def _check_deeper_folders(place: Place, first: list[Place]) -> None:
     shared = set.intersection(*({*p.folders} for p in first))
     if len(shared) > 1:
         kind = "splits" if any(map(split_meant, shared)) else "the classes"
-        _log.warning(
-            "%s: its classes are %s, each with all of %s. If those are %s, open one such as %s",
-            place.where,
-            summarise(place.folders, 3),
-            summarise(shared, 3),
-            kind,
-            inner.where,
-        )
+        other = f"{summarise(shared, 3)} as {kind}, open each folder such as {inner.where}"
+        raise _two_ways(place, other)
 
 
-def report_flat_validation(place: Place) -> None:
+def refuse_flat_validation(place: Place) -> None:
     if split_meant(place.name) != "val":
         return
     for train in map(place.above.below, match_split("train", place.above.folders)):
         if len(train.folders) > 1:
-            _log.warning(
-                "%s has no class folders, unlike %s, and no file of labels that is known: it opens "
-                "without labels. Open a manifest that lists them, or pass label=False",
-                place.where,
-                train.where,
+            raise SourceError(
+                f"{place.where} has no class folders, unlike {train.where}, and no file of labels "
+                "that is known. Open a manifest that lists them, or for the images alone pass "
+                "label=False or format='images'"
+            )
+
+
+def refuse_unread_annotations(place: Place) -> None:
+    """Looks for a labelling tool's files beside the images, which have the same stems."""
+    if not (folder := place.first_with_images):
+        return
+    notes = [name for name in folder.files if name.lower().endswith((".txt", ".json", ".xml"))]
+    stems = {name.rpartition(".")[0] for name in folder.images} if notes else set()
+    beside = [name for name in notes if name.rpartition(".")[0] in stems][:_LOOKED_AT]
+    for file in place.storage.files(map(folder.join, beside)):
+        if file.size and _OBJECTS.search(folder.head([file])):
+            raise SourceError(
+                f"{place.storage.uri(file.path)} holds objects, in a layout that cannot be read. "
+                "Export them as COCO, or for the images alone pass label=False or format='images'"
             )

@@ -1,7 +1,6 @@
 """`<class>/<file>` folders, and folders of unlabelled images."""
 
 import json
-import logging
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -20,15 +19,13 @@ from ingest.sources.pairing import IMAGE_FOLDERS as IMAGE_FOLDERS
 from ingest.sources.places import Place
 from ingest.sources.readings import Evidence, Format, Reading
 from ingest.sources.request import Request
-from ingest.sources.shard_lists import MANIFEST_NAME
 from ingest.sources.splits import find_split, is_split_name, split_meant, summarise, twin_splits
-from ingest.sources.walking import IMAGE_EXTENSIONS, PATH, Walker, is_hidden
+from ingest.sources.walking import IMAGE_EXTENSIONS, PATH, Walker, is_hidden, is_unreadable
 from ingest.storage.cache import key_of
 
 # With fewer, threads list them sooner than Ray could start.
 _MANY_FOLDERS = 4096
 _NO_CLASS = (*IMAGE_FOLDERS, "unknown", "unlabeled", "unlabelled", "test", "test_images")
-_log = logging.getLogger("ingest")
 
 
 def _recognise(place: Place) -> Iterator[Reading]:
@@ -51,8 +48,7 @@ def _recognise(place: Place) -> Iterator[Reading]:
         format, reason = "images", "its images lie in no folders"
     elif request.classes is None and (why := _why_no_classes(place)):
         format, reason, labelled = "images", why, False
-    tables = [name for name in shard_lists.visible(place.files) if MANIFEST_NAME.search(name)]
-    opener = partial(_open, place, labelled, tables)
+    opener = partial(_open, place, labelled)
     yield Reading(format, evidence, reason, opener, place.split_folders.copy)
 
 
@@ -74,14 +70,11 @@ def _names_no_class(folders: Sequence[str]) -> bool:
 
 def open_classes(place: Place) -> FileCatalog:
     """All class folders in a place, whatever split was asked for."""
-    return _open(Place(replace(place.request, split=None), place.path), True, ())
+    return _open(Place(replace(place.request, split=None), place.path), True)
 
 
-def _open(place: Place, labelled: bool | None, tables: Sequence[str]) -> FileCatalog:
-    """With `labelled=None`, the place of the images decides whether folders are classes.
-
-    `tables` lie beside the images, and may hold their labels.
-    """
+def _open(place: Place, labelled: bool | None) -> FileCatalog:
+    """With `labelled=None`, the place of the images decides whether folders are classes."""
     request, storage, root, is_split = place.request, place.storage, place.path, place.is_split
     classes = request.classes
     if request.names_columns:
@@ -112,20 +105,16 @@ def _open(place: Place, labelled: bool | None, tables: Sequence[str]) -> FileCat
             )
         labelled = bool(filled)
     if not filled and (labelled or not loose):
+        unreadable = "".join(f", among them {kind}" for kind in filter(is_unreadable, ignored))
         raise SourceError(
             f"{where} holds no images{' in class folders' if labelled else ''} "
-            f"({ignored.total()} other entries were ignored). "
+            f"({ignored.total()} other entries were ignored{unreadable}). "
             f"Images end in {' '.join(sorted(IMAGE_EXTENSIONS))}"
-        )
-    if tables and (len(filled) < 2 or not labelled) and request.label != () and not request.format:
-        _log.warning(
-            "%s was opened as a folder of images. For the labels in %s, open that file",
-            where,
-            tables[0],
         )
     if not labelled:
         if request.label != () and not request.format:
-            folder_doubts.report_flat_validation(place)
+            folder_doubts.refuse_flat_validation(place)
+            folder_doubts.refuse_unread_annotations(place)
         images = pa.concat_tables([place.entries.images, below]).sort_by(PATH)
         return FileCatalog(request, root, images, Labels(None, classes), ignored=ignored)
 

@@ -69,8 +69,8 @@ def _open(val: Place, path: str, read: Callable[[Place, str], Answers]) -> Catal
     stems = [os.path.splitext(os.path.basename(name))[0] for name in names]
     if unknown := set(stems) - answers.keys():
         raise SourceError(f"{storage.uri(path)} has no label for {summarise(unknown, 3)}")
-    if absent := len(answers) - len(stems):
-        walker.ignored["labels without an image"] = absent
+    absent = [*answers.keys() - {*stems}]
+    walker.ignored.update(request.leave_out(storage.uri(path), "labels without an image", absent))
     by_split = {s: val.above.below(s).folders for s in match_split("train", val.above.folders)}
     classes = request.classes or shared_names(val.where, {**by_split, "val": [*answers.values()]})
     column = pa.array([answers[stem] for stem in stems], pa.large_string())

@@ -23,7 +23,7 @@ from ingest.sources.formats.manifest_paths import is_file, resolved, stem_key
 from ingest.sources.formats.manifest_text import read_cells
 from ingest.sources.formats.sheets import ID_NAMES, Sheet, SheetWriter
 from ingest.sources.label_texts import report_numbers_as_names, typed
-from ingest.sources.labels import Labels, make_labels, names_in, shared_names
+from ingest.sources.labels import Labels, check_gathered, make_labels, names_in, shared_names
 from ingest.sources.places import Place
 from ingest.sources.request import Request
 from ingest.sources.shard_lists import sibling_splits, split_of
@@ -34,6 +34,7 @@ from ingest.storage import reading
 from ingest.storage.documents import described_by, open_text
 from ingest.storage.locations import is_uri, path_in
 
+_BOX_COLUMNS = ("xmin", "x_min", "x1", "x_center", "bbox", "bbox_x", "bboxes", "boxes")
 _log = logging.getLogger("ingest")
 
 
@@ -165,6 +166,7 @@ class Manifest:
         if len(rows) < len(self) and any(self._blanks(name) for name in names):
             # Another split, or this one, has no labels.
             part, images, rows = self._only(rows), images.take(rows), np.arange(len(rows))
+        self._refuse_rows_of_boxes()
         maps = None
         if self.has_maps and part._blanks(names[0]) < len(part):
             maps = pa.table({PATH: part._found(rows, names[0])})
@@ -204,6 +206,16 @@ class Manifest:
             lack=f"no row in {self._where}",
             remedy=f"open {self._where} itself, or ",
         )
+
+    def _refuse_rows_of_boxes(self) -> None:
+        """An image would come once for each of its boxes, and without them."""
+        box = columns.match(_BOX_COLUMNS, self._sheet.names)
+        if box and self.chosen.labels and not (self._request.label or self._request.columns):
+            raise SourceError(
+                f"{self._where} has boxes, as in {box!r}, and a table of boxes cannot be read. "
+                f"Convert it to COCO, or for one class in each row pass "
+                f"label={self.chosen.labels[0]!r}"
+            )
 
     def _blanks(self, name: str) -> int:
         return int(pc.equal(self.texts(name), "").true_count)
@@ -255,6 +267,8 @@ class Manifest:
         if part is not self or (classes and pa.types.is_integer(values[names[0]].type)):
             values = {name: part._typed(name, classes) for name in names}
         labels = make_labels(values, classes, part._name_row, tags=request.tags)
+        if labels.classes and not request.classes and labels.values is not None:
+            check_gathered(self._where, labels.classes if labels.values.ndim == 1 else ())
         if labels.values is None and part is self:
             _log.warning("%s: %r is empty, so there are no labels", self._where, names[0])
         return labels

@@ -1,6 +1,5 @@
 """A CSV, JSONL or text file that lists images, with a class, numbers or a label map for each."""
 
-import logging
 import posixpath
 import re
 from collections.abc import Iterator
@@ -24,7 +23,6 @@ from ingest.sources.walking import Paths
 _OTHER_ENDINGS = (".txt", ".json", ".lst")
 _HEAD_ROWS = 1024
 _MOST_LOOKED_AT = 8
-_log = logging.getLogger("ingest")
 
 
 def _recognise(place: Place) -> Iterator[Reading]:
@@ -104,25 +102,27 @@ def _with_labels(place: Place, names: list[str]) -> Reading | None:
     return _reading(place, [*heads, *siblings], Evidence.LISTED, reason)
 
 
-def report_unread_labels(place: Place) -> None:
-    """For a split's images that open alone, since their table's label has no usual name."""
-    request, scope = place.request, place.of_split
-    if not scope or request.format or request.label is not None:
+def refuse_unread_labels(place: Place) -> None:
+    """For images that would open alone, since their table's label has no usual name."""
+    request, scope = place.request, place.of_split or place
+    is_test = split_meant(scope.name) == "test"  # whose table lists the images to predict
+    if request.format or request.label is not None or is_test or scope.request.split:
         return
     tables = [name for name in shard_lists.visible(place.files) if MANIFEST_NAME.search(name)]
-    names = shard_lists.of_split(tables, request.split, place.where)
-    names = names or [n for n in tables if not splits_named([n]) and "submission" not in n.lower()]
-    for name in names[:_MOST_LOOKED_AT]:
-        with suppress(IngestError):  # it is about something else
+    names = shard_lists.of_split(tables, request.split, place.where) if request.split else []
+    names = names or [n for n in tables if not (request.split and splits_named([n]))]
+    for name in [name for name in names if "submission" not in name.lower()][:_MOST_LOOKED_AT]:
+        try:
             head = Manifest(replace(request, split=None), place.join(name), _HEAD_ROWS)
-            if head.other_columns and _lies_in(head, scope):
-                _log.warning(
-                    "%s opens without labels. To take them from %s, pass label= with one of %s",
-                    scope.where,
-                    name,
-                    summarise(head.other_columns, 20),
-                )
-                return
+            unread = head.other_columns if _lies_in(head, scope) else []
+        except IngestError:  # it is about something else
+            continue
+        if unread:
+            raise SourceError(
+                f"{name} lists the images of {scope.where}, with {summarise(unread, 20)}. Choose "
+                "among those with label= or columns=, or for the images alone pass label=False or "
+                "format='images'"
+            )
 
 
 def _may_be_classes(scope: Place) -> bool:

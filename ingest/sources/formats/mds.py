@@ -16,8 +16,8 @@ import xxhash
 from crc32c import crc32c
 
 from actors.failures import BadSample
-from ingest.errors import ConfigError, SourceError
-from ingest.sources import columns, swelling
+from ingest.errors import ConfigError, IngestError, SourceError
+from ingest.sources import columns, split_columns, split_fields, swelling
 from ingest.sources.catalog import Catalog
 from ingest.sources.compression import decompress
 from ingest.sources.fields import Fields
@@ -92,18 +92,25 @@ def _recognise(place: Place) -> Iterator[Reading]:
     with suppress(SourceError, TypeError):  # someone else's file of that name
         has_shards = has_shards or "shards" in read_json(place.storage, place.join(INDEX))
     if has_shards:
-        opener, splits = partial(open_mds, place.request, place.path), place.split_folders
-        yield Reading("mds", Evidence.DESCRIPTION, f"its {INDEX} lists shards", opener, splits.copy)
+        records = partial(open_mds, folder=place.path)
+        where = place.storage.uri(place.join(INDEX))
+        opener = partial(split_fields.open_split, place.request, where, records)
+        splits = partial(_splits, place, records)
+        yield Reading("mds", Evidence.DESCRIPTION, f"its {INDEX} lists shards", opener, splits)
+
+
+def _splits(place: Place, records: split_fields.Open) -> list[str]:
+    if not place.split_folders:
+        with suppress(IngestError):  # opening will say why
+            found = split_fields.splits_of_records(place.request, place.join(INDEX), records)
+            return split_columns.shown(found)
+    return place.split_folders
 
 
 FORMAT = Format(("mds",), _recognise)
 
 
 def open_mds(request: Request, folder: str) -> Catalog:
-    if request.split is not None:
-        raise SourceError(
-            f"{request.storage.uri(folder)} is one split's own folder; leave split= out"
-        )
     storage, path = request.storage, posixpath.join(folder, INDEX)
     where, document = storage.uri(path), read_json(storage, path)
     with described_by(where, "an MDS index"):
@@ -145,9 +152,8 @@ def open_mds(request: Request, folder: str) -> Catalog:
         scan = partial(_scan, {s.path: s for s in shards}, any(s.digest for s in shards))
         index = Index.of(request.workshop.index(storage, files, scan, "mds", shards), len(files))
     labels = Labels(None, request.classes)
-    return RecordCatalog(request, files, index, parser, labels, packings).with_class_names(
-        request.tags
-    )
+    catalog = RecordCatalog(request, files, index, parser, labels, packings, field_names=[*layout])
+    return catalog.with_class_names(request.tags)
 
 
 Layout = Mapping[str, tuple[str, int | None]]

@@ -105,9 +105,8 @@ def open_examples(request: Request, container: Container, description: Descripti
     fields = Fields.of(where, chosen, stored, request.classes, names)
     parser = examples.ExampleParser(unframe, stored, fields)
     labels = Labels(None, request.classes or names)
-    return RecordCatalog(request, files, index, parser, labels, packings).with_class_names(
-        request.tags
-    )
+    catalog = RecordCatalog(request, files, index, parser, labels, packings, field_names=[*stored])
+    return catalog.with_class_names(request.tags)
 
 
 def _first_example(storage: Storage, container: Container) -> tuple[str, dict[str, list[object]]]:

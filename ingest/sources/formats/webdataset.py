@@ -1,7 +1,5 @@
 """WebDataset: tar files whose members form a sample if their names agree but for the ending."""
 
-import io
-import logging
 import os
 import re
 from collections.abc import Mapping
@@ -17,7 +15,7 @@ import pyarrow.compute as pc
 from actors import blocks
 from actors.failures import BadSample
 from ingest.errors import SourceError
-from ingest.sources import columns, compression
+from ingest.sources import columns, compression, npy
 from ingest.sources.catalog import Catalog
 from ingest.sources.formats import tar_members
 from ingest.sources.label_texts import are_numbers, typed
@@ -26,9 +24,9 @@ from ingest.sources.records import ABSENT, Index, Parts, RecordCatalog
 from ingest.sources.request import SHARD, Request
 from ingest.sources.shard_lists import sibling_splits, split_of
 from ingest.sources.sharded import Sharded
-from ingest.sources.splits import split_meant
-from ingest.sources.walking import IMAGE_EXTENSIONS, Paths
-from ingest.storage import File, Storage
+from ingest.sources.splits import split_meant, summarise
+from ingest.sources.walking import IMAGE_EXTENSIONS, Paths, is_unreadable, why_left_out
+from ingest.storage import File, Storage, reading
 from ingest.storage.documents import parse_json
 
 _TYPES = {
@@ -37,8 +35,8 @@ _TYPES = {
     "json": blocks.JSON,
     "npy": blocks.ARRAYS,
 }
+_MOST_JSON_BYTES = 1 << 20
 _PICKLES = ("pyd", "pickle", "pkl", "pth", "pt")
-_log = logging.getLogger("ingest")
 
 
 def open_tars(request: Request, files: list[File]) -> Catalog:
@@ -97,8 +95,8 @@ def open_tars(request: Request, files: list[File]) -> Catalog:
             if name in trained and not are_numbers(trained[name].unique().to_pylist()):
                 values[name] = column.cast(pa.large_string())
         labels = make_labels(values, request.classes, name_row, tags=request.tags)
-    if request.label is None and not chosen.labels:
-        _report_class_folders(where, files, keys)
+    if request.label is None and not (has_map or request.format or members.keys() - {*pictures}):
+        _refuse_class_folders(where, files, keys)
     spans = np.stack([_spans(part.take(rows)) for part in parts.values()], axis=1)
     index = Index(np.bincount(shards, minlength=len(files)), spans, keys=keys)
     packings = compression.gzip_packings(table, SHARD, files)
@@ -109,18 +107,48 @@ def open_tars(request: Request, files: list[File]) -> Catalog:
         for column in (parts["image"], *map(members.__getitem__, alike))
     ]
     if is_open and (extra := sum(counts[1:]) - counts[0]) > 0:
-        ignored["second pictures of a sample, which label= can name"] = extra
-    return RecordCatalog(request, files, index, _Parser(types), labels, packings, ignored)
+        if request.label != () and not request.allow_incomplete:
+            raise SourceError(
+                f"{where}: {extra:,} samples have several pictures, ending in {summarise(alike)}. "
+                "Choose the image with image=, and any label map with label="
+            )
+        ignored["second pictures of a sample"] = extra
+    for ending, member in members.items():
+        reason = why_left_out(f"image.{ending}")
+        if is_unreadable(reason) and (
+            lost := int((np.asarray(member.is_valid()) & ~is_sample).sum())
+        ):
+            ignored[reason] = lost
+    fields = [*members, *_json_keys(storage, files, table, members.get("json"))]
+    return RecordCatalog(request, files, index, _Parser(types), labels, packings, ignored, fields)
 
 
-def _report_class_folders(where: str, files: list[File], keys: pa.Array) -> None:
+def _json_keys(
+    storage: Storage, files: list[File], table: pa.Table, spans: pa.Array | None
+) -> list[str]:
+    """Those of the first sample's JSON member, as `label=` names them."""
+    if spans is None or split_of(files[0].path):  # they are needed only to find splits
+        return []
+    row = pc.index(spans.is_valid(), True).as_py()
+    file, (offset, length) = files[table[SHARD][row].as_py()], spans[row].as_py()
+    with (
+        reading(storage.uri(file.path)),
+        suppress(ValueError),
+        compression.maybe_gzipped(storage, file) as (stream, _),
+    ):
+        stream.seek(offset)
+        document = parse_json(stream.read(min(length, _MOST_JSON_BYTES)).decode())
+        return [f"json.{key}".lower() for key in document] if type(document) is dict else []
+    return []
+
+
+def _refuse_class_folders(where: str, files: list[File], keys: pa.Array) -> None:
     folders = {key.rpartition("/")[0] for key in Paths(keys[:: len(keys) // 1024 + 1])}
     are_classes = len(files) > 1 and all(re.search(r"/n\d{8}\.tar$", file.path) for file in files)
     if are_classes or sum(not name.rpartition("/")[2].isdecimal() for name in folders) > 1:
-        _log.warning(
-            "%s opens without labels: folders in a tar, and the names of tars, are no classes. "
-            "Unpack it to use them, or pass label=False",
-            where,
+        raise SourceError(
+            f"{where} has no labels: folders in a tar, and the names of tars, are no classes. "
+            "Unpack it to use them. For the images alone, pass label=False or format='webdataset'"
         )
 
 
@@ -158,7 +186,7 @@ class _Parser:
                 raise BadSample(f"it has no member for {name!r}")
             try:
                 values[name] = _value(part, kind)
-            except (ValueError, OverflowError, EOFError, MemoryError) as error:
+            except (ValueError, OverflowError, BadSample) as error:
                 raise BadSample(f"its member for {name!r} is damaged: {error}") from None
         return values
 
@@ -167,7 +195,7 @@ def _value(data: memoryview, kind: pa.DataType) -> Any:
     if kind == pa.large_binary():
         return data
     if kind == blocks.ARRAYS:
-        return np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
+        return npy.array_in(data)
     text = str(data, "utf-8")
     if kind == blocks.JSON:
         parse_json(text)

@@ -13,22 +13,22 @@ from actors import kinds
 from actors.kinds.objects import BOX_LABELS, BOXES, KEYPOINTS
 from actors.operations import Draw
 from actors.schema import Schema, object_kinds
-from ingest.errors import ConfigError
+from ingest.errors import ConfigError, SourceError
 from ingest.sources import annotations
 from ingest.sources.catalog import Catalog, Load, Reader, load_now
 from ingest.sources.labels import renumbering
+from ingest.sources.request import Request
 from ingest.sources.wrappers.selection import Selection
 
+_MOST_LOST_SHARE = 0.1
 _log = logging.getLogger("ingest")
 
 
 class Annotated(Selection):
-    def __init__(
-        self, images: Catalog, table: pa.Table, where: str, classes: list[str] | None
-    ) -> None:
-        """`table` is that of `Annotations`, and `classes` the order that the user wants."""
+    def __init__(self, images: Catalog, table: pa.Table, where: str, request: Request) -> None:
+        """`table` is that of `Annotations`."""
         super().__init__(images, np.arange(len(images)))
-        about = annotations.about(table)
+        about, classes = annotations.about(table), request.classes
         self.classes, ids = classes or about["classes"], about["category_ids"]
         if classes and about["classes"]:
             renumbered = renumbering(about["classes"], classes)
@@ -45,7 +45,7 @@ class Annotated(Selection):
         }
         taken = [name for name in table.column_names if name in images.schema]
         self._table = table.drop_columns(taken).replace_schema_metadata().combine_chunks()
-        self._warn_of_flaws(where, about["unmasked"])
+        self._check_flaws(where, about["unmasked"], request.allow_incomplete)
 
     @cached_property
     def schema(self) -> Schema:
@@ -76,7 +76,8 @@ class Annotated(Selection):
                 digest.update(buffer)
         return digest.hexdigest()
 
-    def _warn_of_flaws(self, where: str, unmasked: int) -> None:
+    def _check_flaws(self, where: str, unmasked: int, allow_incomplete: bool) -> None:
+        """Published datasets have a few boxes that enclose no pixel. Many show a misreading."""
         corners, counts = annotations.flat(self._table[BOXES], np.float32)
         heights, widths, is_relative = (
             c.to_numpy() for c in self._table[annotations.SIZES].flatten()
@@ -86,9 +87,19 @@ class Annotated(Selection):
         for flaw, found in annotations.box_flaws(corners.reshape(-1, 4), limits).items():
             if found.any():
                 first = self.name(int(np.searchsorted(counts.cumsum(), found.argmax(), "right")))
-                _log.warning("%s: %d boxes %s; one is in %s", where, found.sum(), flaw, first)
-        if unmasked:
-            _log.warning("%s: %d objects have no mask, and get an empty one", where, unmasked)
+                message = f"{where}: {found.sum()} boxes {flaw}; one is in {first}"
+                is_loss = "left out" in flaw and found.mean() > _MOST_LOST_SHARE
+                if is_loss and not allow_incomplete:
+                    raise SourceError(
+                        f"{message}. That is {found.mean():.0%} of all, so their numbers may mean "
+                        "something else. Mend them, or pass allow_incomplete=True"
+                    )
+                _log.warning("%s", message)
+        if unmasked and not allow_incomplete:
+            raise SourceError(
+                f"{where}: {unmasked} objects have no mask. Leave masks=True out, or pass "
+                "allow_incomplete=True to give them empty ones"
+            )
 
 
 def _beside(table: pa.Table, more: pa.Table) -> pa.Table:

@@ -1,6 +1,5 @@
 """The same samples, drawn equally often from each class."""
 
-import logging
 from collections.abc import Iterable
 
 import numpy as np
@@ -10,8 +9,6 @@ from ingest.order.blends import Balanced
 from ingest.sources.catalog import Catalog
 from ingest.sources.scanning import class_ids
 from ingest.sources.wrappers.selection import Selection
-
-_log = logging.getLogger("ingest")
 
 
 class Balance(Selection):
@@ -25,13 +22,15 @@ class Balance(Selection):
         ids = class_ids(parent) if len(parent) else None
         if ids is None or not (ids >= 0).any():
             raise ConfigError("balance needs a source whose labels are classes")
-        if classless := int((ids < 0).sum()):
-            _log.warning(
-                "balance leaves out %d samples that are damaged or have no class", classless
+        if (classless := np.flatnonzero(ids < 0)).size:
+            raise ConfigError(
+                f"balance would never draw {len(classless):,} samples that are damaged or have no "
+                f"class, such as {parent.name(int(classless[0]))}. To leave them out, pass "
+                "source.select(np.flatnonzero(source.labels >= 0))"
             )
         super().__init__(parent, np.arange(len(parent)))
-        self._members = np.argsort(ids, kind="stable")[classless:]
-        sizes = np.unique(ids[self._members], return_counts=True)[1]
+        self._members = np.argsort(ids, kind="stable")
+        sizes = np.unique(ids, return_counts=True)[1]
         self.order = Balanced(len(parent), sizes, self._members)
 
     def identify(self) -> Iterable[bytes | memoryview]:

@@ -35,8 +35,9 @@ class Excluded:
     """
 
     def __init__(self, names: Names, where: str, split: str | None) -> None:
-        self._names, self._where = names.splits, where
+        self._where = where
         self._ours = [n for n, own in names.splits.items() if not _are_other_splits(own, split)]
+        self._names = {*self._ours}
         self._used: set[str] = set()
         self._moved: dict[str, list[str]] = {}
         """From an end to the names that have it."""
@@ -104,6 +105,7 @@ def names_in(given: Any) -> Names | None:
         return None
     report = given if isinstance(given, Mapping) else {"bad": given}
     entries = [*report["bad"]] if isinstance(report.get("bad"), Iterable) else [None]
+    entries += report.get("leaked") or []
     names = [*map(_name_of, entries)]
     if not all(isinstance(name, str) for name in names):
         raise ConfigError(

@@ -1,6 +1,5 @@
 """`open(palette=…, label_orientation=…)`: rewrites label maps as plain indices while reading."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,14 +18,13 @@ from actors.media.label_maps import LOSSY_FORMATS, Palette, encode_label_map, in
 from actors.operations import Draw
 from actors.schema import IMAGE, LABEL
 from ingest import arguments
-from ingest.errors import ConfigError
+from ingest.errors import ConfigError, SourceError
 from ingest.sources.catalog import Catalog, Reader
 from ingest.sources.wrappers.selection import Selection
 from ingest.storage.cache import key_of
 
 _MOST_INDEX = 0xFFFF
 _GLANCES, _MOST_PIXELS_AT_A_GLANCE = 4, 1 << 24
-_log = logging.getLogger("ingest")
 
 
 @dataclass(frozen=True)
@@ -156,28 +154,28 @@ def doubt_about(formats: Sequence[str], values: set[int], classes: int) -> str |
     if 255 in values and values <= {0, 255} and classes <= 255:
         return (
             "label maps hold only 0 and 255, and losses often ignore 255. "
-            "If it is the foreground, palette=[0, 255] makes it class 1"
+            "If it is the foreground, palette=[0, 255] makes it class 1; "
+            "palette={0: 0, 255: 255} keeps it"
         )
     return None
 
 
 def glance_at_label_maps(catalog: Catalog, where: str) -> None:
-    """Warns of what a few of them show. `ingest check` looks at all, also in compressed shards."""
+    """Refuses what a few of them show. `ingest check` looks at all, also in compressed shards."""
     if catalog.chunks or not len(catalog) or not catalog.schema.has_label_maps:
         return
-    formats, values, light = [], set[int](), catalog.without_images()
+    values, light = set[int](), catalog.without_images()
     for sample in np.unique(np.linspace(0, len(catalog) - 1, _GLANCES).astype(int)):
         block = light.read([sample])
         if block[blocks.FAILURE][0].is_valid:
             break
         with suppress(BadSample):  # the loader will name it
             file = Raster(blocks.cells_of(block, LABEL)(0).value, exif=False)  # type: ignore[arg-type]
-            formats.append(file.format)
             if file.height * file.width > _MOST_PIXELS_AT_A_GLANCE:
                 break
             indices = indices_of(file)
             values |= {int(indices.max()), int(indices[indices != 255].max(initial=0))}
         if values - {0, 255}:
             break
-    if doubt := doubt_about(formats, values, len(catalog.classes or ())):
-        _log.warning("%s: %s", where, doubt)
+    if doubt := doubt_about((), values, len(catalog.classes or ())):
+        raise SourceError(f"{where}: {doubt}")

@@ -5,6 +5,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from actors.failures import Unreadable
@@ -118,8 +119,16 @@ def _open(request: Request, place: Place, files: list[File], split: str | None) 
         )
     # Where splits share a folder, the other splits' images are no news.
     others = sorted(present - {*names}) if len(files) == 1 or _split_of(file) in root else []
-    left_out = {"images that the annotations do not list": others}
-    return annotated(request, root, names, table, where, left_out)
+    # A user who names the JSON file wants the images that it lists.
+    lenient = replace(request, allow_incomplete=True) if place.given else request
+    ignored = lenient.leave_out(
+        storage.uri(root),
+        "images that the annotations do not list",
+        [storage.uri(join(root, name)) for name in others],
+        lack=f"no entry in {where}",
+        remedy=f"open {where} itself, or ",
+    )
+    return annotated(request, root, names, table, where, ignored)
 
 
 def _images_folder(request: Request, file: File, names: Sequence[str]) -> str:

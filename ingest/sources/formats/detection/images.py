@@ -1,6 +1,5 @@
 """What the formats of detection share: finding the images that their annotations speak of."""
 
-import logging
 import os
 import posixpath
 from collections.abc import Mapping, Sequence
@@ -13,11 +12,8 @@ from ingest.sources.files import FileCatalog, file_table, join
 from ingest.sources.labels import Labels
 from ingest.sources.places import Place
 from ingest.sources.request import Request
-from ingest.sources.splits import summarise
 from ingest.sources.walking import PATH, Walker
 from ingest.sources.wrappers.annotated import Annotated
-
-_log = logging.getLogger("ingest")
 
 
 def wants_objects(place: Place) -> bool:
@@ -41,16 +37,10 @@ def annotated(
     names: Sequence[str],
     table: pa.Table,
     where: str,
-    left_out: Mapping[str, Sequence[str]],
+    ignored: Mapping[str, int],
 ) -> Catalog:
-    """`names` start from `root`. `left_out` has, by reason, the files that are no samples."""
+    """`names` start from `root`. `ignored` counts the files that are no samples."""
     if request.names_columns:
         raise ConfigError(f"{where} has objects, and no columns for image=, label= or columns=")
-    for reason, found in left_out.items():
-        if found:
-            _log.warning(
-                "%s: %d %s are left out: %s", where, len(found), reason, summarise(found, 3)
-            )
-    ignored = {reason: len(found) for reason, found in left_out.items() if found}
     images = FileCatalog(request, join(root, ""), file_table(names), Labels(), ignored=ignored)
-    return images if request.label == () else Annotated(images, table, where, request.classes)
+    return images if request.label == () else Annotated(images, table, where, request)

@@ -126,8 +126,13 @@ def _open(
         pairs = zip(names, found.counts.tolist(), strict=True)
         found.masks = request.storage.map(lambda pair: _masks(maps, *pair), pairs)
     orphans = [documents[stem] for stem in documents.keys() - pictured] if listed is None else []
-    left_out = {"XML files without an image": orphans}
-    catalog = annotated(request, images.path, names, found.table(), notes.where, left_out)
+    uris = [request.storage.uri(notes.join(name)) for name in orphans]
+    ignored = request.leave_out(root.where, "XML files without an image", uris, "no image for it")
+    if listed is None:
+        nested = (part for name in notes.folders for part in notes.below(name).tree())
+        deeper = [part.join(name) for part in nested for name in _documents(part).values()]
+        ignored |= request.leave_out(root.where, "unread XML files in subfolders", deeper)
+    catalog = annotated(request, images.path, names, found.table(), notes.where, ignored)
     catalog.has_gathered_classes = listed is None and not request.classes
     return catalog
 

@@ -26,6 +26,7 @@ from ingest.sources.walking import is_hidden
 from ingest.storage.documents import described_by, read_text
 
 _NAME_LISTS = "classes.txt", "obj.names"
+_NO_LABELS = re.compile(r"(classes|labels|readme.*|licen[sc]e|notes|train|val|test)\.txt", re.I)
 _MOST_SHARE = 2
 """A coordinate beyond this is in pixels."""
 _MOST_CLASSES = 1 << 20
@@ -132,8 +133,9 @@ def _open(request: Request, layout: _Layout, rivals: list[str]) -> Catalog:
         found.keypoints = _with_visibility([one.points for one in objects], count, numbers)
     root = posixpath.commonpath([*map(posixpath.dirname, paths)])
     names = [path[len(root) :].lstrip("/") for path in paths]
-    left_out = {"label files without an image": orphans if _is_folder(entries) else []}
-    return annotated(request, root, names, found.table(), where, left_out)
+    uris = [*map(request.storage.uri, orphans)] if _is_folder(entries) else []
+    ignored = request.leave_out(where, "label files without an image", uris, "no image for it")
+    return annotated(request, root, names, found.table(), where, ignored)
 
 
 def _is_folder(entries: list[str]) -> bool:
@@ -196,13 +198,11 @@ def _label_files(request: Request, images: list[str]) -> tuple[list[str | None],
             place = Place(request, folder) if home == folder else Place(request, home)
             found = place if home == folder else place.find(f"labels{below}")
             for name in found.files if found else ():
-                if (
-                    name.lower().endswith(".txt")
-                    and name not in _NAME_LISTS
-                    and not is_hidden(name)
-                ):
+                if name.lower().endswith(".txt") and not is_hidden(name):
                     present[f"{folder}/{name[:-4]}.txt"] = (found or place).join(name)
-    return [*map(present.get, wanted)], [present[path] for path in present.keys() - {*wanted}]
+    unused = (present[path] for path in present.keys() - {*wanted})
+    orphans = [path for path in unused if not _NO_LABELS.fullmatch(posixpath.basename(path))]
+    return [*map(present.get, wanted)], orphans
 
 
 class _Object(NamedTuple):

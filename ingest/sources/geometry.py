@@ -1,0 +1,95 @@
+"""Finds the fields that hold places in the image, so that none passes through a recipe stale."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from actors import blocks
+from actors.kinds import Image, Leading
+from actors.schema import IMAGE, LABEL, Schema
+from ingest.errors import IngestError
+from ingest.sources.catalog import Catalog
+from ingest.sources.items import TEXT
+from ingest.sources.source import Source
+
+_SHAPES = re.compile(
+    r"(.*_)?(b?box(es)?|bndbox|key_?points?|kpts?|kps|landmarks?|joints|polygons?|contours?)"
+    r"(_(xyxy|xywh|cxcywh|2d|\d+))?|points|objects|annotations"
+)
+_COORDINATES = re.compile(
+    r"(.*_)?([xy]_?(min|max|center|centre)|(min|max|center|centre)_?[xy]|b?box_[a-z]+\d?)"
+    r"|[xy][12]|.+_[xy]"
+)
+_MASKS = re.compile(r"(.*_)?(masks?|segs?|segmentations?|seg(mentation)?_maps?|label_maps?|trimap)")
+
+
+def _words(name: object) -> str:
+    return re.sub(r"[\W_]+", "_", str(name).strip().lower())
+
+
+def names_a_mask(name: str) -> bool:
+    return bool(_MASKS.fullmatch(_words(name)))
+
+
+def tv_tensor_type(value: Any) -> str | None:
+    """The name of its class, if it is one of torchvision's `tv_tensors`."""
+    is_theirs = type(value).__module__.startswith("torchvision.tv_tensors")
+    return type(value).__name__ if is_theirs else None
+
+
+def is_geometry(name: object, value: Any, sides: Sequence[int] = ()) -> bool:
+    """Judges by its name, its type, what it contains, and whether it has the image's `sides`."""
+    words, shape = _words(name), tuple(getattr(value, "shape", ()))
+    if tv_tensor_type(value) in ("BoundingBoxes", "KeyPoints", "Mask"):
+        return True
+    if _COORDINATES.fullmatch(words) or (sides and tuple(sides) in (shape[:2], shape[-2:])):
+        return True
+    if isinstance(value, Real) or getattr(value, "ndim", None) == 0:
+        return False
+    if _SHAPES.fullmatch(words):
+        return True
+    if _MASKS.fullmatch(words):  # but neither a text's attention mask nor a path
+        is_flat = isinstance(value, list) and bool(value) and isinstance(value[0], Real)
+        return not (len(shape) == 1 or is_flat or isinstance(value, str) or "attention" in words)
+    if isinstance(value, Mapping):
+        return any(is_geometry(key, inner, sides) for key, inner in value.items())
+    return isinstance(value, list) and bool(value) and is_geometry(name, value[0], sides)
+
+
+def mark_unmovable(catalog: Catalog, label_names: Sequence[str]) -> None:
+    """Notes in the schema which of the fields that no transform changes are geometry.
+
+    `label_names` are the columns that the user chose for the label.
+    """
+    schema = catalog.schema
+    if not isinstance(schema.lead, Image) or not len(catalog):
+        return
+    block, sample = catalog.read([]), dict[str, Any]()
+    types = {
+        name: block[name].type
+        for name, kind in schema.items()
+        if name not in schema.followers and not isinstance(kind, Leading)
+    }
+    # Only nested values need a look at a sample, which may cost the reading of a whole shard.
+    if any(kind.num_fields and not pa.types.is_fixed_size_list(kind) for kind in types.values()):
+        with suppress(IngestError):  # the loader will name a bad sample
+            sample = Source(catalog)[0]
+    sides, found = np.shape(sample[IMAGE])[:2] if sample else (), []
+    for name, kind in types.items():
+        value = sample.get(name, 0 if blocks.is_numeric(kind) else "" if kind == TEXT else None)
+        names = [name, *label_names] if name == LABEL else [name]
+        if any(is_geometry(one, value, sides) for one in names):
+            found.append(name)
+    catalog.schema = with_unmovable(schema, found)
+
+
+def with_unmovable(schema: Schema, names: Iterable[str]) -> Schema:
+    """Marks those of these fields that do not follow the image."""
+    plain = (name for name in names if name not in schema.followers)
+    return Schema({**schema, **{name: replace(schema[name], is_unmovable=True) for name in plain}})
