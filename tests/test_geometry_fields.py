@@ -95,6 +95,7 @@ def test_the_first_image_may_have_no_objects():
         {"target": {"annotation": {"object": [{"bndbox": {"xmin": "1"}}]}}},
         {"objects": {"bbox": XYWH, "category": [1]}},
         {"xmin": 1, "label": 1},
+        {"nose_x": 1, "nose_y": 2},
     ],
     ids=lambda fields: "+".join(fields),
 )
@@ -118,6 +119,7 @@ def test_a_map_may_move_them_itself():
 
 def test_fields_that_only_sound_like_geometry():
     fields = {"attention_mask": [1, 0], "box": 4, "mask_url": "x", "vector": np.zeros((2, 3))}
+    fields |= {"x1": 0.5, "x2": 0.5, "box_count": 2, "objects": ["cat"]}
     assert batch_of(ingest.open([{"image": IMAGE, "label": 1, **fields}])).keys() > fields.keys()
 
 

@@ -20,12 +20,12 @@ from ingest.sources.source import Source
 
 _SHAPES = re.compile(
     r"(.*_)?(b?box(es)?|bndbox|key_?points?|kpts?|kps|landmarks?|joints|polygons?|contours?)"
-    r"(_(xyxy|xywh|cxcywh|2d|\d+))?|points|objects|annotations"
+    r"(_(xyxy|xywh|cxcywh|2d|\d+))?|points"
 )
 _COORDINATES = re.compile(
-    r"(.*_)?([xy]_?(min|max|center|centre)|(min|max|center|centre)_?[xy]|b?box_[a-z]+\d?)"
-    r"|[xy][12]|.+_[xy]"
+    r"(.*_)?([xy]_?(min|max|center|centre)|(min|max|center|centre)_?[xy]|b?box_[xywh]\d?)"
 )
+_X = re.compile(r"(?<=_)x$|^x(?=\d?$)")
 _MASKS = re.compile(r"(.*_)?(masks?|segs?|segmentations?|seg(mentation)?_maps?|label_maps?|trimap)")
 
 
@@ -57,9 +57,17 @@ def is_geometry(name: object, value: Any, sides: Sequence[int] = ()) -> bool:
     if _MASKS.fullmatch(words):  # but neither a text's attention mask nor a path
         is_flat = isinstance(value, list) and bool(value) and isinstance(value[0], Real)
         return not (len(shape) == 1 or is_flat or isinstance(value, str) or "attention" in words)
+    if isinstance(value, list) and not value:  # the first image may have no objects
+        return words in ("objects", "annotations")
     if isinstance(value, Mapping):
         return any(is_geometry(key, inner, sides) for key, inner in value.items())
-    return isinstance(value, list) and bool(value) and is_geometry(name, value[0], sides)
+    return isinstance(value, list) and is_geometry(name, value[0], sides)
+
+
+def _is_x_of_a_point(name: str, names: Iterable[str]) -> bool:
+    """As "nose_x" is beside "nose_y"."""
+    y, is_x = _X.subn("y", _words(name))
+    return bool(is_x) and y in map(_words, names)
 
 
 def mark_unmovable(catalog: Catalog, label_names: Sequence[str]) -> None:
@@ -84,7 +92,8 @@ def mark_unmovable(catalog: Catalog, label_names: Sequence[str]) -> None:
     for name, kind in types.items():
         value = sample.get(name, 0 if blocks.is_numeric(kind) else "" if kind == TEXT else None)
         names = [name, *label_names] if name == LABEL else [name]
-        if any(is_geometry(one, value, sides) for one in names):
+        is_point = any(_is_x_of_a_point(one, [*types, *label_names]) for one in names)
+        if is_point or any(is_geometry(one, value, sides) for one in names):
             found.append(name)
     catalog.schema = with_unmovable(schema, found)
 

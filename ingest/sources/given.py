@@ -21,6 +21,8 @@ from ingest.sources.wrappers.selection import Selection
 
 MOST_ITEMS, MOST_ITEM_BYTES = 2_000_000, 1 << 30
 """The limits of an iterator, all of whose items are kept in memory."""
+_ALL_MEASURED, _MEASURED_STEP = 4096, 17
+"""Measuring every item of a long one would take longer than making them."""
 
 
 def with_paths_as_list(location: Any) -> Any:
@@ -35,7 +37,8 @@ def _listed(iterator: Iterator[Any]) -> list[Any]:
     found, size = [], 0
     for item in iterator:
         found.append(item)
-        size += items.bytes_in(item)
+        step = 1 if len(found) < _ALL_MEASURED else _MEASURED_STEP
+        size += 0 if len(found) % step else step * items.bytes_in(item)
         if len(found) > MOST_ITEMS or size > MOST_ITEM_BYTES:
             raise ConfigError(
                 f"open keeps all items of an iterator in memory, and this one is over the limit of "

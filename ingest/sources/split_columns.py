@@ -36,6 +36,7 @@ _FLAGS = {
 }
 """The splits that false and true stand for."""
 SPLIT_NAMES = (*_SURE_NAMES, *_FLAGS, *_LIKELY_NAMES, *_POSSIBLE_NAMES)
+_MOST_SPLITS = 256
 _TRUTH = {"false": 0, "0": 0, "0.0": 0, "no": 0, "true": 1, "1": 1, "1.0": 1, "yes": 1}
 
 SplitsOfFiles = Callable[[list[str]], list[str]]
@@ -52,6 +53,8 @@ def splits_in(name: str, values: pa.Array, names: Sequence[str] | None = None) -
     """Each row's split, or nothing if the column holds none. `names` are those of its ids."""
     if pa.types.is_nested(values.type) or pa.types.is_null(values.type):
         return []
+    if len(values.unique()) > _MOST_SPLITS:
+        return []
     found, rows = distinct(values)
     if names:
         found = [*map(dict(enumerate(names)).get, found)]
@@ -64,7 +67,9 @@ def splits_in(name: str, values: pa.Array, names: Sequence[str] | None = None) -
         is_numbered = columns.plain(name) == "partition" and {*texts} <= {*"012"}
         holds_splits = is_numbered or any(map(is_split_name, texts)) or _meanings(texts) > 1
     else:
-        holds_splits = bool(columns.match([name], _SURE_NAMES)) or _meanings(texts) > 1
+        are_mostly_splits = 2 * len([*filter(split_meant, texts)]) >= len(texts)
+        is_sure = bool(columns.match([name], _SURE_NAMES))
+        holds_splits = is_sure or (are_mostly_splits and _meanings(texts) > 1)
     return np.array(texts, object)[rows].tolist() if holds_splits and any(texts) else []
 
 

@@ -104,7 +104,8 @@ class Manifest:
         labels = [columns.match([n], kept) for n in self._request.label or columns.LABEL_NAMES]
         others = [name for name in kept if name not in (*self._sheet.paths, *labels)]
         others = [name for name in others if not columns.match([name], ID_NAMES)]
-        return [*dict.fromkeys([*split_columns.columns_among(others), *others])]
+        texts = [name for name in others if not isinstance(kept[name], list)]
+        return [*dict.fromkeys([*split_columns.columns_among(others), *texts])]
 
     @cached_property
     def splits(self) -> list[str]:
@@ -189,20 +190,22 @@ class Manifest:
     def _account_for_unlisted(self, is_guess: bool) -> None:
         """A user who asks for the manifest or its columns wants only the images that it lists."""
         request = self._request if is_guess else replace(self._request, allow_incomplete=True)
-        cells = (self.texts(name) for name in self._sheet.paths if name != self.chosen.image)
-        listed = {stem_key(path) for column in (self.images, *cells) for path in Paths(column)}
-        ways = {posixpath.dirname(path) for path in Paths(self.images.take(self.rows))}
-        places = (Place(request, join(self.root.path, way)) for way in ways)
-        unlisted = [
-            request.storage.uri(place.join(name))
-            for place in places
-            for name in place.images
-            if stem_key(name) not in listed
-        ]
+        listed = {*Paths(self.images)}
+        own = listed if len(self.rows) == len(self) else Paths(self.images.take(self.rows))
+        found = (
+            way + name
+            for way in {path[: path.rfind("/") + 1] for path in own}
+            for name in Place(request, join(self.root.path, way)).images
+        )
+        unlisted = [path for path in found if path not in listed]
+        if unlisted:  # they may be label maps, or belong to rows of other splits
+            cells = (self.texts(name) for name in self._sheet.paths if name != self.chosen.image)
+            stems = {stem_key(path) for column in (self.images, *cells) for path in Paths(column)}
+            unlisted = [path for path in unlisted if stem_key(path) not in stems]
         self._ignored |= request.leave_out(
             self.root.where,
             f"images that {posixpath.basename(self._path)} does not list",
-            unlisted,
+            [request.storage.uri(join(self.root.path, path)) for path in unlisted],
             lack=f"no row in {self._where}",
             remedy=f"open {self._where} itself, or ",
         )

@@ -100,11 +100,14 @@ def _recognise(place: Place) -> Iterator[Reading]:
 
 
 def _splits(place: Place, records: split_fields.Open) -> list[str]:
-    if not place.split_folders:
-        with suppress(IngestError):  # opening will say why
+    if place.split_folders:
+        return place.split_folders
+    with suppress(IngestError, LookupError, TypeError):  # opening will say why
+        names = read_json(place.storage, place.join(INDEX))["shards"][0]["column_names"]
+        if split_columns.columns_among(names, likely=False):
             found = split_fields.splits_of_records(place.request, place.join(INDEX), records)
             return split_columns.shown(found)
-    return place.split_folders
+    return []
 
 
 FORMAT = Format(("mds",), _recognise)
