@@ -5,6 +5,8 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
+import cv2
+
 
 class ProcessSetting:
     """The first thread to enter makes it and the last to leave undoes it, so none waits."""
@@ -29,3 +31,13 @@ class ProcessSetting:
             self._users -= 1
             if not self._users:
                 self._undo.close()
+
+
+@ProcessSetting
+def opencv_without_threads() -> Iterator[None]:
+    """OpenCV has no setting for one thread or one call."""
+    before = cv2.getNumThreads()
+    cv2.setNumThreads(0)
+    yield
+    if cv2.getNumThreads() <= 1:  # or else the user has chosen another number meanwhile
+        cv2.setNumThreads(before)

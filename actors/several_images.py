@@ -1,5 +1,6 @@
 """Samples with more than one image. Each is made with the sample's key, so all get one draw."""
 
+from collections.abc import Container
 from dataclasses import dataclass, fields
 
 import pyarrow as pa
@@ -21,7 +22,7 @@ def further_images(schema: Schema) -> list[str]:
 
 @dataclass(frozen=True)
 class _WorkerOfSeveral(Worker):
-    def plan(self, encoded: pa.Table) -> pa.Table:
+    def plan(self, encoded: pa.Table, sound_rows: Container[int] = ()) -> pa.Table:
         return encoded
 
     def decode(self, block: pa.Table, keep_on_device: bool) -> tuple[pa.Table, Kept]:

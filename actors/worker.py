@@ -1,12 +1,13 @@
 """The only path from an encoded block to a decoded one, on any back end."""
 
 import logging
+import os
 import threading
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Container
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 
-import cv2
 import pyarrow as pa
 
 from actors import backends
@@ -17,22 +18,13 @@ from actors.block_work import BlockWork
 from actors.failures import BackendBroken
 from actors.kinds import Settings
 from actors.operations import Draw
-from actors.process_settings import ProcessSetting
+from actors.process_settings import opencv_without_threads
 from actors.schema import Schema
 
 _log = logging.getLogger("ingest")
 _per_thread = threading.local()
 
 Kept = dict[str, list[Piece]]
-
-
-@ProcessSetting
-def _opencv_without_threads() -> Iterator[None]:
-    """Its rounding depends on how it divides an image among threads."""
-    before = cv2.getNumThreads()
-    cv2.setNumThreads(0)
-    yield
-    cv2.setNumThreads(before)
 
 
 @dataclass(frozen=True)
@@ -46,21 +38,22 @@ class Worker:
     device: str = "cpu"
     optional: bool = False
     """Whether another stands in for a back end that cannot start, because nobody asked for it."""
+    users_process: int = field(default_factory=os.getpid, compare=False)
 
     def __call__(self, block: pa.Table) -> pa.Table:
         return self.decode(block, keep_on_device=False)[0]
 
-    def plan(self, encoded: pa.Table) -> pa.Table:
+    def plan(self, encoded: pa.Table, sound_rows: Container[int] = ()) -> pa.Table:
         """The host's share of the work, which a reading task can do ahead of `decode`."""
         if self._is_on_host or planning.is_planned(encoded):
             return encoded
-        with _opencv_without_threads:
-            return planning.plan(encoded, self._work(encoded))
+        with self._on_one_core():
+            return planning.plan(encoded, self._work(encoded), sound_rows)
 
     def decode(self, block: pa.Table, keep_on_device: bool) -> tuple[pa.Table, Kept]:
         """Of an encoded or a planned block. What is kept on the device is missing from it."""
         backend = None if self._is_on_host else self._backend()
-        with _opencv_without_threads:
+        with self._on_one_core():
             if backend is None:
                 cpu.fill(work := self._work(planning.encoded_of(block)))
                 return work.block(), {}
@@ -74,6 +67,10 @@ class Worker:
     @property
     def _is_on_host(self) -> bool:
         return self.backend == "cpu" or self.settings.reduced or not self.schema.lead.dimensions
+
+    def _on_one_core(self) -> AbstractContextManager[None]:
+        """A process that only decodes has one core. The user's own keeps its settings."""
+        return nullcontext() if os.getpid() == self.users_process else opencv_without_threads
 
     def _work(self, encoded: pa.Table) -> BlockWork:
         return BlockWork(encoded, self.schema, self.draw, self.settings)

@@ -80,7 +80,7 @@ def damage(rng, data):
     scan = min(max(data.rfind(b"\xff\xda"), 0) + 14, len(data) - 1)
     in_header, in_scan = rng.randint(0, scan), rng.randrange(scan, len(data))
     at = rng.choice([in_header, in_scan, in_scan])
-    match rng.randrange(13):
+    match rng.randrange(14):
         case 0 | 1:
             data[at] ^= 1 << rng.randrange(8)
         case 2:
@@ -112,6 +112,8 @@ def damage(rng, data):
             )
             body += bytes(rng.choices([0, 1, 1, 2], k=rng.choice([1, 3, 9])))
             data[2 : rng.choice([2, 20])] = bytes([0xFF, marker, 0, len(body) + 2]) + body
+        case 13:
+            data[at : at + 300] = bytes(len(data[at : at + 300]))
 
 
 def size_of(data):
@@ -121,19 +123,25 @@ def size_of(data):
 
 
 def check(core, decoder, data, crop):
-    """Whether the core took it."""
+    """Whether the core decoded it."""
     results = []
     for bits in (0, 256, 512):
         core.cpu_limit_vectors(bits)
         # A buffer of the exact size, so that the sanitizer sees any byte too many.
         results.append(decoder.decode(np.array(data, np.uint8), crop))
     assert all(np.array_equal(results[0], other) for other in results[1:]), "the vectors differ"
-    if results[0] is None:
+    is_sound = decoder.check(np.array(data, np.uint8)) is regions.Status.OK
+    if results[0] is None and not is_sound:
         return False
+    assert is_sound, "the walk refuses a file that the core decodes"
     try:
         expected = open_picture(memoryview(bytes(data)), exif=False).decode(crop)
     except BadSample as error:
+        if "all zeros" in str(error):  # which is found before the core sees a file
+            return False
         raise AssertionError("the core took a file that is refused without it") from error
+    if results[0] is None:
+        return False
     assert np.array_equal(results[0], expected), "the pixels are not libjpeg-turbo's"
     return True
 

@@ -6,6 +6,7 @@ import threading
 import warnings
 import zlib
 
+import cv2
 import numpy as np
 import pytest
 import tifffile
@@ -15,6 +16,7 @@ from PIL import Image, ImageFile, PngImagePlugin
 import ingest
 from actors.media import open_picture
 from actors.media.rewriting import rewrite
+from ingest import transforms as T
 
 RGBA = np.random.default_rng(0).integers(0, 256, (24, 32, 4), np.uint8)
 STORED = ingest.Recipe([], pixels="stored")
@@ -152,6 +154,18 @@ def test_sixteen_bits_that_lose_no_picture_pass():
     for values in (ramp(16), ramp(15), ramp(16, 3), 0 * ramp(16), 257 * ramp(4)):
         assert_close(png(values), values / 257, 1)
     assert_close(tiff(ramp(16), photometric="miniswhite"), 255 - ramp(16) / 257)
+
+
+def test_opencv_keeps_its_threads_in_the_users_process_and_rounds_alike(source):
+    seen, before = set(), cv2.getNumThreads()
+    note = T.Map(lambda sample, rng: seen.add(cv2.getNumThreads()) or sample)
+    steps = [T.Resize((401, 533), "bicubic", antialias=False), T.RandomRotation(20, "bilinear")]
+    recipe = ingest.Recipe([*steps, T.Map(lambda sample, rng: sample), *steps, note])
+    try:
+        images = [cv2.setNumThreads(n) or recipe(source[0])["image"] for n in (1, 2, 7)]
+    finally:
+        cv2.setNumThreads(before)
+    assert seen == {1, 2, 7} and all(np.array_equal(images[0], image) for image in images)
 
 
 def test_pillows_settings_and_warnings_stay_the_users(monkeypatch):

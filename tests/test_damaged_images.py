@@ -7,15 +7,18 @@ import numpy as np
 import pytest
 import simplejpeg
 import tifffile
-from helpers import decode_bytes
+from chains import block_of, worker_of
+from helpers import bound, decode_bytes
 from PIL import Image
 
 import ingest
+from actors import blocks
 from actors.failures import BadSample
-from actors.media import library, open_picture, regions
+from actors.media import Jpeg, library, open_picture, regions
 from actors.media.rewriting import rewrite
 from actors.operations import Crop
 from ingest import transforms as T
+from ingest.runtime.tickets import Maker, SoundSamples
 
 CORNER = Crop(0, 0, 16, 16)
 SMALL_CROP = [T.RandomResizedCrop(8, scale=(0.05, 0.1))]
@@ -37,9 +40,9 @@ def saved(image, format="JPEG", **options):
     return file.getvalue()
 
 
-def with_lost_sectors(file, count=8):
-    for at in np.linspace(1000, len(file) - 1500, count, dtype=int):
-        yield file[:at] + bytes(512) + file[at + 512 :]
+def with_lost_sectors(file, size=512):
+    for at in np.linspace(1000, len(file) - 1500, 8, dtype=int):
+        yield file[:at] + bytes(size) + file[at + size :]
 
 
 def is_refused(decode, file, error=Exception):
@@ -51,7 +54,7 @@ def is_refused(decode, file, error=Exception):
 
 
 def refused_by_libjpeg(file):
-    damaged = with_lost_sectors(file)
+    damaged = with_lost_sectors(file, 500)  # less than a sector, so only the walk can find it
     refused = [one for one in damaged if is_refused(simplejpeg.decode_jpeg, one, ValueError)]
     assert len(refused) > 3
     return refused
@@ -77,8 +80,49 @@ def test_a_jpeg_with_a_lost_sector(photo, either_decoder, mode, options):
         refused_by_libjpeg(saved(photo.convert(mode), quality=90, **options))
     ):
         for recipe in recipes:
-            with pytest.raises(ingest.SampleError, match="Corrupt JPEG data"):
+            with pytest.raises(ingest.SampleError, match=r"Corrupt JPEG data|all zeros"):
                 decode_bytes(file, recipe, key)
+
+
+def test_a_lost_sector_is_found_even_if_libjpeg_takes_it(data):
+    files = [path.read_bytes() for path in sorted(data.glob("imagenet/val/*/*"))]
+    damaged = [f[: len(f) // 2] + bytes(512) + f[len(f) // 2 + 512 :] for f in files]
+    assert not all(is_refused(simplejpeg.decode_jpeg, file) for file in damaged)
+    assert all(is_refused(decode_bytes, file, ingest.SampleError) for file in damaged)
+
+
+def test_zeros_that_are_a_flat_area_or_padding_pass(photo, either_decoder):
+    flat, plain = saved(Image.new("RGB", (900, 900), "white"), optimize=True), saved(photo)
+    for file in (flat, plain + bytes(2000), plain[:-2] + bytes(2000) + plain[-2:]):
+        assert bytes(512) in file
+        assert np.array_equal(decode_bytes(file), Image.open(io.BytesIO(file)))
+
+
+def test_a_batch_back_end_refuses_what_the_cpu_one_does(photo, on):
+    sound = [saved(photo, quality=90, progressive=progressive) for progressive in (False, True)]
+    block = block_of([*sound, *refused_by_libjpeg(sound[0]), *refused_by_libjpeg(sound[1])])
+    decoded = worker_of(block, lambda key, canvas: iter([CORNER]), on)(block)
+    assert decoded[blocks.FAILURE].is_valid().to_pylist() == [False] * 2 + [True] * (len(block) - 2)
+
+
+def test_a_batch_back_end_checks_a_sound_file_once_and_a_bad_one_always(
+    photo, tmp_path, monkeypatch, shared_ray
+):
+    sound = saved(photo, quality=90)
+    for number, file in enumerate([refused_by_libjpeg(sound)[-1], sound, sound, sound]):
+        (tmp_path / f"{number}.jpg").write_bytes(file)
+    marked, mark = [], SoundSamples.marked_in
+    monkeypatch.setattr(SoundSamples, "marked_in", lambda *a: marked.append(mark(*a)) or marked[-1])
+    source, recipe = ingest.open(tmp_path), ingest.Recipe(SMALL_CROP)
+    pool = ingest.Pool("torch", device="cpu", placement="trainer")
+    with ingest.Loader(source, recipe, batch_size=4, max_errors=1, pool=pool) as loader:
+        for _ in range(200):
+            (batch,) = loader
+            assert sorted(batch["index"][batch["mask"]].tolist()) == [1, 2, 3]
+    checked = []
+    monkeypatch.setattr(Jpeg, "check", lambda jpeg: checked.append(bytes(jpeg.data)))
+    Maker.of(source.catalog, bound(recipe, source).worker("torch")).prepare(marked[-1])
+    assert checked and sound not in checked
 
 
 def test_a_harmless_warning_does_not_hide_damage(photo, either_decoder):

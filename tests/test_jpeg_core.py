@@ -45,6 +45,7 @@ def part(pixels, crop):
 def assert_taken_and_exact(file, crops):
     expected, rng = simplejpeg.decode_jpeg(file), random.Random(len(file))
     sides = expected.shape[:2]
+    assert regions.check(file) is regions.Status.OK
     for crop in (Crop(0, 0, *sides), *(any_crop(rng, *sides) for _ in range(crops))):
         assert np.array_equal(regions.decode(file, crop), part(expected, crop)), (sides, crop)
 

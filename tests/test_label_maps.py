@@ -97,8 +97,9 @@ def test_black_and_white_maps_are_reported_and_settled(tmp_path, caplog):
     pairs(tmp_path, saved((INDICES == 1) * np.uint8(255)))
     assert np.array_equal(labels(tmp_path, palette=[0, 255])[0], INDICES == 1)
     assert not caplog.text
-    assert labels(tmp_path).max() == 255
-    assert "0 and 255" in caplog.text and "palette=[0, 255]" in caplog.text
+    with pytest.raises(ingest.SourceError, match=r"0 and 255.*palette=\[0, 255\]"):
+        ingest.open(tmp_path)
+    assert labels(tmp_path, palette={0: 0, 255: 255}).max() == 255
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import simplejpeg
 
 from actors import memory
 from actors.failures import BadSample, check_size
-from actors.media import regions, tiles
+from actors.media import jpeg_damage, regions, tiles
 from actors.media.geometry import read_orientation, swaps_axes, turn_upright
 from actors.media.own_pillow import Image
 from actors.media.pillow import decode_with_pillow
@@ -60,6 +60,7 @@ class Jpeg:
         With a `shrink` of 2, 4 or 8, the result may be so much smaller. Damage anywhere in the
         file is a `BadSample`.
         """
+        shrink = 1 if self.data[self.frame_at + 1] in jpeg_damage.LOSSLESS_FRAMES else shrink
         if shrink == 1 and (region := self._with_core(crop)) is not None:
             return region
         part = self._part_around(crop, _UPSAMPLING_MARGIN * shrink)
@@ -73,6 +74,11 @@ class Jpeg:
         rows = slice(round(top / shrink), round((top + crop.height) / shrink))
         columns = slice(round(left / shrink), round((left + crop.width) / shrink))
         return turn_upright(pixels, self.orientation)[rows, columns]
+
+    def check(self) -> None:
+        """Raises the `BadSample` that `decode` would, in the least time."""
+        if not self.is_checked and regions.check(self.data) is not regions.Status.OK:
+            self.decode(Crop(0, 0, 1, 1), shrink=8)
 
     @property
     def _stored_area(self) -> Crop:
@@ -106,7 +112,7 @@ class Jpeg:
 
 
 def read_jpeg_header(data: tiles.Encoded, *, exif: bool) -> Jpeg:
-    """Also checks that the file has an end marker."""
+    """Also finds the damage that shows without decoding: a missing end, or a lost sector."""
     frame_at, orientation, restarts = 0, 0, 0
     at, last = 2, len(data) - 10
     while True:
@@ -151,6 +157,8 @@ def read_jpeg_header(data: tiles.Encoded, *, exif: bool) -> Jpeg:
     jpeg = Jpeg(data, height, width, orientation, components, frame_at, at, scan_at)
     if restarts and one_scan and orientation == 1:
         jpeg.restart_interval, jpeg.is_checked = restarts, tiles.has_checksum(data, at)
+    if not jpeg.is_checked:
+        jpeg_damage.check_for_lost_sector(data, scan_at)
     return jpeg
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from actors.media import Jpeg, Raster, open_picture, stored
+from actors.media import Raster, open_picture, stored
 from actors.media.tiles import Encoded
 from actors.operations import Crop
 
@@ -14,7 +14,6 @@ class Decoded(NamedTuple):
     format: str
     mode: str
     orientation: int
-    has_16_bits: bool = False
 
 
 def decode_strictly(data: Encoded, *, exif: bool = True, as_stored: bool = False) -> Decoded:
@@ -29,9 +28,6 @@ def decode_strictly(data: Encoded, *, exif: bool = True, as_stored: bool = False
 def check_strictly(data: Encoded) -> tuple[str, str]:
     """Raises `BadSample` for a damaged file, and converts nothing. Gives its format and mode."""
     picture = open_picture(data, exif=True)
-    if isinstance(picture, Jpeg):
-        picture.decode(Crop(0, 0, 1, 1))
-        picture = Raster(data, exif=True)
-    else:
-        picture.check()
-    return picture.format, picture.mode
+    picture.check()
+    file = picture if isinstance(picture, Raster) else Raster(data, exif=True)
+    return file.format, file.mode

@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image
 
 from actors.failures import BadSample
+from actors.process_settings import opencv_without_threads
 
 Kernel = Literal["nearest", "nearest-exact", "bilinear", "bicubic"]
 Border = Literal["constant", "edge", "reflect", "symmetric"]
@@ -97,7 +98,8 @@ class Displaced:
     @cached_property
     def sources(self) -> np.ndarray:
         places = _places(*self.sides)
-        return places + cv2.resize(self.shifts, self.sides[::-1], interpolation=cv2.INTER_CUBIC)
+        with opencv_without_threads:
+            return places + cv2.resize(self.shifts, self.sides[::-1], interpolation=cv2.INTER_CUBIC)
 
     def points(self, points: np.ndarray) -> np.ndarray:
         """By iteration, since the shifts lead from the result to the source."""

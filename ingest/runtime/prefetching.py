@@ -24,7 +24,7 @@ from ingest.runtime.guard import Guard, Made
 from ingest.runtime.ranks import Rank
 from ingest.runtime.staging import Stager
 from ingest.runtime.threads import Threads
-from ingest.runtime.tickets import TicketWriter, needing
+from ingest.runtime.tickets import SoundSamples, TicketWriter, needing
 from ingest.stats import Times
 
 # Large blocks spread Ray's cost per task; small ones come sooner after a seek.
@@ -63,6 +63,7 @@ class Prefetcher:
         self._rank = rank
         self._steps_ahead = steps_ahead or sys.maxsize
         self._write_ticket = write_ticket
+        self._sound = SoundSamples(len(catalog))
         self._tickets: deque[_Ticket] = deque()
         self._next = self._expected = Place(0, 0, 0)
         self._rows_since_seek = 0
@@ -93,6 +94,8 @@ class Prefetcher:
             workers = time.perf_counter() - started - staging - fetching
             if self._stager and not block.failures:
                 self._stager.observe(block.ids, block.columns.get("label"))
+            if block.on_host is not None:
+                self._sound.add(np.delete(block.ids, [*block.failures]))
             made = self._drop_postponed(ticket, block)
             self._row_bytes, self._row_seconds = block.size / made, block.seconds / made
             if place not in ticket.steps:
@@ -190,7 +193,7 @@ class Prefetcher:
         stager, guard = self._stager, self._guard
 
         def submit(ticket: pa.Table) -> Any:
-            return guard.submit(needing(max(1, first_rows), ticket))
+            return guard.submit(needing(max(1, first_rows), self._sound.marked_in(ticket)))
 
         if stager:  # in a thread, so that waiting for a later chunk holds up no ready batch
             return self._staging.submit(lambda: submit(stager.ticket(place, positions)))

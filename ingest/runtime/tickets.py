@@ -11,12 +11,35 @@ from ingest.order.stream import Stream
 from ingest.sources.catalog import Catalog, Load, Reader, load_now
 
 POSITION = "__position"
+_IS_SOUND = "__is_sound"
 _SURE = b"sure_rows"
 
 
 def needing(rows: int, ticket: pa.Table) -> pa.Table:
     """Lets the worker postpone all later rows, if the block grows too large."""
     return ticket.replace_schema_metadata({_SURE: str(rows)})
+
+
+class SoundSamples:
+    """The samples that a rank has got from a batch back end, whose JPEGs need no second check.
+
+    A bad sample never joins them, so it is found again in each epoch.
+    """
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._bits: np.ndarray | None = None
+
+    def add(self, ids: np.ndarray) -> None:
+        if self._bits is None:
+            self._bits = np.zeros(self._count // 8 + 1, np.uint8)
+        np.bitwise_or.at(self._bits, ids // 8, (1 << ids % 8).astype(np.uint8))
+
+    def marked_in(self, ticket: pa.Table) -> pa.Table:
+        if self._bits is None:
+            return ticket
+        ids = ticket["index"].to_numpy()
+        return ticket.append_column(_IS_SOUND, [self._bits[ids // 8] >> ids % 8 & 1])
 
 
 @dataclass(frozen=True)
@@ -52,4 +75,5 @@ class Maker:
 
     def prepare(self, ticket: pa.Table) -> pa.Table:
         """Reads and draws, so that `decode` has next to no Python left to run."""
-        return self.decode.plan(self.read(ticket))
+        marks = ticket[_IS_SOUND] if _IS_SOUND in ticket.column_names else []
+        return self.decode.plan(self.read(ticket), {*np.flatnonzero(marks).tolist()})

@@ -1,6 +1,7 @@
 """The `cpu` back end's kernels that move pixels."""
 
 import math
+from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from typing import Literal
 
@@ -11,6 +12,7 @@ from PIL import Image
 from actors import operations as op
 from actors.failures import BadRecipe
 from actors.operations.mappings import nearest_taps
+from actors.process_settings import opencv_without_threads
 
 _OPENCV_KERNELS = {
     "nearest": cv2.INTER_NEAREST,
@@ -57,7 +59,14 @@ def resize(resize: op.Resize, image: np.ndarray, kept: op.Crop | None = None) ->
     if method == "shifted":
         return _shifted(resize, image)
     size = resize.width, resize.height
-    return cv2.resize(image, size, interpolation=_OPENCV_KERNELS[resize.kernel])
+    with _repeatably(resize, image):
+        return cv2.resize(image, size, interpolation=_OPENCV_KERNELS[resize.kernel])
+
+
+def _repeatably(resize: op.Resize, image: np.ndarray) -> AbstractContextManager[None]:
+    """In warps and most resizes, OpenCV's rounding depends on how threads divide the image."""
+    is_exact = image.dtype == np.uint8 and resize.kernel != "bicubic"
+    return nullcontext() if is_exact else opencv_without_threads
 
 
 def resize_method(
@@ -113,7 +122,8 @@ def _shifted(resize: op.Resize, image: np.ndarray) -> np.ndarray:
     zoom_y, zoom_x = resize.height / image.shape[0], resize.width / image.shape[1]
     below, after = math.ceil(2 / zoom_y), math.ceil(2 / zoom_x)
     bordered = cv2.copyMakeBorder(image, above, below, before, after, cv2.BORDER_REPLICATE)
-    whole = cv2.resize(bordered, None, None, zoom_x, zoom_y, _OPENCV_KERNELS[resize.kernel])
+    with _repeatably(resize, image):
+        whole = cv2.resize(bordered, None, None, zoom_x, zoom_y, _OPENCV_KERNELS[resize.kernel])
     return whole[top : top + resize.height, left : left + resize.width]
 
 
@@ -127,7 +137,8 @@ def _sampled(resize: op.Resize, image: np.ndarray, kept: op.Crop) -> np.ndarray:
     ]
     flags = _OPENCV_KERNELS[resize.kernel] | cv2.WARP_INVERSE_MAP
     size = kept.width, kept.height
-    return cv2.warpAffine(image, np.array(matrix), size, None, flags, cv2.BORDER_REPLICATE)
+    with opencv_without_threads:
+        return cv2.warpAffine(image, np.array(matrix), size, None, flags, cv2.BORDER_REPLICATE)
 
 
 def flip(flip: op.Flip, image: np.ndarray) -> np.ndarray:
@@ -148,7 +159,8 @@ def affine(affine: op.Affine, image: np.ndarray) -> np.ndarray:
         return cv2.remap(image, places, None, cv2.INTER_NEAREST, None, cv2.BORDER_CONSTANT, fill)
     kernel = cv2.INTER_CUBIC if type(affine) is op.BicubicAffine else cv2.INTER_LINEAR
     size, flags = (affine.width, affine.height), kernel | cv2.WARP_INVERSE_MAP
-    return cv2.warpAffine(image, affine.matrix, size, None, flags, cv2.BORDER_CONSTANT, fill)
+    with opencv_without_threads:
+        return cv2.warpAffine(image, affine.matrix, size, None, flags, cv2.BORDER_CONSTANT, fill)
 
 
 def erase(erase: op.Erase, image: np.ndarray) -> np.ndarray:

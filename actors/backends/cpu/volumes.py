@@ -7,6 +7,7 @@ import numpy as np
 
 from actors import operations as op
 from actors.buffers import BufferPool, copy_into
+from actors.process_settings import opencv_without_threads
 
 _CUBIC = -0.75
 _buffers = BufferPool(spares=2)
@@ -44,9 +45,10 @@ def zoom(zoom: op.Zoom, image: np.ndarray) -> np.ndarray:
     # Slice by slice, so that the second pass finds the first's result in the cache.
     for out, weight, (first, *_, last) in zip(result, weights, inside.tolist(), strict=True):
         plane = np.einsum("z,zv->v", weight[first : last + 1], rows[first : last + 1])
-        resized = cv2.resize(
-            plane.reshape(part.shape[1:]), (width, height), interpolation=cv2.INTER_CUBIC
-        )
+        with opencv_without_threads:
+            resized = cv2.resize(
+                plane.reshape(part.shape[1:]), (width, height), interpolation=cv2.INTER_CUBIC
+            )
         out[...] = resized.reshape(out.shape)
     return result
 

@@ -4,6 +4,7 @@ A planned block is a decoded one without the device's images, and with further c
 chains of operations, what they start from, and the encoded block's own columns.
 """
 
+from collections.abc import Container
 from typing import NamedTuple
 
 import numpy as np
@@ -35,7 +36,8 @@ class _Row(NamedTuple):
     pixels: np.ndarray | None = None
 
 
-def plan(encoded: pa.Table, work: BlockWork) -> pa.Table:
+def plan(encoded: pa.Table, work: BlockWork, sound_rows: Container[int] = ()) -> pa.Table:
+    """The JPEGs of `sound_rows` have been checked before."""
     rows, pixels = [], blocks.ArrayWriter(len(encoded))
     obstacles: list[str | None] = []
     for row in work.rows:
@@ -45,7 +47,7 @@ def plan(encoded: pa.Table, work: BlockWork) -> pa.Table:
             work.write(work.attempt(row, cpu.render, sample, False))
             planned = _Row([])
         else:
-            planned = work.attempt(row, _plan, sample) or _Row([])
+            planned = work.attempt(row, _plan, sample, row in sound_rows) or _Row([])
             work.write(None)
         pixels.append(planned.pixels)
         rows.append(planned._replace(pixels=None))  # or it would keep the whole image alive
@@ -83,7 +85,7 @@ def _obstacle(sample: Sample) -> str | None:
     return next((type(o).__name__ for o in drawn if not lowering.can_lower(o)), None)
 
 
-def _plan(sample: Sample) -> _Row:
+def _plan(sample: Sample, is_sound: bool) -> _Row:
     content = sample.content
     if isinstance(content, Decoded):
         shape = content.values.shape
@@ -99,6 +101,8 @@ def _plan(sample: Sample) -> _Row:
         )
     region = _narrow([chain.operations[0] for chain in chains])
     if isinstance(content, Jpeg) and content.is_plain:
+        if not is_sound:  # a device's decoder fills in what is damaged, and says nothing
+            content.check()
         return _Row(chains, FILE, region, shape[:2])
     return _Row(chains, PIXELS, region, region[2:], content.decode(op.Crop(*region)))
 

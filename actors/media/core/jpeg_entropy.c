@@ -21,12 +21,7 @@ __attribute__((constructor)) static void fill_lookup(void) {
 
 // Leaves at least 56 bits.
 INLINE void refill(Bits *b) {
-    uint64_t word;
-    memcpy(&word, b->next, 8);
-#if __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__
-    word = __builtin_bswap64(word);
-#endif
-    b->bits |= word >> b->count;
+    b->bits |= big_endian_word(b->next) >> b->count;
     b->next += (b->count ^ 63) >> 3;
     b->count |= 56;
 }
@@ -42,15 +37,6 @@ INLINE int take_value(Bits *b, int length, int size) {
     int mask = (1 << size) - 1, bits = peek(b, length) & mask;
     drop(b, length);
     return signed_value(bits, mask);
-}
-
-// For what the tables lack. Returns the code's length, or 0 if there is no such code.
-INLINE int search(const Codes *codes, const Bits *b, int *symbol) {
-    int pattern = peek(b, 16), length = 1;
-    for (int shorter = 1; shorter <= 16; shorter++) length += pattern >= codes->limit[shorter];
-    if (length > 16) return 0;
-    *symbol = codes->counts_and_symbols[(pattern >> (16 - length)) + codes->offset[length]];
-    return length;
 }
 
 INLINE void go_back(Bits *b, size_t count) {
@@ -97,10 +83,10 @@ INLINE bool read_ac(Bits *b, const AcTable *table, int16_t *block) {
         }
         k -= NOT_IN_TABLE;
         refill(b);
-        int symbol, length = search(&table->codes, b, &symbol);
+        int symbol, length = search_code(&table->codes, peek(b, 16), &symbol);
         if (!length) return false;
         int size = symbol & 15, value = take_value(b, length + size, size);
-        k += size || symbol == 0xF0 ? (symbol >> 4) + 1 : END_OF_BLOCK;
+        k += ac_advance(symbol);
         if (block) block[lookup.place[k]] = value;
     } while (k < 63);
     // Kept, a run of zeros past the end would need libjpeg's way of bending it.
@@ -112,7 +98,7 @@ INLINE bool read_block(Bits *b, const UnitBlock *kind, uint16_t *last_dc, int16_
     refill(b);
     int length = kind->dc->length[index], size = kind->dc->size[index];
     if (UNLIKELY(!length)) {
-        if (!(length = search(&kind->dc->codes, b, &size))) return false;
+        if (!(length = search_code(&kind->dc->codes, peek(b, 16), &size))) return false;
         length += size;
     }
     last_dc[kind->component] += take_value(b, length, size);
@@ -167,12 +153,6 @@ bool entropy_go_to(Entropy *e, int unit) {
     if (unit / e->restart_interval > e->interval) entropy_seek(e, unit / e->restart_interval);
     int end = MIN((e->interval + 1) * e->restart_interval, e->units);
     return skip(e, unit - (end - e->left_in_interval));
-}
-
-bool walk_rest(Entropy *e) {
-    if (e->scan.intervals == 1) return skip(e, e->left_in_interval);
-    entropy_seek(e, 0);
-    return skip(e, e->units);
 }
 
 bool entropy_decode(Entropy *e, int count) {

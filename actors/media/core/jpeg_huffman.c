@@ -56,10 +56,9 @@ bool dc_table_build(DcTable *table, const uint8_t *stored) {
 }
 
 INLINE Symbol describe(int code_length, int symbol) {
-    int zeros = symbol >> 4, size = symbol & 15;
+    int size = symbol & 15;
     if (size > WIDEST_QUICK_VALUE) return (Symbol){0, NOT_IN_TABLE, 0};
-    int advance = size || zeros == 15 ? zeros + 1 : END_OF_BLOCK;
-    return (Symbol){code_length + size, advance, (1 << size) - 1};
+    return (Symbol){code_length + size, ac_advance(symbol), (1 << size) - 1};
 }
 
 // Like all filling here, it runs on to the end of a vector, which the next call overwrites.
@@ -125,6 +124,7 @@ bool ac_table_build(AcTable *table, const uint8_t *stored) {
                 add_single(table, at, span, first);
         }
     }
+    fill(table->first_length + at, 0, (1 << AC_BITS) - at);
     fill(table->first_advance + at, NOT_IN_TABLE, (1 << AC_BITS) - at);
     add_single(table, at, (1 << AC_BITS) - at, (Symbol){0, NOT_IN_TABLE, 0});
     return table->codes.is_built = true;

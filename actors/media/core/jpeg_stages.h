@@ -49,6 +49,15 @@ typedef struct {
 
 JpegStatus scan_unstuff(const Scan *scan, const uint8_t *data, const uint8_t *end);
 
+INLINE uint64_t big_endian_word(const uint8_t *bytes) {
+    uint64_t word;
+    memcpy(&word, bytes, 8);
+#if __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__
+    word = __builtin_bswap64(word);
+#endif
+    return word;
+}
+
 // ---- jpeg_huffman.c: tables that decode several bits at once
 
 enum {
@@ -88,6 +97,20 @@ typedef struct {
 bool dc_table_build(DcTable *table, const uint8_t *counts_and_symbols);
 bool ac_table_build(AcTable *table, const uint8_t *counts_and_symbols);
 
+// For what the tables lack. Returns the length of the code that starts these 16 bits, or 0.
+INLINE int search_code(const Codes *codes, int pattern, int *symbol) {
+    int length = 1;
+    for (int shorter = 1; shorter <= 16; shorter++) length += pattern >= codes->limit[shorter];
+    if (length > 16) return 0;
+    *symbol = codes->counts_and_symbols[(pattern >> (16 - length)) + codes->offset[length]];
+    return length;
+}
+
+// How many coefficients an AC symbol stands for.
+INLINE int ac_advance(int symbol) {
+    return symbol & 15 || symbol == 0xF0 ? (symbol >> 4) + 1 : END_OF_BLOCK;
+}
+
 // The value that `bits` stand for, of which `mask` has as many ones.
 INLINE int signed_value(int bits, int mask) { return bits - (mask & -(2 * bits <= mask)); }
 
@@ -123,7 +146,11 @@ void entropy_seek(Entropy *entropy, int interval);
 // Both are false at anything irregular. The first goes forward, and jumps over whole intervals.
 bool entropy_go_to(Entropy *entropy, int unit);
 bool entropy_decode(Entropy *entropy, int count);
-bool walk_rest(Entropy *entropy);
+
+// ---- jpeg_walk.c: the rest of the scan
+
+// Whether all that was not decoded is sound too.
+bool walk_rest(const Entropy *entropy);
 
 // ---- jpeg_idct.c: coefficients to samples
 
