@@ -1,16 +1,18 @@
 """Fine-tune a pretrained classifier, or train a network from scratch."""
 
 import argparse
-import logging
 import os
 from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
 
+import xxhash
+
 import ingest
 from ingest.stats import Stats
 from jobs.options import (
     add_loader_arguments,
+    add_overwrite_argument,
     at_least,
     batch_size_from,
     count_or_range,
@@ -18,13 +20,12 @@ from jobs.options import (
     size_from,
 )
 from jobs.outputs import Output, read_file
-from jobs.training import report
+from jobs.training import report, run_folder
 from jobs.training.data import open_splits
 from jobs.training.engine import FRAMEWORKS, engine_of
 from jobs.training.job import Job
 
 EXAMPLE = "ingest train data/pets --model timm/resnet18.a1_in1k --output runs/pets"
-_PRETRAINING_FOLDER = "pretrain"
 _ELASTIC_STEPS = 200
 _HELD_OUT = 0.2
 
@@ -35,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--framework", choices=FRAMEWORKS, help="default: torch, if it is installed"
     )
     parser.add_argument("--split", help="to train on; default: train, or else the location itself")
-    parser.add_argument("--val-split", help="default: val or validation, else test")
+    parser.add_argument("--val-split", help="default: val or validation")
     parser.add_argument(
         "--val-share",
         type=_fraction,
@@ -43,6 +44,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="held out where the data has no such split; default: 0.2 with timm/NAME, else 0",
     )
     parser.add_argument("--classes", type=at_least(1), help="how many, where the data names none")
+    parser.add_argument(
+        "--ignore-zero",
+        action=argparse.BooleanOptionalAction,
+        help="whether 0 in a label map means unlabelled; default: only in ADE20K",
+    )
     parser.add_argument(
         "--workers",
         type=count_or_range,
@@ -77,34 +83,70 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--mode", choices=("pretrain", "finetune"), help="of simclr; default: one after the other"
     )
     parser.add_argument("--init", metavar="FOLDER", help="the pre-training run to fine-tune from")
-    parser.add_argument("--output", help="folder for checkpoints; a run found there is continued")
+    parser.add_argument(
+        "--output", help="the run's folder, in which a run is continued; default: new, under runs/"
+    )
+    add_overwrite_argument(parser)
     parser.add_argument(
         "--checkpoint-every", type=at_least(1), metavar="STEPS", help="besides after each epoch"
     )
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
-    is_elastic = options.workers[0] < options.workers[1]
-    if options.checkpoint_every and not (options.output or is_elastic):
-        raise ingest.ConfigError("--checkpoint-every needs --output, where checkpoints go")
+    _check_flags(options)
+    framework = _framework("torch" if _is_timm(options) else options.framework)
+    with run_folder.chosen(options) as output:
+        job = _job(options, framework, output)
+        from jobs.training.driver import launch
+
+        pretraining = {}
+        if options.recipe == "simclr" and not (options.mode or options.init):
+            with output.claimed():  # a refusal must come before the pre-training
+                run_folder.prepare(job, output)
+            folder = output.below(run_folder.PRETRAINING)
+            folder.require_outside(options.data)
+            unlabelled = replace(job, classes=[], multi_label=False, validation=None, test=None)
+            first = replace(unlabelled, mode="pretrain", output=folder)
+            pretraining["pretraining"], weights = launch(first, options)
+            job = replace(job, initial_weights=weights)
+        result = launch(job, options)[0] | pretraining
+    if result["test"] and not result["val_samples"]:  # the last epoch is then the one tested
+        result |= {name: result["test"][name] for name in report.SCORES if name in result["test"]}
+    return result
+
+
+def _is_timm(options: argparse.Namespace) -> bool:
+    return bool(options.model.startswith("timm/"))
+
+
+def _check_flags(options: argparse.Namespace) -> None:
+    if options.ignore_zero is not None and options.recipe != "ade20k":
+        raise ingest.ConfigError("--ignore-zero goes with --recipe ade20k")
     if options.recipe != "simclr" and (options.mode or options.init):
         raise ingest.ConfigError("--mode and --init go with --recipe simclr")
     if options.init and options.mode == "pretrain":
         raise ingest.ConfigError("--init is for fine-tuning; --output continues a pre-training")
     if options.learning_rate == 0:
         raise ingest.ConfigError("--learning-rate must be above 0")
-    is_timm = options.model.startswith("timm/")
+    is_timm = _is_timm(options)
     if is_timm and (options.recipe != "imagenet" or options.framework == "tensorflow"):
         raise ingest.ConfigError("--model timm/NAME goes with torch and --recipe imagenet")
     if options.weights and not is_timm:
         raise ingest.ConfigError("--weights goes with --model timm/NAME")
-    framework = _framework("torch" if is_timm else options.framework)
-    held_out = _HELD_OUT * is_timm if options.val_share is None else options.val_share
-    train, validation, classes = open_splits(options, held_out)
+
+
+def _job(options: argparse.Namespace, framework: str, output: Output) -> Job:
+    held_out = _HELD_OUT * _is_timm(options) if options.val_share is None else options.val_share
+    earlier = run_folder.earlier_run(output)
+    if not earlier and options.recipe == "simclr" and not (options.mode or options.init):
+        earlier = run_folder.earlier_run(output.below(run_folder.PRETRAINING))
+    data = open_splits(options, held_out, earlier)
+    is_elastic = options.workers[0] < options.workers[1]
     job = Job(
-        train=train,
-        validation=validation,
-        classes=classes,
+        train=data.train,
+        validation=data.validation,
+        test=data.test,
+        **data.targets._asdict(),
         framework=framework,
         recipe=options.recipe,
         mode=options.mode or ("finetune" if options.recipe == "simclr" else None),
@@ -117,35 +159,24 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         model=options.model,
         epochs=options.epochs,
         checkpoint_every=options.checkpoint_every or (_ELASTIC_STEPS if is_elastic else None),
-        output=Output.at(options.output) if options.output else None,
+        output=output,
         learning_rate=options.learning_rate,
+        keeps_its_samples=data.keeps_its_samples,
     )
-    from jobs.training.driver import launch
-
-    if is_timm:
-        return launch(_pretrained(job, options), options)[0]
-    if options.recipe != "simclr" or options.mode or options.init:
-        weights = options.init and read_file("--init", options.init, engine_of(framework).WEIGHTS)
-        return launch(replace(job, initial_weights=weights), options)[0]
-    folder = job.output and job.output.below(_PRETRAINING_FOLDER)
-    first = replace(
-        job, mode="pretrain", validation=None, classes=[], output=folder, keeps_weights=True
-    )
-    pretraining, weights = launch(first, options)
-    return {**launch(replace(job, initial_weights=weights), options)[0], "pretraining": pretraining}
+    start = options.weights  # the name of what training starts from, or its file's digest
+    if options.init:
+        weights = read_file("--init", options.init, engine_of(framework).WEIGHTS)
+        job, start = replace(job, initial_weights=weights), xxhash.xxh3_128_hexdigest(weights)
+    elif start not in (None, "none"):
+        start = xxhash.xxh3_128_hexdigest(read_file("--weights", start))
+    job = _pretrained(job, options) if _is_timm(options) else job
+    numbers = {"seed": job.seed, "learning_rate": job.peak_learning_rate}
+    return replace(job, inputs=numbers | data.digests | {"set_of_initial_weights": start})
 
 
 def _pretrained(job: Job, options: argparse.Namespace) -> Job:
     from jobs import backbones
 
-    if len(job.classes) < 2:
-        raise ingest.SourceError(
-            f"{options.data} has only the class {job.classes[0]!r}; a classifier needs two"
-        )
-    if options.output:
-        Output.at(options.output, outside=options.data)
-    else:
-        logging.getLogger("ingest").warning("without --output, the model will not be kept")
     weights, preprocessing = backbones.with_new_head(
         job.model, options.weights, len(job.classes), options.size, job.seed
     )
@@ -159,24 +190,20 @@ def _pretrained(job: Job, options: argparse.Namespace) -> Job:
 
 
 def describe(result: dict[str, Any]) -> str:
-    score = f"loss {result['loss']:.3f}" if result["loss"] is not None else "no finite loss"
-    if result.get("dice") is not None:
-        score = f"Dice {result['dice']:.3f} on {result['val_samples']:,} cases"
-    elif result["accuracy"] is not None:
-        name = "mean IoU" if "mean_iou" in result else "accuracy"
-        value = result.get("mean_iou", result["accuracy"])
-        score = f"{name} {value:.1%} on {result['val_samples']:,} images"
-    weights = f"; weights in {result['model']}" if result["model"] else ""
+    score = result["val_samples"] and report.headline(result, result["val_samples"])
+    score = score or ("no loss" if result["loss"] is None else f"loss {result['loss']:.3f}")
     lines = [str(Stats(result["stats"]))] if result["stats"]["batches"] else []
     lines.append(
         f"{result['epochs']} epochs of {result['train_samples']:,} images at "
-        f"{result['images_per_second']:,.0f} images/s; {score}{weights}"
+        f"{result['images_per_second']:,.0f} images/s; {score}; weights in {result['model']}"
     )
     if result["best_model"] and (key := report.score_name(best := result.get("best", {}))):
         lines.append(
             f"best: {report.SCORES[key]} {best[key]:.1%} after epoch {best['epoch']}; "
             f"weights in {result['best_model']}"
         )
+    if test := result["test"]:
+        lines.append(f"test: {report.headline(test, test['samples']) or 'no score'}")
     return "\n".join(lines + [f"report: {result['report']}"] * bool(result["report"]))
 
 

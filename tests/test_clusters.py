@@ -165,6 +165,7 @@ def test_a_path_that_workers_cannot_see_is_an_early_error(network, photos, tmp_p
 def test_elastic_training_keeps_its_global_batch_as_nodes_come_and_go(network, tmp_path):
     photos, log = write_photos(tmp_path / "photos", 100), []
     flags = ["--workers", "1:2", "--size", 16, "--batch-size", 8, "--epochs", 10**4]
+    flags += ["--output", tmp_path / "run"]
     with namespaces.cluster(tmp_path) as cluster:
         cluster.add(seat=1)
         with started(BIN / "ingest", "train", photos, *flags, "--trainer-resource", "seat") as job:
@@ -188,8 +189,8 @@ def test_elastic_training_keeps_its_global_batch_as_nodes_come_and_go(network, t
 
 
 def test_every_command_runs_as_a_job_on_object_storage(network, data, tmp_path):
-    for split, count in (("train", 64), ("val", 8)):
-        write_photos(tmp_path / "photos" / split, count)
+    for file in sorted(write_photos(tmp_path / "photos/train", 72).glob("*/*"))[::9]:
+        os.renames(file, tmp_path / "photos/val" / file.parent.name / file.name)
     with (
         serving(namespaces.HEAD) as bucket,
         namespaces.cluster(tmp_path, dashboard=True, **bucket.environment) as cluster,

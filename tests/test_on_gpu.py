@@ -63,11 +63,11 @@ def test_auto_finds_the_gpu(shared_ray, train, caplog):
     assert "back end on cuda" in caplog.text and "CPU instead" not in caplog.text
 
 
-def test_the_train_command_learns_on_the_gpu(no_ray, cifar):
-    flags = ["--size", 32, "--epochs", 8, "--json"]
+def test_the_train_command_learns_on_the_gpu(no_ray, cifar, tmp_path):
+    flags = ["--size", 32, "--epochs", 8, "--output", tmp_path, "--json"]
     done = run(sys.executable, "-m", "jobs", "train", cifar, *flags)
     result = json.loads(done.stdout)
-    assert result["accuracy"] > 0.4 and result["val_samples"] == 1000
+    assert result["accuracy"] > 0.4 and result["test"]["samples"] == 1000
 
 
 def test_features_on_the_gpu_are_near_those_on_the_cpu(no_ray, data, tmp_path):

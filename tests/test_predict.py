@@ -58,7 +58,7 @@ def test_answers_are_those_of_timms_own_loop(cli, photos, source, tmp_path, name
     chosen = expected[range(100), [IN_A_SPREADSHEET.index(row["class"]) for row in rows]]
     assert np.allclose(chosen, expected.max(1), atol=2e-3)
     assert np.allclose([float(row["score"]) for row in rows], chosen, atol=2e-3)
-    assert sorted(os.listdir(tmp_path)) == ["out.csv", "run"]
+    assert sorted(os.listdir(tmp_path)) == [".ingest", "out.csv", "run"]
 
 
 def test_any_workers_give_one_file(cli, photos, run, shared_ray, tmp_path, monkeypatch):
@@ -125,7 +125,9 @@ def test_an_interrupted_run_goes_on_unless_its_inputs_changed(cli, tmp_path, mon
 
     interrupt()
     assert out.read_bytes() == clean
-    (tmp_path / ".out.csv.progress/damaged.npy").write_text("x")
+    (saved,) = tmp_path.glob(".out.csv.progress/*.npy")
+    saved.with_stem(saved.stem[:-32] + "0" * 32).write_text("damaged")
+    (own := saved.with_name("mine.npy")).write_text("x")
     with filelock.FileLock(tmp_path / ".out.csv.progress/.lock"):
         assert "another run" in cli(*arguments, status=2)["error"]
     assert cli(*arguments, "--workers", 3)["kept"] == 24 and out.read_bytes() == clean
@@ -134,7 +136,45 @@ def test_an_interrupted_run_goes_on_unless_its_inputs_changed(cli, tmp_path, mon
     assert cli(*arguments)["kept"] == 0
     interrupt()
     write_run(tmp_path / "run", seed=1)
-    assert cli(*arguments)["kept"] == 0
+    assert cli(*arguments)["kept"] == 0 and [*own.parent.glob("*.npy")] == [own]
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
+def test_only_our_own_table_is_replaced(cli, photos, run, tmp_path, name):
+    arguments = "predict", photos / "class0", (out := tmp_path / name), "--model", run
+    out.write_text(labels := 'name,class,score\n"a.jpg","cat",1\n')
+    assert "--overwrite" in cli(*arguments, status=2)["error"] and out.read_text() == labels
+    cli(*arguments, "--overwrite")
+    shutil.rmtree(tmp_path / ".ingest")  # as the release left its tables
+    cli(*arguments)
+    out.write_bytes(edited := out.read_bytes() + b"\n")
+    assert cli(*arguments, status=2) and out.read_bytes() == edited
+
+
+def test_images_beside_the_splits_are_predicted(cli, photos, written, run, tmp_path):
+    for number, folder in enumerate(["train/a", "test/a", "new", "more/below"]):
+        shutil.copytree(photos / f"class{number}", tmp_path / "data" / folder)
+    shutil.copy(photos / "class0/000.jpg", tmp_path / "data/loose.jpg")
+    cli("predict", tmp_path / "data", tmp_path / "out.csv", "--model", run)
+    names = sorted(row["name"] for row in rows_of(tmp_path / "out.csv"))
+    assert names == sorted(map(str, tmp_path.glob("data/**/*.jpg")))
+    for folder in ("train", "test", "new"):
+        shutil.copytree(written("tar"), tmp_path / "shards" / folder)
+    assert (
+        cli("predict", tmp_path / "shards", tmp_path / "out.csv", "--model", run)["samples"] == 300
+    )
+
+
+def test_a_multi_label_model_gives_each_tag_a_score(cli, photos, tmp_path):
+    model = write_run(tmp_path / "run", multi_label=True)
+    for name in ("out.csv", "out.parquet"):
+        cli("predict", photos / "class0", tmp_path / name, "--model", tmp_path / "run")
+    table = pyarrow.parquet.read_table(tmp_path / "out.parquet").to_pydict()
+    scores = np.transpose([table[f"score:{name}"] for name in CLASSES])
+    shares = torch.tensor(scores).logit().softmax(1)
+    assert np.allclose(shares, plain_loop(model, table["name"], size=32), atol=2e-3)
+    assert table["class"] == ["|".join(np.array(CLASSES)[row > 0.5]) for row in scores]
+    assert [*rows_of(tmp_path / "out.csv")[0]] == [*table]
 
 
 class Touch:
@@ -182,7 +222,7 @@ def test_a_run_of_the_release_predicts(cli, photos, tmp_path, framework):
     assert np.allclose(scores, [0.25] * 100, atol=0.01)  # its weights are nearly zero
 
 
-def test_validation_and_the_page_agree_with_scikit_learn(source):
+def test_validation_and_the_page_agree_with_scikit_learn(photos, source):
     logits, true = np.random.default_rng(0).normal(size=(100, 4)), np.arange(100) // 25
     engine = SimpleNamespace(
         batches=iter,
@@ -207,7 +247,8 @@ def test_validation_and_the_page_agree_with_scikit_learn(source):
     ]
     assert cells == confusion_matrix(true, logits.argmax(1)).ravel().tolist()
     wrong = [n for n in np.argsort(shares[range(100), true]) if logits[n].argmax() != true[n]]
-    assert [own["alt"] for tag, own, _ in tags if tag == "img"] == [*map(source.name, wrong[:24])]
+    names = [os.path.relpath(source.name(n), photos) for n in wrong[:24]]
+    assert [own["alt"] for tag, own, _ in tags if tag == "img"] == names and str(photos) not in page
     assert "<b>é" not in page and "&lt;b&gt;é" in page
 
 

@@ -43,10 +43,13 @@ def test_loader_state_version_1(data, opened, samples, fingerprint):
 
 def test_a_checkpoint_without_a_framework_is_torchs(tmp_path):
     settings = {"model": "small", "recipe": "imagenet", "size": 32, "classes": ["a"]}
-    (tmp_path / "run.json").write_text(json.dumps({"version": 1, **settings, "loader": STATE}))
+    state = {**STATE, "source": "0"}
+    (tmp_path / "run.json").write_text(json.dumps({"version": 1, **settings, "loader": state}))
     job = SimpleNamespace(**settings, framework="torch", mode=None, output="runs")
+    job.multi_label = job.ignores_zero = False
+    job.train = SimpleNamespace(catalog=SimpleNamespace(fingerprint="0"))
     engine = SimpleNamespace(load=lambda folder: None)
-    assert checkpoints.load(tmp_path, job, engine)["loader"] == STATE
+    assert checkpoints.load(tmp_path, job, engine)["loader"] == state
     job.framework = "tensorflow"
     with pytest.raises(ingest.ConfigError, match="framework 'torch', not 'tensorflow'"):
         checkpoints.load(tmp_path, job, engine)

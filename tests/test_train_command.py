@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import signal
 from types import SimpleNamespace
@@ -20,9 +21,15 @@ INGEST = BIN / "ingest"
 @pytest.fixture(scope="module")
 def splits(tmp_path_factory):
     root = tmp_path_factory.mktemp("splits")
-    write_photos(root / "Train", 96)
-    write_photos(root / "validation", 11)
+    write_photos(root / "Train", 107)
+    for file in sorted(root.glob("Train/*/*"), key=lambda file: file.name)[96:]:
+        os.renames(file, root / "validation" / file.parent.name / file.name)
     return root
+
+
+@pytest.fixture(autouse=True)
+def own_runs_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
 
 
 def train(*arguments, status=0, **environment):
@@ -36,7 +43,7 @@ def train(*arguments, status=0, **environment):
 def test_cifar_passes_40_percent_on_two_workers(cifar, shared_ray, framework):
     flags = ["--framework", framework, "--size", 32, "--workers", 2, "--epochs", 8]
     result, _ = train(cifar, *flags, RAY_ADDRESS=shared_ray)
-    assert (result["train_samples"], result["val_samples"]) == (4000 // 64 * 64, 1000)
+    assert (result["train_samples"], result["test"]["samples"]) == (4000 // 64 * 64, 1000)
     assert 0.4 < result["accuracy"] <= 1 and result["images_per_second"] > 0
 
 
@@ -142,7 +149,7 @@ def test_a_second_run_continues_on_other_workers(cifar, no_ray, tmp_path):
         wait_until(lambda: not any(p.is_running() and p.status() != "zombie" for p in family), 30)
     result, log = train(*flags, "--workers", 1, "--batch-size", 16, "--epochs", 1)
     assert "continuing after 0 epochs" in log
-    assert (result["train_samples"], result["val_samples"]) == (4000, 1000)
+    assert (result["train_samples"], result["test"]["samples"]) == (4000, 1000)
     assert train(*flags, "--epochs", 1)[0]["accuracy"] == result["accuracy"]
     assert "model 'small', not 'resnet18'" in train(*flags, "--model", "resnet18", status=2)[1]
 
@@ -163,7 +170,7 @@ def test_a_bad_sample_ends_the_run_with_its_name_unless_allowed(splits, shared_r
     [
         (["missing"], 1, "missing"),
         (["Train/class0"], 1, "no labels"),
-        ([".", "--checkpoint-every", 5], 2, "needs --output"),
+        ([".", "--ignore-zero"], 2, "goes with --recipe ade20k"),
         ([".", "--workers", 4], 2, "96 samples do not fill one step of 128"),
         ([".", "--recipe", "ade20k"], 2, "has no label maps"),
         ([".", "--recipe", "simclr", "--init", "nowhere"], 2, "--init: cannot read"),

@@ -199,12 +199,13 @@ def test_ranks_agree_and_may_outnumber_the_validation_cases(folder):
 @pytest.mark.slow
 @pytest.mark.parametrize(("framework", "patch"), [("torch", [12, 10]), ("tensorflow", PATCH)])
 def test_the_u_net_learns(shared_ray, tmp_path, framework, patch):
-    for path in write_volumes(tmp_path, patch=patch).glob("c*_x.npy"):
+    (data := tmp_path / "data").mkdir()
+    for number, path in enumerate(sorted(write_volumes(data, patch=patch).glob("c*_x.npy"))):
         y = np.zeros((*np.load(path).shape[:3], 1), np.uint8)
         y[:, 2:8, 2:8], y[:, 12:18, :6] = 1, 2
-        np.save(path, (y == [1, 2]).astype(np.float32))
+        np.save(path, np.float32((y == [1, 2]) + number / 1000))  # no case is another's copy
         np.save(str(path).replace("_x.npy", "_y.npy"), y)
     flags = ["--recipe", "nnunet", "--workers", 2, "--epochs", 25, "--framework", framework]
-    result = command("train", tmp_path, *flags, "--fold", 1, RAY_ADDRESS=shared_ray)
+    result = command("train", data, *flags, "--fold", 1, cwd=tmp_path, RAY_ADDRESS=shared_ray)
     assert result["val_samples"] == 2 and 0.6 < result["dice"] <= 1
     assert np.mean(result["losses"][-5:]) < 0.7 * result["losses"][0]

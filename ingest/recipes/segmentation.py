@@ -87,6 +87,8 @@ def spade(
 
 
 class RandomSquare(SampleTransform):
+    is_random = True
+
     def __init__(self, base_size: int, scales: tuple[float, float]) -> None:
         self.base_size, self.scales = base_size, scales
 
@@ -97,6 +99,8 @@ class RandomSquare(SampleTransform):
 
 class ClassBalancedCrop(SampleTransform):
     """Tries for a window in which no class has three quarters of the labelled pixels."""
+
+    is_random = True
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -117,6 +121,8 @@ class ClassBalancedCrop(SampleTransform):
 
 
 class PhotometricDistortion(SampleTransform):
+    is_random = True
+
     def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
         operations = [
             op.Brightness(chance.uniform(1 - 32 / 255, 1 + 32 / 255)),

@@ -118,3 +118,5 @@ def _start_private(options: dict[str, Any]) -> None:
     with internals.on_loopback_alone(environment), internals.without_services():
         share = max(1, _cores() // ranks.local_processes())
         ray.init("local", num_cpus=share, include_dashboard=False, **options)
+    # Ray opens its session's folder to all users, and puts logs and spilled pixels there.
+    os.chmod(os.path.dirname(scratch()), 0o700)

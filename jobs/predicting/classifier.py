@@ -31,6 +31,7 @@ class Classifier:
     size: int
     recipe: ingest.Recipe
     weights: bytes
+    multi_label: bool
 
     @classmethod
     def read(cls, location: str) -> "Classifier":
@@ -46,12 +47,20 @@ class Classifier:
                 raise ConfigError(f"{folder} needs {framework}: install the extra '{framework}'")
             classes = [*map(str, run["classes"])]
             recipe = classifier_recipe(run, train=False, layout="channels_last")
-            return cls(str(folder), framework, run["model"], classes, run["size"], recipe, weights)
+            network = run["model"], classes, run["size"], recipe, weights
+            return cls(str(folder), framework, *network, bool(run["multi_label"]))
         except (KeyError, TypeError, ValueError) as error:
             raise ConfigError(f"--model {folder} is damaged: {error!r:.200}") from None
 
+    @property
+    def tags(self) -> int:
+        """How many probabilities a prediction has besides its score."""
+        return len(self.classes) * self.multi_label
+
     def digest(self) -> str:
-        settings = json.dumps([self.model, self.classes, repr(self.recipe)])
+        settings = json.dumps(
+            [self.model, self.classes, repr(self.recipe)] + ["tags"] * self.multi_label
+        )
         return xxhash.xxh3_128_hexdigest(settings.encode() + self.weights)
 
     def network(self, device: str) -> Network:

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import re
 import time
 import uuid
 from collections.abc import Iterator
@@ -12,23 +13,39 @@ import xxhash
 
 from jobs.outputs import Output
 
-ROW = np.dtype([("id", "<i8"), ("class", "<i4"), ("score", "<f4")])
+LIKELY = 0.5
+"""An image has the tags whose probability is above this."""
 _VERSION = 1
+_OWN_FILE = re.compile(r"v\d+-[0-9a-f]{32}-[0-9a-f]{32}\.npy")
 _SAVE_SECONDS = 1, 60
 _log = logging.getLogger("ingest")
+
+
+def empty_rows(count: int, tags: int) -> np.ndarray:
+    """Rows with the class -1, which means no answer. A multi-label model adds a score per tag."""
+    fields = [("id", "<i8"), ("class", "<i4"), ("score", "<f4")]
+    rows = np.zeros(count, [*fields, ("tags", "<f4", (tags,))] if tags else fields)
+    rows["class"] = -1
+    return rows
+
+
+def class_counts(rows: np.ndarray, classes: int) -> np.ndarray:
+    """For each class, how many rows have it."""
+    if "tags" in (rows.dtype.names or ()):
+        return np.asarray((rows["tags"] > LIKELY).sum(0))
+    return np.bincount(rows["class"][rows["class"] >= 0], minlength=classes)
 
 
 class Progress:
     """Each file holds some rows, and is named after the model and the data that gave them."""
 
-    def __init__(self, folder: Output, identity: dict[str, str], count: int) -> None:
+    def __init__(self, folder: Output, identity: dict[str, str], rows: np.ndarray) -> None:
         self._folder = folder
         self._prefix = f"v{_VERSION}-{xxhash.xxh3_128_hexdigest(repr(identity).encode())}-"
         self._unsaved: list[np.ndarray] = []
         self._started = self._saved = time.monotonic()
-        self.rows = np.zeros(count, ROW)
-        self.rows["class"] = -1
-        names = [name for name in folder.listing().files if name.endswith(".npy")]
+        self.rows = rows
+        names = self._own_files()
         if not all(name.startswith(self._prefix) for name in names):
             _log.info("the model or the data has changed since an unfinished run; starting again")
         for name in names:
@@ -39,21 +56,27 @@ class Progress:
 
     @classmethod
     @contextmanager
-    def kept_in(cls, folder: Output, identity: dict[str, str], count: int) -> Iterator["Progress"]:
-        """The folder is removed if the block succeeds."""
+    def kept_in(
+        cls, folder: Output, identity: dict[str, str], rows: np.ndarray
+    ) -> Iterator["Progress"]:
+        """Fills in the empty `rows` that an earlier run saved. Success removes the saved files."""
         with folder.claimed():
-            progress = cls(folder, identity, count)
-            is_needed = False
+            progress = cls(folder, identity, rows)
             try:
                 yield progress
             except BaseException:
-                is_needed = bool(progress._unsaved or folder.listing().files)
                 progress._save()
                 raise
+            else:
+                for name in progress._own_files():
+                    folder.remove(name)
             finally:
-                if not is_needed:
+                if folder.listing() == ([], {}):
                     with suppress(OSError):
                         folder.filesystem.delete_dir(folder.folder)
+
+    def _own_files(self) -> list[str]:
+        return [*filter(_OWN_FILE.fullmatch, self._folder.listing().files)]
 
     def missing_batches(self, size: int) -> list[range]:
         """Always cut at the same places, since a batch's size can change a score's last digit."""

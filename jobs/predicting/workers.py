@@ -20,7 +20,7 @@ import ingest
 from ingest.runtime import executors
 from jobs.options import connect
 from jobs.predicting.classifier import Classifier, Network
-from jobs.predicting.progress import ROW
+from jobs.predicting.progress import empty_rows
 
 Answers = Generator[tuple[np.ndarray, list[ingest.SampleError]], None, None]
 """For each batch, its good rows and its bad samples."""
@@ -31,7 +31,7 @@ class Threads:
     """The network releases the GIL, so this needs neither Ray nor a second copy of the model."""
 
     network: Network
-    recipe: ingest.Recipe
+    classifier: Classifier
     count: int
     usual_batch_size = 8  # its activations stay in a core's cache
 
@@ -40,7 +40,7 @@ class Threads:
         stopped = threading.Event()
 
         def work(ids: np.ndarray) -> None:
-            for answer in _answers(self.network, self.recipe, source, ids, batch_size, "cpu"):
+            for answer in _answers(self.network, self.classifier, source, ids, batch_size, "cpu"):
                 results.put(answer)
                 if stopped.is_set():
                     break
@@ -103,7 +103,7 @@ def choose(data: str, classifier: Classifier, device: str, asked: int | None) ->
     if not (_has_cluster() or may_have_gpus):
         import joblib  # its count heeds a container's quota
 
-        return Threads(classifier.network("cpu"), classifier.recipe, asked or joblib.cpu_count())
+        return Threads(classifier.network("cpu"), classifier, asked or joblib.cpu_count())
     from ingest.runtime import cluster
 
     connect(data)
@@ -134,12 +134,12 @@ def _load_and_answer(
     classifier: Classifier, source: ingest.Source, ids: np.ndarray, batch_size: int, device: str
 ) -> Iterator[Any]:
     network = classifier.network(device)
-    yield from _answers(network, classifier.recipe, source, ids, batch_size, device)
+    yield from _answers(network, classifier, source, ids, batch_size, device)
 
 
 def _answers(
     network: Network,
-    recipe: ingest.Recipe,
+    classifier: Classifier,
     source: ingest.Source,
     ids: np.ndarray,
     batch_size: int,
@@ -148,13 +148,28 @@ def _answers(
     # A core decodes for itself. A GPU needs many cores, so it is fed by the usual pool.
     pool = ingest.Pool("cpu", workers=0) if device == "cpu" else None
     alone: dict[str, Any] = {"pool": pool, "rank": 0, "world_size": 1, "max_errors": len(ids)}
-    reported = 0
+    reported, recipe = 0, classifier.recipe
     with ingest.Loader(source.select(ids), recipe, batch_size=batch_size, **alone) as loader:
         for index, logits in network(loader):
             is_good = index >= 0
-            rows, logits = np.empty(is_good.sum(), ROW), logits[is_good]
-            rows["id"], rows["class"] = ids[index[is_good]], logits.argmax(1)
-            rows["score"] = 1 / np.exp(logits - logits.max(1, keepdims=True)).sum(1)
+            rows = _predictions(classifier, logits[is_good])
+            rows["id"] = ids[index[is_good]]
             errors = [] if is_good.all() else loader.errors[reported:]
             reported += len(errors)
             yield rows, errors
+
+
+def _predictions(classifier: Classifier, logits: np.ndarray) -> np.ndarray:
+    """The score is the answer's probability: that of its class, or that all its tags are right."""
+    if not np.isfinite(logits).all():
+        raise ingest.ConfigError(
+            f"--model {classifier.location} gives outputs that are not finite; train it again"
+        )
+    rows = empty_rows(len(logits), classifier.tags)
+    rows["class"] = logits.argmax(1)
+    if classifier.multi_label:
+        rows["tags"] = np.exp(-np.logaddexp(0, -logits))
+        rows["score"] = np.maximum(rows["tags"], 1 - rows["tags"]).prod(1)
+    else:
+        rows["score"] = 1 / np.exp(logits - logits.max(1, keepdims=True)).sum(1)
+    return rows

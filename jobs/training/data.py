@@ -1,28 +1,93 @@
-"""Finds the splits to train and validate on, and their classes."""
+"""Finds the splits to train, validate and test on."""
 
 import argparse
 import logging
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import ingest
 from actors.kinds import Volume
-from ingest.sources.scanning import class_ids
-from jobs.options import has_split, main_split, open_data
+from ingest.sources.splits import match_split
+from ingest.storage.cache import key_of
+from jobs.contents import content_digest
+from jobs.options import connect_for_tasks, has_split, main_split, open_data
+from jobs.training import holding_out, labels
 
-_MOST_UNNAMED_CLASSES = 1 << 20
-_ADE20K_CLASSES = 150
+_WORTH_A_CLUSTER = 4096
 _log = logging.getLogger("ingest")
 
 
 class Data(NamedTuple):
     train: ingest.Source
     validation: ingest.Source | None
-    classes: list[str]
+    test: ingest.Source | None
+    targets: labels.Targets
+    digests: dict[str, Any]
+    """They change with the content of the training and validation sets."""
+    keeps_its_samples: bool = False
 
 
-def open_splits(options: argparse.Namespace, held_out: float) -> Data:
-    """`held_out` is the share to validate on where the data has no split for that."""
+def open_splits(
+    options: argparse.Namespace, held_out: float, earlier: dict[str, Any] | None = None
+) -> Data:
+    """`held_out` is the share to validate on where the data has no split for that.
+
+    `earlier` is the record of the run that the output folder holds.
+    """
     split = main_split(options)
+    whole = _open_training(options, split)
+    if options.mode == "pretrain":
+        train = holding_out.hold_out(whole, held_out, options.seed)[0]
+        return Data(train, None, None, labels.Targets([]), {"training_set": _digest(whole, train)})
+    given, test = _open_validation(options, split, whole), _open_test(options, split, whole)
+    splits = [*filter(None, (whole, given, test))]
+    if options.recipe == "nnunet":
+        targets = labels.Targets(whole.classes or [])
+    elif options.recipe == "ade20k":
+        targets = labels.for_segmenter(options, splits)
+    else:
+        targets = labels.for_classifier(options, splits)
+    begun = _as_begun(whole, given, held_out, options.seed, earlier or {})
+    if begun:
+        train, validation = begun
+    elif given:
+        train, validation = holding_out.separate(whole, given)
+    else:
+        train, validation = holding_out.hold_out(whole, held_out, options.seed)
+    if not (given or held_out):
+        _log.warning(
+            "%s has no labelled split to validate on, so the last epoch counts as the best. "
+            "--val-share 0.2 holds some images out",
+            options.data,
+        )
+    digests = {
+        "training_set": _digest(whole, train),
+        "validation_set": validation and _digest(given or whole, validation),
+    }
+    test = test and holding_out.unseen(test, "test", *filter(None, (whole, given)))
+    return Data(train, validation, test, targets, digests, bool(begun))
+
+
+def _as_begun(
+    whole: ingest.Source,
+    given: ingest.Source | None,
+    held_out: float,
+    seed: int,
+    earlier: dict[str, Any],
+) -> holding_out.Pair | None:
+    """A run that began before copies were kept apart goes on with the samples it began with."""
+    if not (earlier.get("keeps_its_samples") and "loader" in earlier):
+        return None
+    if earlier["loader"]["source"] == whole.catalog.fingerprint:
+        return whole, given and holding_out.unseen(given, "validation", whole)
+    pair = holding_out.as_begun(whole, held_out, seed)
+    return pair if earlier["loader"]["source"] == pair[0].catalog.fingerprint else None
+
+
+def _digest(opened: ingest.Source, part: ingest.Source) -> str:
+    return key_of(content_digest(opened), part.catalog.fingerprint)
+
+
+def _open_training(options: argparse.Namespace, split: str | None) -> ingest.Source:
     train = open_data(options, split)
     schema = train.catalog.schema
     if (are_volumes := isinstance(schema.lead, Volume)) != (options.recipe == "nnunet"):
@@ -31,54 +96,62 @@ def open_splits(options: argparse.Namespace, held_out: float) -> Data:
             if are_volumes
             else f"--recipe nnunet needs the output of `ingest prepare`, not {options.data}"
         )
+    if not len(train):
+        raise ingest.SourceError(f"{options.data} has no samples to train on")
+    if len(train) > _WORTH_A_CLUSTER:
+        connect_for_tasks(options.data)
     if are_volumes:
         if "label" not in schema or not train.classes:
             raise ingest.SourceError(f"{options.data} has no labels; prepare it with --mode train")
-        return Data(train, open_data(options, options.val_split or "val"), train.classes)
+        return train
     if options.mode == "pretrain":
-        return Data(train if train.classes else open_data(options, split, label=False), None, [])
-    segments = options.recipe == "ade20k"
-    if segments != schema.has_label_maps:
+        return train if train.classes else open_data(options, split, label=False)
+    if (segments := options.recipe == "ade20k") != schema.has_label_maps:
         raise ingest.ConfigError(
             f"{options.data} has no label maps, which --recipe ade20k needs"
             if segments
             else f"{options.data} has label maps; train on them with --recipe ade20k"
         )
-    if segments:  # the files' 0 is ignored
-        names = train.classes[1:] if train.classes and not options.classes else None
-        classes = names or _numbers(options.classes or _ADE20K_CLASSES)
-    else:
-        classes = train.classes or _numbered_classes(options, train)
-        train = train if train.classes else open_data(options, split, classes=classes)
-    usual = [name for name in ("val", "test") if split and has_split(options, name)]
-    for split in [options.val_split] if options.val_split else usual:
-        validation = open_data(options, split, classes=train.classes)
-        ids = None if segments else class_ids(validation.catalog)
-        if validation.catalog.schema.has_label_maps if ids is None else (ids >= 0).any():
-            return Data(train, validation, classes)
-        _log.warning("the %s split has no labels, so it cannot validate", split)
-    if held_out:
-        train, validation = train.split([1 - held_out, held_out], seed=options.seed)
-        _log.info("holding out %s images to validate on", f"{len(validation):,}")
-        return Data(train, validation if len(validation) else None, classes)
-    _log.warning(
-        "%s has no labelled val, validation or test split: not validating. "
-        "--val-share 0.2 holds some images out",
-        options.data,
-    )
-    return Data(train, None, classes)
+    if segments or train.classes:
+        return train
+    return open_data(options, split, classes=labels.numbered_classes(options, train))
 
 
-def _numbered_classes(options: argparse.Namespace, train: ingest.Source) -> list[str]:
-    if (ids := class_ids(train.catalog)) is None or ids.max() < 0:
-        raise ingest.SourceError(
-            f"{options.data} has no labels to train on; lay it out as train/<class>/<image>, "
-            "or name a column of classes with --label"
-        )
-    if ids.max() >= _MOST_UNNAMED_CLASSES:
-        raise ingest.SourceError(f"{options.data} has the class id {ids.max()}, which is too large")
-    return _numbers(options.classes or ids.max() + 1)
+def _open_validation(
+    options: argparse.Namespace, split: str | None, train: ingest.Source
+) -> ingest.Source | None:
+    are_volumes = options.recipe == "nnunet"
+    has_own = (split and has_split(options, "val")) or are_volumes
+    if not options.val_split and (not has_own or match_split("val", [split or ""])):
+        return None
+    if are_volumes:
+        return open_data(options, options.val_split or "val")
+    validation = open_data(options, options.val_split or "val", classes=train.classes)
+    if _is_labelled(validation):
+        return validation
+    if options.val_split:
+        raise ingest.ConfigError(f"--val-split {options.val_split} has no labels to validate on")
+    _log.warning("the validation split has no labels, so it cannot validate")
+    return None
 
 
-def _numbers(count: int) -> list[str]:
-    return [str(number) for number in range(count)]
+def _open_test(
+    options: argparse.Namespace, split: str | None, train: ingest.Source
+) -> ingest.Source | None:
+    """Published test splits often lack their labels or their files, which must not stop a run."""
+    if not split or options.recipe == "nnunet" or not has_split(options, "test"):
+        return None
+    if match_split("test", [split, options.val_split or ""]):
+        return None
+    try:
+        test = open_data(options, "test", classes=train.classes)
+        if _is_labelled(test):
+            return test
+        _log.info("the test split has no labels, so it will not be scored")
+    except (ingest.SourceError, ingest.ConfigError) as error:
+        _log.warning("the test split will not be scored: %s", error)
+    return None
+
+
+def _is_labelled(source: ingest.Source) -> bool:
+    return bool(len(source) and labels.present_in(source))

@@ -1,12 +1,12 @@
 """Starts the trainers through Ray Train, and collects the result."""
 
 import argparse
+import logging
 import math
 import os
 import signal
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import fields, replace
 from typing import Any
 
@@ -16,30 +16,56 @@ from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig
 from ingest import ClusterError, ConfigError
 from ingest.runtime import cluster
 from ingest.runtime.capacity import Capacity
+from ingest.runtime.visibility import nodes_without
 from jobs.options import connect
 from jobs.outputs import Output
-from jobs.training import checkpoints, monitor, rank, report
+from jobs.training import checkpoints, monitor, rank, report, run_folder
 from jobs.training.engine import engine_of
 from jobs.training.job import Job
 
 _RESTARTS, _ELASTIC_RESTARTS = 5, 100
 _RESIZE_SECONDS = 15
+_log = logging.getLogger("ingest")
 
 
-def launch(job: Job, options: argparse.Namespace) -> tuple[dict[str, Any], bytes | None]:
-    """The result, and the weights if the job keeps any."""
+def launch(job: Job, options: argparse.Namespace) -> tuple[dict[str, Any], bytes]:
+    """Trains, and returns the result and the last weights."""
     job.loader(job.train, train=True, rank=0, world_size=job.workers[1])  # can a step fill?
-    engine = engine_of(job.framework)
+    engine, output = engine_of(job.framework), job.output
+    assert output is not None
     engine.check(job)
     # Each checkpoint waits for the controller's next poll, which is 2 s away by default.
     os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.25")
-    with _claimed(job.output) as folder:
+    with output.claimed():
+        run_folder.prepare(job, output)
         connect(options.data)
-        if job.output:
-            job.output.require_shared()
-        board = monitor.create_board()
-        scaling = _scaling(job, options.trainer_resource)
-        restarts = _ELASTIC_RESTARTS if job.is_elastic else _RESTARTS
+        if options.output:
+            output.require_shared()
+        elif _is_shared(output):
+            _log.info("writing to %s; pass that as --output to continue the run later", output)
+        else:
+            _log.info("%s is written at the end. Only a shared --output can be continued", output)
+            job = replace(job, output=None)
+        result, weights = _train(job, output, options.trainer_resource)
+        output.publish(engine.WEIGHTS, weights)
+        there = output.listing().files
+    best = checkpoints.best_weights(job.framework)
+    files = {"model": engine.WEIGHTS, "best_model": best, "report": report.PAGE}
+    paths = {key: str(output.below(name)) if name in there else None for key, name in files.items()}
+    return result | paths, weights
+
+
+def _is_shared(output: Output) -> bool:
+    """Whether every node that may train sees this folder of the driver's disk."""
+    return cluster.is_private() or not (cluster.survey().autoscales or nodes_without(output.folder))
+
+
+def _train(job: Job, output: Output, resources: list[str]) -> tuple[dict[str, Any], bytes]:
+    engine, board = engine_of(job.framework), monitor.create_board()
+    scaling = _scaling(job, resources)
+    restarts = _ELASTIC_RESTARTS if job.is_elastic else _RESTARTS
+    with tempfile.TemporaryDirectory(prefix="ingest-train-") as scratch:
+        folder = job.output or Output.at(scratch)
         trainer = engine.ray_trainer(
             rank.train,
             train_loop_config={"job": job, "board": board},
@@ -54,26 +80,20 @@ def launch(job: Job, options: argparse.Namespace) -> tuple[dict[str, Any], bytes
             ),
         )
         failure = None
-        with monitor.progress_bar(board, job.epochs):
-            try:
+        try:
+            with monitor.progress_bar(board, job.epochs):
                 checkpoint = _fit(trainer).checkpoint
-            except ray.train.TrainingFailedError as error:
-                failure = ClusterError(f"training failed {restarts + 1} times, last with: {error}")
-        status = ray.get(board.read.remote())
-        if failure := status.error or failure:
-            raise failure
-        if not job.output:
-            kept = ray.get(board.kept.remote())
-            return {**status.result, **dict.fromkeys(("model", "best_model", "report"))}, kept.get(
-                engine.WEIGHTS
-            )
-        weights = replace(folder, folder=checkpoint.path).read(engine.WEIGHTS)
-        folder.write(engine.WEIGHTS, weights)
-        there = folder.listing().files
-    best = checkpoints.best_weights(job.framework)
-    files = {"model": engine.WEIGHTS, "best_model": best, "report": report.PAGE}
-    paths = {key: str(folder.below(name)) if name in there else None for key, name in files.items()}
-    return {**status.result, **paths}, weights
+        except ray.train.TrainingFailedError as error:
+            failure = ClusterError(f"training failed {restarts + 1} times, last with: {error}")
+        finally:
+            for name, content in () if job.output else ray.get(board.published.remote()).items():
+                output.publish(name, content)
+    status = ray.get(board.read.remote())
+    if failure := status.error or failure:
+        raise failure
+    if job.output:
+        return status.result, replace(output, folder=checkpoint.path).read(engine.WEIGHTS)
+    return status.result, ray.get(board.kept.remote())[engine.WEIGHTS]
 
 
 def _fit(trainer: Any) -> Any:
@@ -84,16 +104,6 @@ def _fit(trainer: Any) -> Any:
         raise KeyboardInterrupt from None
     finally:
         signal.signal(signal.SIGINT, handler)
-
-
-@contextmanager
-def _claimed(output: Output | None) -> Iterator[Output]:
-    if output is None:
-        with tempfile.TemporaryDirectory(prefix="ingest-train-") as folder:
-            yield Output.at(folder)
-    else:
-        with output.claimed():
-            yield output
 
 
 def _scaling(job: Job, resources: list[str]) -> ScalingConfig:

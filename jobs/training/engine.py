@@ -41,7 +41,7 @@ class Engine(Protocol):
         """This rank's hits, predictions and true labels by class, and its real samples."""
 
     def classify(self, batch: Any) -> tuple[np.ndarray, ...]:
-        """The rows' sample ids, class ids and logits."""
+        """The rows' sample ids, class ids (or rows of tags) and logits."""
 
     def predict(self, volumes: np.ndarray) -> np.ndarray:
         """Scores for B,D,H,W,C patches, channels last. A rank may call this alone."""
@@ -53,6 +53,12 @@ class Engine(Protocol):
         """Rank 0 alone calls this."""
 
     def load(self, folder: Path) -> None: ...
+
+    def load_weights(self, content: bytes) -> None:
+        """The model alone, from the content of its `WEIGHTS` file."""
+
+    def is_finite(self) -> bool:
+        """Whether no weight is NaN or infinite."""
 
 
 def engine_of(framework: str) -> type[Engine]:

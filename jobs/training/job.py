@@ -1,13 +1,14 @@
 """What a training run is asked to do."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import ingest
 from actors.kinds import Volume
 from jobs.options import make_recipe
 from jobs.outputs import Output
+from jobs.training.labels import UNLABELLED
 
 Task = Literal["classify", "contrast", "segment", "volume"]
 PEAK_LEARNING_RATE, FINE_TUNING_RATE, WEIGHT_DECAY = 2e-3, 2e-4, 0.05
@@ -20,7 +21,10 @@ UNET_WIDTHS, UNET_GROUPS = (24, 48, 96), 8
 class Job:
     train: ingest.Source
     validation: ingest.Source | None
+    test: ingest.Source | None
     classes: list[str]
+    multi_label: bool
+    ignores_zero: bool
     framework: str
     recipe: str
     mode: str | None
@@ -36,8 +40,11 @@ class Job:
     epochs: int
     checkpoint_every: int | None
     output: Output | None
-    keeps_weights: bool = False
-    """Whether they are needed afterwards, even without an output."""
+    """None for the trainers if they cannot see it. They then send their files to the driver."""
+    inputs: dict[str, Any] = field(default_factory=dict)
+    """Digests of the data and the weights, and the numbers that a continued run must share."""
+    keeps_its_samples: bool = False
+    """Whether the run began before copies were kept apart, and so keeps its training set."""
     initial_weights: bytes | None = None
     """A pre-trained model's file. As bytes, since other nodes may not see it."""
     preprocessing: dict[str, Any] | None = None
@@ -87,6 +94,8 @@ class Job:
         layout = "channels_first" if is_first else "channels_last"
         if self.task in ("classify", "contrast"):
             recipe = classifier_recipe(vars(self), train=train, layout=layout)
+        elif self.task == "segment":
+            recipe = self._segmenter_recipe(source, train, layout)
         else:
             recipe = make_recipe(self.recipe, self.size, source, train=train, layout=layout)
         loader = ingest.Loader(
@@ -101,6 +110,15 @@ class Job:
         )
         loader.stepper.global_batch = self.global_batch if train else None
         return loader
+
+    def _segmenter_recipe(self, source: ingest.Source, train: bool, layout: Any) -> ingest.Recipe:
+        """Padding gets a value that is no class, like the unlabelled pixels."""
+        options = {"train": train, "layout": layout, "ignore_background": self.ignores_zero}
+        recipe = make_recipe(self.recipe, self.size, source, **options)
+        if self.ignores_zero:
+            return recipe
+        padding = ingest.transforms.ConvertLabelMap(ignore_index=max(UNLABELLED, len(self.classes)))
+        return ingest.Recipe([*recipe.steps, padding], train=train, layout=layout)
 
 
 def classifier_recipe(settings: Mapping[str, Any], *, train: bool, layout: Any) -> ingest.Recipe:

@@ -29,9 +29,17 @@ class Board:
     def __init__(self) -> None:
         self._status = Status()
         self._checkpoint: dict[str, bytes] = {}
+        self._published: dict[str, bytes] = {}
+
+    def publish(self, files: dict[str, bytes]) -> None:
+        """For the driver to write, where the trainers cannot see the output."""
+        self._published |= files
+
+    def published(self) -> dict[str, bytes]:
+        return self._published
 
     def keep(self, checkpoint: dict[str, bytes]) -> None:
-        """Its files, for a run without an output."""
+        """Its files, where the trainers cannot see the output."""
         self._checkpoint = checkpoint
 
     def kept(self) -> dict[str, bytes]:

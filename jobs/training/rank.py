@@ -5,6 +5,7 @@ import math
 import tempfile
 import time
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -12,13 +13,12 @@ import numpy as np
 import ray
 import ray.train
 
-from ingest import IngestError, SampleError
+from ingest import IngestError, Loader, SampleError
 from ingest.order import hashing
-from jobs.outputs import Output
 from jobs.training import checkpoints, dice, report
 from jobs.training.engine import engine_of
 from jobs.training.job import Job
-from jobs.training.validation import Answers
+from jobs.training.validation import Answers, score_tags
 
 _WARM_UP_SHARE = 0.1
 _POST_SECONDS = 0.3
@@ -50,10 +50,20 @@ def train(config: dict[str, Any]) -> None:
         raise
 
 
-def _merit(epoch: dict[str, Any]) -> tuple[float, float]:
-    """The validation score, and among equal ones the lower validation loss."""
-    name = report.score_name(epoch)
-    return epoch[name] if name else -math.inf, -(epoch.get("val_loss") or 0)
+def best_of(history: list[dict[str, Any]]) -> dict[str, Any] | None:
+    """The epoch with the highest validation score, then the lowest validation loss, then the last.
+
+    An epoch whose training loss or validation outputs were not finite never counts.
+    """
+
+    def merit(epoch: dict[str, Any]) -> tuple[float, float, int]:
+        name = report.score_name(epoch)
+        return epoch[name] if name else -math.inf, -(epoch.get("val_loss") or 0), epoch["epoch"]
+
+    def is_sound(epoch: dict[str, Any]) -> bool:
+        return epoch["loss"] is not None and epoch.get("val_loss", 0) is not None
+
+    return max(filter(is_sound, history), key=merit, default=None)
 
 
 class Trainer:
@@ -61,7 +71,7 @@ class Trainer:
         self._job, self._board = job, board
         context = ray.train.get_context()
         self._rank, self._ranks = context.get_world_rank(), context.get_world_size()
-        place = {"rank": self._rank, "world_size": self._ranks}
+        self._place = place = {"rank": self._rank, "world_size": self._ranks}
         self._loader = loaders.enter_context(job.loader(job.train, train=True, **place))
         self._validation = None
         if job.validation is not None:
@@ -78,6 +88,7 @@ class Trainer:
         """What the page shows of the best epoch. Rank 0 alone has it."""
         self._reported_errors: set[SampleError] = set()
         self._posted = 0.0
+        self._has_unchecked_scores = False
         if checkpoint := ray.train.get_checkpoint():
             with checkpoint.as_directory() as folder:
                 self._restore(Path(folder))
@@ -87,28 +98,66 @@ class Trainer:
                     Path(folder, name).write_bytes(content)
                 self._restore(Path(folder))
         elif job.is_pretrained:
-            self._fit_head(place)
+            self._fit_head()
 
-    def _fit_head(self, place: dict[str, int]) -> None:
+    def _fit_head(self) -> None:
         job, engine = self._job, cast(Any, self._engine)
         share = max(_HEAD_SAMPLES, _HEAD_SAMPLES_PER_CLASS * len(job.classes)) / len(job.train)
         some = job.train.split([share, 1 - share], seed=job.seed)[0] if share < 1 else job.train
         if self._rank == 0:
             self._board.say.remote(f"fitting a new last layer on {len(some):,} images")
-        with job.loader(some, train=False, **place) as loader:
+        with job.loader(some, train=False, **self._place) as loader:
             engine.fit_head(loader)
 
     def run(self) -> None:
+        if self._has_unchecked_scores and self._result:
+            self._check_scores(self._result)
         while self._loader.epoch < self._job.epochs:
             self._train_epoch()
             self._end_epoch()
-            if self._rank == 0 and self._job.output and self._result:
-                self._publish(self._job.output, self._result)
+            self._publish()
             self._checkpoint(self._loader.state_dict())
+        result = {**(self._result or {}), "workers": self._ranks}
+        if not result.get("best"):
+            raise IngestError("no epoch gave finite outputs; lower --learning-rate")
+        result |= {"stats": dict(self._loader.stats()), "test": self._test()}
         if self._rank == 0:
-            stats = dict(self._loader.stats())
-            result = {**(self._result or {}), "workers": self._ranks, "stats": stats}
+            if result["test"]:
+                self._write({report.PAGE: report.page(self._job, result, self._findings)})
             ray.get(self._board.post.remote(result=result))
+
+    def _check_scores(self, result: dict[str, Any]) -> None:
+        """For a run that recorded no inputs: its scores stand only if its validation set does."""
+        self._board.say.remote("an earlier version began this run, so its inputs cannot be checked")
+        scores = self._validate(self._validation)
+        is_same = scores["val_samples"] == result["val_samples"]
+        for name in ("val_loss", "mean_iou", "dice") if self._loader.step == 0 else ():
+            if result.get(name):
+                is_same &= math.isclose(scores.get(name) or 0, result[name], rel_tol=0.01)
+        if is_same and result.get("best", {}).get("loss") is not None:
+            return
+        self._require_finite(0)
+        self._board.say.remote("the earlier epochs' scores are replaced by a new validation")
+        history = [{"epoch": n, "loss": loss} for n, loss in enumerate(result["losses"], 1)]
+        history[-1] |= scores
+        kept = {name: result[name] for name in ("epochs", "train_samples", "images_per_second")}
+        self._result, self._findings = kept | self._summary(history, scores), None
+        self._publish()
+        self._checkpoint(self._loader.state_dict())
+
+    def _test(self) -> dict[str, Any] | None:
+        """Scores the best weights on the test split. A bad image there does not cost the run."""
+        if (job := self._job).test is None:
+            return None
+        name = checkpoints.best_weights(job.framework)
+        self._engine.load_weights(
+            job.output.read(name) if job.output else ray.get(self._board.published.remote())[name]
+        )
+        lenient = replace(job, max_errors=len(job.test))
+        with lenient.loader(job.test, train=False, **self._place) as loader:
+            scores = self._validate(loader)
+            self._report_errors(loader)
+        return {name.removeprefix("val_"): value for name, value in scores.items()}
 
     def _train_epoch(self) -> None:
         steps, every = len(self._loader), self._job.checkpoint_every
@@ -136,25 +185,41 @@ class Trainer:
         own = [0.0, 0.0] if self._tally is None else self._tally.tolist()
         return list(map(float, self._engine.summed(np.array(own)) + self._restored_tally))
 
+    def _require_finite(self, loss: float) -> None:
+        """Weights never recover from NaN, so such weights are neither kept nor trained further."""
+        diverged = np.array([not (self._engine.is_finite() and math.isfinite(loss))], float)
+        if self._engine.summed(diverged).any():
+            best = (self._result or {}).get("best")
+            raise IngestError(
+                "training diverged: the loss or the weights are no longer finite. "
+                + (f"The best weights, of epoch {best['epoch']}, are kept. " if best else "")
+                + "Start again with a lower --learning-rate"
+            )
+
+    @staticmethod
+    def _summary(history: list[dict[str, Any]], scores: dict[str, Any]) -> dict[str, Any]:
+        losses = [epoch["loss"] for epoch in history]
+        best = best_of(history) or {}
+        return scores | {"loss": losses[-1], "losses": losses, "history": history, "best": best}
+
+    def _report_errors(self, loader: Loader) -> None:
+        for error in set(loader.errors) - self._reported_errors:
+            self._reported_errors.add(error)
+            self._board.say.remote(f"skipped {error}")
+
     def _end_epoch(self) -> None:
         loss, samples = self._total_tally()
-        mean_loss = loss / samples if samples and math.isfinite(loss) else None
-        before, scores = self._result or {}, self._validate()
-        epoch = {"epoch": self._loader.epoch, "loss": mean_loss, **scores}
+        self._require_finite(loss)
+        scores = self._validate(self._validation)
+        epoch = {"epoch": self._loader.epoch, "loss": loss / samples if samples else None, **scores}
         self._result = {
             "epochs": self._loader.epoch,
-            **scores,
             "train_samples": int(samples),
             "images_per_second": samples / max(self._seconds, 1e-9),
-            "loss": mean_loss,
-            "losses": [*before.get("losses", ()), mean_loss],
-            "history": [*before.get("history", ()), epoch],
-            "best": max(epoch, before.get("best", epoch), key=_merit),
+            **self._summary([*(self._result or {}).get("history", ()), epoch], scores),
         }
         for loader in filter(None, (self._loader, self._validation)):
-            for error in set(loader.errors) - self._reported_errors:
-                self._reported_errors.add(error)
-                self._board.say.remote(f"skipped {error}")
+            self._report_errors(loader)
         if self._rank == 0:
             shown = {title: scores.get(name) for name, title in reversed(report.SCORES.items())}
             self._board.say.remote(
@@ -164,29 +229,40 @@ class Trainer:
             )
         self._tally, self._restored_tally, self._seconds = None, np.zeros(2), 0.0
 
-    def _publish(self, output: Output, result: dict[str, Any]) -> None:
+    def _publish(self) -> None:
         """Before the checkpoint, so that none names a best epoch whose weights were not kept."""
-        job = self._job
-        if result["best"]["epoch"] == result["epochs"]:
+        job, result = self._job, self._result
+        if self._rank or not result:
+            return
+        if result["best"].get("epoch") == result["epochs"]:
             with tempfile.TemporaryDirectory() as folder:
                 self._engine.save(Path(folder))
                 weights = Path(folder, self._engine.WEIGHTS).read_bytes()
-            checkpoints.keep_best(output, job, weights, result["best"])
+            self._write(checkpoints.best_files(job, weights, result["best"]))
             if self._answers and job.validation:
                 self._findings = report.findings(job.validation, self._answers)
-        output.write(report.PAGE, report.page(job, result, self._findings))
+        self._write({report.PAGE: report.page(job, result, self._findings)})
 
-    def _validate(self) -> dict[str, Any]:
+    def _write(self, files: dict[str, bytes]) -> None:
+        if (output := self._job.output) is None:
+            ray.get(self._board.publish.remote(files))
+            return
+        for name, content in files.items():
+            output.publish(name, content)
+
+    def _validate(self, loader: Loader | None) -> dict[str, Any]:
         """The scores do not depend on how the ranks divide the samples."""
-        if self._validation is None:
+        if loader is None:
             return {"accuracy": None, "val_samples": 0}
         if self._job.task == "volume":
-            return {"accuracy": None, **dice.validate(self._job, self._engine, self._validation)}
+            return {"accuracy": None, **dice.validate(self._job, self._engine, loader)}
         self._engine.start_validation()
+        if self._job.multi_label:
+            return score_tags(self._engine, loader, self._job.classes)
         if self._job.task == "classify":
-            self._answers = Answers.of(self._engine, self._validation)
+            self._answers = Answers.of(self._engine, loader)
             return self._answers.summary()
-        counts, samples = self._engine.counts(self._engine.batches(self._validation))
+        counts, samples = self._engine.counts(self._engine.batches(loader))
         totals = self._engine.summed(np.append(counts, samples))
         hits, predicted, true = totals[:-1].reshape(3, -1)
         union = predicted + true - hits
@@ -197,12 +273,11 @@ class Trainer:
         }
 
     def _checkpoint(self, state: dict[str, Any]) -> None:
-        job = self._job
-        if not (job.output or job.is_elastic or job.keeps_weights):
-            return
+        job, tally = self._job, self._total_tally()
+        self._require_finite(tally[0])
         progress = {
             "loader": state,
-            "tally": self._total_tally(),
+            "tally": tally,
             "seconds": self._seconds,
             "result": self._result,
             "findings": self._findings,
@@ -225,6 +300,7 @@ class Trainer:
         self._loader.load_state_dict(progress["loader"])
         self._seconds, self._result = progress["seconds"], progress["result"]
         self._findings = progress.get("findings")
+        self._has_unchecked_scores = not progress["inputs"]
         self._restored_tally = np.array(progress["tally"])
         if self._rank == 0:
             self._board.say.remote(

@@ -15,13 +15,26 @@ from jobs.training.job import Job
 from jobs.training.validation import Answers
 
 PAGE = "report.html"
-SCORES = {"dice": "Dice", "mean_iou": "mean IoU", "accuracy": "accuracy"}
+MARK = b": training report</title>\n<style>\n  body { font: 15px/1.45 system-ui"
+"""Every version of the page holds this."""
+SCORES = {
+    "dice": "Dice",
+    "mean_iou": "mean IoU",
+    "mean_average_precision": "mean average precision",
+    "accuracy": "accuracy",
+}
 """The first that a run has is the one that it is judged by."""
 _MISTAKES, _PICTURE, _MOST_CLASSES = 24, (256, 256), 25
 
 
 def score_name(epoch: dict[str, Any]) -> str | None:
     return next((name for name in SCORES if epoch.get(name) is not None), None)
+
+
+def headline(scores: dict[str, Any], samples: int) -> str | None:
+    """The main score in words, if there is one."""
+    name = score_name(scores)
+    return name and f"{SCORES[name]} {scores[name]:.1%} on {samples:,} samples"
 
 
 def findings(source: ingest.Source, answers: Answers) -> dict[str, Any]:
@@ -40,7 +53,7 @@ def findings(source: ingest.Source, answers: Answers) -> dict[str, Any]:
 
 
 def page(job: Job, result: dict[str, Any], found: dict[str, Any] | None) -> bytes:
-    history, score = result["history"], score_name(result)
+    history, score = result["history"], score_name(best := result.get("best", {}))
     charts = {"Loss": _chart(history, {"loss": "training", "val_loss": "validation"}, "{:.3g}")}
     if score:
         charts[f"Validation {SCORES[score]}"] = _chart(history, {score: "validation"}, "{:.0%}")
@@ -48,12 +61,19 @@ def page(job: Job, result: dict[str, Any], found: dict[str, Any] | None) -> byte
     text = jinja2.Template(template, autoescape=True, trim_blocks=True, lstrip_blocks=True).render(
         job=job,
         result=result,
-        score=score and {"name": SCORES[score], "value": result["best"].get(score)},
+        score=score and {"name": SCORES[score], "value": best[score]},
+        best=best,
+        test=(test := result.get("test")) and headline(test, test["samples"]),
         charts=charts,
         matrix=found and found["confusion"] and _matrix(found["confusion"]),
-        mistakes=found and found["mistakes"],
+        mistakes=found and [one | {"name": _short(one["name"])} for one in found["mistakes"]],
     )
     return text.encode(errors="replace")
+
+
+def _short(name: str) -> str:
+    """The file and its folder. The page is sent to others, who need not learn where data lies."""
+    return "/".join(name.split("/")[-2:]).lstrip("/")
 
 
 def _thumbnail(pixels: np.ndarray) -> str:

@@ -13,7 +13,7 @@ import tensorflow as tf
 import ingest
 from ingest import ConfigError
 from ingest.order import hashing
-from jobs.training import tensorflow_models
+from jobs.training import tensorflow_models, tensorflow_rendezvous
 from jobs.training.job import TEMPERATURE, WEIGHT_DECAY, Job
 
 Batch = dict[str, Any]
@@ -27,7 +27,7 @@ class Engine:
 
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._strategy = strategy = tf.distribute.MultiWorkerMirroredStrategy()
+        self._strategy = strategy = tensorflow_rendezvous.join()
         keras.utils.set_random_seed(hashing.key(job.seed) % 2**31)
         with strategy.scope():
             self._model = _initial_model(job)
@@ -64,9 +64,7 @@ class Engine:
     def step(self, batch: Batch, learning_rate: float, seed: int) -> np.ndarray:
         """Dropout needs no seed here, since its state is saved with the optimiser's."""
         self._optimizer.learning_rate = learning_rate
-        *tally, most = self._train(batch).numpy()
-        self._check_label(most)
-        return np.array(tally, np.float64)
+        return np.array(self._train(batch).numpy(), np.float64)
 
     def _on_replica(self, function: Any, batch: Batch) -> Any:
         """Ray Train gives each worker one device."""
@@ -76,7 +74,7 @@ class Engine:
         return result
 
     def _train_replica(self, batch: Batch) -> tf.Tensor:
-        mask, most = tf.cast(batch["mask"], tf.float32), tf.constant(0.0)
+        mask = tf.cast(batch["mask"], tf.float32)
         with tf.GradientTape() as tape:
             if self._job.task == "contrast":
                 views = tf.concat(tf.split(batch["image"], 2, axis=3), axis=0)
@@ -86,12 +84,22 @@ class Engine:
                     _dice_and_entropy(self._volume_logits(batch["image"]), batch["label"]) * mask
                 )
             else:
-                labels, logits = _labels(batch), self._model(batch["image"], training=True)
-                losses, most = _cross_entropy(labels, logits) * mask, tf.reduce_max(labels)
+                labels, logits = self._labels(batch), self._model(batch["image"], training=True)
+                loss_of = _binary_cross_entropy if self._job.multi_label else _cross_entropy
+                losses = loss_of(labels, logits) * mask
             loss = tf.reduce_sum(losses) / self._job.global_batch
         variables = self._model.trainable_variables
         self._optimizer.apply(tape.gradient(loss, variables), variables)
-        return tf.stack([tf.reduce_sum(losses), tf.reduce_sum(mask), tf.cast(most, tf.float32)])
+        return tf.stack([tf.reduce_sum(losses), tf.reduce_sum(mask)])
+
+    def _labels(self, batch: Batch) -> tf.Tensor:
+        """Rows of tags; or class ids, of which negative ones are to be ignored."""
+        labels = batch["label"]
+        if self._job.multi_label:
+            return tf.cast(labels, tf.float32)
+        if labels.dtype.is_integer:
+            return tf.where(labels < len(self._job.classes), labels, -1)
+        return tf.where(tf.reduce_any(labels > 0, axis=1), tf.argmax(labels, axis=1), -1)
 
     def _volume_logits(self, volumes: tf.Tensor) -> tf.Tensor:
         logits = self._model(tf.reshape(volumes, (-1, *self._job.patch, self._job.channels)))
@@ -104,31 +112,26 @@ class Engine:
         """Mirrored variables are equal already."""
 
     def _classify_replica(self, batch: Batch) -> tuple[tf.Tensor, ...]:
-        return batch["index"], _labels(batch), self._model(batch["image"], training=False)
+        return batch["index"], self._labels(batch), self._model(batch["image"], training=False)
 
     def classify(self, batch: Batch) -> tuple[np.ndarray, ...]:
         return tuple(values.numpy() for values in self._classify(batch))
 
     def _count_replica(self, batch: Batch) -> tuple[tf.Tensor, ...]:
         predicted = tf.argmax(self._model(batch["image"], training=False), axis=-1)
-        return _labels(batch), predicted, batch["mask"]
+        return self._labels(batch), predicted, batch["mask"]
 
     def counts(self, batches: Iterable[Batch]) -> tuple[np.ndarray, int]:
         classes, samples = len(self._job.classes), 0
         counts = np.zeros((3, classes), np.int64)
         for batch in batches:
             true, predicted, mask = (values.numpy() for values in self._count(batch))
-            self._check_label(true.max())
             true, predicted = true[mask], predicted[mask]
             true, predicted = true[true >= 0], predicted[true >= 0]
             for row, values in enumerate((true[true == predicted], predicted, true)):
                 counts[row] += np.bincount(values, minlength=classes)
             samples += int(mask.sum())
         return counts, samples
-
-    def _check_label(self, most: float) -> None:
-        if self._job.task == "segment" and most >= len(self._job.classes):
-            raise ConfigError(f"a label map holds the value {int(most) + 1}; raise --classes")
 
     def summed(self, values: np.ndarray) -> np.ndarray:
         local = self._strategy.experimental_distribute_values_from_function(
@@ -142,10 +145,16 @@ class Engine:
         np.savez(folder / _OPTIMIZER, *(variable.numpy() for variable in self._other_state()))
 
     def load(self, folder: Path) -> None:
-        self._model.set_weights(_arrays((folder / self.WEIGHTS).read_bytes()))
+        self.load_weights((folder / self.WEIGHTS).read_bytes())
         stored = _arrays((folder / _OPTIMIZER).read_bytes())
         for variable, value in zip(self._other_state(), stored, strict=True):
             variable.assign(value)
+
+    def load_weights(self, content: bytes) -> None:
+        self._model.set_weights(_arrays(content))
+
+    def is_finite(self) -> bool:
+        return all(np.isfinite(weights).all() for weights in self._model.get_weights())
 
     def _other_state(self) -> list[Any]:
         weights = set(map(id, self._model.weights))
@@ -171,12 +180,8 @@ def _initial_model(job: Job) -> Any:
     return model
 
 
-def _labels(batch: Batch) -> tf.Tensor:
-    """Class ids; negative ones are to be ignored."""
-    labels = batch["label"]
-    if labels.dtype.is_integer:
-        return labels
-    return tf.where(tf.reduce_any(labels > 0, axis=1), tf.argmax(labels, axis=1), -1)
+def _binary_cross_entropy(tags: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(tags, logits), axis=1)
 
 
 def _cross_entropy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:

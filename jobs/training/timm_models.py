@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from typing import Any
 
 import torch
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from ingest import ConfigError
 
@@ -44,7 +45,10 @@ def preprocessing(model: Any, size: int | None) -> dict[str, Any]:
 
 
 def fit_head(head: torch.nn.Linear, features: torch.Tensor, labels: torch.Tensor) -> None:
-    """Logistic regression, on features brought to one scale so that one penalty suits all."""
+    """Logistic regression, on features brought to one scale so that one penalty suits all.
+
+    `labels` are class ids, or rows of tags.
+    """
     mean = features.mean(0)
     spread = (features - mean).square().sum(1).mean().sqrt().clamp(min=1e-6)
     features = (features - mean) / spread
@@ -53,7 +57,11 @@ def fit_head(head: torch.nn.Linear, features: torch.Tensor, labels: torch.Tensor
 
     def loss() -> torch.Tensor:
         optimizer.zero_grad()
-        total = torch.nn.functional.cross_entropy(features @ weight.T + bias, labels)
+        logits = features @ weight.T + bias
+        if labels.ndim == 2:
+            total = binary_cross_entropy_with_logits(logits, labels, reduction="sum") / len(labels)
+        else:
+            total = cross_entropy(logits, labels)
         total = total + _RIDGE / 2 * (weight.square().sum() + bias.square().sum()) / len(labels)
         total.backward()
         return total

@@ -9,13 +9,13 @@ import numpy as np
 import ray.train.torch
 import torch
 import torch.distributed as dist
-from torch.nn.functional import cross_entropy, normalize
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, normalize
 from torch.nn.parallel import DistributedDataParallel
 
 import ingest
 from ingest import ConfigError
 from ingest.order import hashing
-from jobs.training import timm_models, torch_models
+from jobs.training import timm_models, torch_models, torch_rendezvous
 from jobs.training.job import TEMPERATURE, WEIGHT_DECAY, Job
 
 Batch = dict[str, torch.Tensor]
@@ -61,7 +61,7 @@ class Engine:
 
     @staticmethod
     def ray_trainer(*arguments: Any, use_gpu: bool, **options: Any) -> Any:
-        config = ray.train.torch.TorchConfig(backend="nccl" if use_gpu else "gloo")
+        config = torch_rendezvous.Config(backend="nccl" if use_gpu else "gloo")
         return ray.train.torch.TorchTrainer(*arguments, torch_config=config, **options)
 
     def batches(self, loader: ingest.Loader) -> Iterable[Batch]:
@@ -90,35 +90,41 @@ class Engine:
             )
         if self._job.task == "volume":
             return _dice_and_entropy(self._run(self._parallel, batch["image"]), batch["label"])
-        labels = self._labels(batch)
-        losses = cross_entropy(self._run(self._parallel, batch["image"]), labels, reduction="none")
+        labels, logits = self._labels(batch), self._run(self._parallel, batch["image"])
+        if self._job.multi_label:
+            return binary_cross_entropy_with_logits(logits, labels, reduction="none").mean(1)
+        losses = cross_entropy(logits, labels, reduction="none")
         if self._job.task == "classify":
             return losses
         return losses.sum((1, 2)) / (labels >= 0).sum((1, 2)).clamp(min=1)
 
     def _labels(self, batch: Batch) -> torch.Tensor:
-        """Class ids, with cross_entropy's -100 for what is to be ignored."""
+        """Rows of tags; or class ids, with cross_entropy's -100 for what is to be ignored."""
         labels = batch["label"]
+        if self._job.multi_label:
+            return labels.float()
         if labels.is_floating_point():
             labels = torch.where(labels.any(1), labels.argmax(1), -1)
-        if self._job.task == "segment" and (most := int(labels.max())) >= len(self._job.classes):
-            raise ConfigError(f"a label map holds the value {most + 1}; raise --classes")
-        return labels.masked_fill(labels < 0, -100)
+        return labels.masked_fill((labels < 0) | (labels >= len(self._job.classes)), -100)
 
     def fit_head(self, loader: ingest.Loader) -> None:
         """Fits the new last layer alone, so that its first gradients do not spoil the others."""
         model: Any = self._model.eval()
         if not isinstance(head := model.get_classifier(), torch.nn.Linear) or head.bias is None:
             return
-        table = torch.zeros(len(loader.source), 1 + head.in_features, device=self._device)
+        width = len(self._job.classes) if self._job.multi_label else 1
+        table = torch.zeros(len(loader.source), width + head.in_features, device=self._device)
         with torch.no_grad():
             for batch in self.batches(loader):
                 found = model.forward_head(model.forward_features(batch["image"]), pre_logits=True)
-                rows = torch.cat([batch["label"][:, None] + 1, found.flatten(1)], 1)
+                # Adding 1 tells a label from the zeros of a sample that was not read.
+                rows = torch.cat([self._labels(batch).view(-1, width) + 1, found.flatten(1)], 1)
                 table[batch["index"][batch["mask"]]] = rows[batch["mask"]]
         dist.all_reduce(table)
         if len(table := table[table[:, 0] > 0]):
-            timm_models.fit_head(head, table[:, 1:], table[:, 0].long() - 1)
+            labels = table[:, :width] - 1
+            labels = labels if self._job.multi_label else labels[:, 0].long()
+            timm_models.fit_head(head, table[:, width:], labels)
         for weight in head.parameters():
             dist.broadcast(weight.data, 0)
 
@@ -162,8 +168,17 @@ class Engine:
         torch.save(self._optimizer.state_dict(), folder / _OPTIMIZER)
 
     def load(self, folder: Path) -> None:
-        for part, name in ((self._model, self.WEIGHTS), (self._optimizer, _OPTIMIZER)):
-            part.load_state_dict(torch.load(folder / name, map_location="cpu", weights_only=True))
+        self.load_weights((folder / self.WEIGHTS).read_bytes())
+        self._optimizer.load_state_dict(torch.load(folder / _OPTIMIZER, "cpu", weights_only=True))
+
+    def load_weights(self, content: bytes) -> None:
+        self._model.load_state_dict(torch.load(io.BytesIO(content), "cpu", weights_only=True))
+
+    def is_finite(self) -> bool:
+        """Of the buffers only NaN counts, since an attention mask may hold infinities."""
+        flaws = [~weight.isfinite() for weight in self._model.parameters()]
+        flaws += [buffer.isnan() for buffer in self._model.buffers()]
+        return not torch.stack([flaw.any() for flaw in flaws]).any()
 
 
 def _share_of_the_node() -> int:
