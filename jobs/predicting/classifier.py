@@ -58,9 +58,9 @@ class Classifier:
         return len(self.classes) * self.multi_label
 
     def digest(self) -> str:
-        settings = json.dumps(
-            [self.model, self.classes, repr(self.recipe)] + ["tags"] * self.multi_label
-        )
+        """Saved progress is named after it, so the way it is made is a stored format."""
+        recipe = repr(self.recipe).replace("dtype='float32', ", "")
+        settings = json.dumps([self.model, self.classes, recipe] + ["tags"] * self.multi_label)
         return xxhash.xxh3_128_hexdigest(settings.encode() + self.weights)
 
     def network(self, device: str) -> Network:
