@@ -6,7 +6,7 @@ Each worker gets a copy of them, in the state that they had when the loader star
 import random
 import sys
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -17,23 +17,32 @@ from actors.user_modules import is_installed
 
 _MOST_OBJECTS, _LONGEST = 5000, 100
 """A dataset may hold millions of objects, but not in short containers."""
+_ODD_STEP = 0xD1B54A32D192ED03
 
 
-def generators_in(user_code: object) -> list[Any]:
-    """Among its attributes, closures and the globals that it names, nearest first."""
+def generators_in(user_code: object, without: object = None) -> list[Any]:
+    """Those that `reachable` finds."""
     kinds = (random.Random, np.random.RandomState, np.random.Generator)
     kinds += (getattr(sys.modules.get("torch"), "Generator", random.Random),)  # type: ignore[assignment]
-    found, seen, waiting = [], {id(user_code): user_code}, deque([user_code])
-    while waiting and len(seen) < _MOST_OBJECTS:
-        value = waiting.popleft()
-        if isinstance(value, kinds):
-            found += [] if isinstance(value, random.SystemRandom) else [value]
-            continue
+    found = (value for value in reachable(user_code, without) if isinstance(value, kinds))
+    return [value for value in found if not isinstance(value, random.SystemRandom)]
+
+
+def reachable(user_code: object, without: object = None) -> Iterator[Any]:
+    """Its attributes, closures and the globals that it names, nearest first, but not `without`."""
+    seen = {id(user_code): user_code, id(without): without}
+    # Each value waits with the number of its like. Those among many are mostly data, and come last.
+    waiting, crowded = deque([(user_code, 1)]), deque[tuple[Any, int]]()
+    for _ in range(_MOST_OBJECTS):
+        if not (waiting or crowded):
+            return
+        value, crowd = (waiting or crowded).popleft()
+        yield value
+        crowd *= len(value) if isinstance(value, list | tuple | dict) else 1
         for part in _parts(value):
             if id(part) not in seen and not isinstance(part, str | bytes | int | float | None):
                 seen[id(part)] = part
-                waiting.append(part)
-    return found
+                (waiting if crowd <= _LONGEST else crowded).append((part, crowd))
 
 
 def _parts(value: Any) -> Iterator[Any]:
@@ -86,3 +95,16 @@ def reseed(generator: Any, key: int) -> Any:
         undo = partial(generator.set_state, generator.get_state())
         generator.manual_seed(key ^ key >> 32)
     return undo
+
+
+def seed_all(key: int, own: Sequence[Any] = ()) -> list[Any]:
+    """Seed Python's, NumPy's and torch's global generator, and `own`, from this 64-bit key.
+
+    Returns the functions that undo it for `own`.
+    """
+    random.seed(key)
+    # All three are Mersenne Twisters, so equal seeds would give them equal numbers.
+    np.random.seed([key & 0xFFFFFFFF, key >> 32, 1])
+    if torchs := getattr(sys.modules.get("torch"), "default_generator", None):
+        torchs.manual_seed(key ^ key >> 32)  # it reads only the lower half
+    return [reseed(one, (key + number * _ODD_STEP) % 2**64) for number, one in enumerate(own, 1)]

@@ -1,7 +1,13 @@
 """The errors that users catch."""
 
-from actors import blocks
+import pickle
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+from actors import blocks, user_functions
 from actors.failures import BadRecipe, BadSample
+from ingest.terminal import printable, printable_lines
 
 
 class IngestError(Exception):
@@ -13,6 +19,9 @@ class IngestError(Exception):
     ...     print(type(error).__name__)
     SourceError
     """
+
+    def __str__(self) -> str:
+        return printable_lines(super().__str__())
 
 
 class SourceError(IngestError):
@@ -44,7 +53,7 @@ class SampleError(IngestError):
 
     def __str__(self) -> str:
         line = f"{self.name}: {self.reason}" + (f". {self._remedy}" if self._remedy else "")
-        return f"{line}\n{self.traceback}".rstrip()
+        return printable_lines(f"{printable(line)}\n{self.traceback}".rstrip())
 
 
 class ConfigError(IngestError):
@@ -76,3 +85,44 @@ def error_for(failure: blocks.Failure, name: str, remedy: str = "") -> IngestErr
         f"cannot read {name}: {failure['reason']}. "
         "The data must stay in place, and be visible at the same path on every node"
     )
+
+
+def as_sample_error(error: Exception, name: str) -> SampleError:
+    """An exception just caught from a dataset, as a `SampleError` that also has its own type."""
+    made = _rebuild(error, name, str(user_functions.failure("the dataset", error)))
+    return made.with_traceback(error.__traceback__)
+
+
+def _rebuild(error: Exception, name: str, reason: str, remedy: str = "") -> SampleError:
+    made: Any = SampleError(name, reason, remedy)
+    with suppress(TypeError):  # a type that allows no subclass
+        fields, kind = vars(made), _with_type(type(error))
+        made = kind.__new__(kind, *error.args)
+        made.args = error.args
+        if isinstance(error, OSError):
+            made.errno, made.strerror, made.filename = error.errno, error.strerror, error.filename
+        vars(made).update(vars(error), **fields, _original=error)
+    return made
+
+
+@cache
+def _with_type(kind: type[Exception]) -> Any:
+    bases = (kind,) if issubclass(kind, SampleError) else (SampleError, kind)
+    own = {"name": "", "reason": "", "__reduce__": _reduce, "__module__": kind.__module__}
+    return type(kind.__name__, (SampleError,) if kind is Exception else bases, own)
+
+
+def _reduce(error: Any) -> tuple[Any, ...]:
+    """An original that cannot be pickled travels as the nearest type that can."""
+    fields = error.name, f"{error.reason}\n{error.traceback}", error._remedy
+    with suppress(Exception):
+        return _rebuild, (pickle.loads(pickle.dumps(error._original)), *fields)
+    for kind in type(error._original).__mro__:
+        with suppress(Exception):
+            pickle.dumps(kind)
+            break
+    return _rebuild_from_type, (kind, *fields)
+
+
+def _rebuild_from_type(kind: type[Exception], *fields: str) -> SampleError:
+    return _rebuild(kind.__new__(kind), *fields)

@@ -1,1 +1,1 @@
-"""torch's `DataLoader` over a `Loader`."""
+"""`ingest.DataLoader`: torch's loader, with an exact resume, bad samples and a fast path."""

@@ -1,160 +1,151 @@
-"""From torch's samplers to an order that depends on the seed and the epoch alone."""
+"""What a loader's sampler gives, and how that is cut into steps and dealt to the ranks."""
 
 import copy
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from functools import cached_property
+from contextlib import suppress
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
 import numpy as np
-import torch
 from torch.utils import data
+from torch.utils.data.dataloader import DataLoader
 
-from actors.seeding import seeded
+from ingest.dataloader.attributes import nested
 from ingest.errors import ConfigError
 from ingest.order import hashing
-from ingest.order.stream import Order
+from ingest.order.permutation import permute
+from ingest.runtime import ranks
+from ingest.runtime.ranks import ALONE, Rank
+
+_INDICES_AT_ONCE = 1 << 14
 
 
 @dataclass(frozen=True)
 class Sampling:
-    """What fills the places of an epoch, and how many places make a rank's batch."""
+    """A step takes `step_size` entries of the sampler, and each rank its share of them."""
 
-    batch_size: int
+    dataset: Any
+    sampler: Any
+    batch_size: int | None
+    """None if a rank's step is one entry: a batch sampler's batch, or an index without batching."""
     drop_last: bool
-    shuffle: bool
-    sampler: Any = None
-    """None for every sample once."""
-    gives_batches: bool = False
-    """Whether each of the sampler's entries is a whole batch."""
+    share: Rank = ALONE
+    seed: int | None = None
+    """If set, it decides the order in place of the script's generators."""
 
     @classmethod
-    def of(cls, loader: data.DataLoader[Any]) -> "Sampling":
+    def of(cls, loader: DataLoader[Any], share: Rank | None, seed: int | None) -> "Sampling":
+        """`share` is the rank for which the script has asked the loader to shard, if it has."""
         batches: Any = loader.batch_sampler
-        sampler, size, drop_last = loader.sampler, 1, False
         if type(batches) is data.BatchSampler:
-            sampler, size, drop_last = batches.sampler, batches.batch_size, batches.drop_last
-        elif batches is not None:
-            return cls(1, False, True, _sized(batches, "batch_sampler"), gives_batches=True)
-        is_whole = len(_sized(sampler, "sampler")) == len(_sized(loader.dataset, "dataset"))
-        if is_whole and type(sampler) is data.SequentialSampler:
-            return cls(size, drop_last, False)
-        is_shuffle = type(sampler) is data.RandomSampler and not sampler.replacement
-        if is_whole and is_shuffle and sampler.generator is loader.generator:  # type: ignore[attr-defined]
-            return cls(size, drop_last, True)
-        return cls(size, drop_last, True, sampler)
+            parts = batches.sampler, batches.batch_size, batches.drop_last
+        else:
+            parts = loader.sampler if batches is None else batches, None, False
+        plain = cls(loader.dataset, *parts)
+        if type(plain.sampler) is data.DistributedSampler:
+            return cls(loader.dataset, *parts, Rank(plain.sampler.rank, plain.sampler.num_replicas))
+        if plain.samplers_rank:
+            return plain
+        return cls(loader.dataset, *parts, share or ALONE, seed or 0 if share else seed)
+
+    def __len__(self) -> int:
+        return self._steps_from(0)
+
+    def steps_before(self, position: int) -> int:
+        """So many that the epoch ends at its length, also after steps of another size."""
+        if self.is_stream or not hasattr(self.sampler, "__len__"):
+            return position // self.step_size
+        return len(self) - self._steps_from(position)
 
     @property
-    def own_rank(self) -> tuple[int, int] | None:
-        """The rank and world size for which the sampler was made, if it was made for one."""
-        for sampler in _nested(self.sampler):
-            if hasattr(sampler, "num_replicas") and hasattr(sampler, "rank"):
-                return int(sampler.rank), int(sampler.num_replicas)
-        return None
+    def is_stream(self) -> bool:
+        return isinstance(self.dataset, data.IterableDataset)
+
+    @property
+    def step_size(self) -> int:
+        return (self.batch_size or 1) * self.share.world_size
 
     @property
     def is_distributed(self) -> bool:
-        """`DistributedSampler` deals as we do, so we take its order for all ranks at once."""
+        """`DistributedSampler` deals as we do, so we can take its order for all ranks at once."""
         return type(self.sampler) is data.DistributedSampler
 
     @property
+    def is_dealt(self) -> bool:
+        """Whether all ranks go through one order, so that a position suits any number of them."""
+        return self.is_distributed or self.share != ALONE
+
+    @property
+    def is_plain_shuffle(self) -> bool:
+        is_random = type(self.sampler) is data.RandomSampler and not self.sampler.replacement
+        return is_random and len(self.sampler) == len(self.dataset)
+
+    @property
+    def samplers_rank(self) -> Rank | None:
+        """The rank for which a sampler that shards by itself was made."""
+        for _, sampler in nested(self.sampler, self.dataset):
+            number = _integer(sampler, "rank", "process_index")
+            size = _integer(sampler, "num_replicas", "world_size", "num_processes")
+            if number is not None and size is not None:
+                return Rank(number, size)
+        return None
+
+    @property
+    def rank(self) -> Rank:
+        """This process's rank, whoever does the sharding."""
+        return self.share if self.share != ALONE else self.samplers_rank or launchers_rank()
+
+    @property
     def told_epoch(self) -> int | None:
-        """What the script last gave to the sampler's `set_epoch`."""
-        told = (s for s in _nested(self.sampler) if hasattr(s, "set_epoch"))
-        epoch = next((getattr(sampler, "epoch", None) for sampler in told), None)
-        return int(epoch) if isinstance(epoch, Integral) else None
+        """What the sampler's `set_epoch` was last given."""
+        return next((_integer(sampler, "epoch") for sampler in self._with_epochs()), None)
 
-    def sampler_for(self, epoch: int, key: int) -> Any:
-        """A copy, since the order is asked for ahead of the script's own epoch."""
-        own = outer = copy.copy(self.sampler)
-        while True:
-            if isinstance(generator := getattr(own, "generator", None), torch.Generator):
-                own.generator = torch.Generator().manual_seed(
-                    hashing.key(key, generator.initial_seed())
-                )
-            if not _is_sampler(getattr(own, "sampler", None)):
-                break
-            own.sampler = copy.copy(own.sampler)
-            own = own.sampler
-        for sampler in _nested(outer):
-            if hasattr(sampler, "set_epoch"):
-                sampler.set_epoch(epoch)
-        if type(outer) is data.DistributedSampler:
-            outer.rank, outer.num_replicas, outer.num_samples = 0, 1, outer.total_size
-        return outer
+    def set_epoch(self, epoch: int) -> None:
+        for sampler in self._with_epochs():
+            sampler.set_epoch(epoch)
 
+    def entries(self, epoch: int) -> Iterator[Any]:
+        """Of all ranks. As in torch, a sampler within a `BatchSampler` starts on first use."""
+        if self.seed is not None and self.is_plain_shuffle:
+            return shuffled(len(self.dataset), self.seed, epoch)
+        return self._entries() if self.batch_size or self.is_distributed else iter(self.sampler)
 
-@dataclass(frozen=True, eq=False)
-class SamplerOrder(Order):
-    """If the sampler gives anything but indices, an id is a position, and `entry` looks it up."""
+    def _steps_from(self, position: int) -> int:
+        sized = self.dataset if self.is_stream else self.sampler
+        entries = self.sampler.total_size if self.is_distributed else len(sized)
+        left = max(0, entries - position)
+        return left // self.step_size if self.drop_last else -(-left // self.step_size)
 
-    sampling: Sampling
-    seed: int
-    _epochs: dict[int, Any] = field(default_factory=dict)
+    def _entries(self) -> Iterator[Any]:
+        yield from for_all_ranks(self.sampler) if self.is_distributed else self.sampler
 
-    @classmethod
-    def of(cls, sampling: Sampling, seed: int) -> "SamplerOrder":
-        if not (samples := len(sampling.sampler_for(0, 0))):
-            raise ConfigError("the sampler is empty")
-        return cls(samples, sampling, seed)
-
-    @cached_property
-    def gives_indices(self) -> bool:
-        return isinstance(self._entries(0), np.ndarray)
-
-    def at(self, positions: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
-        ids, keys = positions.astype(np.int64), np.empty(len(positions), np.uint64)
-        epochs, offsets = np.divmod(ids, self.samples)
-        for epoch in np.unique(epochs).tolist():
-            rows = epochs == epoch
-            # By place, so that a sample that is drawn twice is augmented in two ways.
-            keys[rows] = hashing.augmentation_keys(seed, epoch, offsets[rows])
-            if self.gives_indices:
-                ids[rows] = self._entries(epoch)[offsets[rows]]
-        return ids, keys
-
-    def entry(self, position: int) -> Any:
-        epoch, offset = divmod(position, self.samples)
-        return self._entries(epoch)[offset]
-
-    def forget(self) -> None:
-        self._epochs.clear()
-
-    def _entries(self, epoch: int) -> Any:
-        if epoch not in self._epochs:
-            key = hashing.key(hashing.ORDER, self.seed, epoch)
-            with seeded(key):
-                entries = [_plain(entry) for entry in self.sampling.sampler_for(epoch, key)]
-            if len(entries) != self.samples:
-                raise ConfigError(
-                    f"the sampler gives {len(entries)} entries in epoch {epoch}, but its length "
-                    f"was {self.samples}; every epoch must be as long"
-                )
-            for old in [*self._epochs][:-2]:
-                del self._epochs[old]
-            are_indices = all(type(entry) is int and entry >= 0 for entry in entries)
-            self._epochs[epoch] = np.array(entries, np.int64) if are_indices else entries
-        return self._epochs[epoch]
+    def _with_epochs(self) -> list[Any]:
+        return [one for _, one in nested(self.sampler, self.dataset) if hasattr(one, "set_epoch")]
 
 
-def _plain(entry: Any) -> Any:
-    if isinstance(entry, np.ndarray | np.integer | torch.Tensor):
-        return entry.tolist()
-    return list(entry) if isinstance(entry, list) else entry  # some samplers fill one list anew
+def shuffled(samples: int, seed: int, epoch: int) -> Iterator[int]:
+    """The order that `Loader` has for this seed and epoch."""
+    key = hashing.key(hashing.ORDER, seed, epoch)
+    for start in range(0, samples, _INDICES_AT_ONCE):
+        positions = np.arange(start, min(samples, start + _INDICES_AT_ONCE))
+        yield from permute(positions, samples, key).tolist()
 
 
-def _is_sampler(value: Any) -> bool:
-    return hasattr(value, "__iter__")
+def for_all_ranks(sampler: Any) -> Any:
+    """A copy of a `DistributedSampler` that gives the padded order from which it deals."""
+    whole = copy.copy(sampler)
+    whole.rank, whole.num_replicas, whole.num_samples = 0, 1, sampler.total_size
+    return whole
 
 
-def _nested(sampler: Any) -> Iterator[Any]:
-    while _is_sampler(sampler):
-        yield sampler
-        sampler = getattr(sampler, "sampler", None)
+def launchers_rank() -> Rank:
+    """For a loader that does not shard, and so need not insist on finding its rank."""
+    with suppress(ConfigError):
+        return ranks.find() or ALONE
+    return ALONE
 
 
-def _sized(value: Any, name: str) -> Any:
-    if not hasattr(value, "__len__"):
-        raise ConfigError(f"the {name} has no __len__, so no position in it can be saved")
-    return value
+def _integer(holder: Any, *names: str) -> int | None:
+    values = (getattr(holder, name, None) for name in names)
+    return next((int(value) for value in values if isinstance(value, Integral)), None)
