@@ -51,11 +51,11 @@ test-slow: install .venv/oldest-ray
 	$(OFFLINE) $(BIN)/pytest -m slow
 
 soak: install
-	$(OFFLINE) $(BIN)/python tests/soak.py --seconds $${DURATION:-1800} --seed $${SEED:-0}
+	$(OFFLINE) $(BIN)/python -m tests.support.soak --seconds $${DURATION:-1800} --seed $${SEED:-0}
 
 fuzz: install
-	$(BIN)/python tests/jpeg_fuzzing.py --seconds $${DURATION:-600} $(if $(DATA)$(INGEST_TEST_DATA),"$${DATA:-$(INGEST_TEST_DATA)}")
-	$(BIN)/python tests/kernel_fuzzing.py
+	$(BIN)/python -m tests.support.jpeg_fuzzing --seconds $${DURATION:-600} $(if $(DATA)$(INGEST_TEST_DATA),"$${DATA:-$(INGEST_TEST_DATA)}")
+	$(BIN)/python -m tests.support.kernel_fuzzing
 
 bench: install
 	$(OFFLINE) $(BIN)/python -m benchmarks.compare "$${DATA:-$(INGEST_TEST_DATA)/imagenet}"

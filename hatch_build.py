@@ -18,12 +18,12 @@ _SHARED = ["-shared", "-fPIC", "-fvisibility=hidden"]
 
 
 def library_path() -> Path:
-    return runpy.run_path(str(ROOT / "actors/media/library.py"))["path"]()
+    return runpy.run_path(str(ROOT / "actors/core/library.py"))["path"]()
 
 
 def compile_core(library: Path) -> None:
     compiler = shlex.split(os.environ.get("CC", "cc"))
-    sources = sorted(library_path().parent.glob("*.c"))
+    sources = sorted(library_path().parent.rglob("*.c"))
     # Renamed into place, so that no process loads half a file.
     with tempfile.TemporaryDirectory(dir=library.parent) as folder:
         built = Path(folder, library.name)

@@ -30,7 +30,8 @@ plugins:
         python:
           paths: [.]
           options:
-            docstring_style: null
+            docstring_style: google
+            docstring_options: {warn_missing_types: false, warn_unknown_params: false}
             extensions: [docs/site_hooks.py:FenceExamples]
             filters: ["!^_", "!^(bind|bound|configure|draw|on_batch|catalog|stepper)$"]
             members_order: source
@@ -65,6 +66,7 @@ nav:
       - gpu.md
       - inspecting.md
       - features.md
+      - extending.md
   - Reference:
       - commands.md
       - limits.md
@@ -73,6 +75,8 @@ nav:
       - reference/recipes.md
       - reference/transforms.md
       - reference/errors.md
+      - reference/extend.md
+      - reference/tools.md
   - The project:
       - performance.md
       - architecture.md

@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -19,10 +20,11 @@ from PIL import Image
 
 import ingest
 from actors import backends
-from actors.backends.plans.planning import Plan
+from actors.backends.plans.device_plan import DevicePlan, host_part
 from ingest import transforms as T
 from ingest.order.stream import Stream
-from ingest.runtime.tickets import Maker, TicketWriter
+from ingest.pipeline.pipeline import Pipeline
+from ingest.pipeline.tickets import TicketWriter
 
 _SIDE = 6
 RECIPES = {
@@ -48,19 +50,19 @@ def costs(source: ingest.Source, recipe: ingest.Recipe, rounds: int) -> list[flo
         return call
 
     def act(planned: Any) -> None:
-        plan = Plan(planned)
-        backend.run(plan).complete(plan.host_part(), 0, backend.fetch)
+        backend.run(DevicePlan(planned, "image")).complete(host_part(planned), 0, backend.fetch)
 
     bound = recipe.bind(source.catalog.schema, len(source.classes))
-    make, backend = Maker.of(source.catalog, bound.worker("torch")), backends.create("torch", "cpu")
+    pipeline = replace(Pipeline.of(source.catalog, bound), backend="torch")
+    backend = backends.create("torch", "cpu")
     backend.kernels = {kind: timed("kernels", kernel) for kind, kernel in backend.kernels.items()}
     backend.decoder.decode = timed("decoder", backend.decoder.decode)
     backend.decoder.native = SimpleNamespace(decode=timed("native", backend.decoder.native.decode))
-    tickets, rows = TicketWriter(source.catalog, Stream(len(source), 0, shuffle=True)), []
+    write, stream, rows = TicketWriter(source.catalog), Stream(len(source), 0, shuffle=True), []
     for turn in range(rounds):
         spent.clear()
-        encoded = make.read(tickets(turn * len(source) + np.arange(len(source))))
-        timed("all", act)(timed("plan", make.decode.plan)(encoded))
+        encoded = pipeline.read(write(*stream.at(turn * len(source) + np.arange(len(source)))))
+        timed("all", act)(timed("plan", pipeline.worker.plan)(encoded))
         own = spent["all"] - spent["kernels"] - spent["decoder"]
         rows.append((spent["plan"], own, spent["kernels"], spent["decoder"] - spent["native"]))
     return [*map(statistics.median, zip(*rows, strict=True))]

@@ -14,7 +14,7 @@ import ingest
 from actors import blocks
 from benchmarks.datasets import linked
 from benchmarks.usage import family
-from ingest.runtime import plan
+from ingest.loader import stepper
 
 
 def peak_memory(batches: Iterable[object]) -> float:
@@ -41,10 +41,10 @@ def cpu_by_process() -> Counter[str]:
 def rays_share(folder: str) -> None:
     """All CPU time that is not reading, decoding or normalising counts as Ray's."""
 
-    class Timed(plan.Maker):
-        def __call__(self, ticket: pa.Table) -> pa.Table:
+    class Timed(stepper.Pipeline):
+        def make(self, ticket: pa.Table) -> pa.Table:
             started = time.thread_time()
-            block = super().__call__(ticket)
+            block = super().make(ticket)
             seconds = np.full(len(block), (time.thread_time() - started) / len(block))
             return block.drop_columns(blocks.SECONDS).append_column(blocks.SECONDS, [seconds])
 
@@ -54,10 +54,10 @@ def rays_share(folder: str) -> None:
         useful["normalising"] += time.thread_time() - started
         return batch
 
-    plan.Maker, useful = Timed, Counter[str]()
+    stepper.Pipeline, useful = Timed, Counter[str]()
     recipe = ingest.recipes.imagenet()
     with ingest.Loader(ingest.open(folder), recipe, batch_size=64, steps_per_epoch=200) as loader:
-        finisher = loader.stepper.recipe.finisher()
+        finisher = loader.stepper.pipeline.finisher()
         for _ in range(2):  # the first warms up
             useful.clear()
             before, earlier = cpu_by_process(), loader.stats()

@@ -10,8 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from actors.media import library, open_picture
-from actors.media.rewriting import rewrite
+from actors.codecs import open_picture
+from actors.codecs.transcode import rewrite
+from actors.core import library
 from actors.operations import Crop
 from benchmarks.datasets import linked
 from benchmarks.peers import list_files

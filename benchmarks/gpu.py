@@ -23,7 +23,7 @@ import torch
 
 import ingest
 from actors import backends
-from actors.media import library
+from actors.core import library
 from benchmarks import volumes
 from benchmarks.datasets import linked
 from benchmarks.peers import dataloader, without_ray

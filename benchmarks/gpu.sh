@@ -8,7 +8,7 @@ mkdir -p "$out"
 
 timeout 30 "$python" hatch_build.py # the cpu back end is a peer, and must not be slowed
 timeout -k 5 170 "$python" -m pytest -q --tb=short -k "${TESTS:-cuda}" \
-  tests/test_backends.py tests/test_device_*.py 2>&1 | tee "$out/tests.log" || status=1
+  tests/actors/backends --ignore tests/actors/backends/test_on_gpu.py 2>&1 | tee "$out/tests.log" || status=1
 "$python" -m benchmarks.gpu "$@" --limit $((500 - SECONDS)) 2>"$out/benchmarks.log" |
   tee "$out/report.md" || status=1
 {

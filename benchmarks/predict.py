@@ -15,11 +15,10 @@ import torch
 
 import ingest
 from benchmarks.datasets import linked
-from jobs import cli, predict
-from jobs.predicting import torch_network
-from jobs.predicting.classifier import Classifier
-from jobs.predicting.workers import Threads
-from jobs.training import torch_models
+from jobs import cli
+from jobs.predict import command, torch_network
+from jobs.predict.classifier import Classifier
+from jobs.train.torch import models
 
 
 def bare(model, batch, images, *, workers, threads):
@@ -43,16 +42,16 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     saved, cores = Classifier.read(options.model), joblib.cpu_count()
-    plain = torch_models.classifier(saved.model, len(saved.classes), saved.size).eval()
+    plain = models.classifier(saved.model, len(saved.classes), saved.size).eval()
     tuned = torch_network.network(saved, "cpu")
     batch = torch.randn(32, 3, saved.size, saved.size)
-    small = batch[: Threads.usual_batch_size].contiguous(memory_format=torch.channels_last)
+    small = batch[: command.BATCH_SIZES["cpu"]].contiguous(memory_format=torch.channels_last)
     with linked(options.data, options.times) as data, tempfile.TemporaryDirectory() as out:
         words = ["predict", data, f"{out}/out.csv", "--model", options.model, "--device", "cpu"]
         asked = cli._parser().parse_args(words)
         images = len(ingest.open(data))
         entries = {
-            "ingest predict": lambda: predict.run(asked)["images_per_second"],
+            "ingest predict": lambda: command.run(asked)["images_per_second"],
             "bare model, batches of 32": lambda: bare(
                 plain, batch, images // 3, workers=1, threads=cores
             ),

@@ -12,12 +12,12 @@ import pyarrow as pa
 
 import ingest
 from actors import blocks
-from ingest.opening import _request
-from ingest.runtime import cluster
+from ingest.runtime.ray import cluster
 from ingest.sources.catalog import Reader
-from ingest.sources.files import FileCatalog
-from ingest.sources.labels import Labels
-from ingest.sources.rows import encoded_block
+from ingest.sources.labels.classes import Labels
+from ingest.sources.open import _request
+from ingest.sources.readers.files import FileCatalog
+from ingest.sources.readers.row_by_row import encoded_block
 
 NAME_BYTES = 30
 

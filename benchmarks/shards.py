@@ -20,7 +20,7 @@ from benchmarks.compare import in_turns
 from benchmarks.datasets import linked
 from benchmarks.peers import Epoch, shards
 from benchmarks.s3 import served
-from tests import writers
+from tests.support import writers
 
 SIZE, BATCH = 224, 64
 # Shards and budget are a twentieth of the usual 64 MiB and 4 GiB, like the data's size.

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 import ingest
-from actors.media.tasks import Tasks
+from actors.core.tasks import CoreTasks
 from benchmarks.datasets import linked
 from benchmarks.peers.ours import randaugment_recipe
 from benchmarks.reports import markdown
-from ingest.batches.assembly import Block, Rows, assemble
 from ingest.order.stream import Stream
-from ingest.runtime.tickets import Maker, TicketWriter
+from ingest.pipeline.block import Rows
+from ingest.pipeline.pipeline import Pipeline
+from ingest.pipeline.tickets import TicketWriter
 
 RECIPES = {
     "imagenet": ingest.recipes.imagenet,
@@ -36,8 +37,8 @@ def milliseconds(folder: str, recipe: ingest.Recipe, blocks: int) -> list[float]
     """For each stage, the median over blocks."""
     source = ingest.open(folder)
     bound = recipe.bind(source.catalog.schema, len(source.classes or ()))
-    make, finish = Maker.of(source.catalog, bound.worker("cpu", "cpu")), bound.finisher()
-    tickets = TicketWriter(source.catalog, Stream(len(source), 0, shuffle=True))
+    pipeline, write = Pipeline.of(source.catalog, bound), TicketWriter(source.catalog)
+    finish, stream = pipeline.finisher(), Stream(len(source), 0, shuffle=True)
     spent: list[Counter[str]] = []
 
     def timed(stage: str, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -46,19 +47,21 @@ def milliseconds(folder: str, recipe: ingest.Recipe, blocks: int) -> list[float]
         spent[-1].update({stage: 1000 * (time.thread_time() - started) / BLOCK})
         return result
 
-    run = Tasks.run
-    Tasks.run = lambda tasks: timed(CORE, run, tasks)
+    run = CoreTasks.run
+    CoreTasks.run = lambda tasks: timed(CORE, run, tasks)
     try:
         for number in range(blocks + 1):
             spent.append(Counter())
-            encoded = timed(READ, make.read, tickets(number * BLOCK + np.arange(BLOCK)))
-            block = Block(timed(REST, make.decode, encoded))
+            encoded = timed(
+                READ, pipeline.read, write(*stream.at(number * BLOCK + np.arange(BLOCK)))
+            )
+            block = pipeline.open(timed(REST, pipeline.decode, encoded))
             spent[-1][REST] -= spent[-1][CORE]
             for start in range(0, BLOCK, BATCH):
                 rows = Rows(block, range(start, start + BATCH))
-                timed(FINISH, finish, timed(FINISH, assemble, rows, BATCH, source.name))
+                timed(FINISH, finish, timed(FINISH, pipeline.collate, rows, BATCH, source.name))
     finally:
-        Tasks.run = run
+        CoreTasks.run = run
     return [median(one[stage] for one in spent[1:]) for stage in STAGES]
 
 

@@ -6,19 +6,21 @@ from ingest import _shadowing  # noqa: F401  (first: it explains why the next im
 
 # isort: split
 from ingest import recipes, transforms
-from ingest.datasets import apply
 from ingest.errors import ClusterError, ConfigError, IngestError, SampleError, SourceError
 from ingest.frameworks.lazy import for_keras
-from ingest.loader import Loader
-from ingest.medical.restoring import to_nifti
-from ingest.opening import open
+from ingest.loader.apply import apply
+from ingest.loader.loader import Loader
+from ingest.loader.predictor import Prediction, Predictor
+from ingest.loader.rank_stats import all_ranks
+from ingest.medical.restore import to_nifti
 from ingest.pool import Pool
-from ingest.rank_stats import all_ranks
 from ingest.recipes import Recipe
+from ingest.sources.open import open, splits
 from ingest.sources.source import Source, balance, mix
+from ingest.stats import Stats
 
 if _typing.TYPE_CHECKING:
-    from ingest.dataloader.dataloader import DataLoader as DataLoader
+    from ingest.frameworks.torch.dataloader.dataloader import DataLoader as DataLoader
 
 __all__ = [
     "ClusterError",
@@ -26,10 +28,13 @@ __all__ = [
     "IngestError",
     "Loader",
     "Pool",
+    "Prediction",
+    "Predictor",
     "Recipe",
     "SampleError",
     "Source",
     "SourceError",
+    "Stats",
     "all_ranks",
     "apply",
     "balance",
@@ -37,6 +42,7 @@ __all__ = [
     "mix",
     "open",
     "recipes",
+    "splits",
     "to_nifti",
     "transforms",
 ]
@@ -46,6 +52,6 @@ def __getattr__(name: str) -> object:
     """`DataLoader` needs torch, so it is imported on first use, and is not in `__all__`."""
     if name != "DataLoader":
         raise AttributeError(f"module 'ingest' has no attribute {name!r}")
-    from ingest.dataloader.dataloader import DataLoader
+    from ingest.frameworks.torch.dataloader.dataloader import DataLoader
 
     return DataLoader

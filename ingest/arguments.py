@@ -38,7 +38,7 @@ def interval(
 
 
 def size(name: str, value: Any) -> tuple[int, int]:
-    """(height, width), from a pair or from the side of a square."""
+    """Returns (height, width), from a pair or from the side of a square."""
     sides = list(value) if isinstance(value, list | tuple) else [value]
     if len(sides) not in (1, 2):
         raise ConfigError(f"{name} must be a side or (height, width), not {value!r}")

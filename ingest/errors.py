@@ -5,8 +5,9 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from actors import blocks, user_functions
-from actors.failures import BadRecipe, BadSample
+from actors import blocks
+from actors.blocks.failures import BadRecipe, BadSample
+from actors.user_code import calls
 from ingest.terminal import printable, printable_lines
 
 
@@ -88,15 +89,17 @@ def error_for(failure: blocks.Failure, name: str, remedy: str = "") -> IngestErr
 
 
 def as_sample_error(error: Exception, name: str) -> SampleError:
-    """An exception just caught from a dataset, as a `SampleError` that also has its own type."""
-    made = _rebuild(error, name, str(user_functions.failure("the dataset", error)))
+    """Returns an exception just caught from a dataset, as a `SampleError` that also has its own
+    type."""
+    made = _rebuild(error, name, str(calls.failure("the dataset", error)))
     return made.with_traceback(error.__traceback__)
 
 
 def _rebuild(error: Exception, name: str, reason: str, remedy: str = "") -> SampleError:
     made: Any = SampleError(name, reason, remedy)
     with suppress(TypeError):  # a type that allows no subclass
-        fields, kind = vars(made), _with_type(type(error))
+        original: type = type(error)
+        fields, kind = vars(made), _with_type(original)
         made = kind.__new__(kind, *error.args)
         made.args = error.args
         if isinstance(error, OSError):
@@ -106,14 +109,17 @@ def _rebuild(error: Exception, name: str, reason: str, remedy: str = "") -> Samp
 
 
 @cache
-def _with_type(kind: type[Exception]) -> Any:
+def _with_type(kind: type) -> Any:
     bases = (kind,) if issubclass(kind, SampleError) else (SampleError, kind)
     own = {"name": "", "reason": "", "__reduce__": _reduce, "__module__": kind.__module__}
     return type(kind.__name__, (SampleError,) if kind is Exception else bases, own)
 
 
 def _reduce(error: Any) -> tuple[Any, ...]:
-    """An original that cannot be pickled travels as the nearest type that can."""
+    """Pickles the error.
+
+    An original that cannot be pickled travels as the nearest type that can.
+    """
     fields = error.name, f"{error.reason}\n{error.traceback}", error._remedy
     with suppress(Exception):
         return _rebuild, (pickle.loads(pickle.dumps(error._original)), *fields)

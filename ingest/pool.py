@@ -2,6 +2,7 @@
 
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
+from typing import ClassVar
 
 from actors.backends import BATCH_BACKENDS, installed
 from ingest import arguments
@@ -10,18 +11,26 @@ from ingest.errors import ConfigError
 
 @dataclass(frozen=True)
 class Pool:
-    """Every pool gives the same samples, crops and colours.
+    """Says where samples are decoded. Every pool gives the same samples, crops and colours.
 
-    `backend` is "cpu", "dali" or "torch", and `device` is "cpu" or "cuda". `placement` is
-    "cluster" (Ray workers) or "trainer" (the rank's own process and GPU). `workers` is per rank:
-    a count or (min, max). With 0, all work is done in the rank's own thread, without Ray.
-    `gpus_per_worker` may be a fraction.
+    Args:
+        backend: "cpu", "dali" or "torch".
+        device: "cpu" or "cuda".
+        placement: "cluster" for Ray workers, or "trainer" for the rank's own process and GPU.
+        workers: A count or (min, max), for each rank. With 0, all work is done in the rank's own
+            thread, without Ray.
+        gpus_per_worker: The share of a GPU that each worker reserves.
+
+    Raises:
+        ConfigError: The arguments contradict each other, or the back end is not installed.
 
     >>> here = ingest.Pool(workers=0)
     >>> with ingest.Loader(source, recipe, batch_size=4, pool=here) as loader:
     ...     next(iter(loader))["image"].shape
     (4, 3, 32, 32)
     """
+
+    BACKENDS: ClassVar = "auto", "cpu", *BATCH_BACKENDS
 
     backend: str = "auto"
     _: KW_ONLY
@@ -31,7 +40,7 @@ class Pool:
     gpus_per_worker: float | None = None
 
     def __post_init__(self) -> None:
-        arguments.choice("backend", self.backend, ("auto", "cpu", *BATCH_BACKENDS))
+        arguments.choice("backend", self.backend, self.BACKENDS)
         arguments.choice("device", self.device, ("auto", "cpu", "cuda"))
         arguments.choice("placement", self.placement, ("auto", "cluster", "trainer"))
         if (

@@ -22,23 +22,25 @@ _log = logging.getLogger("ingest")
 
 
 class Times(NamedTuple):
-    """One batch's, in seconds."""
+    """The times of one batch, in seconds."""
 
     trainer: float = 0
-    """Since the batch before."""
     staging: float = 0
-    """Waited for this rank's own reading of shards."""
+    """The wait for this rank's own reading of shards."""
     workers: float = 0
-    """Waited for the block to be made."""
+    """The wait for the block to be made."""
     transfer: float = 0
-    """Waited for it to arrive, and to be normalised on the device."""
+    """The wait for the block to arrive, and to be normalised on the device."""
     read: float = 0
-    """In the workers, like `decode`."""
     decode: float = 0
 
 
 class Stats(dict[str, Any]):
-    """Plain JSON data that prints as a report."""
+    """What `Loader.stats` returns: a dict of plain JSON data that prints as a report.
+
+    >>> loader.stats()["skipped"]
+    0
+    """
 
     def __str__(self) -> str:
         return (
@@ -50,14 +52,13 @@ class Stats(dict[str, Any]):
 
 
 class Meter:
-    """Rates leave out what is no steady state: a start, and the time between epochs."""
+    """Measures a loader. Its rates leave out the start and the time between epochs."""
 
     def __init__(self) -> None:
         self._batches = self._samples = self._steady_samples = 0
         self._waited = 0.0
         self._total, self._steady = np.zeros((2, len(Times._fields)))
         self._recent: deque[tuple[float, ...]] = deque(maxlen=_REMEMBERED_BATCHES)
-        """Each batch's times, and its samples."""
         self._handed_out = 0.0
         self._made = self._made_on_device = 0
         self._has_warned = False
@@ -78,7 +79,10 @@ class Meter:
             )
 
     def note_core(self, why_not: str | None) -> None:
-        """A block's word on the compiled core. One worker without it is remembered."""
+        """Notes whether a block's worker had the compiled core.
+
+        One worker without it is remembered.
+        """
         if why_not is not None and not self._why_no_core:
             self._why_no_core = why_not
 

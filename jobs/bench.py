@@ -8,12 +8,12 @@ from typing import Any
 from tqdm import tqdm
 
 import ingest
-from jobs.options import (
+from ingest.tools import connect
+from jobs.flags import (
     RECIPES,
     add_loader_arguments,
     at_least,
     batch_size_from,
-    connect,
     main_split,
     make_recipe,
     open_data,

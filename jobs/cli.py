@@ -11,12 +11,14 @@ from importlib.metadata import version
 from typing import NoReturn
 
 import ingest
-from ingest.storage.locations import Discreet, is_uri
-from ingest.terminal import printable_lines
-from jobs import bench, check, features, pack, predict, prepare, preview, train
+from ingest.tools import RedactedUri, is_uri, printable_lines
+from jobs import bench, check, features, pack, prepare, preview
+from jobs.flags import in_flags
+from jobs.predict import command as predict
+from jobs.train import command as train
 
 _COMMANDS = {
-    command.__name__.removeprefix("jobs."): command
+    command.__name__.split(".")[1]: command
     for command in (train, predict, bench, check, preview, pack, prepare, features)
 }
 _FAILED, _WRONG_USAGE, _INTERRUPTED = 1, 2, 130
@@ -27,18 +29,20 @@ def main(argv: Sequence[str] | None = None) -> int:
     command = _COMMANDS[options.command]
     for name, value in vars(options).items():
         if isinstance(value, str) and is_uri(value):
-            setattr(options, name, Discreet(value))
+            setattr(options, name, RedactedUri(value))
     log = logging.getLogger("ingest")
-    log.addHandler(logging.StreamHandler())
+    log.addHandler(handler := logging.StreamHandler())
+    handler.setFormatter(_FlagFormatter(options))
     log.setLevel(logging.INFO)
     log.propagate = False
     try:
         with _stdout_to_stderr():
             result = command.run(options)
     except ingest.IngestError as error:
-        print(f"ingest {options.command}: {error}", file=sys.stderr)
+        message = in_flags(str(error), options)
+        print(f"ingest {options.command}: {message}", file=sys.stderr)
         if options.json:
-            print(json.dumps({"error": str(error)}))
+            print(json.dumps({"error": message}))
         return _WRONG_USAGE if isinstance(error, ingest.ConfigError) else _FAILED
     except KeyboardInterrupt:
         print(f"ingest {options.command}: interrupted", file=sys.stderr)
@@ -47,9 +51,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     return _FAILED if result.get("bad") or result.get("leaked") else 0
 
 
+class _FlagFormatter(logging.Formatter):
+    def __init__(self, options: argparse.Namespace) -> None:
+        super().__init__()
+        self._options = options
+
+    def format(self, record: logging.LogRecord) -> str:
+        return in_flags(super().format(record), self._options)
+
+
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        """The message repeats arguments, which a shell may have filled with files' names."""
+        """Escapes the message, which repeats arguments that a shell may have filled with files'
+        names."""
         super().error(printable_lines(message))
 
 
@@ -73,7 +87,7 @@ def _parser() -> argparse.ArgumentParser:
 
 @contextlib.contextmanager
 def _stdout_to_stderr() -> Iterator[None]:
-    """By descriptor, since Ray's native code and child processes print too."""
+    """Redirects by descriptor, since Ray's native code and child processes print too."""
     stdout = os.dup(1)
     os.dup2(2, 1)
     try:

@@ -1,46 +1,17 @@
 """Copy a dataset into Arrow shards that load faster, with the same samples and pixels."""
 
 import argparse
-import logging
-import math
-import os
-import re
-import shutil
-from contextlib import ExitStack
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
-import numpy as np
-import pyarrow as pa
-from crc32c import crc32c
-from tqdm import tqdm
-
-import ingest
-from actors import blocks, memory
-from actors.failures import BadSample
-from actors.kinds import Image, LabelMap, Settings
-from actors.media.rewriting import rewrite
-from ingest.runtime.spreading import on_ray
-from ingest.sources.formats import packs
-from ingest.sources.scanning import read_in_pieces
-from ingest.storage.cache import key_of
-from jobs.encoded import bad_sample, probe, raise_failures
-from jobs.options import (
+from ingest import tools
+from jobs.flags import (
     add_data_arguments,
     add_overwrite_argument,
-    all_splits,
     at_least,
-    connect_for_tasks,
-    open_data,
-    output_from,
+    data_options,
 )
-from jobs.outputs import Output
 
 EXAMPLE = "ingest pack data/imagenet data/imagenet-pack"
-_SHARD_BYTES, _MOST_SAMPLES, _LEAST_SAMPLES, _LEAST_SHARDS = 64 << 20, 8192, 32, 16
-_AFRESH, _OWN_FILE = "afresh", re.compile(rf"shard-\d+\.arrow|{packs.INDEX}")
-_log = logging.getLogger("ingest")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -55,51 +26,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
-    root, splits = output_from(options), all_splits(options)
-    sources = {split: open_data(options, split, columns=options.columns) for split in splits}
-    if any(source.catalog.schema.has_objects for source in sources.values()):
-        raise ingest.ConfigError(f"{options.data} has boxes, which a pack cannot hold")
-    is_nested = options.split is None and splits != [None]
-    outputs = {split: root.below(split or "") if is_nested else root for split in splits}
-    for output in outputs.values():
-        output.require_outside(options.data)
-        if Output.at(options.data).lies_within(output) and not os.path.isdir(options.data):
-            raise ingest.ConfigError(f"{output} holds the data, which is only read; choose another")
-    if is_nested:
-        if strange := [split for split in splits if split and ("/" in split or split[0] == ".")]:
-            raise ingest.ConfigError(
-                f"the split {strange[0]!r} cannot be a folder's name; pack it alone with --split"
-            )
-        if packs.DESCRIPTION in root.listing().files:
-            raise ingest.ConfigError(f"{root} is a pack without splits; choose another output")
-        root.require_empty(*filter(None, splits))
-    earlier = [output.record(packs.DESCRIPTION, packs.VERSION) for output in outputs.values()]
-    is_unfinished = any(record and "shards" not in record for record in earlier)
-    records = {s: _record(options, s, sources[s], outputs[s], is_unfinished) for s in splits}
-    if not (jpegtran := shutil.which("jpegtran")):
-        _log.warning("without jpegtran (libjpeg-turbo-progs), JPEGs are copied and not tiled")
-    if options.max_side:
-        _log.warning("--max-side is lossy: larger images get other pixels")
-    with ExitStack() as claims:
-        for split, output in outputs.items():
-            claims.enter_context(output.claimed())
-            if records[split].pop(_AFRESH, False):
-                _clear(output, math.ceil(len(sources[split]) / records[split]["shard_samples"]))
-            output.write_json(packs.DESCRIPTION, records[split])
-        connect_for_tasks(options.data)
-        outputs[splits[0]].require_shared()
-        written = sum(_Packer(sources[s], outputs[s], records[s]).run() for s in splits)
-    shards = [shard for record in records.values() for shard in record["shards"]]
-    return {
-        "output": str(root),
-        "samples": sum(map(len, sources.values())),
-        "shards": len(shards),
-        "written": written,
-        "bytes": sum(shard["bytes"] for shard in shards),
-        "splits": [split for split in splits if split],
-        "tiled": bool(jpegtran),
-        "lossless": not options.max_side,
-    }
+    return tools.pack(
+        options.data,
+        options.output,
+        split=options.split,
+        max_side=options.max_side,
+        overwrite=options.overwrite,
+        columns=options.columns,
+        **data_options(options),
+    )
 
 
 def describe(result: dict[str, Any]) -> str:
@@ -109,185 +44,3 @@ def describe(result: dict[str, Any]) -> str:
         f"{result['bytes'] / 1e6:,.1f} MB in all, {'lossless' if result['lossless'] else 'lossy'}, "
         f"in {result['output']}" + (f"; {kept:,} shards were there already" if kept else "")
     )
-
-
-def _clear(output: Output, shards: int) -> None:
-    """Removes an earlier pack's files, and any others that one of so many shards would replace."""
-    is_a_pack = "shard_samples" in (output.record(packs.DESCRIPTION, packs.VERSION) or {})
-    coming = {packs.INDEX, *map(packs.shard_name, range(shards))}
-    for name in filter(_OWN_FILE.fullmatch, output.listing().files):
-        if is_a_pack or name in coming:
-            output.remove(name)
-
-
-def _record(
-    options: argparse.Namespace,
-    split: str | None,
-    source: ingest.Source,
-    output: Output,
-    is_unfinished: bool,
-) -> dict[str, Any]:
-    """An unfinished pack of the same location starts afresh, as after a bad sample stopped it."""
-    identity, image_bytes = probe(source, options.data)
-    settings = {
-        "source": identity,
-        "classes": source.classes,
-        "columns": sorted(source.catalog.schema),
-        "max_side": options.max_side,
-    }
-    origin, earlier = (
-        key_of(str(Output.at(options.data))),
-        output.record(packs.DESCRIPTION, packs.VERSION),
-    )
-    afresh = (
-        is_unfinished
-        and earlier
-        and earlier.get("origin") == origin
-        and earlier["source"] != identity
-    )
-    if not afresh and (earlier := output.continued(packs.DESCRIPTION, packs.VERSION, settings)):
-        # With --overwrite, a finished pack is made again instead of being compared and refused.
-        is_in_doubt = "shards" in earlier and not _is_complete(output, earlier, source)
-        if not (output.overwrite and is_in_doubt):
-            return earlier
-    spread = max(_LEAST_SAMPLES, math.ceil(len(source) / _LEAST_SHARDS))
-    return {
-        "version": packs.VERSION,
-        **settings,
-        "split": split,
-        "origin": origin,
-        _AFRESH: True,
-        # Compressed shards are shuffled in lanes, and a pack in full.
-        "order": None if source.catalog.chunks or options.max_side else source.catalog.fingerprint,
-        "shard_samples": min(math.ceil(_SHARD_BYTES / (image_bytes + 1)), _MOST_SAMPLES, spread),
-    }
-
-
-def _is_complete(output: Output, record: dict[str, Any], source: ingest.Source) -> bool:
-    """Whether the pack was finished from these very files, and its own still have their sizes."""
-    if "shards" not in record or record.get("files") != source.catalog.version():
-        return False
-    names = [*map(packs.shard_name, range(len(record["shards"])))]
-    if not output.listing().files.keys() >= {packs.INDEX, *names}:
-        return False
-    files = output.storage.files(map(output.path, names))
-    return [file.size for file in files] == [shard["bytes"] for shard in record["shards"]]
-
-
-@dataclass(frozen=True)
-class _Packer:
-    source: ingest.Source
-    output: Output
-    record: dict[str, Any]
-
-    def run(self) -> int:
-        """Completes the record, and returns how many shards it had to write."""
-        if _is_complete(self.output, self.record, self.source):
-            return 0
-        there, count = self.output.listing().files, len(self.source)
-        numbers = range(math.ceil(count / self.record["shard_samples"]))
-        todo = [(number, packs.shard_name(number) in there) for number in numbers]
-        is_finished, files = "shards" in self.record, self.source.catalog.version()
-        is_known = self.record.get("files") == files and not is_finished
-        if not (is_finished or any(there for _, there in todo)):
-            self.record["files"] = files  # all shards will come from these
-            self.output.write_json(packs.DESCRIPTION, self.record)
-        elif not (is_known or is_finished):
-            self.record.pop("files", None)
-            self.output.write_json(packs.DESCRIPTION, self.record)
-        done = on_ray(
-            partial(self._shard, is_known),
-            todo,
-            memory=6 * _SHARD_BYTES,
-            name=lambda item: packs.shard_name(item[0]),
-            killed=self._blame,
-        )
-        tables, sizes, written = zip(
-            *tqdm(done, "packing", len(todo), leave=False, unit="shard", disable=None), strict=True
-        )
-        index = packs.serialised(pa.concat_tables(tables))
-        self.output.write(packs.INDEX, index)
-        self.record["files"], self.record["index_crc32c"] = files, crc32c(index)
-        self.record["shards"] = [
-            {"samples": len(table), "bytes": size}
-            for table, size in zip(tables, sizes, strict=True)
-        ]
-        self.output.write_json(packs.DESCRIPTION, self.record)
-        return sum(written)
-
-    def _ids(self, number: int) -> np.ndarray:
-        size = self.record["shard_samples"]
-        return np.arange(number * size, min((number + 1) * size, len(self.source)))
-
-    def _blame(self, item: tuple[int, bool], failure: blocks.Failure) -> NoReturn:
-        """The sample that keeps this shard from being made, if one does so alone."""
-
-        def rewritten(sample: int) -> int:
-            return len(self._table(self.source.catalog.read([sample])))
-
-        sum(on_ray(rewritten, self._ids(item[0]).tolist(), name=self.source.name))
-        raise ingest.ClusterError(f"{packs.shard_name(item[0])}: {failure['reason']}")
-
-    def _shard(self, is_known: bool, item: tuple[int, bool]) -> tuple[pa.Table, int, bool]:
-        with memory.Piece(1):  # a large sample keeps its turn until it is written
-            return self._complete(*item, is_known)
-
-    def _complete(self, number: int, is_kept: bool, is_known: bool) -> tuple[pa.Table, int, bool]:
-        """Unless the source's files are known to be the same, a shard is compared with them."""
-        name, ids = packs.shard_name(number), self._ids(number)
-        try:
-            shard = pa.py_buffer(self.output.read(name)) if is_kept else None
-            if not (is_kept and is_known):
-                table = pa.concat_tables(read_in_pieces(self.source.catalog, ids, self._table))
-                is_kept = is_kept and self._is_current(
-                    name, pa.ipc.open_file(shard).read_all(), table
-                )
-                if not is_kept:
-                    self.output.write(name, shard := packs.serialised(table))
-            # Through a copy, since a slice of the shard would be pickled with all of it.
-            index = packs.serialised(packs.index_of(shard))
-        except (pa.ArrowException, KeyError) as error:
-            raise ingest.SourceError(f"{self.output.below(name)}: {error}; delete it") from None
-        return pa.ipc.open_file(index).read_all(), shard.size, not is_kept  # type: ignore[union-attr]
-
-    def _is_current(self, name: str, packed: pa.Table, table: pa.Table) -> bool:
-        """A finished pack may be in use, so it is never changed."""
-        # Also as bytes, by which NaN equals itself.
-        stale = [
-            column
-            for column in self.record["columns"]
-            if not packed[column].equals(table[column])
-            and packs.serialised(packed.select([column]))
-            != packs.serialised(table.select([column]))
-        ]
-        if stale and "shards" in self.record:
-            self.output.require_overwrite(
-                f"is out of date: {stale[0]!r} has changed since {name} was written"
-            )
-        return not stale
-
-    def _table(self, block: pa.Table) -> pa.Table:
-        ids, jpegtran = block["index"].to_numpy(), shutil.which("jpegtran")
-        raise_failures(self.source, block)
-        has_maps, rows = self.source.catalog.schema.has_label_maps, []
-        images = blocks.BytesReader(blocks.whole(block["image"]))
-        for row, sample in enumerate(ids.tolist()):
-            label_map = block["label"][row].as_py() if has_maps else None
-            files = images.span(row, row + 1).data, label_map
-            try:
-                if has_maps and self.record["max_side"]:  # turning it upright would hide a doubt
-                    canvas = Image().open(blocks.Cell(files[0]), Settings())[1]
-                    LabelMap().open(blocks.Cell(memoryview(label_map or b"")), canvas, Settings())
-                rows.append(rewrite(*files, jpegtran, self.record["max_side"]))
-            except BadSample as failure:
-                raise bad_sample(self.source, sample, blocks.describe(failure)) from None
-        columns = {name: block[name] for name in self.record["columns"]}
-        for name, files in zip(
-            ["image", "label"][: 1 + has_maps], zip(*rows, strict=True), strict=False
-        ):
-            columns[name] = blocks.column_of(files, pa.large_binary())
-        # The last two parts tell files apart, and do not change when the dataset is moved.
-        names = ("/".join(self.source.name(sample).split("/")[-2:]) for sample in ids)
-        return pa.table(
-            {**columns, packs.NAME: pa.array(map(os.fsencode, names), pa.large_binary())}
-        )

@@ -6,11 +6,11 @@ from functools import cache
 from pathlib import Path
 
 import pytest
-from helpers import write_photos
-from writers import WRITERS, samples_of
 
 import ingest
 from ingest.runtime import executors
+from tests.support.helpers import write_photos
+from tests.support.writers import WRITERS, samples_of
 
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or importing it asks PyPI for its newest version
@@ -19,7 +19,7 @@ USES_RAY = {"shared_ray", "no_ray", "executor", "ray_executor"}
 
 def pytest_generate_tests(metafunc):
     if "on" in metafunc.fixturenames:  # each batch back end, on each device
-        from chains import EVERYWHERE
+        from tests.support.chains import EVERYWHERE
 
         metafunc.parametrize("on", EVERYWHERE)
 
@@ -103,7 +103,7 @@ def executor(request, monkeypatch):
     return request.param
 
 
-@pytest.fixture(params=["ray-data", pytest.param("ray", marks=pytest.mark.slow)])
+@pytest.fixture(params=["ray-data", "ray"])
 def ray_executor(request, monkeypatch):
     """For what only a cluster can do, which takes longer."""
     monkeypatch.setenv(executors.VARIABLE, request.param)
@@ -115,7 +115,7 @@ def shared_ray():
     """The address of a Ray with 2 CPUs and a logical GPU, which stays up between tests."""
     import ray
 
-    from ingest.runtime import cluster
+    from ingest.runtime.ray import cluster
 
     if not ray.is_initialized():
         with pytest.MonkeyPatch.context() as patch:

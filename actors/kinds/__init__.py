@@ -2,13 +2,13 @@
 
 from actors.kinds.any_size import ImageOfAnySize, PixelMask
 from actors.kinds.base import (
-    KINDS,
+    ArrayLibrary,
+    Attached,
     Coefficients,
-    Decoded,
-    Following,
+    FieldRows,
     Kind,
-    Leading,
-    Library,
+    Media,
+    RawArray,
     Settings,
 )
 from actors.kinds.boxes import Boxes
@@ -17,10 +17,10 @@ from actors.kinds.image import Image
 from actors.kinds.keypoints import Keypoints
 from actors.kinds.label_map import LabelMap
 from actors.kinds.masks import Masks
-from actors.kinds.numbers import Numbers
 from actors.kinds.objects import BoxLabels, Crowd
 from actors.kinds.placement import OriginalSize, ToOriginal
-from actors.kinds.text import CaseName, Text
+from actors.kinds.plain import CaseName, Numbers, Text
+from actors.kinds.ragged import Ragged
 from actors.kinds.vector import Vector
 from actors.kinds.volume import Volume
 from actors.kinds.volume_labels import VolumeLabels

@@ -1,13 +1,13 @@
 """Images that may differ in size within a batch, which pads them below and to the right."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from actors.blocks import Cell
-from actors.failures import BadRecipe
-from actors.kinds.base import Coefficients, Following, Library, Settings
+from actors.blocks.failures import BadRecipe
+from actors.kinds.base import ArrayLibrary, Attached, Coefficients, FieldRows, Settings
 from actors.kinds.image import Image
 from actors.operations import Canvas, Sides
 from actors.operations.mappings import Mapping
@@ -21,15 +21,15 @@ def common_sides(sides: Sequence[Sequence[int]], settings: Settings) -> Sides:
 
 
 class ImageOfAnySize(Image):
-    name, is_listed = "image of any size", True
+    name = "image of any size"
 
-    def collate(self, take: Callable[[bool], Any]) -> Any:
-        return take(False)
+    def collate(self, rows: FieldRows) -> Any:
+        return [row.stack()[0] for row in rows.split()]
 
     def pad(self, values: Any, missing: int) -> Any:
         return values + values[:1] * missing
 
-    def finish(self, values: Any, real: int, settings: Settings, library: Library) -> Any:
+    def finish(self, values: Any, real: int, settings: Settings, library: ArrayLibrary) -> Any:
         if len({(image.dtype, image.shape[2]) for image in values}) > 1:
             raise BadRecipe("the images of a batch must have the same channels and number type")
         sides = common_sides([image.shape[:2] for image in values], settings)
@@ -40,13 +40,13 @@ class ImageOfAnySize(Image):
 
 
 def padded_by_copying(
-    library: Library,
+    library: ArrayLibrary,
     images: Sequence[Any],
     zeros: Any,
     coefficients: Coefficients | None,
     axis: int,
 ) -> Any:
-    """`Library.padded` in any array library, given B,H,W,C zeros of the images' type."""
+    """Implements `ArrayLibrary.padded` for any library, given B,H,W,C zeros of the images' type."""
     for row, image in enumerate(images):
         zeros[row, : image.shape[0], : image.shape[1]] = image
     finished = library.pixels(zeros, coefficients, axis)
@@ -56,7 +56,7 @@ def padded_by_copying(
     return finished
 
 
-class PixelMask(Following):
+class PixelMask(Attached):
     """True on the image, and false on its padding. In a decoded block, it is the image's sides."""
 
     name, is_stored = "pixel mask", False
@@ -64,7 +64,7 @@ class PixelMask(Following):
     def open(self, cell: Cell, canvas: Canvas, settings: Settings) -> "_Sides":
         return _Sides(canvas.sides)
 
-    def finish(self, values: Any, real: int, settings: Settings, library: Library) -> Any:
+    def finish(self, values: Any, real: int, settings: Settings, library: ArrayLibrary) -> Any:
         mask = np.zeros((len(values), *common_sides(values, settings)), bool)
         for row, (height, width) in enumerate(values[:real]):
             mask[row, :height, :width] = True

@@ -7,16 +7,17 @@ import numpy as np
 import pyarrow as pa
 
 from actors.blocks import Cell
-from actors.failures import BadRecipe, BadSample
+from actors.blocks.failures import BadRecipe, BadSample
 from actors.kinds.base import Settings
-from actors.kinds.objects import Objects, PerObject, Roll
+from actors.kinds.objects import KeepMask, Objects, PerObject
 from actors.operations import Canvas, Sides
 from actors.operations.mappings import Axes, Mapping
 
 NOTES = pa.struct([("height", pa.int64()), ("width", pa.int64()), ("relative", pa.bool_())])
-"""The image's size as its annotations give it, or zeros; and whether they count in shares of it."""
+"""The notes hold the image's size as annotated, or zeros, and whether boxes count in shares of
+it."""
 LEAST_SIDE = 1e-3
-"""In pixels. Less is the rounding error of a box that only touches the image."""
+"""A smaller side, in pixels, is the rounding error of a box that only touches the image."""
 
 _STEPS = np.linspace(0, 1, 9)
 _OUTLINE = np.array([(y, x) for y in _STEPS for x in _STEPS if {x, y} & {0, 1}])
@@ -38,7 +39,7 @@ class Boxes(PerObject):
         corners = self.checked(cell.value, None, BadSample) * np.array(units * 2, float)
         if not np.isfinite(corners).all():
             raise BadSample("one of its boxes has a coordinate that is not a finite number")
-        boxes = Corners(self, corners, Roll(len(corners), units))
+        boxes = Corners(self, corners, KeepMask(len(corners), units))
         boxes.clip(canvas.sides)
         return boxes
 
@@ -72,16 +73,16 @@ class Corners(Objects):
         self.clip(mapping.sides)
 
     def clip(self, sides: Sides) -> None:
-        """An object of which no area is left leaves."""
+        """Clips the boxes to the image, and drops objects of which no area is left."""
         self.values = np.minimum(np.maximum(self.values, 0.0), sides[::-1] * 2)
         wide = self.values[:, 2:] - self.values[:, :2] > LEAST_SIDE
-        self.roll.kept &= wide[:, 0] & wide[:, 1]
+        self.keep_mask.kept &= wide[:, 0] & wide[:, 1]
 
     def assign(self, value: Any, sides: Sides) -> None:
         self.values = self.kind.checked(value, None, BadRecipe).astype(float)
-        self.roll.kept = np.ones(len(self.values), bool)
+        self.keep_mask.kept = np.ones(len(self.values), bool)
         self.clip(sides)
 
     def join(self, other: Self) -> None:
         super().join(other)
-        self.roll.kept = np.concatenate([self.roll.kept, other.roll.kept])
+        self.keep_mask.kept = np.concatenate([self.keep_mask.kept, other.keep_mask.kept])

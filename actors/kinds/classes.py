@@ -1,11 +1,10 @@
 """What a sample is labelled with: a class id, or numbers."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from actors.kinds.base import Kind, Library, Settings
+from actors.kinds.base import ArrayLibrary, FieldRows, Kind, Settings
 
 FILLER_CLASS = -100
 
@@ -13,8 +12,8 @@ FILLER_CLASS = -100
 class Label(Kind):
     name = "label"
 
-    def collate(self, take: Callable[[bool], Any]) -> Any:
-        values = super().collate(take)
+    def collate(self, rows: FieldRows) -> Any:
+        values = super().collate(rows)
         # An unsigned type has no room for the filler's class.
         return values.astype(np.int64) if values.dtype.kind == "u" and values.ndim == 1 else values
 
@@ -24,7 +23,7 @@ class Label(Kind):
         fillers = np.full((missing, *values.shape[1:]), FILLER_CLASS, values.dtype)
         return np.concatenate([values, fillers])
 
-    def finish(self, values: Any, real: int, settings: Settings, library: Library) -> Any:
+    def finish(self, values: Any, real: int, settings: Settings, library: ArrayLibrary) -> Any:
         return settings.one_hot(values) if settings.one_hot and _are_ids(values) else values
 
 

@@ -3,13 +3,13 @@
 import numpy as np
 
 from actors.blocks import Cell
-from actors.failures import BadSample
-from actors.kinds.base import Leading, Settings
-from actors.media import Picture, Raster, open_picture, stored
+from actors.blocks.failures import BadSample
+from actors.codecs import Picture, Raster, open_picture, stored
+from actors.kinds.base import Media, Settings
 from actors.operations import Canvas
 
 
-class Image(Leading):
+class Image(Media):
     name, samples, axes, dimensions = "image", "images", "H,W,C", 2
 
     def open(self, cell: Cell, settings: Settings) -> tuple[Picture, Canvas]:

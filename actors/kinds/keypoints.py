@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from actors.blocks import Cell
-from actors.failures import BadRecipe, BadSample
+from actors.blocks.failures import BadRecipe, BadSample
 from actors.kinds.base import Settings
-from actors.kinds.objects import Objects, PerObject, roll_of
+from actors.kinds.objects import Objects, PerObject, keep_mask_of
 from actors.operations import Canvas, Sides
 from actors.operations.mappings import Mapping
 
 _COCO_MIRRORED = (0, *(point + step for point in range(1, 17, 2) for step in (1, 0)))
-"""The nose, then left and right in turn."""
+"""COCO lists the nose, and then left and right in turn."""
 _ROUNDING = 1e-3
 
 
@@ -24,9 +24,9 @@ class Keypoints(PerObject):
     """Each point's counterpart on the other side. Without it, 17 points are taken for COCO's."""
 
     def open(self, cell: Cell, canvas: Canvas, settings: Settings) -> "Points":
-        roll = roll_of(canvas)
-        values = self.checked(cell.value, len(roll.kept), BadSample)
-        points = Points(self, values * np.array([*roll.units, 1.0]), roll)
+        keep_mask = keep_mask_of(canvas)
+        values = self.checked(cell.value, len(keep_mask.kept), BadSample)
+        points = Points(self, values * np.array([*keep_mask.units, 1.0]), keep_mask)
         points.hide_outside(canvas.sides)
         return points
 

@@ -1,18 +1,18 @@
 """A class for each pixel. Its notes name its file, if it has one of its own."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import cv2
 import numpy as np
 
 from actors.blocks import Cell
-from actors.failures import BadRecipe, BadSample
-from actors.kinds.base import Following, Library, Settings
-from actors.media import Raster
-from actors.media.geometry import swaps_axes, turn_upright
-from actors.media.label_maps import indices_of
+from actors.blocks.failures import BadRecipe, BadSample
+from actors.codecs import Raster
+from actors.codecs.exif import swaps_axes, turn_upright
+from actors.codecs.label_maps import indices_of
+from actors.kinds.base import ArrayLibrary, Attached, FieldRows, Settings
 from actors.operations import Canvas, Sides
 from actors.operations.mappings import (
     OUTSIDE,
@@ -28,7 +28,7 @@ from actors.operations.mappings import (
 _IGNORED_BY_TORCH = -100
 
 
-class LabelMap(Following):
+class LabelMap(Attached):
     name = "label map"
 
     def open(self, cell: Cell, canvas: Canvas, settings: Settings) -> "Indices":
@@ -50,10 +50,10 @@ class LabelMap(Following):
             )
         return Indices(pixels, canvas.sides, settings.label_fill)
 
-    def collate(self, take: Callable[[bool], Any]) -> Any:
-        return take(False)  # 8-bit and 16-bit files may meet
+    def collate(self, rows: FieldRows) -> Any:
+        return rows.stack(any_dtype=True)  # 8-bit and 16-bit files may meet
 
-    def finish(self, values: Any, real: int, settings: Settings, library: Library) -> Any:
+    def finish(self, values: Any, real: int, settings: Settings, library: ArrayLibrary) -> Any:
         dtype, offset = settings.label_dtype, settings.label_offset
         if real and dtype != "int64":
             check_fit(int(values[:real].min()) + offset, int(values[:real].max()) + offset, dtype)
@@ -64,7 +64,8 @@ class LabelMap(Following):
 
 
 def _check_orientation(pixels: np.ndarray, canvas: Canvas, name: str) -> None:
-    """Some tools draw on the image as it is stored, and others as it is shown."""
+    """Refuses a doubtful orientation: some tools draw on the stored image, and others on the
+    upright one."""
     fits_stored = pixels.shape[:: -1 if swaps_axes(canvas.orientation) else 1] == canvas.sides
     if fits_stored and not np.array_equal(turn_upright(pixels, canvas.orientation), pixels):
         raise BadSample(
@@ -80,7 +81,8 @@ def check_fit(least: int, most: int, dtype: str) -> None:
 
 
 class Indices:
-    """Crops, resizes, flips and borders only choose along each axis, so pixels are copied once."""
+    """A label map whose crops, resizes, flips and borders are collected, so that pixels are
+    copied once."""
 
     def __init__(
         self, pixels: np.ndarray, sides: Sides, fill: int, start: Sequence[int] | None = None
@@ -125,7 +127,7 @@ class Indices:
         self._start_from(pixels, sides)
 
     def counts(self, mapping: Mapping) -> np.ndarray:
-        """How often each value from 0 up would occur after this mapping."""
+        """Returns how often each value from 0 up would occur after this mapping."""
         moved = copy.copy(self)
         moved.follow(mapping)
         pixels = moved.array()

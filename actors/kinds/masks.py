@@ -6,13 +6,13 @@ import cv2
 import numpy as np
 
 from actors.blocks import Cell
-from actors.buffers import BufferPool
-from actors.failures import BadRecipe, BadSample, RowFailure
+from actors.blocks.buffers import BufferPool
+from actors.blocks.failures import BadRecipe, BadSample, RowFailure
+from actors.codecs import shapes
+from actors.codecs.shapes import NOTHING, Patch
 from actors.kinds.any_size import common_sides
-from actors.kinds.base import Library, Settings
-from actors.kinds.objects import Objects, PerObject, Roll, roll_of
-from actors.media import shapes
-from actors.media.shapes import NOTHING, Patch
+from actors.kinds.base import ArrayLibrary, Settings
+from actors.kinds.objects import KeepMask, Objects, PerObject, keep_mask_of
 from actors.operations import Canvas, Sides
 from actors.operations.mappings import Axes, Displaced, Linear, Mapping, Taps, as_array, chosen_taps
 
@@ -25,17 +25,17 @@ class Masks(PerObject):
     name, dtype, each = "masks", np.bool_, ("H", "W")
 
     def open(self, cell: Cell, canvas: Canvas, settings: Settings) -> "Patches":
-        roll = roll_of(canvas)
+        keep_mask = keep_mask_of(canvas)
         if isinstance(cell.value, np.ndarray):
-            found = self.cut_out(cell.value, roll, canvas.sides, BadSample)
+            found = self.cut_out(cell.value, keep_mask, canvas.sides, BadSample)
         else:
-            found = shapes.read(cell.value, canvas.sides, roll.units)
-        return Patches(self, found, roll, canvas.sides)
+            found = shapes.read(cell.value, canvas.sides, keep_mask.units)
+        return Patches(self, found, keep_mask, canvas.sides)
 
     def cut_out(
-        self, value: Any, roll: Roll, sides: Sides, failure: type[RowFailure]
+        self, value: Any, keep_mask: KeepMask, sides: Sides, failure: type[RowFailure]
     ) -> list[Patch]:
-        masks = self.checked(value, len(roll.kept), failure)
+        masks = self.checked(value, len(keep_mask.kept), failure)
         if len(masks) and masks.shape[1:] != sides:
             raise failure(f"its masks are {masks.shape[1:]}, not of the image's size {sides}")
         return [shapes.cut_out((mask != 0).astype(np.uint8, order="C")) for mask in masks]
@@ -49,7 +49,7 @@ class Masks(PerObject):
     def pad(self, values: Any, missing: int) -> Any:
         return values + [_packed([], _shape(values[0])[1:])] * missing
 
-    def finish(self, values: Any, real: int, settings: Settings, library: Library) -> Any:
+    def finish(self, values: Any, real: int, settings: Settings, library: ArrayLibrary) -> Any:
         found = [_shape(row) for row in values]
         if settings.side_multiple or settings.max_boxes:
             sides = common_sides([shape[1:] for shape in found], settings)
@@ -66,15 +66,15 @@ class Masks(PerObject):
 
 
 class Patches(Objects):
-    """Crops, resizes, flips and borders only choose along each axis, so pixels are copied once.
+    """Masks whose crops, resizes, flips and borders are collected, so that pixels are copied once.
 
     A shape is not rasterised before that, and so never if its object is cropped away.
     """
 
     kind: Masks
 
-    def __init__(self, kind: Masks, found: list[Any], roll: Roll, sides: Sides) -> None:
-        self.kind, self.roll = kind, roll
+    def __init__(self, kind: Masks, found: list[Any], keep_mask: KeepMask, sides: Sides) -> None:
+        self.kind, self.keep_mask = kind, keep_mask
         self._start_from(found, sides)
 
     def _start_from(self, found: list[Any], sides: Sides) -> None:
@@ -89,13 +89,13 @@ class Patches(Objects):
             self._start_from([_warped(p, self.sides, mapping) for p in self._all()], mapping.sides)
 
     def patches(self) -> list[Patch]:
-        return [patch for patch, kept in zip(self._all(), self.roll.kept, strict=True) if kept]
+        return [patch for patch, kept in zip(self._all(), self.keep_mask.kept, strict=True) if kept]
 
     def array(self) -> np.ndarray:
         return self.kind.unpacked(self.kind.packed(self))
 
     def assign(self, value: Any, sides: Sides) -> None:
-        self._start_from(self.kind.cut_out(value, self.roll, sides, BadRecipe), sides)
+        self._start_from(self.kind.cut_out(value, self.keep_mask, sides, BadRecipe), sides)
 
     def join(self, other: Self) -> None:
         self._start_from(self._all() + other._all(), self.sides)
@@ -107,7 +107,7 @@ class Patches(Objects):
             patch = shape if isinstance(shape, Patch) else shapes.patch_of(shape, self._source)
             return _picked(patch, rows, columns)
 
-        pairs = zip(self._shapes, self.roll.kept, strict=False)  # the boxes join first
+        pairs = zip(self._shapes, self.keep_mask.kept, strict=False)  # the boxes join first
         return [made(shape) if kept else NOTHING for shape, kept in pairs]
 
 
@@ -122,7 +122,8 @@ def _picked(patch: Patch, rows: np.ndarray, columns: np.ndarray) -> Patch:
 
 
 def _span(taps: np.ndarray, start: int, length: int) -> tuple[int, np.ndarray]:
-    """Where the taps begin to hit this stretch, and those up to the last hit, from its start."""
+    """Returns where the taps begin to hit this stretch, and those up to the last hit, from its
+    start."""
     taps = taps - start
     hits = ((taps >= 0) & (taps < length)).nonzero()[0]
     return (int(hits[0]), taps[hits[0] : hits[-1] + 1]) if len(hits) else (0, hits)
@@ -151,7 +152,7 @@ def _shape(packed: np.ndarray) -> Sides:
 
 
 def _paint(packed: np.ndarray, masks: np.ndarray) -> np.ndarray:
-    """Into zeros that may be more, and larger."""
+    """Paints the masks into an array of zeros, which may have more and larger planes."""
     at = 12 + 16 * _shape(packed)[0]
     areas = packed[12:at].view(np.int32).reshape(-1, 4).tolist()
     for mask, (top, left, height, width) in zip(masks, areas, strict=False):

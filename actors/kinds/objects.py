@@ -1,21 +1,23 @@
 """What the fields of detection share: a value for each object, of which a sample has any number."""
 
-from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from actors.blocks import Cell
-from actors.failures import BadRecipe, BadSample, RowFailure
-from actors.kinds.base import Following, Library, Settings
+from actors.blocks.failures import BadRecipe, BadSample, RowFailure
+from actors.kinds.base import ArrayLibrary, Attached, FieldRows, Settings
 from actors.operations import Canvas, Sides
 from actors.operations.mappings import Mapping
 
 BOXES, BOX_LABELS, CROWD, MASKS, KEYPOINTS = "boxes", "box_labels", "crowd", "masks", "keypoints"
 
 
-class Roll:
-    """Which of a sample's objects are left. All its fields share one, so objects leave together."""
+class KeepMask:
+    """Says which of a sample's objects are kept.
+
+    All its fields share one, so they drop the same objects.
+    """
 
     def __init__(self, count: int, units: tuple[int, int] = (1, 1)) -> None:
         self.kept = np.ones(count, bool)
@@ -24,37 +26,37 @@ class Roll:
 
 
 class Objects:
-    """A follower with a row of `values` for each object, also for those that have left."""
+    """A follower with a row of `values` for each object, also for those that were dropped."""
 
-    def __init__(self, kind: "PerObject", values: np.ndarray, roll: Roll) -> None:
-        self.kind, self.values, self.roll = kind, values, roll
+    def __init__(self, kind: "PerObject", values: np.ndarray, keep_mask: KeepMask) -> None:
+        self.kind, self.values, self.keep_mask = kind, values, keep_mask
 
     def follow(self, mapping: Mapping) -> None:
         pass
 
     def array(self) -> np.ndarray:
-        return self.values[self.roll.kept].astype(self.kind.dtype, copy=False)
+        return self.values[self.keep_mask.kept].astype(self.kind.dtype, copy=False)
 
     def assign(self, value: Any, sides: Sides) -> None:
-        self.values = self.kind.checked(value, len(self.roll.kept), BadRecipe)
+        self.values = self.kind.checked(value, len(self.keep_mask.kept), BadRecipe)
 
     def join(self, other: Self) -> None:
         """Takes over the objects of another image on the same canvas."""
         self.values = np.concatenate([self.values, other.values])
 
 
-class PerObject(Following):
+class PerObject(Attached):
     """A batch holds a list with an array for each row, or with `max_boxes` one padded array."""
 
-    is_listed, opens_late = True, True
+    opens_late = True
     dtype: ClassVar[type]
     each: ClassVar[tuple[int | str, ...]] = ()
     """The shape of one object's value. A letter stands for any length."""
     filler: ClassVar[int] = 0
 
     def open(self, cell: Cell, canvas: Canvas, settings: Settings) -> Objects:
-        roll = roll_of(canvas)
-        return Objects(self, self.checked(cell.value, len(roll.kept), BadSample), roll)
+        keep_mask = keep_mask_of(canvas)
+        return Objects(self, self.checked(cell.value, len(keep_mask.kept), BadSample), keep_mask)
 
     def checked(self, value: Any, count: int | None, failure: type[RowFailure]) -> np.ndarray:
         values, wanted = np.asarray(value), ("n" if count is None else count, *self.each)
@@ -70,13 +72,13 @@ class PerObject(Following):
             )
         return values
 
-    def collate(self, take: Callable[[bool], Any]) -> Any:
-        return take(False)
+    def collate(self, rows: FieldRows) -> Any:
+        return [row.stack()[0] for row in rows.split()]
 
     def pad(self, values: Any, missing: int) -> Any:
         return values + [values[0][:0]] * missing
 
-    def finish(self, values: Any, real: int, settings: Settings, library: Library) -> Any:
+    def finish(self, values: Any, real: int, settings: Settings, library: ArrayLibrary) -> Any:
         if settings.max_boxes is None:
             return [np.array(row) for row in values]
         shape = len(values), settings.max_boxes, *np.max([row.shape for row in values], 0)[1:]
@@ -98,7 +100,7 @@ class Crowd(PerObject):
     name, dtype = "crowd flags", np.bool_
 
 
-def roll_of(canvas: Canvas) -> Roll:
-    """An empty one if the sample has no boxes."""
+def keep_mask_of(canvas: Canvas) -> KeepMask:
+    """Returns the sample's keep mask, which is empty if it has no boxes."""
     boxes = canvas.followers.get(BOXES)
-    return boxes.roll if isinstance(boxes, Objects) else Roll(0)
+    return boxes.keep_mask if isinstance(boxes, Objects) else KeepMask(0)

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from actors.blocks import Cell
-from actors.kinds.base import Following, Settings
+from actors.kinds.base import Attached, Settings
 from actors.operations import Canvas, Sides
 from actors.operations.mappings import Mapping
 
 
-class _Placement(Following):
+class _Placement(Attached):
     is_stored = False
 
     def fixed_shape(self, example: Sides, sides: list[int | None]) -> list[int | None]:
@@ -18,7 +18,7 @@ class _Placement(Following):
 
 
 class OriginalSize(_Placement):
-    """Height and width."""
+    """The image's height and width before any transform."""
 
     name = "original size"
 

@@ -3,12 +3,12 @@
 import numpy as np
 
 from actors.blocks import Cell
-from actors.kinds.base import Decoded, Leading, Settings
+from actors.kinds.base import Media, RawArray, Settings
 from actors.operations import Canvas
 
 
-class Vector(Leading):
+class Vector(Media):
     name, samples, axes, dimensions = "vector", "features", "a vector", 0
 
-    def open(self, cell: Cell, settings: Settings) -> tuple[Decoded, Canvas]:
-        return Decoded(np.asarray(cell.value)), Canvas()
+    def open(self, cell: Cell, settings: Settings) -> tuple[RawArray, Canvas]:
+        return RawArray(np.asarray(cell.value)), Canvas()

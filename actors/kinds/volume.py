@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from actors.blocks import Cell
-from actors.kinds.base import Decoded, Leading, Settings
+from actors.kinds.base import Media, RawArray, Settings
 from actors.operations import Canvas
 
 NOTES = pa.struct((name, pa.list_(pa.int64())) for name in ("sides", "start", "boxes"))
@@ -14,15 +14,15 @@ NOTES = pa.struct((name, pa.list_(pa.int64())) for name in ("sides", "start", "b
 
 
 @dataclass(frozen=True)
-class Volume(Leading):
+class Volume(Media):
     name, samples, axes, dimensions, is_large = "volume", "volumes", "D,H,W,C", 3, True
 
     patch: tuple[int, ...] = ()
-    """That the volumes were prepared for: two sides or three."""
+    """The patch size that the volumes were prepared for, with two sides or three."""
     channels: int = 0
 
-    def open(self, cell: Cell, settings: Settings) -> tuple[Decoded, Canvas]:
+    def open(self, cell: Cell, settings: Settings) -> tuple[RawArray, Canvas]:
         values = np.asarray(cell.value)
         if cell.notes and cell.notes["start"]:
-            return Decoded(values, applied=1), Canvas(*cell.notes["sides"])
-        return Decoded(values), Canvas(*values.shape[:3])
+            return RawArray(values, applied=1), Canvas(*cell.notes["sides"])
+        return RawArray(values), Canvas(*values.shape[:3])

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from actors.blocks import Cell
-from actors.kinds.base import Library, Settings
+from actors.kinds.base import ArrayLibrary, Settings
 from actors.kinds.label_map import Indices, LabelMap
 from actors.operations import Canvas, Sides
 
@@ -18,7 +18,7 @@ class VoxelIndices(Indices):
     ) -> None:
         super().__init__(voxels, sides, 0, start)
         self.boxes = np.array(boxes, np.int64).reshape(-1, 7)
-        """Of the largest connected parts of each class: class, three starts, three ends."""
+        """The boxes of each class's largest connected parts: class, three starts, three ends."""
 
 
 class VolumeLabels(LabelMap):
@@ -28,7 +28,7 @@ class VolumeLabels(LabelMap):
         notes = cell.notes or {"start": None, "boxes": foreground_boxes(np.asarray(cell.value))}
         return VoxelIndices(np.asarray(cell.value), canvas.sides, notes["boxes"], notes["start"])
 
-    def finish(self, values: Any, real: int, settings: Settings, library: Library) -> Any:
+    def finish(self, values: Any, real: int, settings: Settings, library: ArrayLibrary) -> Any:
         arranged = np.moveaxis(values, -1, settings.channel_axis)
         return super().finish(arranged, real, settings, library)
 

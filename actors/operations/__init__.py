@@ -22,12 +22,12 @@ from actors.operations.colour import (
 from actors.operations.effects import (
     Displace,
     LiftShadows,
-    Mixture,
     Permute,
     Perspective,
     PixelNoise,
     Recompress,
     Rgb,
+    WeightedSum,
 )
 from actors.operations.geometry import (
     Affine,
@@ -36,11 +36,11 @@ from actors.operations.geometry import (
     Crop,
     Deform,
     Flip,
-    Pad,
-    Resize,
+    PadBy,
+    ResizeTo,
     Rotate,
 )
 from actors.operations.host import Fork, UserFunction
 from actors.operations.mappings import Border, Kernel, Sides
-from actors.operations.pasting import Paste
+from actors.operations.paste import Paste
 from actors.operations.volumes import Intensity, Mirror, Noise, Smooth, Window, Zoom

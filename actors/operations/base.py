@@ -5,12 +5,21 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from actors.failures import check_size
+from actors.blocks.failures import check_size
 from actors.operations.mappings import Mapping, Sides
 
 
 class Operation:
+    """One concrete change of a sample, such as this crop or that factor. It holds no randomness.
+
+    A subclass from outside defines its kernel as `run`. Every back end then runs it on the host.
+    """
+
     __slots__ = ()
+
+    def run(self, image: np.ndarray) -> np.ndarray:
+        """Returns the changed pixels of one H,W,C image, which may be read-only."""
+        raise NotImplementedError(f"{type(self).__name__} defines no method run")
 
 
 class Geometry(Operation):
@@ -22,7 +31,6 @@ class Geometry(Operation):
         return sides
 
     def mapping(self, sides: Sides) -> Mapping:
-        """For a picture of these sides."""
         raise NotImplementedError  # an abstract class would slow every `isinstance` down
 
 
@@ -42,7 +50,7 @@ class Partner(NamedTuple):
 
     canvas: "Canvas"
     decode: Callable[[Any], np.ndarray | None]
-    """What a `Crop` keeps of it, or None if it proves bad."""
+    """Returns what a `Crop` keeps of the image, or None if the image proves bad."""
 
 
 class Canvas:
@@ -64,7 +72,6 @@ class Canvas:
         """The EXIF orientation by which the image was turned when it was opened."""
         self.followers: dict[str, Follower] = {}
         self.partners: Sequence[Partner | None] = ()
-        """None for a bad sample."""
         self.planar = False
         """Whether a volume's slices are images of their own, which no operation may mix."""
         self.white: float | None = None

@@ -74,7 +74,7 @@ class Autocontrast(Operation):
 
 @dataclass(slots=True)
 class Equalize(Operation):
-    """Each channel's histogram, by Pillow's rule."""
+    """Equalises each channel's histogram, by Pillow's rule."""
 
 
 @dataclass(slots=True)
@@ -88,7 +88,6 @@ class Sharpness(Operation):
 class Erase(Operation):
     area: Crop
     values: np.ndarray
-    """They broadcast to the area."""
 
 
 @dataclass(slots=True)
@@ -98,10 +97,10 @@ class EqualizeGrey(Operation):
 
 @dataclass(slots=True)
 class Blur(Operation):
-    """Gaussian, over a kernel of odd sides."""
+    """A Gaussian blur, over a kernel of odd sides."""
 
     sigma: float
     height: int
     width: int
     mirrored: bool
-    """Otherwise the image is black beyond its borders."""
+    """Whether borders are mirrored. Otherwise the image is black beyond them."""

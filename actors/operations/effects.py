@@ -13,7 +13,7 @@ from actors.operations.mappings import Displaced, Linear, Sides
 
 
 class Projective(Linear):
-    """Its matrix is 3×3."""
+    """A mapping by a 3×3 matrix."""
 
     @cached_property
     def sources(self) -> np.ndarray:
@@ -60,7 +60,7 @@ class LiftShadows(Operation):
 
 @dataclass(slots=True)
 class Permute(Operation):
-    """The channels of RGB. Grey stays as it is."""
+    """Reorders the channels of RGB. Grey stays as it is."""
 
     order: tuple[int, ...]
 
@@ -72,7 +72,7 @@ class Rgb(Operation):
 
 @dataclass(slots=True)
 class PixelNoise(Operation):
-    """Normal, on the scale of 0 to 1."""
+    """Adds normal noise, on the scale of 0 to 1."""
 
     mean: float
     sigma: float
@@ -89,13 +89,13 @@ class PixelNoise(Operation):
 
 @dataclass(slots=True)
 class Recompress(Operation):
-    """Through a JPEG and back."""
+    """Compresses as a JPEG, and decodes again."""
 
     quality: int
 
 
 @dataclass(slots=True)
-class Mixture(Operation):
+class WeightedSum(Operation):
     """The weighted sum of what several chains make of the image."""
 
     weights: Sequence[float]

@@ -37,7 +37,7 @@ class Crop(Geometry):
 
 
 @dataclass(slots=True)
-class Pad(Geometry):
+class PadBy(Geometry):
     top: int
     bottom: int
     left: int
@@ -54,7 +54,7 @@ class Pad(Geometry):
 
 
 @dataclass(slots=True)
-class Resize(Geometry):
+class ResizeTo(Geometry):
     """Pixel centres lie at halves, except for "nearest", which takes floor(i * scale).
 
     The bicubic kernel has a = -0.75, or -0.5 with antialiasing, as in torch.
@@ -65,7 +65,10 @@ class Resize(Geometry):
     kernel: Kernel
     antialias: bool
     half_pixel: bool = True
-    """Otherwise output pixel i lies at i * scale, as in TensorFlow 1."""
+    """Whether pixel centres lie at halves.
+
+    Otherwise pixel i lies at i * scale, as in TensorFlow 1.
+    """
     label_floors: bool = False
     """Whether the mapping's taps are those of "nearest", as in OpenCV, beside any kernel."""
     partial: bool = False
@@ -116,7 +119,7 @@ class BicubicAffine(Affine):
 
 @dataclass(slots=True)
 class Rotate(Geometry):
-    """Anticlockwise about the centre, on the same canvas."""
+    """Rotates anticlockwise about the centre, on the same canvas."""
 
     degrees: float
     bilinear: bool

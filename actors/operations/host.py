@@ -4,8 +4,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from actors.levels import MapRange
 from actors.operations.base import Canvas, Operation
+from actors.operations.levels import MapRange
+
+MAIN_VIEW = "image"
+"""The view that keeps the name of its media field."""
 
 
 @dataclass(slots=True)
@@ -13,7 +16,7 @@ class Fork(Operation):
     """The last operation: several views go on from here, each with operations of its own."""
 
     views: Mapping[str, Sequence[Callable[[Canvas], Iterator[Operation]]]]
-    """Those of one name are joined along the channels."""
+    """The views of one name are joined along the channels."""
 
 
 @dataclass(slots=True)
@@ -25,4 +28,3 @@ class UserFunction(Operation):
     is_foreign: bool = False
     """Whether it is another library's transform, whose floats run from 0 to 1."""
     range: MapRange | None = None
-    """Of a `Map`'s floats."""

@@ -12,8 +12,8 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from actors.failures import BadSample
-from actors.process_settings import opencv_without_threads
+from actors.blocks.failures import BadSample
+from actors.process.settings import opencv_without_threads
 
 Kernel = Literal["nearest", "nearest-exact", "bilinear", "bicubic"]
 Border = Literal["constant", "edge", "reflect", "symmetric"]
@@ -36,7 +36,7 @@ class Axis(NamedTuple):
 
     @classmethod
     def window(cls, side: int, start: int, length: int, border: Border = "constant") -> "Axis":
-        """A part of the axis, which may reach beyond it."""
+        """Returns the mapping to a part of the axis, which may reach beyond it."""
         inside = range(max(start, 0), min(start + length, side))
         if len(inside) == length:
             return cls(inside, 1, -start)
@@ -70,7 +70,6 @@ class Linear:
     matrix: np.ndarray
     """2×3, from (x, y, 1) of the result to the source, with pixel centres at whole numbers."""
     sides: Sides
-    """Of the result."""
     mirrors_borders: ClassVar[bool] = False
 
     @property
@@ -79,7 +78,7 @@ class Linear:
 
     @cached_property
     def sources(self) -> np.ndarray:
-        """float32 H,W,2: each resulting pixel's (x, y) in the source."""
+        """Returns float32 H,W,2: each resulting pixel's (x, y) in the source."""
         return cv2.transform(_places(*self.sides), self.matrix)
 
     def points(self, points: np.ndarray) -> np.ndarray:
@@ -102,7 +101,8 @@ class Displaced:
             return places + cv2.resize(self.shifts, self.sides[::-1], interpolation=cv2.INTER_CUBIC)
 
     def points(self, points: np.ndarray) -> np.ndarray:
-        """By iteration, since the shifts lead from the result to the source."""
+        """Finds where points go by iteration, since the shifts lead from the result to the
+        source."""
         moved = points
         for _ in range(_INVERSION_STEPS):
             pixels = np.clip(moved.astype(int), 0, np.array(self.sides) - 1)
@@ -122,7 +122,7 @@ def as_array(taps: Taps) -> np.ndarray:
 
 
 def chosen_taps(taps: Taps, choice: Taps) -> Taps:
-    """One choice along an axis, and then another."""
+    """Returns one choice along an axis, and then another."""
     if isinstance(choice, range):
         return taps[as_slice(choice)]
     return np.where(choice == OUTSIDE, OUTSIDE, as_array(taps)[choice])
@@ -130,7 +130,10 @@ def chosen_taps(taps: Taps, choice: Taps) -> Taps:
 
 @lru_cache(maxsize=1024)
 def nearest_taps(before: int, after: int, kernel: Kernel) -> np.ndarray:
-    """Along one axis. Beside a smooth kernel, a label map takes Pillow's nearest neighbours."""
+    """Returns the taps along one axis.
+
+    Beside a smooth kernel, they are Pillow's nearest neighbours.
+    """
     if kernel == "nearest-exact":
         return (2 * np.arange(after) + 1) * before // (2 * after)
     # Asked of the libraries themselves, whose rounding differs from any formula's at ties.

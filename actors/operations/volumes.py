@@ -22,7 +22,7 @@ class Window(Geometry):
         return Axes(map(Axis.window, sides, self.start, self.sides))
 
     def overlap(self, volume: tuple[int, ...]) -> tuple[tuple[slice, ...], tuple[slice, ...]]:
-        """What it shares with a volume of these sides: in the volume, and in the window."""
+        """Returns what it shares with a volume of these sides: in the volume, and in the window."""
         spans = [
             (max(start, 0), min(start + side, whole), start)
             for start, side, whole in zip(self.start, self.sides, volume, strict=False)
@@ -63,7 +63,7 @@ class Noise(Operation):
 
 @dataclass(slots=True)
 class Smooth(Operation):
-    """Gaussian over ceil(3 * sigma) voxels each way, mirrored about the outermost ones."""
+    """A Gaussian blur over ceil(3 * sigma) voxels each way, mirrored about the outermost ones."""
 
     sigma: float
     planar: bool

@@ -5,7 +5,7 @@ import ray
 import torch
 
 from benchmarks.peers import Epoch, dataloader
-from ingest.runtime import cluster
+from ingest.runtime.ray import cluster
 
 
 def build(folder: str, size: int, batch_size: int, cores: int) -> Epoch:

@@ -10,7 +10,7 @@ from torchvision.io import decode_image
 
 from benchmarks.peers import Epoch
 from benchmarks.peers.dataloader import transform
-from tests.writers import mosaic
+from tests.support.writers import mosaic
 
 
 def _decode(augment: object, data: bytes) -> torch.Tensor:

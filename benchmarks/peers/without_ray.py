@@ -6,6 +6,7 @@ import multiprocessing
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from typing import Any
@@ -16,12 +17,13 @@ import pyarrow as pa
 import torch
 
 import ingest
-from ingest.batches import handover
-from ingest.batches.assembly import Block, Rows, assemble
-from ingest.batches.torch import TorchLibrary
+from ingest.frameworks.torch import transfer
+from ingest.frameworks.torch.arrays import TorchLibrary
 from ingest.order.stream import Stream
+from ingest.pipeline.block import Block, Rows
+from ingest.pipeline.pipeline import Pipeline
+from ingest.pipeline.tickets import TicketWriter
 from ingest.runtime.executor import CALLS_PER_ACTOR
-from ingest.runtime.tickets import Maker, TicketWriter
 
 _ROOM_BYTES = 1 << 29  # only the pages that are written take memory
 _inherited: dict[str, Any] = {}
@@ -41,16 +43,17 @@ def batches(
     """Images on the device, for ever. A batch back end runs as with `placement="trainer"`."""
     source, is_host = ingest.open(folder), backend == "cpu"
     bound = recipe.bind(source.catalog.schema, len(source.classes or ()))
-    make = Maker.of(source.catalog, bound.worker(backend, "cpu" if is_host else device))
-    tickets = TicketWriter(source.catalog, Stream(len(source), 0, shuffle=True))
-    receive: Callable[[pa.Table], Block] = partial(handover.decode_for_trainer, make.decode)
+    pipeline, write = Pipeline.of(source.catalog, bound), TicketWriter(source.catalog)
+    pipeline = replace(pipeline, backend=backend, device="cpu" if is_host else device)
+    stream = Stream(len(source), 0, shuffle=True)
+    receive: Callable[[pa.Table], Block] = partial(transfer.decode_for_trainer, pipeline)
     if is_host:
-        receive = partial(handover.send_to_trainer, device)
+        receive = partial(transfer.send_to_trainer, pipeline, device)
     rooms = [mmap.mmap(-1, _ROOM_BYTES) for _ in range(2 * cores + 2)]
-    _inherited.update(make=make if is_host else make.prepare, rooms=rooms)
+    _inherited.update(make=pipeline.make if is_host else pipeline.plan, rooms=rooms)
     # Before this process has touched the GPU.
     tasks = multiprocessing.get_context("fork").Pool(cores, cv2.setNumThreads, (0,))
-    finish = bound.finisher(TorchLibrary(torch.device(device)))
+    finish = pipeline.finisher(TorchLibrary(torch.device(device)))
     threads = ThreadPoolExecutor(CALLS_PER_ACTOR)
 
     def received(room: int, task: Any) -> Block:
@@ -60,10 +63,10 @@ def batches(
     decoding: deque[Any] = deque()
     for step in count():
         room, positions = step % len(rooms), step * batch_size + np.arange(batch_size)
-        reading.append((room, tasks.apply_async(_task, (tickets(positions), room))))
+        reading.append((room, tasks.apply_async(_task, (write(*stream.at(positions)), room))))
         if len(reading) + len(decoding) == len(rooms):
             while reading and len(decoding) < CALLS_PER_ACTOR + 2:
                 decoding.append(threads.submit(received, *reading.popleft()))
             rows = Rows(decoding.popleft().result(), range(batch_size))
             assert not rows.block.failures, rows.block.failures
-            yield finish(assemble(rows, batch_size, source.name))["image"]
+            yield finish(pipeline.collate(rows, batch_size, source.name))["image"]

@@ -7,25 +7,26 @@ nothing behind, and the loader moves as each batch leaves the dataset.
 import json
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import tensorflow as tf
 
-from actors.kinds import Following, Leading
-from actors.schema import IMAGE, LABEL
-from ingest.batches.assembly import RawBatch
+from actors.kinds import Attached, Media
+from actors.kinds.schema import LABEL
 from ingest.errors import ConfigError
-from ingest.order.schedule import Place
-from ingest.recipes.probing import fixed_sides
-from ingest.stepper import Stepper
+from ingest.order.state import Place
+from ingest.pipeline.collate import RawBatch
+
+if TYPE_CHECKING:
+    from ingest.loader.stepper import Stepper
 
 Batch = dict[str, Any]
 Reshape = Callable[[Batch], Any] | None
 _PREFETCHED = 2
 
 
-def make_dataset(stepper: Stepper, map: Reshape, replicas: int = 1) -> tf.data.Dataset:
+def make_dataset(stepper: "Stepper", map: Reshape, replicas: int = 1) -> tf.data.Dataset:
     dataset = _Bridge(stepper).dataset()
     if replicas > 1:  # TensorFlow hands each replica a batch of its own
         dataset = dataset.flat_map(lambda batch: _dealt(batch, replicas))
@@ -37,7 +38,7 @@ def make_dataset(stepper: Stepper, map: Reshape, replicas: int = 1) -> tf.data.D
     return (dataset if map is None else dataset.map(map)).with_options(options)
 
 
-def distribute(stepper: Stepper, strategy: Any, map: Reshape) -> Any:
+def distribute(stepper: "Stepper", strategy: Any, map: Reshape) -> Any:
     if not isinstance(strategy, tf.distribute.Strategy):
         raise ConfigError(f"strategy must be a tf.distribute.Strategy, not {strategy!r:.80}")
 
@@ -76,20 +77,20 @@ def _dealt(batch: Batch, replicas: int) -> tf.data.Dataset:
 
 
 class _Bridge:
-    def __init__(self, stepper: Stepper) -> None:
-        self._stepper, self._finish = stepper, stepper.recipe.finisher()
-        self._schedule = stepper.cursor.schedule
+    def __init__(self, stepper: "Stepper") -> None:
+        self._stepper, self._finish = stepper, stepper.pipeline.finisher()
+        self._batcher = stepper.cursor.batcher
         if stepper.recipe.schema.has_objects and not stepper.recipe.settings.max_boxes:
             raise ConfigError("TensorFlow takes no lists of boxes; give the loader max_boxes=")
         raw = stepper.example()
         self._kinds, self._example = raw.kinds, self._arrays(raw)
-        self._sides = fixed_sides(stepper.recipe)
+        self._recipe = stepper.recipe
 
     def dataset(self) -> tf.data.Dataset:
         def steps(_: tf.Tensor) -> tf.data.Dataset:
             start = tf.numpy_function(self._begin, [], tf.int64)
             start.set_shape([5])
-            remaining = tf.data.Dataset.range(start[1], self._schedule.steps)
+            remaining = tf.data.Dataset.range(start[1], self._batcher.steps)
             return remaining.map(lambda step: (start, step, self._batch(start, step)))
 
         def hand_out(start: tf.Tensor, step: tf.Tensor, batch: Batch) -> Batch:
@@ -104,18 +105,18 @@ class _Bridge:
         # `assert_cardinality` would fail on the short epoch after a resume. Repeating nothing
         # counts as endless and yet ends, so this has an epoch's cardinality and may stop early.
         nothing = batches.take(0).filter(lambda _: False).repeat()
-        return batches.concatenate(nothing).take(self._schedule.steps)
+        return batches.concatenate(nothing).take(self._batcher.steps)
 
     def _begin(self) -> np.ndarray:
         cursor = self._stepper.cursor
-        if cursor.schedule != self._schedule:
+        if cursor.batcher != self._batcher:
             raise ConfigError("the rank count has changed since this dataset was made")
         iteration, place = cursor.begin()
         return np.array([*place, self._stepper.closings, iteration], np.int64)
 
     def _place(self, start: np.ndarray, step: np.ndarray) -> Place:
-        epoch, first, position = start[:3].tolist()
-        return Place(epoch, int(step), position + (int(step) - first) * self._schedule.global_batch)
+        first = Place(*start[:3].tolist())
+        return self._batcher.ahead(first, int(step) - first.step)
 
     def _end(self, start: np.ndarray, step: np.ndarray) -> np.bool_:
         _, first, _, closings, iteration = start.tolist()
@@ -139,7 +140,7 @@ class _Bridge:
                 if self._is_open(closings):
                     raise
         if arrays is None:  # of a batch's shape, which the graph relies on
-            rows = [0] * self._stepper.batch_size
+            rows = [0] * self._batcher.most_rows
             arrays = {n: a[rows] for n, a in self._example.items()}
         return [arrays[name] for name in self._example]
 
@@ -159,14 +160,14 @@ class _Bridge:
         return batch
 
     def _shape(self, name: str) -> list[int | None]:
-        rows, example = self._stepper.fixed_batch_size, self._example[name].shape
-        if not isinstance(kind := self._kinds.get(name), Leading | Following):
+        rows = self._batcher.fixed_rows(self._stepper.cursor.upcoming())
+        example, schema = self._example[name].shape, self._recipe.schema
+        if not isinstance(kind := self._kinds.get(name), Media | Attached):
             return [rows, *(example[1:] if name == LABEL else [None] * (len(example) - 1))]
-        unknown: list[int | None] = [None] * self._stepper.recipe.schema.lead.dimensions
-        sides = self._sides.get(name, self._sides.get(IMAGE, unknown))
+        sides = [*self._recipe.sizes[schema.owner(name) if name in schema.followers else name]]
         if multiple := self._finish.settings.side_multiple:
             sides = [side and -(-side // multiple) * multiple for side in sides]
-        if isinstance(kind, Following) and (own := kind.fixed_shape(example[1:], sides)):
+        if isinstance(kind, Attached) and (own := kind.fixed_shape(example[1:], sides)):
             return [rows, *own]
         shape = [rows, *sides]
         if len(example) > len(shape):
@@ -176,6 +177,9 @@ class _Bridge:
 
 
 def _texts(values: list[Any]) -> np.ndarray:
-    """A tensor holds no Python objects, so those that are no text become JSON."""
+    """Returns the values as bytes.
+
+    A tensor holds no Python objects, so those that are no text become JSON.
+    """
     texts = (v if isinstance(v, str | bytes) else json.dumps(v, default=str) for v in values)
     return np.array([text.encode() if isinstance(text, str) else text for text in texts], object)

@@ -10,7 +10,8 @@ from ingest.storage import Storage, reading
 
 NAME = "config.pkl"
 UNFINISHED = ".preparation.json"
-"""Lies in a folder from the start of `ingest prepare`, and the config only from its end."""
+"""This file lies in a folder from the start of `ingest prepare`, and the config only from its
+end."""
 _MOST_BYTES = 1 << 16
 
 

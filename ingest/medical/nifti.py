@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from actors.failures import RowFailure
+from actors.blocks.failures import RowFailure
 from ingest.errors import IngestError, SourceError
 from ingest.medical import extra
 from ingest.storage import GZIP_MAGIC, File, Storage, reading
@@ -20,7 +20,7 @@ FORMS = "sform", "qform"
 _NIFTI2_STARTS = (540).to_bytes(4, "little"), (540).to_bytes(4, "big")
 
 
-class Geometry(NamedTuple):
+class VoxelGrid(NamedTuple):
     channels: int
     sides: tuple[int, ...]
     """Depth, height and width, like `spacing`."""
@@ -30,8 +30,11 @@ class Geometry(NamedTuple):
     """Those of the header's two affines, "sform" and "qform", that it marks as valid."""
 
     @classmethod
-    def of(cls, image: Any, form: str | None = None) -> "Geometry":
-        """Without a `form`, the affine is nibabel's choice and the spacing that of the qform."""
+    def of(cls, image: Any, form: str | None = None) -> "VoxelGrid":
+        """Reads a header.
+
+        Without a `form`, the affine is nibabel's choice and the spacing is the qform's.
+        """
         shape, header = (*image.shape, 1, 1, 1), image.header
         forms = {n: getattr(header, f"get_{n}")() for n in FORMS if header[f"{n}_code"]}
         affine, spacing = forms.get(form or "", image.affine), header["pixdim"][1:4].tolist()[::-1]
@@ -54,7 +57,7 @@ def spacing_of(affine: np.ndarray) -> list[float]:
 
 @contextmanager
 def opened(storage: Storage, file: File) -> Iterator[Any]:
-    """A nibabel image. Only its header is read, until `voxels` asks for more."""
+    """Returns a nibabel image. Only its header is read, until `voxels` asks for more."""
     nibabel, where = extra("nibabel"), storage.uri(file.path)
     with _quietly(), reading(where), storage.stream(file) as raw:
         try:
@@ -70,7 +73,7 @@ def opened(storage: Storage, file: File) -> Iterator[Any]:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """nibabel logs each oddity of a header. The user's other threads still hear of theirs."""
+    """Silences nibabel's log lines about odd headers, in this thread alone."""
     log, thread = logging.getLogger("nibabel.global"), threading.get_ident()
 
     def is_from_elsewhere(record: logging.LogRecord) -> bool:
@@ -83,9 +86,9 @@ def _quietly() -> Iterator[None]:
         log.removeFilter(is_from_elsewhere)
 
 
-def read_geometry(storage: Storage, file: File, form: str | None) -> Geometry:
+def read_geometry(storage: Storage, file: File, form: str | None) -> VoxelGrid:
     with opened(storage, file) as image:
-        return Geometry.of(image, form)
+        return VoxelGrid.of(image, form)
 
 
 def read_voxels(storage: Storage, file: File) -> np.ndarray:
@@ -96,7 +99,7 @@ def read_voxels(storage: Storage, file: File) -> np.ndarray:
 
 
 def voxels(image: Any) -> np.ndarray:
-    """float32, scaled as the header says."""
-    geometry = Geometry.of(image)
+    """Returns float32 voxels, scaled as the header says."""
+    geometry = VoxelGrid.of(image)
     stored = np.array(np.asanyarray(image.dataobj), np.float32, order="F")
     return stored.T.reshape(geometry.channels, *geometry.sides)

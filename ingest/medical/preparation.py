@@ -21,7 +21,7 @@ class CtRange(NamedTuple):
 
 
 def box_of(image: np.ndarray) -> tuple[slice, ...]:
-    """Around the voxels above 0 in any channel, or around all if there is none."""
+    """Returns the box around the voxels above 0 in any channel, or around all if there are none."""
     positive: Any = (image > 0).any(0)
     if not positive.any():
         return tuple(slice(0, side) for side in positive.shape)
@@ -32,7 +32,7 @@ def box_of(image: np.ndarray) -> tuple[slice, ...]:
 def resampled_sides(
     sides: Sequence[int], spacing: Sequence[float], target: Sequence[float]
 ) -> tuple[int, ...]:
-    """A `target` of two values is that of 2D, which resamples nothing."""
+    """Returns a `target` of two values is that of 2D, which resamples nothing."""
     if len(target) == 2:
         return tuple(sides)
     return tuple(max(1, int(s / t * n)) for n, s, t in zip(sides, spacing, target, strict=True))
@@ -43,7 +43,7 @@ def is_anisotropic(*spacings: Sequence[float] | np.ndarray) -> bool:
 
 
 def resample(volume: np.ndarray, sides: Sequence[int], order: int, by_slice: bool) -> np.ndarray:
-    """One channel, by a spline that stays within the values that it had."""
+    """Resamples one channel, by a spline that stays within the values that it had."""
     if by_slice:
         planes = np.stack([_resized(plane, sides[1:], order) for plane in volume])
         return _resized(planes, sides, 0)
@@ -79,7 +79,10 @@ def normalise(channel: np.ndarray, ct: CtRange | None) -> np.ndarray:
 
 
 def training_window(sides: Sequence[int], patch: Sequence[int]) -> Window:
-    """Padded to the patch; in 2D also cropped to it, with all slices kept."""
+    """Returns the window that pads to the patch.
+
+    In 2D it also crops to it, and keeps all slices.
+    """
     depth, height, width = map(max, sides, patch) if len(patch) == 3 else (sides[0], *patch)
     z, y, x = (int((n - side) / 2) for n, side in zip(sides, (depth, height, width), strict=True))
     return Window((z, y, x), (depth, height, width))
@@ -92,7 +95,10 @@ def prepare(
     config: Config,
     ranges: Sequence[CtRange | None],
 ) -> dict[str, np.ndarray]:
-    """A case's arrays, by the ends of their files' names. Without labels, nothing is padded."""
+    """Returns a case's arrays, by the ends of their files' names.
+
+    Without labels, nothing is padded.
+    """
     box = box_of(image)
     sides = resampled_sides(image[0][box].shape, spacing, config.spacings)
     by_slice = is_anisotropic(spacing, config.spacings)

@@ -6,21 +6,21 @@ from typing import NamedTuple
 import numpy as np
 
 from ingest.errors import SourceError
-from ingest.medical.nifti import Geometry
+from ingest.medical.nifti import VoxelGrid
 from ingest.medical.preparation import CtRange, is_anisotropic, resampled_sides
 
 _MOST_LEVELS = 1 << 22
 _LONGEST_SIDE = {2: 512, 3: 128}
 
 
-class Levels(NamedTuple):
+class Histogram(NamedTuple):
     """Distinct intensities in order, and how often each occurs."""
 
     values: np.ndarray
     counts: np.ndarray
 
     @classmethod
-    def of(cls, values: np.ndarray, counts: np.ndarray | None = None) -> "Levels":
+    def of(cls, values: np.ndarray, counts: np.ndarray | None = None) -> "Histogram":
         """Exact for scanners' integers. Past `_MOST_LEVELS`, they are rounded to 14 bits."""
         distinct, where = np.unique(values.astype(np.float32), return_inverse=True)
         if len(distinct) > _MOST_LEVELS:
@@ -31,7 +31,7 @@ class Levels(NamedTuple):
         return cls(distinct, np.bincount(where, counts, len(distinct)))
 
 
-def target_spacing(geometries: Sequence[Geometry]) -> list[float]:
+def target_spacing(geometries: Sequence[VoxelGrid]) -> list[float]:
     spacings = np.array([geometry.spacing for geometry in geometries])
     target = np.median(spacings, axis=0)
     if is_anisotropic(target):
@@ -40,17 +40,19 @@ def target_spacing(geometries: Sequence[Geometry]) -> list[float]:
     return list(map(float, target))
 
 
-def usual_patch(geometries: Sequence[Geometry], spacing: Sequence[float]) -> list[int]:
-    """The median resampled volume, in multiples of 8."""
+def usual_patch(geometries: Sequence[VoxelGrid], spacing: Sequence[float]) -> list[int]:
+    """Returns the median resampled volume, in multiples of 8."""
     sides = np.median([resampled_sides(g.sides, g.spacing, spacing) for g in geometries], axis=0)
     dim = len(spacing)
     return [int(np.clip(side // 8 * 8, 8, _LONGEST_SIDE[dim])) for side in sides[-dim:]]
 
 
-def ct_range(cases: Iterable[Levels]) -> CtRange:
+def ct_range(cases: Iterable[Histogram]) -> CtRange:
     values, counts = np.empty(0), np.empty(0)
     for case in cases:
-        values, counts = Levels.of(np.append(values, case.values), np.append(counts, case.counts))
+        values, counts = Histogram.of(
+            np.append(values, case.values), np.append(counts, case.counts)
+        )
     if not len(values):
         raise SourceError("no training voxel has a label above 0, so the CT range is unknown")
     values, ends = values.astype(float), counts.cumsum()

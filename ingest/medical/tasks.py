@@ -23,7 +23,7 @@ _CT_TASKS = re.compile(
 _CHANNEL = re.compile(r"(?P<case>.+)_(?P<number>\d{4})\.nii(\.gz)?", re.IGNORECASE)
 
 
-class Known(NamedTuple):
+class KnownTask(NamedTuple):
     patch_3d: tuple[int, int, int]
     patch_2d: tuple[int, int]
     between_slices: float
@@ -32,23 +32,22 @@ class Known(NamedTuple):
 
 
 KNOWN = {
-    "01": Known((128, 128, 128), (192, 160), 1, 1),
-    "02": Known((80, 192, 160), (320, 256), 1.37, 1.25),
-    "03": Known((128, 128, 128), (512, 512), 1, 0.7676, CtRange(-17, 201, 99.4, 39.36)),
-    "04": Known((40, 56, 40), (56, 40), 1, 1),
-    "05": Known((20, 320, 256), (320, 320), 3.6, 0.62),
-    "06": Known((80, 192, 160), (512, 512), 1.24, 0.79, CtRange(-1024, 325, -158.58, 324.7)),
-    "07": Known((40, 224, 224), (512, 512), 2.5, 0.8, CtRange(-96, 215, 77.9, 75.4)),
-    "08": Known((64, 192, 192), (512, 512), 1.5, 0.8, CtRange(-3, 243, 104.37, 52.62)),
-    "09": Known((64, 192, 160), (512, 512), 1.6, 0.79, CtRange(-41, 176, 99.29, 39.47)),
-    "10": Known((56, 192, 160), (512, 512), 3, 0.78, CtRange(-30, 165.82, 62.18, 32.65)),
+    "01": KnownTask((128, 128, 128), (192, 160), 1, 1),
+    "02": KnownTask((80, 192, 160), (320, 256), 1.37, 1.25),
+    "03": KnownTask((128, 128, 128), (512, 512), 1, 0.7676, CtRange(-17, 201, 99.4, 39.36)),
+    "04": KnownTask((40, 56, 40), (56, 40), 1, 1),
+    "05": KnownTask((20, 320, 256), (320, 320), 3.6, 0.62),
+    "06": KnownTask((80, 192, 160), (512, 512), 1.24, 0.79, CtRange(-1024, 325, -158.58, 324.7)),
+    "07": KnownTask((40, 224, 224), (512, 512), 2.5, 0.8, CtRange(-96, 215, 77.9, 75.4)),
+    "08": KnownTask((64, 192, 192), (512, 512), 1.5, 0.8, CtRange(-3, 243, 104.37, 52.62)),
+    "09": KnownTask((64, 192, 160), (512, 512), 1.6, 0.79, CtRange(-41, 176, 99.29, 39.47)),
+    "10": KnownTask((56, 192, 160), (512, 512), 3, 0.78, CtRange(-30, 165.82, 62.18, 32.65)),
 }
 
 
 class Case(NamedTuple):
     name: str
     images: tuple[File, ...]
-    """One, or one for each channel."""
     label: File | None
 
 
@@ -57,7 +56,6 @@ class Task:
     storage: Storage
     folder: str
     are_ct: list[bool]
-    """For each channel."""
     classes: list[str]
     form: str | None = None
     """Which of a header's two affines counts."""
@@ -67,15 +65,16 @@ class Task:
         return len(self.are_ct)
 
     @property
-    def known(self) -> Known | None:
+    def known(self) -> KnownTask | None:
         number = re.match(r"task(\d\d)(?!\d)", posixpath.basename(self.folder), re.IGNORECASE)
         known = KNOWN.get(number[1]) if number else None
         # Another organ's range of intensities would clip away what this task is about.
         is_original = bool(_CT_TASKS.match(posixpath.basename(self.folder)))
         return known if is_original or not known else known._replace(ct=None)
 
-    def geometry(self, case: Case) -> nifti.Geometry:
-        """From the headers, which must agree with each other and with the task."""
+    def geometry(self, case: Case) -> nifti.VoxelGrid:
+        """Reads the voxel grid from the headers, which must agree with each other and with the
+        task."""
         found = [self._geometry(file) for file in case.images]
         if (channels := sum(one.channels for one in found)) != self.channels:
             where = self.uri(case.images[0])
@@ -88,7 +87,7 @@ class Task:
             self._compare(case.images[0], found[0], "label", case.label, self._geometry(case.label))
         return found[0]._replace(channels=channels)
 
-    def _geometry(self, file: File) -> nifti.Geometry:
+    def _geometry(self, file: File) -> nifti.VoxelGrid:
         found = nifti.read_geometry(self.storage, file, self.form)
         stated = nifti.spacing_of(found.affine)
         if not self.form and not np.allclose(stated, found.spacing, 1e-2):
@@ -99,7 +98,7 @@ class Task:
         return found
 
     def _compare(
-        self, file: File, image: nifti.Geometry, role: str, partner: File, other: nifti.Geometry
+        self, file: File, image: nifti.VoxelGrid, role: str, partner: File, other: nifti.VoxelGrid
     ) -> None:
         # Like with like: a tool that writes only a qform has copied the image's qform.
         shared = [form for form in nifti.FORMS if form in image.forms and form in other.forms]
@@ -165,7 +164,7 @@ def _shown(numbers: Any) -> object:
 def read_task(
     storage: Storage, folder: str, *parts: str, form: str | None = None
 ) -> tuple[Task, list[list[Case]]]:
-    """With the cases of each part, "training" or "test"."""
+    """Reads a task, and the cases of each part, "training" or "test"."""
     path = posixpath.join(folder, _DESCRIPTION)
     found = read_json(storage, path)
     with described_by(storage.uri(path), "a task of the Decathlon or of nnU-Net"):
@@ -181,7 +180,10 @@ def read_task(
 
 
 def _classes(labels: dict[str, Any]) -> list[str]:
-    """nnU-Net v2 maps names to numbers, or to regions of several. The others map the reverse."""
+    """Returns the class names.
+
+    nnU-Net v2 maps names to numbers or regions, and the others map the reverse.
+    """
     if all(number.lstrip("-").isdecimal() for number in labels):
         names = {int(number): str(name) for number, name in labels.items()}
     else:
@@ -194,7 +196,7 @@ def _classes(labels: dict[str, Any]) -> list[str]:
 
 
 def _entries(task: Task, part: str, found: dict[str, Any]) -> list[tuple[str, list[str], str]]:
-    """Each case's name, and the paths of its images and its label."""
+    """Returns each case's name, and the paths of its images and its label."""
     if part == "training" and "dataset" in found:
         return [(name, case["images"], case["label"]) for name, case in found["dataset"].items()]
     folder = "imagesTr" if part == "training" else "imagesTs"

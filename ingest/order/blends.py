@@ -16,7 +16,10 @@ _RUN = 256
 
 @dataclass(frozen=True, eq=False)
 class Mixture(Order):
-    """Each of `period` lanes draws for itself, so that a part's lanes stay with their ranks."""
+    """Draws from parts by weight.
+
+    Each of `period` lanes draws for itself, so a part's lanes keep their ranks.
+    """
 
     parts: Sequence[Order]
     shares: Sequence[Fraction]
@@ -44,7 +47,7 @@ class Mixture(Order):
         return ids, keys
 
     def _draws(self, positions: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
-        """The part at each position, and the position in that part's own stream."""
+        """Returns the part at each position, and the position in that part's own stream."""
         period = self.period
         steps, lanes = np.divmod(positions, period)
         epochs = positions // self.samples
@@ -70,7 +73,10 @@ class Mixture(Order):
         return parts, draws
 
     def _counts(self, draws: int, lane: int, period: int) -> np.ndarray:
-        """How a lane's first draws divide. No count ever falls, and lanes round differently."""
+        """Returns how a lane's first draws divide.
+
+        No count ever falls, and lanes round differently.
+        """
         counts, left, rounding = [], Fraction(1), Fraction(2 * lane + 1, 2 * period)
         for share in self.shares:
             counts.append(int(draws * share / left + rounding) if share else 0)

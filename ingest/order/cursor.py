@@ -5,7 +5,8 @@ from collections.abc import Callable, Generator
 from typing import TypeVar
 
 from ingest.errors import ConfigError
-from ingest.order.schedule import Place, Schedule
+from ingest.order.batcher import Batcher
+from ingest.order.state import Place
 
 T = TypeVar("T")
 _MOST_LOOKS = 8
@@ -14,32 +15,32 @@ _MOST_LOOKS = 8
 class Cursor:
     """An iteration that ends after its first batch is a look: the next one starts there again."""
 
-    def __init__(self, schedule: Schedule, *, limits_looks: bool) -> None:
-        self.schedule, self._limits_looks = schedule, limits_looks
+    def __init__(self, batcher: Batcher, *, limits_looks: bool) -> None:
+        self.batcher, self._limits_looks = batcher, limits_looks
         self.place = Place(0, 0, 0)
         self._epoch_begun = False
         self._iteration = self._looks = 0
         self._before_look: tuple[Place, bool] | None = None
 
     def move_to(self, place: Place) -> None:
-        """The next iteration starts exactly here, and an open one is over."""
+        """Makes the next iteration start exactly here, and ends an open one."""
         self.place, self._epoch_begun, self._before_look = place, False, None
         self._iteration += 1
         self._looks = 0
 
     def adopt(self, other: "Cursor") -> None:
-        """Take over from a cursor of another global batch."""
+        """Takes the position over from a cursor of another global batch."""
         place, begun = other._before_look or (other.place, other._epoch_begun)
-        self.move_to(self.schedule.adopt(place, other.schedule.steps))
+        self.move_to(self.batcher.adopt(place, other.batcher.steps))
         self._epoch_begun = begun
 
     def upcoming(self) -> Place:
-        """Where a new iteration would start."""
+        """Returns where a new iteration would start."""
         place, begun = self._before_look or (self.place, self._epoch_begun)
-        return self.schedule.next_epoch(place) if begun else place
+        return self.batcher.next_epoch(place) if begun else place
 
     def begin(self) -> tuple[int, Place]:
-        """End any open iteration, and return the number and first place of a new one."""
+        """Ends any open iteration, and returns the number and first place of a new one."""
         self.undo_look()
         if self._limits_looks and self._looks >= _MOST_LOOKS:
             self._looks = 0
@@ -49,8 +50,8 @@ class Cursor:
                 "iter(loader), then next(batches). To repeat a batch, keep that batch"
             )
         self._iteration += 1
-        if (place := self.upcoming()).step >= self.schedule.steps:  # less than a step was left
-            self.move_to(self.schedule.next_epoch(place))
+        if (place := self.upcoming()).step >= self.batcher.steps:  # less than a step was left
+            self.move_to(self.batcher.next_epoch(place))
         return self._iteration, place
 
     def require_open(self, iteration: int) -> None:
@@ -61,9 +62,9 @@ class Cursor:
             )
 
     def hand_out(self, place: Place, *, is_first: bool) -> None:
-        """Move past the batch at this place."""
+        """Moves past the batch at this place."""
         before = self.place, self._epoch_begun
-        self.place = self.schedule.after(place)
+        self.place = self.batcher.after(place)
         self._epoch_begun = self.place.epoch == place.epoch
         self._before_look = before if is_first and self._epoch_begun else None
         self._looks = self._looks + 1 if self._before_look else 0
@@ -74,11 +75,11 @@ class Cursor:
             self._before_look = None
 
     def iterate(self, produce: Callable[[Place], T]) -> Generator[T, None, None]:
-        """One epoch. The cursor moves only as a batch is handed out."""
+        """Yields one epoch. The cursor moves only as a batch is handed out."""
         iteration, first = self.begin()
         place, asked_at = first, _callers_instruction()
         try:
-            while place.epoch == first.epoch and place.step < self.schedule.steps:
+            while place.epoch == first.epoch and place.step < self.batcher.steps:
                 self.require_open(iteration)
                 self._before_look = None  # asking for a second batch makes it no look
                 # Held in a list that is emptied on the way out, so that the batch's memory

@@ -11,7 +11,7 @@ GAMMA = 0x9E3779B97F4A7C15
 _FIRST, _SECOND = 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 
 ORDER, AUGMENTATION, BLEND = 1, 2, 3
-"""What a key is for, so that they never correlate."""
+"""Each use of keys has its own number, so that they never correlate."""
 
 
 def scramble(x: int) -> int:

@@ -12,14 +12,17 @@ import numpy as np
 
 from ingest.order import hashing
 from ingest.order.permutation import permute, permute_each
-from ingest.order.stream import Passwise
+from ingest.order.stream import Permutations
 
 MOST_LANES = 64
 _FEW_CHUNKS = 8
 
 
 def choose_lanes(chunk_bytes: np.ndarray, memory: int, lanes: int | None) -> tuple[int, int]:
-    """The lanes, and the chunks in a window. Half of `memory` is for the windows that come next."""
+    """Returns the lanes, and the chunks in a window.
+
+    Half of `memory` is for the windows that come next.
+    """
     chunks = len(chunk_bytes)
     if chunk_bytes.sum() <= memory and (lanes == 1 or (lanes is None and chunks < _FEW_CHUNKS)):
         return 1, chunks
@@ -29,7 +32,7 @@ def choose_lanes(chunk_bytes: np.ndarray, memory: int, lanes: int | None) -> tup
 
 
 class _Layout(NamedTuple):
-    """Coordinates count samples along the permuted chunks."""
+    """Where the lanes and windows lie, counted in samples along the permuted chunks."""
 
     chunks: np.ndarray
     chunk_edges: np.ndarray
@@ -38,7 +41,7 @@ class _Layout(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Lanes(Passwise):
+class Lanes(Permutations):
     sizes: np.ndarray
     """The samples in each chunk; none is empty."""
     members: np.ndarray | None
@@ -76,7 +79,7 @@ class Lanes(Passwise):
         return ids if self.members is None else self.members[ids]
 
     def _stretches(self) -> np.ndarray:
-        """Where each lane lies. With the bits reversed, a rank's lanes are neighbours."""
+        """Returns where each lane lies. With the bits reversed, a rank's lanes are neighbours."""
         bits = self.lanes.bit_length() - 1
         return np.array([int(f"{lane:0{bits}b}"[::-1], 2) for lane in range(self.lanes)])
 

@@ -24,7 +24,7 @@ def permute(positions: np.ndarray, n: int, key: int) -> np.ndarray:
 
 
 def permute_each(positions: np.ndarray, sizes: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """Many bijections at once: each position has its own n and key."""
+    """Applies many permutations at once, since each position has its own n and key."""
     sides = np.ceil(np.sqrt(sizes)).astype(np.uint64)
     turns = hashing.keys(keys, np.arange(_ROUNDS_FOR_ANY_SIZE)[:, None])
     values, rows = positions.astype(np.uint64), np.arange(len(positions))

@@ -2,17 +2,24 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ingest import arguments
 from ingest.errors import ConfigError
-from ingest.order.schedule import Place
 
 VERSION = 1
 
 
+class Place(NamedTuple):
+    """The point just before a step. `position` counts samples from the start of the stream."""
+
+    epoch: int
+    step: int
+    position: int
+
+
 @dataclass(frozen=True)
-class Identity:
+class StateIdentity:
     """What must be equal for a position to mean the same samples."""
 
     samples: int
@@ -21,7 +28,7 @@ class Identity:
     shuffle: bool
 
 
-def save(identity: Identity, place: Place, steps_per_epoch: int | None) -> dict[str, Any]:
+def save(identity: StateIdentity, place: Place, steps_per_epoch: int | None) -> dict[str, Any]:
     return {
         "version": VERSION,
         **asdict(identity),
@@ -30,8 +37,10 @@ def save(identity: Identity, place: Place, steps_per_epoch: int | None) -> dict[
     }
 
 
-def load(state: Any, identity: Identity, steps_per_epoch: int | None) -> tuple[Place, int | None]:
-    """The saved place, and the `steps_per_epoch` that it was counted in."""
+def load(
+    state: Any, identity: StateIdentity, steps_per_epoch: int | None
+) -> tuple[Place, int | None]:
+    """Returns the saved place, and the `steps_per_epoch` that it was counted in."""
     if not isinstance(state, Mapping) or "version" not in state:
         raise ConfigError(f"this is no result of Loader.state_dict(): {state!r:.80}")
     if state["version"] != VERSION:
@@ -59,7 +68,7 @@ def load(state: Any, identity: Identity, steps_per_epoch: int | None) -> tuple[P
 
 
 def _differences(
-    state: Mapping[str, Any], identity: Identity, steps_per_epoch: int | None
+    state: Mapping[str, Any], identity: StateIdentity, steps_per_epoch: int | None
 ) -> list[str]:
     found = []
     if state["samples"] != identity.samples:

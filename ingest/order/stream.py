@@ -17,7 +17,7 @@ class Order(ABC):
 
     @abstractmethod
     def at(self, positions: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
-        """The sample ids at these positions, and the keys of their augmentations."""
+        """Returns the sample ids at these positions, and the keys of their augmentations."""
 
     @property
     def period(self) -> int:
@@ -26,12 +26,12 @@ class Order(ABC):
 
     @property
     def window_rows(self) -> int:
-        """For how many positions a chunk may be in use."""
+        """The number of positions for which a chunk may be in use."""
         return self.samples
 
 
 @dataclass(frozen=True, eq=False)
-class Passwise(Order):
+class Permutations(Order):
     """Each epoch is a permutation."""
 
     def at(self, positions: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -47,7 +47,7 @@ class Passwise(Order):
         return permute(offsets, self.samples, key)
 
 
-class _Unshuffled(Passwise):
+class _Unshuffled(Permutations):
     def _permute(self, offsets: np.ndarray, key: int) -> np.ndarray:
         return offsets
 
@@ -58,10 +58,9 @@ class Stream:
     seed: int
     shuffle: bool
     order: Order | None = None
-    """In place of full permutations."""
 
     def at(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The sample ids at these positions, and the keys of their augmentations."""
+        """Returns the sample ids at these positions, and the keys of their augmentations."""
         if not self.shuffle:
             return _Unshuffled(self.samples).at(positions, self.seed)
-        return (self.order or Passwise(self.samples)).at(positions, self.seed)
+        return (self.order or Permutations(self.samples)).at(positions, self.seed)

@@ -2,6 +2,7 @@
 
 from ingest.recipes.classification import imagenet, pretrained
 from ingest.recipes.contrastive import simclr
+from ingest.recipes.objects import DetectionStyle as DetectionStyle
 from ingest.recipes.objects import detection
 from ingest.recipes.recipe import Recipe
 from ingest.recipes.segmentation import ade20k, spade

@@ -10,9 +10,9 @@ from actors import operations as op
 from actors.operations import Canvas, Operation
 from ingest import arguments, transforms
 from ingest.recipes.recipe import Layout, Recipe
-from ingest.transforms.base import SampleTransform, Transform
-from ingest.transforms.chance import Chance
-from ingest.transforms.geometry import random_window
+from ingest.transforms.base import GeometryTransform, SampleTransform, Size, Transform
+from ingest.transforms.geometry.basic import random_window
+from ingest.transforms.rng import Rng
 
 _LARGEST_UNCROPPED = 32
 _EVALUATION_SHARE = 0.875
@@ -64,7 +64,7 @@ def simclr(
         arguments.number(name, probability, 0, 1)
     view: list[Transform] = []
     if arguments.flag("equalize_histogram", equalize_histogram):
-        view.append(transforms.RandomApply([EqualizeGrey()], p=0.5))
+        view.append(transforms.RandomApply([RandomEqualizeGrey()], p=0.5))
     if arguments.flag("use_elastic_deform", use_elastic_deform):
         view.append(ElasticDeformation())
     if arguments.number("rotation", rotation, 0) and not pretrain:
@@ -90,37 +90,41 @@ def simclr(
     return recipe
 
 
-class DistortedCrop(SampleTransform):
+class DistortedCrop(GeometryTransform):
     """The rule of `tf.image.sample_distorted_bounding_box`: the height is uniform, not the area."""
 
     is_random = True
 
-    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
         area = canvas.height * canvas.width
         for _ in range(100):
-            ratio = chance.uniform(3 / 4, 4 / 3)
+            ratio = rng.uniform(3 / 4, 4 / 3)
             tallest = min(canvas.height, math.ceil((canvas.width + 0.5) / ratio) - 1)
-            height = chance.integer(min(round(math.sqrt(0.08 * area / ratio)), tallest), tallest)
+            height = rng.integer(min(round(math.sqrt(0.08 * area / ratio)), tallest), tallest)
             width = min(round(height * ratio), canvas.width)
             if height * width >= 0.1 * area:
-                yield random_window(canvas, height, width, chance)
+                yield random_window(canvas, height, width, rng)
                 return
 
 
-class CentreSquare(SampleTransform):
-    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+class CentreSquare(GeometryTransform):
+    def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
         side = round(_EVALUATION_SHARE * min(canvas.height, canvas.width))
         yield op.Crop((canvas.height - side + 1) // 2, (canvas.width - side + 1) // 2, side, side)
 
 
-class LegacyBicubic(SampleTransform):
+class LegacyBicubic(GeometryTransform):
     """TensorFlow 1's `resize_bicubic`."""
 
     def __init__(self, size: int) -> None:
         self.size = size
 
-    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
-        yield op.Resize(self.size, self.size, "bicubic", antialias=False, half_pixel=False)
+    @property
+    def fixed_size(self) -> Size:
+        return self.size, self.size
+
+    def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
+        yield op.ResizeTo(self.size, self.size, "bicubic", antialias=False, half_pixel=False)
 
 
 class ColourDistortion(SampleTransform):
@@ -131,14 +135,14 @@ class ColourDistortion(SampleTransform):
     def __init__(self, brightness: float, contrast: float, saturation: float, hue: float) -> None:
         self.spreads, self.hue = (brightness, contrast, saturation), hue
 
-    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
         kinds = op.Brightness, op.ChannelContrast, op.HsvSaturation
         operations: list[Operation] = [
-            kind(chance.uniform(max(0, 1 - spread), 1 + spread))
+            kind(rng.uniform(max(0, 1 - spread), 1 + spread))
             for kind, spread in zip(kinds, self.spreads, strict=True)
         ]
-        operations.append(op.Hue(chance.uniform(-self.hue, self.hue)))
-        chance.shuffle(operations)
+        operations.append(op.Hue(rng.uniform(-self.hue, self.hue)))
+        rng.shuffle(operations)
         yield from operations
 
 
@@ -146,19 +150,19 @@ class ZeroBorderBlur(transforms.GaussianBlur):
     _mirrored = False
 
 
-class EqualizeGrey(SampleTransform):
-    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+class RandomEqualizeGrey(SampleTransform):
+    def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
         yield op.EqualizeGrey()
 
 
-class ElasticDeformation(SampleTransform):
+class ElasticDeformation(GeometryTransform):
     """Normal shifts on a 5×5 grid, whose deviation is 2% of the short side."""
 
-    is_random = True
+    is_random = keeps_size = True
 
-    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
         deviation = _SHIFT_SHARE * min(canvas.height, canvas.width)
-        shifts = chance.generator().normal(0, deviation, (_GRID_POINTS, _GRID_POINTS, 2))
+        shifts = rng.generator().normal(0, deviation, (_GRID_POINTS, _GRID_POINTS, 2))
         yield op.Deform(shifts.astype(np.float32))
 
 

@@ -8,11 +8,11 @@ from ingest import arguments
 from ingest import transforms as T
 from ingest.recipes.classification import IMAGENET_MEAN, IMAGENET_STD
 from ingest.recipes.recipe import Layout, Recipe
-from ingest.transforms.base import SampleTransform, Transform
-from ingest.transforms.chance import Chance
-from ingest.transforms.geometry import random_window
+from ingest.transforms.base import GeometryTransform, Transform
+from ingest.transforms.geometry.basic import random_window
+from ingest.transforms.rng import Rng
 
-Style = Literal["detr", "yolo", "lsj"]
+DetectionStyle = Literal["detr", "yolo", "lsj"]
 _USUAL_SIZES = {"detr": 800, "yolo": 640, "lsj": 1024}
 _MEAN_COLOUR = (124, 116, 104)
 
@@ -21,7 +21,7 @@ def detection(
     *,
     train: bool = True,
     size: int | None = None,
-    style: Style = "detr",
+    style: DetectionStyle = "detr",
     normalize: bool | None = None,
     exif: bool = True,
     layout: Layout = "channels_first",
@@ -35,7 +35,7 @@ def detection(
 
     >>> recipe = detection(train=True, size=640, style="yolo")
     """
-    arguments.choice("style", style, get_args(Style))
+    arguments.choice("style", style, get_args(DetectionStyle))
     size = arguments.integer("size", _USUAL_SIZES[style] if size is None else size, least=8)
     steps = {"detr": _detr, "yolo": _yolo, "lsj": _lsj}[style](size, arguments.flag("train", train))
     steps += [] if train else [T.TrackOriginal()]
@@ -83,14 +83,14 @@ def _lsj(size: int, train: bool) -> list[Transform]:
     ]
 
 
-class RandomSizeCrop(SampleTransform):
+class RandomSizeCrop(GeometryTransform):
     is_random = True
 
     def __init__(self, least: int, most: int) -> None:
         self.least, self.most = least, most
 
-    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
         height, width = (
-            chance.integer(min(side, self.least), min(side, self.most)) for side in canvas.sides
+            rng.integer(min(side, self.least), min(side, self.most)) for side in canvas.sides
         )
-        yield random_window(canvas, height, width, chance)
+        yield random_window(canvas, height, width, rng)

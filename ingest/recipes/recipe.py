@@ -9,14 +9,18 @@ import numpy as np
 
 from actors import blocks
 from actors.kinds import Settings
-from actors.schema import Schema
-from ingest import arguments, samples
-from ingest.batches.assembly import Block, Rows, assemble
-from ingest.errors import ConfigError, error_for
+from actors.kinds.schema import Schema
+from ingest import arguments
+from ingest.errors import ConfigError
 from ingest.order import hashing
-from ingest.recipes.bound import BoundRecipe
+from ingest.pipeline import partners
+from ingest.pipeline.bound import BoundRecipe
+from ingest.pipeline.pipeline import Pipeline
+from ingest.pipeline.tickets import TicketWriter
+from ingest.sources.sample import encode
 from ingest.transforms import Normalize, Transform
 from ingest.transforms.base import (
+    ANY_SAMPLES,
     SampleTransform,
     TrainerTransform,
     any_foreign,
@@ -37,14 +41,21 @@ _RECIPE_FOR = {
 class Recipe:
     """What happens to each sample. Without `Normalize`, images arrive as uint8.
 
-    `steps` is a list of transforms, or one. They may be torchvision's, timm's or albumentations'.
-    `train` sets a loader's defaults: True shuffles and drops a last step that is not full, and
-    False does neither. Without it, a loader shuffles, and drops that step only if a step is random.
-    `exif=False` ignores the orientation that a photograph records.
-    `pixels="stored"` keeps each file's channels and number type, where "rgb" makes them 8-bit RGB.
-    `cache=True` keeps the encoded samples that a rank has read in its memory.
-    `reduced_decode=True` decodes a JPEG at 1/2, 1/4 or 1/8 where the first resize shrinks it that
-    much: faster for large photographs, but with other pixels, and on the CPU alone.
+    Args:
+        steps: A list of transforms, or one. They may be torchvision's, timm's or albumentations'.
+        train: It sets a loader's defaults. True shuffles and drops a last step that is not full,
+            and False does neither. Without it, a loader shuffles, and drops that step only if a
+            transform is random.
+        exif: Whether to apply the orientation that a photograph records.
+        layout: "channels_first" or "channels_last".
+        cache: Whether a rank keeps the encoded samples that it has read in its memory.
+        reduced_decode: Whether to decode a JPEG at 1/2, 1/4 or 1/8 where the first resize shrinks
+            it that much. That is faster for large photographs, but gives other pixels, and works
+            on the CPU alone.
+        pixels: "rgb" makes every file 8-bit RGB, and "stored" keeps its channels and number type.
+
+    Raises:
+        ConfigError: A step is no transform, or stands in the wrong place.
 
     >>> augment = ingest.Recipe([T.RandomResizedCrop(64), T.RandomHorizontalFlip()])
     >>> image = augment(source[0], seed=0, epoch=3)["image"]
@@ -89,39 +100,49 @@ class Recipe:
     def __call__(
         self, sample: Mapping[str, Any], *, seed: int = 0, epoch: int = 0
     ) -> dict[str, Any]:
-        """The row that a loader gives for `source[i]`, bit for bit, but mixed with no other."""
-        encoded, origin = samples.encode(sample)
+        """Returns the row that a loader gives for `source[i]`, bit for bit, but mixed with no
+        other."""
+        takes = {kind for kind in ANY_SAMPLES if all(step.works_on(kind) for step in self.steps)}
+        encoded, origin = encode(sample, takes)
         seed, epoch = arguments.integer("seed", seed), arguments.integer("epoch", epoch, least=0)
         keys = hashing.augmentation_keys(seed, epoch, np.array(encoded["index"]))
         bound = self.bind(origin.schema, origin.classes)
         if bound.partners:
-            if origin.add_partners is None:
+            if origin.entry is None:
                 raise ConfigError(
                     "a mosaic finds its partners only from source[i] itself, not a copy"
                 )
-            encoded = origin.add_partners(bound.partners, encoded, keys)
-        block = Block(bound.worker()(encoded.append_column(blocks.KEY, [keys])))
-        if block.failures:
-            raise error_for(block.failures[0], origin.name)
-        batch = bound.finisher()(assemble(Rows(block, range(1)), 1, str), mixes=False)
-        return {name: values[0] for name, values in batch.items()}
+            catalog, i = origin.entry
+            ticket = TicketWriter(catalog, bound.partners)(np.array([i]), keys)
+            encoded = encoded.append_column(
+                blocks.PARTNERS, partners.read(catalog.reader(), ticket)
+            )
+        return Pipeline(bound).sample(encoded.append_column(blocks.KEY, [keys]), origin.name)
 
     def bind(self, schema: Schema, classes: int = 0, max_boxes: int | None = None) -> BoundRecipe:
-        """For samples of this schema, which the steps must fit, and of so many named classes."""
+        """Fits the steps to a source with this schema and so many named classes, or raises why
+        they do not fit."""
         held, axis = schema.lead.samples, -1 if self.layout == "channels_last" else 1
         steps: Sequence[Transform] = self.steps
         as_stored = self.pixels == "stored"
         if schema.followers and not schema.has_objects and any_foreign(self._written):
             steps = translate(self._written, is_8_bit=not as_stored, has_label_map=True).steps
         for step in steps:
-            if held not in step.takes:
+            if not step.works_on(held):
                 raise ConfigError(
                     f"{type(step).__name__} works on {step.takes[0]}, but the source holds "
-                    f"{held}; use {_RECIPE_FOR[held]}"
+                    f"{held}; use {_RECIPE_FOR.get(held, f'a recipe for {held}')}"
                 )
             if step.mixes and schema.has_objects:
                 raise ConfigError(f"{type(step).__name__} cannot mix boxes; use Mosaic")
         steps = [step.bound(schema, classes) for step in steps]
+        if schema.unmovable and any(step.moves_pixels for step in steps):
+            raise ConfigError(
+                f"the recipe moves pixels, and {schema.unmovable[0]!r} cannot follow them. "
+                "Open the data with box_format= if these are a dataset object's boxes, or with "
+                "label= if it is a label map of integers. Otherwise leave it out with columns= or "
+                "label=False, or let one Map move both it and the image"
+            )
         settings = Settings(self.train, self.exif, self.reduced_decode, axis, as_stored=as_stored)
         for step in steps:
             schema, settings = step.extended(schema), step.configure(settings)

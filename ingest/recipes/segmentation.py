@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 
 from actors import operations as op
 from actors.kinds.label_map import Indices
+from actors.kinds.schema import LABEL
 from actors.operations import Canvas, Operation
-from actors.schema import LABEL
 from ingest import arguments, transforms
 from ingest.recipes.classification import IMAGENET_MEAN, IMAGENET_STD
 from ingest.recipes.recipe import Layout, Recipe
-from ingest.transforms.base import SampleTransform, Transform
-from ingest.transforms.chance import Chance
-from ingest.transforms.geometry import random_window
+from ingest.transforms.base import GeometryTransform, SampleTransform, Size, Transform
+from ingest.transforms.geometry.basic import random_window
+from ingest.transforms.rng import Rng
 
 _MEAN_COLOUR = (123, 116, 103)
 _MOST_OF_ONE_CLASS = 0.75
@@ -86,18 +86,18 @@ def spade(
     return Recipe(steps, train=train, exif=exif, layout=layout)
 
 
-class RandomSquare(SampleTransform):
+class RandomSquare(GeometryTransform):
     is_random = True
 
     def __init__(self, base_size: int, scales: tuple[float, float]) -> None:
         self.base_size, self.scales = base_size, scales
 
-    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
-        side = max(1, int(self.base_size * chance.uniform(*self.scales)))
-        yield op.Resize(side, side, "bilinear", antialias=True, partial=True)
+    def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
+        side = max(1, int(self.base_size * rng.uniform(*self.scales)))
+        yield op.ResizeTo(side, side, "bilinear", antialias=True, partial=True)
 
 
-class ClassBalancedCrop(SampleTransform):
+class ClassBalancedCrop(GeometryTransform):
     """Tries for a window in which no class has three quarters of the labelled pixels."""
 
     is_random = True
@@ -105,47 +105,59 @@ class ClassBalancedCrop(SampleTransform):
     def __init__(self, size: int) -> None:
         self.size = size
 
-    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
         height, width = min(self.size, canvas.height), min(self.size, canvas.width)
         if (height, width) == (canvas.height, canvas.width):
             return
         labels = canvas.followers.get(LABEL)
         for _ in range(_CROP_TRIES if labels else 0):
             assert isinstance(labels, Indices)
-            crop = random_window(canvas, height, width, chance)
+            crop = random_window(canvas, height, width, rng)
             counts = labels.counts(crop.mapping(canvas.sides))[1:]
             if counts.max(initial=0) < _MOST_OF_ONE_CLASS * counts.sum():
                 yield crop
                 return
-        yield random_window(canvas, height, width, chance)
+        yield random_window(canvas, height, width, rng)
 
 
 class PhotometricDistortion(SampleTransform):
     is_random = True
 
-    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
         operations = [
-            op.Brightness(chance.uniform(1 - 32 / 255, 1 + 32 / 255)),
-            op.Saturation(chance.uniform(0.5, 1.5)),
-            op.Hue(chance.uniform(-18 / 255, 18 / 255)),
+            op.Brightness(rng.uniform(1 - 32 / 255, 1 + 32 / 255)),
+            op.Saturation(rng.uniform(0.5, 1.5)),
+            op.Hue(rng.uniform(-18 / 255, 18 / 255)),
         ]
-        operations.insert(1 if chance.happens(0.5) else 3, op.Contrast(chance.uniform(0.5, 1.5)))
-        yield from (operation for operation in operations if chance.happens(0.5))
+        operations.insert(1 if rng.happens(0.5) else 3, op.Contrast(rng.uniform(0.5, 1.5)))
+        yield from (operation for operation in operations if rng.happens(0.5))
 
 
-class PadToSquare(SampleTransform):
+class PadToSquare(GeometryTransform):
+    """It follows a crop that leaves no side longer than `size`."""
+
     def __init__(self, size: int) -> None:
         self.size = size
 
-    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    @property
+    def fixed_size(self) -> Size:
+        return self.size, self.size
+
+    def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
         rows, columns = max(0, self.size - canvas.height), max(0, self.size - canvas.width)
         if rows or columns:
-            yield op.Pad(rows // 2, (rows + 1) // 2, columns // 2, (columns + 1) // 2, _MEAN_COLOUR)
+            yield op.PadBy(
+                rows // 2, (rows + 1) // 2, columns // 2, (columns + 1) // 2, _MEAN_COLOUR
+            )
 
 
-class OpenCvBicubic(SampleTransform):
+class OpenCvBicubic(GeometryTransform):
     def __init__(self, height: int, width: int) -> None:
         self.size = height, width
 
-    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
-        yield op.Resize(*self.size, "bicubic", antialias=False, label_floors=True)
+    @property
+    def fixed_size(self) -> Size:
+        return self.size
+
+    def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
+        yield op.ResizeTo(*self.size, "bicubic", antialias=False, label_floors=True)

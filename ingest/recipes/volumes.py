@@ -9,14 +9,14 @@ import numpy as np
 
 from actors import operations as op
 from actors.kinds import Settings, Volume
+from actors.kinds.schema import LABEL, Schema
 from actors.kinds.volume_labels import VoxelIndices
 from actors.operations import Canvas, Operation, Sides
-from actors.schema import LABEL, Schema
 from ingest import arguments, transforms
 from ingest.errors import ConfigError
 from ingest.recipes.recipe import Layout, Recipe
-from ingest.transforms.base import SampleTransform, Transform
-from ingest.transforms.chance import Chance
+from ingest.transforms.base import SampleTransform, Size, Transform
+from ingest.transforms.rng import Rng
 
 _RARELY = 0.15
 _MOST_PATCH_VOXELS = 1 << 28
@@ -86,7 +86,7 @@ class WholeVolume(VolumeTransform):
     def _sides(self) -> Sides:
         return (self.slices, *self.patch_size)[-3:]
 
-    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
         yield from ()
 
     def configure(self, settings: Settings) -> Settings:
@@ -107,14 +107,22 @@ class WholeVolume(VolumeTransform):
         return bound
 
 
-class CentrePatch(WholeVolume):
-    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+class Patch(WholeVolume):
+    moves_pixels = True
+
+    @property
+    def fixed_size(self) -> Size:
+        return self._sides
+
+
+class CentrePatch(Patch):
+    def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
         canvas.planar = self.dim == 2
         starts = (int((n - side) / 2) for n, side in zip(canvas.sides, self._sides, strict=True))
         yield op.Window(tuple(starts), self._sides)
 
 
-class BiasedPatch(WholeVolume):
+class BiasedPatch(Patch):
     is_random = True
 
     def __init__(
@@ -123,61 +131,61 @@ class BiasedPatch(WholeVolume):
         super().__init__(dim, patch_size, slices)
         self.oversampling = oversampling
 
-    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
         canvas.planar = self.dim == 2
         region, labels = [0, 0, 0, *canvas.sides], canvas.followers.get(LABEL)
         boxes = labels.boxes if isinstance(labels, VoxelIndices) else np.empty((0, 7))
-        if chance.happens(self.oversampling) and len(boxes):
+        if rng.happens(self.oversampling) and len(boxes):
             present = np.unique(boxes[:, 0])
-            parts = boxes[boxes[:, 0] == present[chance.integer(0, len(present) - 1)]]
-            region = parts[chance.integer(0, len(parts) - 1), 1:].tolist()
+            parts = boxes[boxes[:, 0] == present[rng.integer(0, len(present) - 1)]]
+            region = parts[rng.integer(0, len(parts) - 1), 1:].tolist()
         starts = []
         for axis, (whole, side) in enumerate(zip(canvas.sides, self._sides, strict=True)):
             low, high = sorted((region[axis], region[axis + 3] - side))
             if whole < side:
                 starts.append(-((side - whole) // 2))
             else:
-                starts.append(chance.integer(max(low, 0), min(high, whole - side)))
+                starts.append(rng.integer(max(low, 0), min(high, whole - side)))
         yield op.Window(tuple(starts), self._sides)
 
 
 class RandomZoom(VolumeTransform):
-    is_random = True
+    is_random = moves_pixels = keeps_size = True
 
-    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
-        if chance.happens(_RARELY):
-            scale = chance.uniform(0.7, 1)
+    def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
+        if rng.happens(_RARELY):
+            scale = rng.uniform(0.7, 1)
             depth, height, width = (round(scale * side) for side in canvas.sides)
             yield op.Zoom((canvas.sides[0] if canvas.planar else depth, height, width))
 
 
 class RandomMirrors(VolumeTransform):
-    is_random = True
+    is_random = moves_pixels = keeps_size = True
 
-    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
         axes = (2, 1) if canvas.planar else (2, 1, 0)
-        yield from (op.Mirror(axis) for axis in axes if chance.happens(0.5))
+        yield from (op.Mirror(axis) for axis in axes if rng.happens(0.5))
 
 
 class RandomNoise(VolumeTransform):
     is_random = True
 
-    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
-        if chance.happens(_RARELY):
-            yield op.Noise(chance.uniform(0, 0.3), chance.generator())
+    def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
+        if rng.happens(_RARELY):
+            yield op.Noise(rng.uniform(0, 0.3), rng.generator())
 
 
 class RandomSmoothing(VolumeTransform):
     is_random = True
 
-    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
-        if chance.happens(_RARELY):
-            yield op.Smooth(chance.uniform(0.5, 1.5), canvas.planar)
+    def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
+        if rng.happens(_RARELY):
+            yield op.Smooth(rng.uniform(0.5, 1.5), canvas.planar)
 
 
 class RandomIntensity(VolumeTransform):
     is_random = True
 
-    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
-        if chance.happens(_RARELY):
-            yield op.Intensity(chance.uniform(0.7, 1.3), chance.uniform(0.65, 1.5))
+    def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
+        if rng.happens(_RARELY):
+            yield op.Intensity(rng.uniform(0.7, 1.3), rng.uniform(0.65, 1.5))

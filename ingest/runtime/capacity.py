@@ -12,18 +12,16 @@ DECODE_ACTOR = "IngestDecode"
 @dataclass(frozen=True)
 class Capacity:
     total: dict[str, Counter[str]]
-    """Resources by node."""
     held: dict[str, Counter[str]]
     decoding_gpus: Counter[str]
     """The part of each node's held GPUs that ingest's own pools hold."""
     autoscales: bool
     own_node: str | None
-    """None unless the cluster is shared: one that this process started is its alone."""
+    """This process's node, or None if the cluster is this process's private one."""
     scratch: str = ""
     """A folder of ours among the files that Ray keeps for this cluster on each node."""
 
     def free(self, resource: str) -> list[float]:
-        """On each node."""
         return [
             max(0.0, round(total[resource] - self.held[node][resource], 4))
             for node, total in self.total.items()
@@ -34,7 +32,10 @@ class Capacity:
         return sum(int(free / each + 1e-6) for node, free in nodes if node not in avoid)
 
     def spare_gpus(self, *, real_only: bool, avoid: tuple[str, ...] = ()) -> float:
-        """Free, or used for decoding. Ray gives a node an accelerator type only for a real GPU."""
+        """Counts GPUs that are free or used for decoding.
+
+        Ray gives only a real GPU an accelerator type.
+        """
         return sum(
             free + self.decoding_gpus[node]
             for (node, total), free in zip(self.total.items(), self.free("GPU"), strict=True)

@@ -6,18 +6,22 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
-from actors.trails import Footprint
+from actors.process.heartbeat import ProgressMark
 from ingest.errors import ClusterError
 from ingest.runtime.capacity import Capacity
 
 CALLS_PER_ACTOR = 2
-"""While one thread works in Python, the other's batch keeps the GPU busy."""
+"""An actor takes two calls, so that one keeps the GPU busy while the other works in Python."""
 RETRIES = 1
-"""By Ray itself, which covers a lost worker or node. After that, the `Guard` looks for a cause."""
+"""Ray's own retries cover a lost worker or node. After them, the supervisor looks for a cause."""
 
 
 class WorkerDied(ClusterError):
-    """While it made this block or another. The executor may be of no further use."""
+    """A worker died while it made this block or another. The executor may be of no further use."""
+
+
+class ClusterChanged(ClusterError):
+    """The plan no longer fits the cluster, so the executor must be replaced."""
 
 
 @dataclass(frozen=True)
@@ -26,14 +30,12 @@ class Stage:
     function: Callable[[pa.Table], pa.Table]
     cpus: float = 0
     tasks: int | None = None
-    """The most that may be submitted at once."""
+    """The most tasks that may be submitted at once."""
     avoid: tuple[str, ...] = ()
-    """Node ids."""
     gpus: float = 0
     actors: tuple[int, int] | None = None
-    """The least and most, if the stage is an actor pool."""
+    """The least and the most actors, if the stage is an actor pool."""
     memory: int = 0
-    """Bytes for each task."""
     home: str | None = None
     """The node to run on while it has room."""
 
@@ -46,7 +48,7 @@ class Plan:
     receive: Callable[[pa.Table], Any] = pa.table
     """Runs in the rank's process, on the last stage's block."""
     threads: int = 0
-    """That run `receive` ahead of time, if it is slow."""
+    """The number of threads that run `receive` ahead of time."""
     receives_ahead: bool = True
     """False if `receive` calls the user's code, and so may run only while the trainer waits.
 
@@ -58,35 +60,41 @@ Planner = Callable[[Capacity], Plan]
 
 
 class Executor(Protocol):
-    """It does only what was submitted, so the caller's open tickets bound the memory."""
+    """Turns tickets into blocks.
+
+    It does only what was submitted, so open tickets bound the memory.
+    """
 
     plan: Plan
     works_ahead: bool
     fetch_seconds: float
-    """Spent waiting for finished blocks to arrive."""
+    """The time spent waiting for finished blocks to arrive."""
 
     def __init__(self, planner: Planner) -> None: ...
 
     @property
     def is_usable(self) -> bool:
-        """False once the cluster that it ran on has been shut down."""
+        """Whether its cluster is still running."""
 
     def submit(self, ticket: pa.Table) -> Any:
-        """An order, for `take` or `cancel`. Any thread may submit."""
+        """Returns a handle for `take` or `cancel`. Any thread may submit."""
 
-    def take(self, order: Any) -> Any:
+    def take(self, handle: Any) -> Any:
         """Waits for the block, or raises why it will never come."""
 
-    def cancel(self, order: Any) -> None: ...
+    def cancel(self, handle: Any) -> None: ...
 
     def publish(self, stats: Mapping[str, Any], tags: dict[str, str]) -> None:
-        """To the cluster's metrics, if it has any."""
+        """Sends a loader's figures to the cluster's metrics, if it has any."""
 
-    def footprints(self, owner: str) -> list[Footprint]:
-        """Of the work in other processes. Any thread may ask, also for `hold_up`."""
+    def progress_marks(self, owner: str) -> list[ProgressMark]:
+        """Returns the marks of the work in other processes.
+
+        Any thread may call it, and `hold_up` too.
+        """
 
     def hold_up(self) -> str:
-        """What may keep a block from being begun."""
+        """Says what may keep a block from being begun."""
 
     def close(self) -> None:
         """Any thread may close. It takes seconds at most, and ends a `take` with an error."""

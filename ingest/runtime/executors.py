@@ -2,21 +2,22 @@
 
 import logging
 import os
+import sys
 from functools import cache
-from importlib import import_module
+from pkgutil import resolve_name
 
 from ingest import arguments
-from ingest.runtime import forking
+from ingest.runtime import fork
 from ingest.runtime.executor import Executor, Planner
 
 VARIABLE = "INGEST_EXECUTOR"
 RAY_DATA, PLAIN_RAY, IN_PROCESS = "ray-data", "ray", "in-process"
 EXECUTORS = {
-    RAY_DATA: "ingest.runtime.ray_data",
-    PLAIN_RAY: "ingest.runtime.plain_ray",
-    IN_PROCESS: "ingest.runtime.in_process",
+    RAY_DATA: "ingest.runtime.ray.ray_data:RayDataExecutor",
+    PLAIN_RAY: "ingest.runtime.ray.ray_core:RayCoreExecutor",
+    IN_PROCESS: "ingest.runtime.local:LocalExecutor",
 }
-"""The module that holds each one's `Executor`."""
+"""Each one's class, as `module:name`."""
 
 
 def chosen() -> str:
@@ -25,12 +26,18 @@ def chosen() -> str:
 
 
 def is_in_process() -> bool:
-    """Unlike `chosen`, it never imports Ray."""
+    """Whether work must stay in this process. Unlike `chosen`, it never imports Ray."""
     return _asked_for() == IN_PROCESS
 
 
+def has_cluster() -> bool:
+    """Whether this process is connected to Ray, or has been told where a cluster is."""
+    is_connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    return not is_in_process() and bool(is_connected or os.environ.get("RAY_ADDRESS"))
+
+
 def _asked_for() -> str:
-    if forking.has_parents_ray():
+    if fork.has_parents_ray():
         return IN_PROCESS
     return arguments.choice(VARIABLE, os.environ.get(VARIABLE) or RAY_DATA, EXECUTORS)
 
@@ -38,7 +45,7 @@ def _asked_for() -> str:
 @cache
 def has_ray_data_hooks() -> bool:
     try:
-        import_module(EXECUTORS[RAY_DATA])
+        resolve_name(EXECUTORS[RAY_DATA])
     except (ImportError, AttributeError, TypeError) as error:
         logging.getLogger("ingest").info("plain Ray tasks stand in for Ray Data: %s", error)
         return False
@@ -46,6 +53,6 @@ def has_ray_data_hooks() -> bool:
 
 
 def start(planner: Planner, *, in_process: bool = False) -> Executor:
-    module = import_module(EXECUTORS[IN_PROCESS if in_process else chosen()])
-    executor: Executor = module.Executor(planner)
+    kind = resolve_name(EXECUTORS[IN_PROCESS if in_process else chosen()])
+    executor: Executor = kind(planner)
     return executor

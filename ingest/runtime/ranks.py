@@ -52,7 +52,8 @@ def given(rank: int | None, world_size: int | None) -> Rank | None:
 
 
 def find() -> Rank | None:
-    """From the launcher. None means that there is no sign of one, so far."""
+    """Returns the rank that the launcher gave this process, or None if there is no sign of a
+    launcher."""
     for look in (_ray_train, _torch_distributed, _variables, _tf_config):
         if found := look():
             return given(*found)
@@ -68,7 +69,7 @@ def find() -> Rank | None:
 
 
 def local_processes() -> int:
-    """How many processes the launcher started on this machine."""
+    """Returns how many processes the launcher started on this machine."""
     for name in _LOCAL_SIZE_VARIABLES:
         if count := _variable(name):
             return count

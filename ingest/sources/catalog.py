@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from actors.kinds.schema import Schema
 from actors.operations import Draw
-from actors.schema import Schema
 from ingest.order.lanes import Lanes, choose_lanes
-from ingest.order.stream import Order, Passwise
-from ingest.sources.request import Setup
+from ingest.order.stream import Order, Permutations
+from ingest.sources.request import SourceSettings
 
 Reader = Callable[[pa.Table], pa.Table]
 """Runs in a worker: from a ticket to an encoded block (see `actors.blocks`), row for row."""
@@ -25,7 +25,6 @@ class Chunk:
     """Samples that can only be read together: a compressed shard, or a row group."""
 
     size: int
-    """Bytes in memory."""
     load: Callable[[], Any]
 
 
@@ -39,7 +38,7 @@ def load_now(chunk: Chunk) -> Any:
 class Catalog(ABC):
     """Samples with the ids 0 to len - 1. The abstract methods are all that a format must write."""
 
-    setup: Setup
+    setup: SourceSettings
     classes: list[str] | None = None
     """Names in label order."""
     has_gathered_classes = False
@@ -57,11 +56,11 @@ class Catalog(ABC):
 
     @abstractmethod
     def name(self, i: int) -> str:
-        """Where sample `i` lies."""
+        """Returns where sample `i` lies."""
 
     @abstractmethod
     def locate(self, ids: np.ndarray, load: Load = load_now) -> pa.Table:
-        """All that the reader needs for these samples, so that workers hold no listing.
+        """Returns all that the reader needs for these samples, so that workers hold no listing.
 
         Samples of a chunk cannot be pointed to, so their bytes travel in the ticket.
         """
@@ -71,7 +70,7 @@ class Catalog(ABC):
 
     @abstractmethod
     def identify(self) -> Iterable[bytes | memoryview]:
-        """What makes this listing differ from others. Its location is no part of that."""
+        """Returns what makes this listing differ from others. Its location is no part of that."""
 
     @abstractmethod
     def version(self) -> str:
@@ -82,20 +81,33 @@ class Catalog(ABC):
         """Whether `locate` reads, and so may take long."""
         return bool(self.chunks)
 
-    def locate_for(self, ids: np.ndarray, keys: np.ndarray, load: Load = load_now) -> pa.Table:
-        """With any other samples that these augmentation keys call for."""
-        return self.locate(ids, load)
+    def neighbours(self, ids: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+        """Turns each sample's row of random integers into the ids of other samples.
+
+        They come from its own chunk, if it has one: another would be read whole for one image.
+        """
+        if not self.chunks:
+            return numbers % len(self)
+        members, chunks = self._by_chunk
+        own = self.chunk_of(ids)[:, None]
+        start, stop = np.searchsorted(chunks, own), np.searchsorted(chunks, own, "right")
+        return np.asarray(members[start + numbers % (stop - start)])
+
+    @cached_property
+    def _by_chunk(self) -> tuple[np.ndarray, np.ndarray]:
+        chunks = self.chunk_of(np.arange(len(self)))
+        return (members := np.argsort(chunks, kind="stable")), chunks[members]
 
     def reader_for(self, draw: Draw) -> Reader:
-        """It may leave out what these operations would cut away."""
+        """Returns a reader that may leave out what these operations would cut away."""
         return self.reader()
 
     def without_images(self) -> "Catalog":
-        """The same labels, perhaps cheaper to read."""
+        """Returns the same labels, perhaps cheaper to read."""
         return self
 
     def listed_labels(self) -> np.ndarray | None:
-        """The labels, if they are known without reading the samples."""
+        """Returns the labels, if they are known without reading the samples."""
         return None
 
     def chunk_of(self, ids: np.ndarray) -> np.ndarray:
@@ -103,7 +115,7 @@ class Catalog(ABC):
         return np.full(len(ids), -1)
 
     def read(self, ids: Sequence[int] | np.ndarray, load: Load = load_now) -> pa.Table:
-        """An encoded block, here and now."""
+        """Returns an encoded block, here and now."""
         ids = np.asarray(ids, np.int64)
         return self.reader()(self.locate(ids, load).append_column("index", [ids]))
 
@@ -113,7 +125,7 @@ class Catalog(ABC):
 
     @cached_property
     def chunk_bytes(self) -> int:
-        """Of the chunks that hold any of the samples."""
+        """The size of the chunks that hold any of the samples."""
         return int(self._sizes_of(np.unique(self.chunk_of(np.arange(len(self))))).sum())
 
     def _sizes_of(self, chunks: np.ndarray) -> np.ndarray:
@@ -122,7 +134,7 @@ class Catalog(ABC):
     @cached_property
     def order(self) -> Order:
         if not self.chunks or not len(self):
-            return Passwise(len(self))
+            return Permutations(len(self))
         chunk_of = self.chunk_of(np.arange(len(self)))
         used, sizes = np.unique(chunk_of, return_counts=True)
         members = np.argsort(chunk_of, kind="stable") if (np.diff(chunk_of) < 0).any() else None

@@ -9,24 +9,26 @@ from typing import Any
 import pyarrow as pa
 
 from ingest.errors import ConfigError
-from ingest.sources import items, known_datasets, objects_column, split_columns
 from ingest.sources.catalog import Catalog
-from ingest.sources.files import FileCatalog, file_table
-from ingest.sources.indexable import Indexable
-from ingest.sources.labels import Labels, make_labels
-from ingest.sources.readings import Evidence, Reading
+from ingest.sources.discovery import split_columns
+from ingest.sources.discovery.readings import Evidence, Reading
+from ingest.sources.formats.detection import objects_column
+from ingest.sources.labels.classes import Labels, make_labels
+from ingest.sources.readers import items, known_datasets
+from ingest.sources.readers.files import FileCatalog, file_table
+from ingest.sources.readers.indexable import Indexable
 from ingest.sources.request import Request
-from ingest.sources.splits import find_split, summarise
+from ingest.sources.split_names import find_split, summarise
 from ingest.sources.wrappers.selection import Selection
 
 MOST_ITEMS, MOST_ITEM_BYTES = 2_000_000, 1 << 30
 """The limits of an iterator, all of whose items are kept in memory."""
 _ALL_MEASURED, _MEASURED_STEP = 4096, 17
-"""Measuring every item of a long one would take longer than making them."""
+"""Only some items of a long iterator are measured, since that takes longer than making them."""
 
 
 def with_paths_as_list(location: Any) -> Any:
-    """From a column of paths, or from an iterator such as `Path.glob` gives."""
+    """Makes a list of a column of paths, or of an iterator such as `Path.glob` gives."""
     if isinstance(location, Iterator):
         return _listed(location)
     is_column = getattr(location, "ndim", 0) == 1 and hasattr(location, "tolist")
@@ -51,7 +53,6 @@ def _listed(iterator: Iterator[Any]) -> list[Any]:
 def reading_of(
     request: Request, location: Any, paths: Sequence[str], labels: Any, more_images: Sequence[str]
 ) -> Reading | None:
-    """None for a location, whose format the registry finds."""
     is_listed = request.format == "images" and isinstance(location, list | tuple)
     if not is_dataset(location) and (
         _are_image_files(location) or (is_listed and (paths[1:] or labels is not None))
@@ -99,7 +100,8 @@ def _open_dataset(request: Request, dataset: Any, more_images: Sequence[str]) ->
 
 
 def _splits_of_items(request: Request, dataset: Any) -> list[str]:
-    """Each item's split, if a list of dicts or a Hugging Face dataset has a field for it."""
+    """Returns each item's split, if a list of dicts or a Hugging Face dataset has a field for
+    it."""
     if known_datasets.is_plain_table(dataset):
         names = dataset.column_names
     elif isinstance(dataset, list | tuple) and isinstance(dataset[0], Mapping):
@@ -134,7 +136,6 @@ def _open_whole(request: Request, dataset: Any, more_images: Sequence[str]) -> C
 def _open_files(
     request: Request, paths: Sequence[str], labels: Any, stored_classes: list[str] | None = None
 ) -> Catalog:
-    """In the order given."""
     if request.split or request.names_columns:
         raise ConfigError("a list of images has no splits or columns; give labels with labels=")
     found = Labels(None, request.classes)

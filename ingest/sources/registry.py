@@ -6,35 +6,23 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from actors.failures import Unreadable
-from ingest.errors import IngestError, SourceError
-from ingest.sources import shard_lists
+from actors.blocks.failures import Unreadable
+from ingest.errors import ConfigError, IngestError, SourceError
 from ingest.sources.catalog import Catalog
-from ingest.sources.formats import (
-    arrayrecord,
-    cityscapes,
-    detection,
-    features,
-    folders,
-    imagenet,
-    manifests,
-    mds,
-    packs,
-    pairs,
-    split_lists,
-    tables,
-    tfds,
-    tfrecord,
-    timm_shards,
-    voc,
-    volumes,
-    webdataset,
-)
-from ingest.sources.labels import shared_names
-from ingest.sources.places import Place
-from ingest.sources.readings import Evidence, Format, Reading
+from ingest.sources.discovery import shard_lists
+from ingest.sources.discovery.location import Location
+from ingest.sources.discovery.readings import Evidence, Format, Reading
+from ingest.sources.formats import detection, features, packs, volumes
+from ingest.sources.formats.folders import folders, imagenet, split_lists
+from ingest.sources.formats.manifest import manifests
+from ingest.sources.formats.mds import mds
+from ingest.sources.formats.segmentation import cityscapes, pairs, voc
+from ingest.sources.formats.tables import tables
+from ingest.sources.formats.tfds import arrayrecord, tfds, tfrecord
+from ingest.sources.formats.webdataset import timm_shards, webdataset
+from ingest.sources.labels.classes import shared_names
 from ingest.sources.request import Request
-from ingest.sources.splits import match_split, split_meant
+from ingest.sources.split_names import match_split, split_meant
 
 _log = logging.getLogger("ingest")
 
@@ -61,30 +49,57 @@ FORMATS: list[Format] = [
 ]
 
 
+def register_format(format: Format) -> None:
+    """Lets `ingest.open` recognise a format in this process. Workers need no registration.
+
+    Raises:
+        ConfigError: Another format has one of its names.
+    """
+    if format not in FORMATS:
+        if taken := {*format.names} & {*format_names()}:
+            raise ConfigError(f"there is a format {min(taken)!r} already; choose another name")
+        FORMATS.append(format)
+
+
+def owners_of(option: str) -> list[str]:
+    """Returns the formats that take this option."""
+    return [name for format in FORMATS if option in format.options for name in format.names]
+
+
+def require_own_options(request: Request, reading: Reading) -> None:
+    for option in request.options:
+        if reading.format not in (owners := owners_of(option)):
+            raise ConfigError(
+                f"{option}= is an option of the format {owners[0]!r}, but the data is read as "
+                f"{reading.format!r}, because {reading.reason}"
+            )
+
+
 def format_names() -> list[str]:
+    """Returns what `format=` takes."""
     return [*dict.fromkeys(name for format in FORMATS for name in format.names)]
 
 
 def best_reading(request: Request, paths: Sequence[str]) -> Reading:
-    place = _place_at(request, paths)
-    readings = _ranked(place)
+    location = _location_at(request, paths)
+    readings = _ranked(location)
     if not readings:
-        raise SourceError(_unknown(place))
+        raise SourceError(_unknown(location))
     best, *others = readings
     rivals = [r for r in others if r.evidence == best.evidence and r.format != best.format]
     if rivals and best.evidence >= Evidence.SERIES:
         raise SourceError(
-            f"{place.where} can be read in two ways. Pass "
+            f"{location.where} can be read in two ways. Pass "
             + ", or ".join(f"format={r.format!r} because {r.reason}" for r in (best, rivals[0]))
         )
     if best.format == "images":
-        for within in _searched(place):
+        for within in _searched(location):
             manifests.refuse_unread_labels(within)
     return best
 
 
 def with_shared_classes(request: Request, paths: Sequence[str], catalog: Catalog) -> Catalog:
-    """Where labels are names, all splits of shards get the classes that any of them has."""
+    """Gives all splits of shards the classes that any of them has, where labels are names."""
     root, own = paths[0], request.split
     if own is None:
         root, name = posixpath.split(root)
@@ -120,17 +135,17 @@ def with_shared_classes(request: Request, paths: Sequence[str], catalog: Catalog
 
 
 def split_names(request: Request, path: str) -> set[str]:
-    """The splits that a location shows. If it cannot be listed, opening it will say why."""
+    """Returns the splits that a location shows. If it cannot be listed, opening it will say why."""
     try:
-        place = _place_at(request, [path])
+        location = _location_at(request, [path])
     except SourceError:
         return set()
     return next(
-        (splits for reading in _ranked(place)[:1] if (splits := {*reading.splits()})), set()
+        (splits for reading in _ranked(location)[:1] if (splits := {*reading.splits()})), set()
     )
 
 
-def _place_at(request: Request, paths: Sequence[str]) -> Place:
+def _location_at(request: Request, paths: Sequence[str]) -> Location:
     storage = request.storage
     if len(paths) == 1:
         try:
@@ -139,36 +154,41 @@ def _place_at(request: Request, paths: Sequence[str]) -> Place:
             if not shard_lists.is_pattern(paths[0]):
                 raise SourceError(f"cannot list {storage.uri(paths[0])}: {error}") from None
         else:
-            return Place(request, paths[0], [file] if file else ())
+            return Location(request, paths[0], [file] if file else ())
     expanded = [found for path in paths for found in shard_lists.expand(storage, path)]
     # Braces, lists and patterns such as 0000*.tar choose some shards on purpose.
     if len(paths) == 1 and re.fullmatch(r"[^{]*(?<![\d\]])\*(?![\d\[])[^{*]*", paths[0]):
         shard_lists.check_complete(request, expanded)
-    return Place(request, expanded[0], storage.files(expanded))
+    return Location(request, expanded[0], storage.files(expanded))
 
 
-def _ranked(place: Place) -> list[Reading]:
-    asked = [format for format in FORMATS if place.request.format in (None, *format.names)]
-    found = [r for within in _searched(place) for format in asked for r in format.recognise(within)]
+def _ranked(location: Location) -> list[Reading]:
+    asked = [format for format in FORMATS if location.request.format in (None, *format.names)]
+    found = [
+        r for within in _searched(location) for format in asked for r in format.recognise(within)
+    ]
     return sorted(found, key=lambda reading: -reading.evidence)
 
 
-def _searched(place: Place, depth: int = 3) -> Iterator[Place]:
-    """The place, and within it the split's folder, or a folder that only wraps the dataset."""
-    yield place
-    if place.of_split:
-        yield from _searched(place.of_split, depth)
-    elif depth and (inner := place.wrapped):
+def _searched(location: Location, depth: int = 3) -> Iterator[Location]:
+    """Returns the place, and within it the split's folder, or a folder that only wraps the
+    dataset."""
+    yield location
+    if location.of_split:
+        yield from _searched(location.of_split, depth)
+    elif depth and (inner := location.wrapped):
         yield from _searched(inner, depth - 1)
 
 
-def _unknown(place: Place) -> str:
-    format, split = place.request.format, place.request.split
-    if not place.given:
-        return f"{place.where} holds no {format} data" + f" for the split {split!r}" * bool(split)
+def _unknown(location: Location) -> str:
+    format, split = location.request.format, location.request.split
+    if not location.given:
+        return f"{location.where} holds no {format} data" + f" for the split {split!r}" * bool(
+            split
+        )
     if format:
-        return f"{place.where} is a file, but the format {format!r} is a folder"
+        return f"{location.where} is a file, but the format {format!r} is a folder"
     return (
-        f"{place.where} is neither a folder, a manifest nor a shard of a known format, "
-        f"or it is damaged at byte 0: it starts with {place.head(place.given)[:12]!r}"
+        f"{location.where} is neither a folder, a manifest nor a shard of a known format, "
+        f"or it is damaged at byte 0: it starts with {location.head(location.given)[:12]!r}"
     )

@@ -2,14 +2,14 @@
 
 import hashlib
 import time
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import pyarrow as pa
 
 from ingest.errors import SourceError
-from ingest.sources.splits import summarise
+from ingest.sources.split_names import summarise
 from ingest.storage import File, Storage, reading
 from ingest.storage.cache import Cache, key_of
 
@@ -19,7 +19,7 @@ _MOST_FIELDS = 256
 SHARD = "__shard"
 
 
-class Spread(Protocol):
+class ParallelMap(Protocol):
     def __call__(
         self,
         function: Callable[[Any], pa.Table],
@@ -31,28 +31,29 @@ class Spread(Protocol):
         name: Callable[[Any], str] = ...,
         killed: Callable[[Any, dict[str, str]], pa.Table] | None = None,
     ) -> list[pa.Table]:
-        """The results in order: from Ray workers if the work is large, else from threads.
+        """Returns the results in order: from Ray workers if the work is large, else from threads.
 
         If it `decodes`, a core takes one item at a time, since more would only take memory.
         """
 
 
 @dataclass(frozen=True)
-class Workshop:
+class IndexCache:
     """Makes listings and indexes in parallel, and once for all processes of a node."""
 
-    spread: Spread
+    parallel_map: ParallelMap
     cache: Cache
 
     def remembered(self, key: str, make: Callable[[], pa.Table]) -> pa.Table:
-        """`key` must change whenever the result would."""
+        """Makes a table once, and keeps it. `key` must change whenever the result would."""
         with self.cache.alone(key):
             if (table := self._get(key)) is None:
                 self._put(key, table := make())
             return table
 
     def shared(self, key: str, make: Callable[[], pa.Table]) -> pa.Table:
-        """For what cannot be checked without making it again: only those who waited reuse it."""
+        """Makes a table that cannot be checked later, so only processes that waited for it
+        reuse it."""
         asked = time.time()
         with self.cache.alone(key):
             table = self._get(key)
@@ -71,7 +72,7 @@ class Workshop:
         *settings: object,
         light: bool = False,
     ) -> pa.Table:
-        """Every shard's table end to end, with the shard's number in the column `SHARD`.
+        """Returns every shard's table end to end, with the shard's number in the column `SHARD`.
 
         A `light` scan reads little of each file.
         """
@@ -82,7 +83,7 @@ class Workshop:
 
         def make() -> pa.Table:
             large = len(files) > 1 and sum(file.size for file in files) > _LARGE_BYTES
-            tables = self.spread(scan_one, files, title="indexing", large=large and not light)
+            tables = self.parallel_map(scan_one, files, title="indexing", large=large and not light)
             most = _MOST_FIELDS + tables[0].num_columns if tables else 0
             if len({name for table in tables for name in table.column_names}) > most:
                 raise SourceError(
@@ -116,10 +117,10 @@ def version_of(storage: Storage, files: Iterable[File]) -> str:
 
 
 @dataclass(frozen=True)
-class Setup:
+class SourceSettings:
     """What a source keeps of its request."""
 
-    workshop: Workshop
+    index_cache: IndexCache
     shuffle_memory: int
     lanes: int | None
     spills: bool = True
@@ -129,35 +130,34 @@ class Setup:
 @dataclass(frozen=True)
 class Request:
     storage: Storage
-    setup: Setup
+    setup: SourceSettings
     split: str | None
     classes: list[str] | None
     columns: tuple[str, ...]
     image: str | None
     label: tuple[str, ...] | None
     """Empty for no label; None leaves the choice to the format."""
-    verify: bool
     encoding: str | None
     format: str | None = None
     label_maps: str | None = None
     root: str | None = None
-    """From which a manifest's paths start."""
+    """The folder from which a manifest's paths start."""
     tags: str | None = None
     local: str | None = None
     """A folder that Mosaic Streaming may have filled."""
     masks: bool = False
     keypoints: bool = False
     box_format: str | None = None
-    folds: tuple[int, int] | None = None
-    """A fold, and how many there are, if either was given."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """The options that belong to one format."""
     on_unpaired: Callable[[str, str], bool] | None = None
     """Given a file without its partner and what it lacks, whether to leave it out."""
     allow_incomplete: bool = False
     """Whether files and rows that cannot be used may be left out."""
 
     @property
-    def workshop(self) -> Workshop:
-        return self.setup.workshop
+    def index_cache(self) -> IndexCache:
+        return self.setup.index_cache
 
     @property
     def names_columns(self) -> bool:

@@ -1,25 +1,28 @@
 """What users hold: a catalog, with the arguments of its wrappers checked."""
 
 import operator
+import pickle
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from fractions import Fraction
-from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
 from actors.kinds.objects import BOXES
+from actors.kinds.schema import Schema
 from ingest import arguments
-from ingest.errors import ConfigError
-from ingest.samples import Origin, Sample
+from ingest.errors import ConfigError, SampleError
 from ingest.sources.catalog import Catalog
-from ingest.sources.scanning import class_ids
-from ingest.sources.splitting import stratified
-from ingest.sources.wrappers.balancing import Balance
-from ingest.sources.wrappers.filtering import filtered
-from ingest.sources.wrappers.mixing import Mix
-from ingest.sources.wrappers.partnered import read_partners
+from ingest.sources.sample import Origin, Sample
+from ingest.sources.scan import class_ids, survey
+from ingest.sources.stratify import stratified
+from ingest.sources.wrappers.balance import Balance
+from ingest.sources.wrappers.filter import filtered
+from ingest.sources.wrappers.mix import Mix
 from ingest.sources.wrappers.selection import Selection
+
+T = TypeVar("T")
 
 
 class Source:
@@ -46,6 +49,25 @@ class Source:
     @classes.setter
     def classes(self, names: list[str] | None) -> None:
         self.catalog.classes = names
+
+    @property
+    def schema(self) -> Schema:
+        """The samples' fields, as a mapping from each name to its kind.
+
+        >>> list(source.schema), source.schema.has_objects
+        (['image', 'label'], False)
+        """
+        return self.catalog.schema
+
+    @property
+    def fingerprint(self) -> str:
+        """A digest of the samples' names and labels, which stays the same when the data moves."""
+        return self.catalog.fingerprint
+
+    @property
+    def version(self) -> str:
+        """A digest that changes whenever a file does."""
+        return self.catalog.version()
 
     @property
     def category_ids(self) -> list[int | str] | None:
@@ -78,22 +100,24 @@ class Source:
         return len(self.catalog)
 
     def __getitem__(self, i: int) -> dict[str, Any]:
-        """`image`, decoded and upright as H,W,C; `index`; and any `label` and columns."""
+        """Returns a dict with `image`, decoded and upright as H,W,C, `index`, and any `label`
+        and columns."""
         i = operator.index(i)
         i += len(self) * (-len(self) <= i < 0)
-        partners = partial(read_partners, self.catalog, i)
-        origin = Origin(self.name(i), self.catalog.schema, len(self.classes or ()), partners)
+        origin = Origin(
+            self.name(i), self.catalog.schema, len(self.classes or ()), (self.catalog, i)
+        )
         return Sample(self.catalog.read([i]), origin)
 
     def name(self, i: int) -> str:
-        """Where sample `i` lies."""
+        """Returns where sample `i` lies."""
         if not 0 <= operator.index(i) < len(self):
             hint = " (-1 marks a filler row)" if i == -1 else ""
             raise IndexError(f"sample id {i} is not in 0..{len(self) - 1}{hint}")
         return self.catalog.name(int(i))
 
     def select(self, ids: Iterable[int]) -> "Source":
-        """These samples, in this order, renumbered from 0."""
+        """Returns these samples, in this order, renumbered from 0."""
         chosen = np.array(ids if hasattr(ids, "__array__") else list(ids))
         if chosen.ndim != 1 or (chosen.size and chosen.dtype.kind not in "iu"):
             raise ConfigError(
@@ -104,9 +128,11 @@ class Source:
         return Source(Selection(self.catalog, chosen))
 
     def split(self, shares: Sequence[float], *, seed: int = 0) -> list["Source"]:
-        """Disjoint sources that cover this one, each class within one sample of its share.
+        """Returns disjoint sources that cover this one, each class within a sample of its share.
 
-        `shares` add up to 1, or are counts that add up to the length.
+        Args:
+            shares: They add up to 1, or are counts that add up to the length.
+            seed: It fixes which samples go where.
 
         >>> train, held_out = source.split([0.8, 0.2], seed=0)
         >>> len(train) + len(held_out)
@@ -123,12 +149,43 @@ class Source:
         return [*map(self.select, stratified(classes, [e / sum(exact) for e in exact], seed))]
 
     def filter(self, predicate: Callable[[Any], Any], *, key: str | None = None) -> "Source":
-        """The samples for whose label `predicate` is true: a class id, numbers, or an H,W map.
+        """Returns the samples for whose label `predicate` is true: a class id, numbers, or an
+        H,W map.
 
         The answers are kept between runs only under a `key`, until the files or the key change.
         Give each predicate its own key, and a new one whenever it would answer differently.
         """
         return Source(filtered(self.catalog, predicate, key))
+
+    def scan(self, function: Callable[[dict[str, Any]], T]) -> list[T | SampleError]:
+        """Calls a function on every sample, in parallel, and returns the results in order.
+
+        Each shard is read once. A source of thousands of samples is scanned on Ray.
+
+        Args:
+            function: It takes what `source[i]` gives. Its results must be picklable.
+
+        Returns:
+            A result for each sample, or its `SampleError` if it is bad.
+
+        >>> max(source.scan(lambda sample: sample["image"].shape[2]))
+        3
+        """
+        schema, classes = self.schema, len(self.classes or ())
+
+        def result(row: pa.Table) -> T | SampleError:
+            try:
+                sample = Sample(row, Origin(self.name(row["index"][0].as_py()), schema, classes))
+            except SampleError as error:
+                return error
+            return function(sample)
+
+        def ask(block: pa.Table) -> pa.Table:
+            results = (result(block.slice(row, 1)) for row in range(len(block)))
+            return pa.table({"result": pa.array(map(pickle.dumps, results), pa.large_binary())})
+
+        found = survey(self.catalog, "scanning", None, ask)["result"] if len(self) else ()
+        return [pickle.loads(cell.as_buffer()) for cell in found]
 
     def __repr__(self) -> str:
         classes = "no classes" if self.classes is None else f"{len(self.classes)} classes"
@@ -136,9 +193,16 @@ class Source:
 
 
 def mix(sources: Sequence[Source], *, weights: Sequence[float]) -> Source:
-    """One source whose shuffled epochs draw from each of these in proportion to its weight.
+    """Returns a source whose shuffled epochs draw from each of these by its weight.
 
     Its ids are the parts' ids laid end to end. Classes are joined by name.
+
+    Args:
+        sources: The parts.
+        weights: A number for each part. Only their proportions matter.
+
+    Raises:
+        ConfigError: A part is empty, or the parts have different fields.
 
     >>> more = ingest.open("data/imagenet", split="val")
     >>> ingest.mix([source, more], weights=[1, 1])
@@ -158,7 +222,7 @@ def mix(sources: Sequence[Source], *, weights: Sequence[float]) -> Source:
 
 
 def balance(source: Source) -> Source:
-    """The same samples, drawn equally often from each class that has any.
+    """Returns the same samples, drawn equally often from each class that has any.
 
     >>> skewed = source.select([0, 1, 2, 3, 4, 5, 6, 20])  # seven birds and a dog
     >>> with ingest.Loader(ingest.balance(skewed), recipe, batch_size=8) as loader:

@@ -11,22 +11,22 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
-from actors import memory
-from actors.failures import BadSample, RowFailure, Unreadable
+from actors.blocks.failures import BadSample, RowFailure, Unreadable
+from actors.process import memory
 from ingest.errors import SourceError
 from ingest.storage.cache import Cache, key_of
 from ingest.storage.changes import CHANGED
-from ingest.storage.drivers import Disk, Driver, File, Listing, Peeking, Shrunk
-from ingest.storage.patience import RETRY_SECONDS, Patience
+from ingest.storage.drivers import DiskDriver, Driver, File, FileShrunk, Listing, PeekingDriver
+from ingest.storage.retries import RETRY_SECONDS, RetryPolicy
 from ingest.storage.spans import PART_BYTES, Span, joined
-from ingest.storage.traffic import Request, traffic_to
+from ingest.storage.traffic import PendingRead, traffic_to
 
 __all__ = ["File", "Listing", "Span", "Storage", "check_length", "reading"]
 
 T = TypeVar("T")
 R = TypeVar("R")
 Fetch = Callable[[int, int], memoryview]
-"""From an offset and a length to exactly those bytes."""
+"""A function from an offset and a length to exactly those bytes."""
 
 CONCURRENT_REQUESTS = 32
 MAX_SAMPLE_BYTES = 1 << 31
@@ -38,7 +38,10 @@ _UNKNOWN_SIZE = 1 << 20
 
 @dataclass(frozen=True, eq=False)
 class Storage:
-    """Failures are `Unreadable`; use `reading` where they should be a `SourceError`."""
+    """Reads files.
+
+    Its failures are `Unreadable`; use `reading` where they should be a `SourceError`.
+    """
 
     driver: Driver
     scheme: str = ""
@@ -53,13 +56,12 @@ class Storage:
 
     @property
     def is_local(self) -> bool:
-        return isinstance(self.driver, Disk)
+        return isinstance(self.driver, DiskDriver)
 
     def uri(self, path: str) -> str:
         return self.scheme + path
 
     def stat(self, path: str) -> File | None:
-        """None for a folder."""
         return self._patiently(partial(self.driver.stat, path), path, known=False)
 
     def file(self, path: str) -> File:
@@ -83,7 +85,7 @@ class Storage:
             raise SourceError(f"cannot list {self.uri(folder)}: {error}") from None
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> Any:
-        """A list of results. Remote requests overlap, since each mostly waits."""
+        """Returns a list of results. Remote requests overlap, since each mostly waits."""
         if self.is_local or self._ready is not None:
             return [function(item) for item in items]
         with ThreadPoolExecutor(CONCURRENT_REQUESTS) as threads:
@@ -103,7 +105,7 @@ class Storage:
         ]
         memory.will_fetch(sum(span.length for span in wanted))
         wanted = [span for span in wanted if span.length <= memory.PIECE_BYTES]  # may be refused
-        if not isinstance(self.driver, Peeking):
+        if not isinstance(self.driver, PeekingDriver):
             changed = self._changed({span.file for span in wanted if span.length < span.file.size})
             ready |= {span: Unreadable(CHANGED) for span in wanted if span.file in changed}
             wanted = [span for span in wanted if span.file not in changed]
@@ -116,7 +118,10 @@ class Storage:
         return replace(self, _ready=ready)
 
     def load(self, file: File, parse: Callable[[Fetch], T]) -> T:
-        """What `parse` fetches enters the cache only if it then returns."""
+        """Parses a part of a file.
+
+        What `parse` fetches enters the cache only if it then returns.
+        """
         with suppress(BadSample):  # the damage may have happened on the way
             return self._load(file, parse, self.cache)
         return replace(self, _ready=None, local_copy=None)._load(file, parse, None)
@@ -125,7 +130,7 @@ class Storage:
         return self.load(file, lambda fetch: parse(fetch(0, file.size)))
 
     def fetch(self, file: File, offset: int, length: int) -> memoryview:
-        """Past the cache."""
+        """Reads bytes without the cache."""
         if offset + length > file.size:
             raise BadSample(f"it is cut short: it ends at byte {file.size:,}")
         span = Span(file, offset, length)
@@ -138,18 +143,18 @@ class Storage:
         return _or_raise(self._fetch_all([span])[0])
 
     def copied(self, span: Span) -> memoryview | None:
-        """From the file's local copy, if it has one."""
+        """Reads from the file's local copy, if it has one."""
         if self.local_copy and (copy := self.local_copy(span.file)):
             with suppress(Unreadable):  # its owner may have evicted it
-                return Storage(Disk(), retry_seconds=0).fetch(copy, span.offset, span.length)
+                return Storage(DiskDriver(), retry_seconds=0).fetch(copy, span.offset, span.length)
         return None
 
     def send(self, path: str, request: Callable[[], T]) -> T:
-        """A request of the caller's own, such as a write. It is retried as a read is."""
+        """Sends a request of the caller's own, such as a write. It is retried as a read is."""
         return self._patiently(request, path, known=False)
 
     def stream(self, file: File) -> io.BufferedReader:
-        """For skipping from header to header, past the cache."""
+        """Opens a file for skipping from header to header, without the cache."""
         raw = RangeFile(lambda offset, length: self.fetch(file, offset, length), file.size)
         return io.BufferedReader(raw, io.DEFAULT_BUFFER_SIZE if self.is_local else PART_BYTES)
 
@@ -171,10 +176,13 @@ class Storage:
         return result
 
     def _changed(self, shards: set[File]) -> set[File]:
-        """A filesystem's bytes come without a version, so it is asked for one now and then."""
+        """Whether a file has changed.
+
+        A filesystem's bytes come without a version, so it is asked now and then.
+        """
         now, looked = time.monotonic(), traffic_to(self.origin).looked
         due = [file for file in shards if now >= looked.get(file, now)]
-        looks = [Request(partial(self._look_at, file.path, None), 0) for file in due]
+        looks = [PendingRead(partial(self._look_at, file.path, None), 0) for file in due]
         traffic_to(self.origin).gather(looks)
         found = {f: r.answer[0] for f, r in zip(due, looks, strict=True) if type(r.answer) is tuple}
         looked |= {file: now + _LOOK_AGAIN_SECONDS for file in found if found[file] == file}
@@ -187,7 +195,7 @@ class Storage:
 
     def _sized(self, spans: Sequence[Span], ready: dict[str | Span, Any]) -> Iterator[Span]:
         # The cache can only be asked about a file whose version is known, so its content waits.
-        peeks = self.cache is None and isinstance(self.driver, Peeking)
+        peeks = self.cache is None and isinstance(self.driver, PeekingDriver)
         total, lock = 0, threading.Lock()
 
         def keeps(size: int) -> bool:
@@ -197,7 +205,7 @@ class Storage:
                 return size <= PART_BYTES and total <= memory.PIECE_BYTES
 
         looks = {
-            path: Request(
+            path: PendingRead(
                 partial(self._look_at, path, keeps if peeks else None), _UNKNOWN_SIZE * peeks
             )
             for path in (span.file.path for span in spans if span.file.size < 0)
@@ -216,7 +224,10 @@ class Storage:
                 ready[span.file.path] = answer
 
     def _look_at(
-        self, path: str, keeps: Callable[[int], bool] | None = None, request: Request | None = None
+        self,
+        path: str,
+        keeps: Callable[[int], bool] | None = None,
+        request: PendingRead | None = None,
     ) -> tuple[File, Any]:
         def attempt() -> tuple[File, Any]:
             driver: Any = self.driver
@@ -228,7 +239,7 @@ class Storage:
         return self._patiently(attempt, path, request=request)
 
     def _fetch_all(self, spans: Sequence[Span]) -> Sequence[Any]:
-        """For each its bytes, or its failure; or None after an earlier one's failure."""
+        """Returns each span's bytes or its failure, or None after an earlier span's failure."""
         plans = [self._requests_for(span) for span in spans]
         traffic_to(self.origin).gather([request for plan in plans for request in plan])
         return [
@@ -236,29 +247,32 @@ class Storage:
             for plan in plans
         ]
 
-    def _requests_for(self, span: Span) -> Sequence[Request]:
-        """Each is answered with the whole span's buffer, once its own part is in there."""
+    def _requests_for(self, span: Span) -> Sequence[PendingRead]:
+        """Splits a span into requests.
+
+        Each is answered with the whole buffer, once its own part is in it.
+        """
         if span.length <= PART_BYTES:
-            return [Request(partial(self._read, span), span.length)]
+            return [PendingRead(partial(self._read, span), span.length)]
         whole = memoryview(bytearray(span.length))
 
-        def read_part(start: int, request: Request) -> memoryview:
+        def read_part(start: int, request: PendingRead) -> memoryview:
             part = Span(span.file, span.offset + start, request.size)
             whole[start : start + part.length] = self._read(part, request)
             return whole
 
         return [
-            Request(partial(read_part, start), min(PART_BYTES, span.length - start))
+            PendingRead(partial(read_part, start), min(PART_BYTES, span.length - start))
             for start in range(0, span.length, PART_BYTES)
         ]
 
-    def _read(self, span: Span, request: Request | None) -> memoryview:
+    def _read(self, span: Span, request: PendingRead | None) -> memoryview:
         file, offset, length = span
 
         def attempt() -> memoryview:
             data = memoryview(self.driver.read(file, offset, length) if length else b"").cast("B")
             if len(data) != length:
-                raise Shrunk(
+                raise FileShrunk(
                     f"it ends at byte {offset + len(data):,}, but had {file.size:,} before"
                 )
             return data
@@ -270,15 +284,15 @@ class Storage:
         attempt: Callable[[], T],
         path: str,
         known: bool = True,
-        request: Request | None = None,
+        request: PendingRead | None = None,
     ) -> T:
         traffic, sent = None if self.is_local else traffic_to(self.origin), time.monotonic()
         try:
             result = attempt()  # tenacity costs more than reading a small file
         except Exception as error:
             store = self.uri(path.partition("/")[0]) or "the storage"
-            patience = Patience(store, self.retry_seconds, traffic, known, request, sent)
-            result = patience.retry(error, attempt)
+            retry_policy = RetryPolicy(store, self.retry_seconds, traffic, known, request, sent)
+            result = retry_policy.retry(error, attempt)
         if traffic:
             traffic.has_answered = True
         return result
@@ -327,7 +341,7 @@ def check_length(size: int) -> None:
 
 @contextmanager
 def reading(name: str) -> Iterator[None]:
-    """For work on a whole file, where a failure is not one sample's."""
+    """Turns a failure into a `SourceError`, for work on a whole file rather than one sample."""
     try:
         yield
     except RowFailure as failure:

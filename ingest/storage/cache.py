@@ -60,7 +60,7 @@ class Cache:
         return _is_trusted(self.folder.parent) and os.path.exists(self._path(key))
 
     def put(self, key: str, data: memoryview) -> None:
-        """A full or read-only disk costs speed, not the run."""
+        """Stores an entry. A full or read-only disk costs speed, but does not end the run."""
         size = len(data) + _CHECKSUM_BYTES
         if size > self.limit or time.monotonic() < _paused.get(self.folder, 0):
             return
@@ -144,7 +144,7 @@ def _make_private(root: Path) -> None:
 
 @cache
 def _is_trusted(root: Path) -> bool:
-    """Not if it is another user's, who could put any bytes there."""
+    """Whether the folder is our own. Another user could put any bytes into theirs."""
     try:
         _make_private(root)
     except OSError as error:
@@ -163,7 +163,7 @@ def _check_room(folder: Path, size: int) -> None:
 
 
 def _warn_once(root: Path, error: OSError) -> None:
-    """Of a node's processes, the one that locks the folder speaks. A lock takes no disk space."""
+    """Warns from the one process of a node that locks the folder. A lock takes no disk space."""
     with _warning:
         if root in _warned:
             return

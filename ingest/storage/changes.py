@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import xxhash
 
-from actors.failures import Unreadable
+from actors.blocks.failures import Unreadable
 
 CHANGED = "it has changed since the source was opened; open it again"
 # A stamp has a hash of each of these, so that a `chmod` can be told from a new file.
@@ -20,7 +20,7 @@ def stamp_of(found: os.stat_result) -> int:
 
 @dataclass(frozen=True)
 class Opening:
-    """Where and when the stamps were taken."""
+    """Says where and when the files' stamps were taken."""
 
     node: str = field(default_factory=lambda: os.uname().nodename)
     time_ns: int = field(default_factory=time.time_ns)

@@ -18,7 +18,7 @@ _STEP_BYTES = 1 << 20
 def open_text(
     storage: Storage, path: str, encoding: str | None = None
 ) -> Iterator[io.TextIOWrapper]:
-    """Unicode in any form, unless `encoding` says otherwise. Lines keep their own ends."""
+    """Opens Unicode in any form, unless `encoding` says otherwise. Lines keep their own ends."""
     with reading(storage.uri(path)):
         file = storage.file(path)
         check_length(file.size)
@@ -44,7 +44,8 @@ def read_text(storage: Storage, path: str, encoding: str | None = None) -> str:
 
 
 def shallow(value: Any) -> Any:
-    """The value, unless it is so deep that whatever walks it later could overflow its stack."""
+    """Returns the value, unless it is so deep that whatever walks it later could overflow its
+    stack."""
     level = [value]
     for _ in range(_MOST_DEPTH + 1):
         if not (level := [inner for inner in level if isinstance(inner, list | tuple | dict)]):
@@ -54,7 +55,7 @@ def shallow(value: Any) -> Any:
 
 
 def parse_json(text: str) -> Any:
-    """For a sample's own JSON, which travels on into batches. Raises `ValueError`."""
+    """Parses a sample's own JSON, which travels on into batches. It raises `ValueError`."""
     try:
         return shallow(json.loads(text))
     except RecursionError:
@@ -69,7 +70,8 @@ def read_json(storage: Storage, path: str) -> Any:
 
 @contextmanager
 def described_by(where: str, kind: str) -> Iterator[None]:
-    """For picking values out of a document that may have any shape."""
+    """Turns errors from picking values out of a document of the wrong shape into a
+    `SourceError`."""
     try:
         yield
     except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:

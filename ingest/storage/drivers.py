@@ -25,26 +25,29 @@ class File(NamedTuple):
 
 
 class Listing(NamedTuple):
-    """Names are relative to the folder."""
+    """A folder's content, with names relative to the folder."""
 
     folders: list[str]
     files: dict[str, File]
 
 
-class Busy(OSError):
+class ServerBusy(OSError):
     """The store asks for fewer requests, or is out of order."""
 
 
-class Shrunk(OSError):
+class FileShrunk(OSError):
     """A file gave fewer bytes than it had."""
 
 
-class Final(OSError):
+class PermanentError(OSError):
     """Another try would end the same way."""
 
 
 class Driver(Protocol):
-    """Each method raises FileNotFoundError for a path that does not exist."""
+    """Reads one kind of storage.
+
+    Each method raises FileNotFoundError for a path that does not exist.
+    """
 
     def stat(self, path: str) -> File | None:
         """None for a folder."""
@@ -52,22 +55,22 @@ class Driver(Protocol):
     def list(self, folder: str, recursive: bool) -> Listing: ...
 
     def read(self, file: File, offset: int, length: int) -> Any:
-        """A buffer, which may be shorter than `length`."""
+        """Returns a buffer, which may be shorter than `length`."""
 
 
 @runtime_checkable
-class Peeking(Protocol):
+class PeekingDriver(Protocol):
     """A driver whose bytes come with the file's version, and which refuses a new one."""
 
     def peek(self, path: str, keeps: Callable[[int], bool]) -> tuple[File, Any]:
-        """In one request: a file, and its content, or None unless `keeps` accepts its size."""
+        """Gets a file's version in one request, with its content if `keeps` accepts its size."""
 
 
 def versioned(path: str, size: int, *version: object) -> File:
     return File(path, size, xxhash.xxh3_64_intdigest(repr((size, version)).encode()) >> 1)
 
 
-class Disk:
+class DiskDriver:
     def __init__(self) -> None:
         self.opening = Opening()
 
@@ -98,7 +101,7 @@ class Disk:
             os.close(descriptor)
 
 
-class Arrow:
+class ArrowDriver:
     def __init__(self, filesystem: pyarrow.fs.FileSystem) -> None:
         self.filesystem = filesystem
 
@@ -140,13 +143,17 @@ class Arrow:
 
 
 @lru_cache(maxsize=16)
-def _shared_arrow(filesystem: bytes) -> Arrow:
-    """Ray unpickles a reader for every task, and a new client would open new connections."""
-    return Arrow(pickle.loads(filesystem))
+def _shared_arrow(filesystem: bytes) -> ArrowDriver:
+    """Shares a filesystem, since Ray unpickles a reader for every task and each would connect
+    anew."""
+    return ArrowDriver(pickle.loads(filesystem))
 
 
-class Fsspec:
-    """Not through pyarrow's adapter, whose files read megabytes ahead and have no version."""
+class FsspecDriver:
+    """Reads fsspec directly.
+
+    Files of pyarrow's adapter read megabytes ahead and have no version.
+    """
 
     def __init__(self, filesystem: Any) -> None:
         self._filesystem, self._opened = filesystem, time.time_ns()
@@ -179,6 +186,9 @@ class Fsspec:
         return self._filesystem.cat_file(file.path, start=offset, end=offset + length)
 
     def _describe(self, path: str, info: dict[str, Any]) -> File:
-        """A file without a version may have changed at any time, so each opening reads it anew."""
+        """Describes a file.
+
+        One without a version may have changed, so each opening reads it anew.
+        """
         version = next(filter(None, map(info.get, _VERSION_KEYS)), self._opened)
         return versioned(path, info["size"], version)

@@ -29,7 +29,7 @@ _STORES = {
 _PLACE_SETTINGS = ("endpoint_override", "endpoint_url", "host", "account_name", "path", "fo")
 
 
-class Discreet(str):
+class RedactedUri(str):
     """A location that leaves its credentials out wherever it is put into a message."""
 
     def __str__(self) -> str:
@@ -57,16 +57,16 @@ def storage_at(location: str, filesystem: Any, cache: Cache | None) -> Storage:
         if isinstance(filesystem, Store):
             return Storage(filesystem, scheme, cache, filesystem.origin)
     if filesystem is None or type(filesystem) is pyarrow.fs.LocalFileSystem:
-        return Storage(drivers.Disk(), cache=cache)
+        return Storage(drivers.DiskDriver(), cache=cache)
     if isinstance(filesystem, pyarrow.fs.FileSystem):
-        return Storage(drivers.Arrow(filesystem), scheme, cache, _origin(filesystem))
+        return Storage(drivers.ArrowDriver(filesystem), scheme, cache, _origin(filesystem))
     if hasattr(filesystem, "cat_file"):
-        return Storage(drivers.Fsspec(filesystem), scheme, cache, _origin(filesystem))
+        return Storage(drivers.FsspecDriver(filesystem), scheme, cache, _origin(filesystem))
     raise ConfigError(f"filesystem must come from pyarrow.fs or fsspec, not be {filesystem!r:.80}")
 
 
 def _origin(filesystem: Any) -> str:
-    """Which server and root it stands for, but not its credentials, which rotate."""
+    """Names the server and root of a filesystem, but not its credentials, which rotate."""
     if isinstance(filesystem, pyarrow.fs.SubTreeFileSystem):
         return _origin(filesystem.base_fs) + filesystem.base_path
     settings = getattr(filesystem, "storage_options", {})
@@ -79,7 +79,7 @@ def path_in(storage: Storage, location: str) -> str:
     uri = _URI.fullmatch(location)
     if storage.is_local:
         return os.path.abspath(os.path.expanduser(location.removeprefix("file://")))
-    if isinstance(storage.driver, drivers.Fsspec):
+    if isinstance(storage.driver, drivers.FsspecDriver):
         return storage.driver.path(location)
     if isinstance(storage.driver, Store) and uri:
         return storage.driver.path(uri["path"].rstrip("/"), uri["query"] or "")
@@ -87,7 +87,7 @@ def path_in(storage: Storage, location: str) -> str:
 
 
 def shown(location: str) -> str:
-    """Without a login or a query, which may hold credentials."""
+    """Returns the location without a login or a query, which may hold credentials."""
     uri = _URI.fullmatch(location)
     return uri["scheme"] + uri["path"] if uri else location
 

@@ -8,7 +8,7 @@ from ingest.storage.drivers import File
 BRIDGED_BYTES = 4096
 """Ranges this close together are cheaper to fetch as one."""
 PART_BYTES = 8 << 20
-"""The most in one request."""
+"""No request asks for more bytes than this."""
 
 
 class Span(NamedTuple):

@@ -3,6 +3,7 @@
 import os
 import queue
 import statistics
+import sys
 import threading
 import time
 from collections import deque
@@ -11,6 +12,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
+
+from actors.process.threads import ThreadPool
 
 MOST_REQUESTS = 64
 _FEWEST_REQUESTS = 2
@@ -23,21 +26,21 @@ _TICK_SECONDS = 0.05
 
 
 @dataclass(eq=False, slots=True)
-class Request:
-    """`send` may run twice at once, and the first to end gives the `answer`."""
+class PendingRead:
+    """One request. `send` may run twice at once, and the first to end gives the `answer`."""
 
-    send: Callable[["Request"], Any]
+    send: Callable[["PendingRead"], Any]
     size: int
     answer: Any = None
     """A result or an exception. None if it was never sent."""
     sent: float = 0.0
     has_failed: bool = False
-    """It is being retried, so a second try would only add to the store's load."""
+    """Whether it is being retried. A second try would then only add to the store's load."""
     is_over: bool = False
 
 
 class Traffic:
-    """Between this process and one store."""
+    """Paces the requests between this process and one store."""
 
     def __init__(self) -> None:
         self.has_answered = False
@@ -51,26 +54,27 @@ class Traffic:
         self._second_tries = _MOST_SECOND_TRIES / 2
 
     def slow_down(self, sent: float) -> None:
-        """A request was turned away. Those sent before the last halving say nothing new."""
+        """Halves the window after a refusal, unless the request was sent before the last
+        halving."""
         with self._lock:
             if sent >= self._narrowed:
                 self._window = max(_FEWEST_REQUESTS, self._window / 2)
                 self._narrowed = time.monotonic()
 
-    def gather(self, requests: Sequence[Request]) -> None:
+    def gather(self, requests: Sequence[PendingRead]) -> None:
         """Sends them in order, and no more after one has ended in an exception."""
-        waiting, flying = deque(requests), set[Request]()
-        answers: queue.SimpleQueue[tuple[Request, Any]] = queue.SimpleQueue()
+        waiting, flying = deque(requests), set[PendingRead]()
+        answers: queue.SimpleQueue[tuple[PendingRead, Any]] = queue.SimpleQueue()
         looked = time.monotonic()
         try:
             while waiting or flying:
                 while waiting and self._admit(waiting[0]):
                     flying.add(waiting[0])
-                    _threads().start(waiting.popleft(), answers)
+                    _start(waiting.popleft(), answers)
                 if time.monotonic() - looked > _TICK_SECONDS and answers.empty():
                     looked = time.monotonic()
                     for request in self._lagging(flying):
-                        _threads().start(request, answers)
+                        _start(request, answers)
                 try:
                     request, answer = answers.get(timeout=_TICK_SECONDS)
                 except queue.Empty:
@@ -85,7 +89,7 @@ class Traffic:
             for request in flying:
                 self._release(request)
 
-    def _admit(self, request: Request) -> bool:
+    def _admit(self, request: PendingRead) -> bool:
         with self._lock:
             if self._open and (
                 self._open + 1 > self._window or self._open_bytes + request.size > _MOST_BYTES
@@ -95,7 +99,7 @@ class Traffic:
             self._open_bytes += request.size
             return True
 
-    def _release(self, request: Request) -> None:
+    def _release(self, request: PendingRead) -> None:
         request.is_over = True
         with self._lock:
             self._open -= 1
@@ -106,7 +110,7 @@ class Traffic:
                 earned = self._second_tries + _SECOND_TRIES_SHARE
                 self._second_tries = min(_MOST_SECOND_TRIES, earned)
 
-    def _lagging(self, flying: set[Request]) -> list[Request]:
+    def _lagging(self, flying: set[PendingRead]) -> list[PendingRead]:
         with self._lock:
             lag = max(_LAG_SECONDS, _LAG_FACTOR * statistics.median(self._times))
             late = [one for one in flying if not one.has_failed and _time_taken(one) > lag]
@@ -115,43 +119,35 @@ class Traffic:
         return late
 
 
-def _time_taken(request: Request) -> float:
+def _time_taken(request: PendingRead) -> float:
     return (time.monotonic() - request.sent) / (1 + request.size / _LAG_BYTES)
 
 
-class _Threads:
-    """One for each open request. A `ThreadPoolExecutor` would keep the program from ending while
-    an abandoned request hangs."""
-
-    def __init__(self) -> None:
-        self._work: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self._idle: deque[None] = deque()
-
-    def start(self, request: Request, answers: queue.SimpleQueue[tuple[Request, Any]]) -> None:
-        try:
-            self._idle.pop()
-        except IndexError:
-            threading.Thread(target=self._serve, name="ingest-request", daemon=True).start()
-        request.sent = time.monotonic()
-        self._work.put((request, answers))
-
-    def _serve(self) -> None:
-        # An answer that arrives then interrupts no decoding, and several are handled in one turn.
-        with suppress(AttributeError, OSError):
-            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-        while True:
-            self._send(*self._work.get())
-
-    def _send(self, request: Request, answers: queue.SimpleQueue[tuple[Request, Any]]) -> None:
+def _start(request: PendingRead, answers: queue.SimpleQueue[tuple[PendingRead, Any]]) -> None:
+    def send() -> None:
         try:
             answer = request.send(request)
         except BaseException as error:  # a panic in the client's Rust code is no Exception
             answer = error.with_traceback(None)
-        self._idle.append(None)
         answers.put((request, answer))
 
+    request.sent = time.monotonic()
+    _threads().submit(send)
 
-_threads = cache(_Threads)
+
+@cache
+def _threads() -> ThreadPool:
+    """Returns the pool with a thread for each open request.
+
+    An abandoned one does not delay the exit.
+    """
+    return ThreadPool(sys.maxsize, "ingest-request", exit_seconds=0, initializer=_be_polite)
+
+
+def _be_polite() -> None:
+    """Keeps an arriving answer from interrupting a thread that decodes."""
+    with suppress(AttributeError, OSError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 @cache

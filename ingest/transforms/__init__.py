@@ -1,6 +1,5 @@
 """Steps of a `Recipe`, with the names, arguments and defaults of torchvision v2."""
 
-from ingest.transforms.affine import RandomAffine, RandomRotation
 from ingest.transforms.base import Transform
 from ingest.transforms.colour import (
     ColorJitter,
@@ -15,8 +14,6 @@ from ingest.transforms.colour import (
     RandomSolarize,
 )
 from ingest.transforms.containers import Compose, RandomApply, RandomChoice, RandomOrder, Views
-from ingest.transforms.corners import FiveCrop, TenCrop
-from ingest.transforms.distortions import ElasticTransform, RandomPerspective
 from ingest.transforms.effects import (
     JPEG,
     RGB,
@@ -25,8 +22,9 @@ from ingest.transforms.effects import (
     RandomChannelPermutation,
     RandomPhotometricDistort,
 )
-from ingest.transforms.erasing import RandomErasing
-from ingest.transforms.geometry import (
+from ingest.transforms.erase import RandomErasing
+from ingest.transforms.geometry.affine import RandomAffine, RandomRotation
+from ingest.transforms.geometry.basic import (
     CenterCrop,
     Pad,
     RandomCrop,
@@ -36,20 +34,27 @@ from ingest.transforms.geometry import (
     RandomVerticalFlip,
     Resize,
 )
-from ingest.transforms.labels import ConvertLabelMap, OneHot
-from ingest.transforms.map import Map
-from ingest.transforms.mixing import CutMix, MixUp
-from ingest.transforms.mosaic import Mosaic
-from ingest.transforms.normalize import Normalize
-from ingest.transforms.objects import RandomIoUCrop, SanitizeBoundingBoxes, TrackOriginal
-from ingest.transforms.policies import AugMix, AutoAugment, RandAugment, TrivialAugmentWide
-from ingest.transforms.scaling import (
+from ingest.transforms.geometry.corners import FiveCrop, TenCrop
+from ingest.transforms.geometry.distortions import ElasticTransform, RandomPerspective
+from ingest.transforms.geometry.mosaic import Mosaic
+from ingest.transforms.geometry.scale import (
     LargeScaleJitter,
     Letterbox,
     PadToLargest,
     RandomShortestSize,
     RandomZoomOut,
     ScaleJitter,
+)
+from ingest.transforms.labels import ConvertLabelMap, OneHot
+from ingest.transforms.map import Map
+from ingest.transforms.mixup import CutMix, MixUp
+from ingest.transforms.normalize import Normalize
+from ingest.transforms.objects import RandomIoUCrop, SanitizeBoundingBoxes, TrackOriginal
+from ingest.transforms.policies.automatic import (
+    AugMix,
+    AutoAugment,
+    RandAugment,
+    TrivialAugmentWide,
 )
 
 __all__ = [

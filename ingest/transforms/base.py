@@ -9,12 +9,14 @@ from typing import Any, Self
 import numpy as np
 
 from actors.kinds import Settings
+from actors.kinds.schema import Schema
 from actors.operations import Canvas, Operation
-from actors.schema import Schema
 from ingest.errors import ConfigError
-from ingest.transforms.chance import Chance
+from ingest.transforms.rng import Rng
 
 ANY_SAMPLES = ("images", "volumes", "features")
+Size = tuple[int | None, ...]
+"""The sides of a sample, with None for one that differs from sample to sample."""
 
 
 @dataclass
@@ -25,26 +27,30 @@ class Batch:
     """A B,H,W,C view of an array or a tensor."""
     labels: np.ndarray | None
     send: Callable[[np.ndarray], Any]
-    """To where the images are."""
+    """Sends an array to where the images are."""
     blend: Callable[[float], None]
     """Keeps this share of each image, and takes the rest from the one before."""
-    chances: Callable[[], Iterable[Chance]]
-    """Each sample's own, for the current step."""
+    rngs: Callable[[], Iterable[Rng]]
+    """Returns each sample's own generator for the current step."""
 
 
 class Transform:
-    """The type of a recipe's steps. Write your own with `Map`, not as a subclass.
+    """A step of a recipe. It declares what it does, so that nothing has to be tried out.
 
-    >>> isinstance(T.Resize(64), T.Transform)
-    True
+    For a step of your own, use `Map`, or subclass one of the bases in `ingest.extend`.
+
+    >>> step = T.RandomResizedCrop(64)
+    >>> step.is_random, step.moves_pixels, step.fixed_size, step.calls_user_code
+    (True, True, (64, 64), False)
     """
 
     takes: tuple[str, ...] = ("images",)
+    """The kinds of sample that it works on."""
     erases = mixes = forks = False
     takes_partners = False
     """Whether it brings in other samples, which its method `partners` chooses."""
     is_single = False
-    """Whether a recipe can hold only one of its type."""
+    """Whether a recipe can hold only one step of its type."""
     is_sequence = False
     """Whether it only runs its `inner` steps in turn."""
 
@@ -58,23 +64,50 @@ class Transform:
         """Whether it is known to treat a sample differently in each epoch."""
         return any(step.is_random for step in self.inner)
 
+    @property
+    def moves_pixels(self) -> bool:
+        """Whether it yields geometry, which label maps and boxes must follow."""
+        return any(step.moves_pixels for step in self.inner)
+
+    @property
+    def calls_user_code(self) -> bool:
+        """Whether it runs a function of the user's or of another library."""
+        return any(step.calls_user_code for step in self.inner)
+
+    @property
+    def keeps_size(self) -> bool:
+        """Whether its result always has the size of its input."""
+        return not (self.moves_pixels or self.calls_user_code)
+
+    @property
+    def fixed_size(self) -> Size | None:
+        """The size of its result, if that is the same for every input."""
+        return None
+
+    def size_after(self, size: Size) -> Size:
+        """Returns what is known of the result's size, given what is known of the input's."""
+        return self.fixed_size or (size if self.keeps_size else (None,) * len(size))
+
+    def works_on(self, samples: str) -> bool:
+        return self.takes == ANY_SAMPLES or samples in self.takes
+
     def bound(self, schema: Schema, classes: int) -> Self:
-        """With the arguments that default from a source of so many classes, or 0."""
+        """Returns the step as it runs on a source with this schema and so many classes, or 0."""
         return self
 
     def extended(self, schema: Schema) -> Schema:
-        """With the fields that it adds."""
+        """Returns the schema with the fields that this step adds."""
         return schema
 
     def configure(self, settings: Settings) -> Settings:
         """Says how fields are to be opened and finished."""
         return settings
 
-    def on_batch(self, batch: Batch, chance: Chance) -> None:
-        """Erases or mixes. `chance` is the whole batch's."""
+    def on_batch(self, batch: Batch, rng: Rng) -> None:
+        """Erases or mixes. `rng` is the whole batch's."""
 
     def replace_inner(self, replace: Callable[[Sequence[Any]], Sequence["Transform"]]) -> None:
-        """Each chain of steps inside it."""
+        """Replaces each chain of steps inside it by the result of `replace`."""
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{n}={value!r}" for n, value in vars(self).items() if n[0] != "_")
@@ -82,11 +115,22 @@ class Transform:
 
 
 class SampleTransform(Transform, ABC):
-    """Works on one sample, in the decode worker."""
+    """A transform that works on one sample, in the worker that decodes it."""
 
     @abstractmethod
-    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
-        """This sample's operations. `canvas` follows each one as it is yielded."""
+    def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
+        """Yields this sample's operations. It sees no pixels.
+
+        Args:
+            canvas: The sample's size and followers. It follows each operation as that is yielded.
+            rng: The sample's random numbers, which are fixed by seed, epoch and id.
+        """
+
+
+class GeometryTransform(SampleTransform):
+    """A transform that moves pixels. Declare `keeps_size` or `fixed_size` if either holds."""
+
+    moves_pixels = True
 
 
 class TrainerTransform(Transform):
@@ -94,13 +138,16 @@ class TrainerTransform(Transform):
 
 
 def is_foreign(step: Any) -> bool:
-    """A bare function is not, since nothing says what type of image it takes."""
+    """Whether a step is another library's transform.
+
+    A bare function is not, as its input type is unknown.
+    """
     is_object = not (isinstance(step, Transform | type) or inspect.isroutine(step))
     return is_object and callable(step)
 
 
 def all_steps(steps: Iterable[Any]) -> Iterator[Any]:
-    """These steps, and those inside them at any depth."""
+    """Returns these steps, and those inside them at any depth."""
     for step in steps:
         yield step
         if isinstance(step, Transform):
@@ -112,7 +159,7 @@ def any_foreign(steps: Iterable[Any]) -> bool:
 
 
 def flattened(steps: Iterable[Any]) -> Iterator[Any]:
-    """These steps, with each `Compose` replaced by its own."""
+    """Returns these steps, with each `Compose` replaced by its own."""
     for step in steps:
         if isinstance(step, Transform) and step.is_sequence:
             yield from flattened(step.inner)
@@ -121,7 +168,10 @@ def flattened(steps: Iterable[Any]) -> Iterator[Any]:
 
 
 def sample_steps(owner: str, steps: Any) -> tuple[SampleTransform, ...]:
-    """Other libraries' transforms pass, and are translated when the recipe is made."""
+    """Checks a container's steps.
+
+    Other libraries' transforms pass, and are translated with the recipe.
+    """
     steps = [steps] if is_foreign(steps) else steps
     if not isinstance(steps, list | tuple):
         raise ConfigError(f"{owner} takes a list of transforms, not {steps!r:.80}")
@@ -141,8 +191,17 @@ def sample_steps(owner: str, steps: Any) -> tuple[SampleTransform, ...]:
     return tuple(steps)
 
 
-def draw_all(
-    steps: Iterable[SampleTransform], chance: Chance, canvas: Canvas
-) -> Iterator[Operation]:
+def draw_all(steps: Iterable[SampleTransform], rng: Rng, canvas: Canvas) -> Iterator[Operation]:
     for step in steps:
-        yield from step.draw(canvas, chance)
+        yield from step.draw(canvas, rng)
+
+
+def size_after(steps: Iterable[Transform], size: Size) -> Size:
+    for step in steps:
+        size = step.size_after(size)
+    return size
+
+
+def common_size(sizes: Iterable[Size]) -> Size:
+    """Returns the sides on which all these sizes agree."""
+    return tuple(side[0] if len({*side}) == 1 else None for side in zip(*sizes, strict=True))

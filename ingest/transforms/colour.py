@@ -8,7 +8,7 @@ from actors.operations import Canvas, Operation
 from ingest import arguments
 from ingest.errors import ConfigError
 from ingest.transforms.base import SampleTransform
-from ingest.transforms.chance import Chance
+from ingest.transforms.rng import Rng
 
 Amount = float | Sequence[float] | None
 
@@ -40,9 +40,9 @@ class ColorJitter(SampleTransform):
         ranges = self.brightness, self.contrast, self.saturation, self.hue
         return any(limits and limits[0] < limits[1] for limits in ranges)
 
-    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
         operations = [
-            operation(chance.uniform(*limits))
+            operation(rng.uniform(*limits))
             for operation, limits in (
                 (op.Brightness, self.brightness),
                 (op.Contrast, self.contrast),
@@ -51,7 +51,7 @@ class ColorJitter(SampleTransform):
             )
             if limits
         ]
-        chance.shuffle(operations)
+        rng.shuffle(operations)
         yield from operations
 
 
@@ -68,7 +68,7 @@ class Grayscale(SampleTransform):
             "num_output_channels", num_output_channels, (1, 3)
         )
 
-    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
         yield op.Grey(self.num_output_channels)
 
 
@@ -82,8 +82,8 @@ class _Sometimes(SampleTransform):
     def is_random(self) -> bool:
         return 0 < self.p < 1
 
-    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
-        if chance.happens(self.p):
+    def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
+        if rng.happens(self.p):
             yield self._operation
 
 
@@ -199,9 +199,9 @@ class GaussianBlur(SampleTransform):
     def is_random(self) -> bool:
         return self.sigma[0] < self.sigma[1]
 
-    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
         width, height = self.kernel_size
-        yield op.Blur(chance.uniform(*self.sigma), height, width, self._mirrored)
+        yield op.Blur(rng.uniform(*self.sigma), height, width, self._mirrored)
 
 
 def _range(

@@ -11,25 +11,28 @@ from typing import Any, Self
 import numpy as np
 
 from actors.kinds import Settings
+from actors.kinds.schema import Schema
 from actors.operations import Canvas, Fork, Operation
-from actors.schema import Schema
 from ingest import arguments
 from ingest.errors import ConfigError
 from ingest.transforms.base import (
     Batch,
     SampleTransform,
+    Size,
     Transform,
+    common_size,
     draw_all,
     is_foreign,
     sample_steps,
+    size_after,
 )
-from ingest.transforms.chance import Chance
+from ingest.transforms.rng import Rng
 
 _MOST_VIEWS = 32
 
 
 class _Container(SampleTransform):
-    """Of steps that work on one image, or of steps that all mix a batch."""
+    """Holds steps that work on one image, or steps that all mix a batch."""
 
     def __init__(self, transforms: Sequence[Transform]) -> None:
         self._hold(transforms)
@@ -47,7 +50,7 @@ class _Container(SampleTransform):
         return self._all_mix
 
     @abstractmethod
-    def _chosen(self, chance: Chance) -> Sequence[Any]: ...
+    def _chosen(self, rng: Rng) -> Sequence[Any]: ...
 
     def bound(self, schema: Schema, classes: int) -> Self:
         bound = copy.copy(self)
@@ -58,6 +61,10 @@ class _Container(SampleTransform):
     def inner(self) -> Sequence[Any]:
         return self.transforms
 
+    @property
+    def keeps_size(self) -> bool:
+        return all(step.keeps_size for step in self.transforms)
+
     def replace_inner(self, replace: Callable[[Sequence[Any]], Sequence[Transform]]) -> None:
         if isinstance(self, Compose | RandomApply):
             self._hold(replace(self.transforms))
@@ -67,12 +74,12 @@ class _Container(SampleTransform):
     def configure(self, settings: Settings) -> Settings:
         return self.transforms[0].configure(settings) if self.mixes else settings
 
-    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
-        return draw_all(self._chosen(chance), chance, canvas)
+    def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
+        return draw_all(self._chosen(rng), rng, canvas)
 
-    def on_batch(self, batch: Batch, chance: Chance) -> None:
-        for step in self._chosen(chance):
-            step.on_batch(batch, chance)
+    def on_batch(self, batch: Batch, rng: Rng) -> None:
+        for step in self._chosen(rng):
+            step.on_batch(batch, rng)
 
 
 class Compose(_Container):
@@ -86,13 +93,16 @@ class Compose(_Container):
     is_sequence = True
 
     def _checked(self, transforms: Sequence[Transform]) -> tuple[Transform, ...]:
-        """Whatever holds this one checks that the steps may stand there."""
+        """Accepts any steps. Whatever holds this one checks that they may stand there."""
         is_list = isinstance(transforms, list | tuple)
         if is_list and all(isinstance(s, Transform) or is_foreign(s) for s in transforms):
             return tuple(transforms)
         return super()._checked(transforms)
 
-    def _chosen(self, chance: Chance) -> Sequence[Any]:
+    def size_after(self, size: Size) -> Size:
+        return size_after(self.transforms, size)
+
+    def _chosen(self, rng: Rng) -> Sequence[Any]:
         return self.transforms
 
 
@@ -112,8 +122,12 @@ class RandomApply(_Container):
     def is_random(self) -> bool:
         return 0 < self.p < 1 or super().is_random
 
-    def _chosen(self, chance: Chance) -> Sequence[Any]:
-        return self.transforms if chance.happens(self.p) else ()
+    def size_after(self, size: Size) -> Size:
+        applied = size_after(self.transforms, size)
+        return common_size([applied] * (self.p > 0) + [size] * (self.p < 1))
+
+    def _chosen(self, rng: Rng) -> Sequence[Any]:
+        return self.transforms if rng.happens(self.p) else ()
 
 
 class RandomOrder(_Container):
@@ -128,8 +142,17 @@ class RandomOrder(_Container):
     def is_random(self) -> bool:
         return len(self.transforms) > 1 or super().is_random
 
-    def _chosen(self, chance: Chance) -> Sequence[Any]:
-        chance.shuffle(steps := list(self.transforms))
+    def size_after(self, size: Size) -> Size:
+        # The order does not matter if each step either keeps the size or leads to the last one.
+        last = size_after(self.transforms, size)
+        is_same = all(
+            step.keeps_size or step.size_after(size) == step.size_after(last) == last
+            for step in self.transforms
+        )
+        return last if is_same else (None,) * len(size)
+
+    def _chosen(self, rng: Rng) -> Sequence[Any]:
+        rng.shuffle(steps := list(self.transforms))
         return steps
 
 
@@ -152,9 +175,12 @@ class RandomChoice(_Container):
     def is_random(self) -> bool:
         return len(self.transforms) > 1 or super().is_random
 
-    def _chosen(self, chance: Chance) -> Sequence[Any]:
+    def size_after(self, size: Size) -> Size:
+        return common_size(step.size_after(size) for step in self.transforms)
+
+    def _chosen(self, rng: Rng) -> Sequence[Any]:
         ends = [*accumulate(self.p)]
-        return [self.transforms[bisect(ends, chance.uniform(0, ends[-1]), hi=len(ends) - 1)]]
+        return [self.transforms[bisect(ends, rng.uniform(0, ends[-1]), hi=len(ends) - 1)]]
 
 
 class Views(SampleTransform):
@@ -169,7 +195,7 @@ class Views(SampleTransform):
     ((6, 64, 64), (12, 32, 32))
     """
 
-    forks = True
+    forks = keeps_size = True
 
     def __init__(
         self, image: Sequence[Sequence[Transform]], **others: Sequence[Sequence[Transform]]
@@ -192,10 +218,17 @@ class Views(SampleTransform):
             for name, views in self.views.items()
         }
 
-    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def sizes(self, size: Size) -> dict[str, Size]:
+        """Returns each view's size, given that of the image from which all start."""
+        return {
+            name: common_size(size_after(view, size) for view in views)
+            for name, views in self.views.items()
+        }
+
+    def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
         yield Fork(
             {
-                name: [partial(draw_all, view, chance.fork()) for view in views]
+                name: [partial(draw_all, view, rng.fork()) for view in views]
                 for name, views in self.views.items()
             }
         )

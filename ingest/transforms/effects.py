@@ -7,7 +7,7 @@ from actors import operations as op
 from actors.operations import Canvas, Operation
 from ingest import arguments
 from ingest.transforms.base import SampleTransform
-from ingest.transforms.chance import Chance
+from ingest.transforms.rng import Rng
 
 
 class Identity(SampleTransform):
@@ -18,7 +18,7 @@ class Identity(SampleTransform):
     (3, 64, 64)
     """
 
-    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
         return iter(())
 
 
@@ -30,7 +30,7 @@ class RGB(SampleTransform):
     [[[7]], [[7]], [[7]]]
     """
 
-    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
         yield op.Rgb()
 
 
@@ -44,8 +44,8 @@ class RandomChannelPermutation(SampleTransform):
 
     is_random = True
 
-    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
-        chance.shuffle(order := [0, 1, 2])
+    def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
+        rng.shuffle(order := [0, 1, 2])
         yield op.Permute(tuple(order))
 
 
@@ -71,18 +71,18 @@ class RandomPhotometricDistort(RandomChannelPermutation):
         self.hue = arguments.interval("hue", hue, -0.5, 0.5)
         self.p = arguments.number("p", p, 0, 1)
 
-    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
+    def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
         changes: list[tuple[type, tuple[float, float]]] = [
             (op.Brightness, self.brightness),
             (op.Saturation, self.saturation),
             (op.Hue, self.hue),
         ]
-        changes.insert(1 if chance.happens(0.5) else 3, (op.Contrast, self.contrast))
+        changes.insert(1 if rng.happens(0.5) else 3, (op.Contrast, self.contrast))
         for kind, limits in changes:
-            if chance.happens(self.p):
-                yield kind(chance.uniform(*limits))
-        if chance.happens(self.p):
-            yield from super().draw(canvas, chance)
+            if rng.happens(self.p):
+                yield kind(rng.uniform(*limits))
+        if rng.happens(self.p):
+            yield from super().draw(canvas, rng)
 
 
 class GaussianNoise(SampleTransform):
@@ -100,8 +100,8 @@ class GaussianNoise(SampleTransform):
         self.sigma = arguments.number("sigma", sigma, 0, math.inf)
         self.clip = arguments.flag("clip", clip)
 
-    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
-        yield op.PixelNoise(self.mean, self.sigma, self.clip, chance.key())
+    def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
+        yield op.PixelNoise(self.mean, self.sigma, self.clip, rng.key())
 
 
 class JPEG(SampleTransform):
@@ -121,5 +121,5 @@ class JPEG(SampleTransform):
     def is_random(self) -> bool:
         return self.quality[0] < self.quality[1]
 
-    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
-        yield op.Recompress(chance.integer(*self.quality))
+    def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
+        yield op.Recompress(rng.integer(*self.quality))

@@ -5,10 +5,10 @@ from typing import Self
 
 import numpy as np
 
-from actors.failures import BadRecipe
+from actors.blocks.failures import BadRecipe
 from actors.kinds import Settings
 from actors.kinds.label_map import check_fit
-from actors.schema import Schema
+from actors.kinds.schema import Schema
 from ingest import arguments
 from ingest.errors import ConfigError
 from ingest.transforms.base import ANY_SAMPLES, TrainerTransform

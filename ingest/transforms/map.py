@@ -9,20 +9,21 @@ from typing import Any, Self
 
 import numpy as np
 
-from actors.generators import generators_in
-from actors.levels import MapRange
+from actors.kinds.schema import Schema
 from actors.operations import Canvas, Operation, UserFunction
-from actors.schema import Schema
-from actors.seeding import seeded
-from actors.user_modules import Refresher
+from actors.operations.levels import MapRange
+from actors.user_code.generators import generators_in
+from actors.user_code.modules import ModuleReloader
+from actors.user_code.seeds import seeded
 from ingest.errors import ConfigError
 from ingest.transforms.base import ANY_SAMPLES, SampleTransform
-from ingest.transforms.chance import Chance
+from ingest.transforms.rng import Rng
 
 
 class UserStep(SampleTransform):
     """Runs code that may draw from the global generators, or from some of its own."""
 
+    calls_user_code = True
     _generators: list[Any] | None = None
 
     @abstractmethod
@@ -34,9 +35,12 @@ class UserStep(SampleTransform):
         return seeded(key, self._generators)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A module's generators do not travel with its function, so each process looks anew."""
+        """Leaves the generators out.
+
+        A module's do not travel with its function, so each process looks anew.
+        """
         own = {n: value for n, value in vars(self).items() if n not in ("_generators", "_first")}
-        return {"_first": Refresher(), **own}
+        return {"_first": ModuleReloader(), **own}
 
 
 class Map(UserStep):
@@ -67,8 +71,8 @@ class Map(UserStep):
     def _user_code(self) -> object:
         return self.fn
 
-    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
-        yield UserFunction(partial(self._call, chance.key()), range=self._range)
+    def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
+        yield UserFunction(partial(self._call, rng.key()), range=self._range)
 
     def _call(self, key: int, sample: dict[str, Any]) -> Any:
         with self._seeded(key):

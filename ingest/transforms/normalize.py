@@ -15,7 +15,8 @@ FLOAT_DTYPES = "float32", "float16", "bfloat16", "float64"
 
 
 def dtype_name(dtype: Any) -> str:
-    """Of a name, or of a type of NumPy, torch, TensorFlow or JAX."""
+    """Returns the name of a type of NumPy, torch, TensorFlow or JAX, or the name that it is
+    given."""
     name = getattr(dtype, "__name__", None) or getattr(dtype, "name", None) or dtype
     return str(name).removeprefix("torch.")
 

@@ -1,22 +1,21 @@
 """Transforms that look at a sample's boxes."""
 
 from collections.abc import Iterator, Sequence
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 
 from actors import operations as op
-from actors.failures import BadRecipe
+from actors.blocks.failures import BadRecipe
 from actors.kinds import OriginalSize, ToOriginal
 from actors.kinds.boxes import Corners
 from actors.kinds.objects import BOXES
+from actors.kinds.schema import Schema
 from actors.operations import Canvas, Operation
-from actors.schema import Schema
 from ingest import arguments
 from ingest.errors import ConfigError
 from ingest.transforms.base import SampleTransform, TrainerTransform
-from ingest.transforms.chance import Chance
-from ingest.transforms.geometry import random_window
+from ingest.transforms.rng import Rng
 
 _MOST_ROUNDS = 50
 
@@ -31,10 +30,8 @@ class NeedsBoxes(SampleTransform):
         return self
 
 
-def _boxes(canvas: Canvas) -> Corners | None:
-    """None only on the imaginary samples that a recipe is probed with."""
-    boxes = canvas.followers.get(BOXES)
-    return boxes if isinstance(boxes, Corners) else None
+def _boxes(canvas: Canvas) -> Corners:
+    return cast(Corners, canvas.followers[BOXES])
 
 
 class RandomIoUCrop(NeedsBoxes):
@@ -45,7 +42,7 @@ class RandomIoUCrop(NeedsBoxes):
     >>> steps = [RandomIoUCrop(min_scale=0.3), SanitizeBoundingBoxes()]
     """
 
-    is_random = True
+    is_random = moves_pixels = True
 
     def __init__(
         self,
@@ -63,21 +60,18 @@ class RandomIoUCrop(NeedsBoxes):
         self.options = [arguments.number("sampler_options", option, 0) for option in options]
         self.trials = arguments.integer("trials", trials, least=1)
 
-    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
-        if (boxes := _boxes(canvas)) is None:
-            height, width = (chance.integer(1, side) for side in canvas.sides)
-            yield random_window(canvas, height, width, chance)
-            return
-        rng, corners = chance.generator(), boxes.values
+    def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
+        boxes = _boxes(canvas)
+        generator, corners = rng.generator(), boxes.values
         centres = (corners[:, :2] + corners[:, 2:]) / 2
-        for _ in range(_MOST_ROUNDS * bool(boxes.roll.kept.any())):
-            if (least := self.options[rng.integers(len(self.options))]) >= 1:
+        for _ in range(_MOST_ROUNDS * bool(boxes.keep_mask.kept.any())):
+            if (least := self.options[generator.integers(len(self.options))]) >= 1:
                 return
             # All trials of a round at once, as [trial, box, axis].
             size = np.array(canvas.sides[::-1])
-            sides = (size * rng.uniform(*self.scale, (self.trials, 1, 2))).astype(int).clip(1)
-            starts = ((size - sides) * rng.random(sides.shape)).astype(int)
-            inside = ((starts < centres) & (centres < starts + sides)).all(2) & boxes.roll.kept
+            sides = (size * generator.uniform(*self.scale, (self.trials, 1, 2))).astype(int).clip(1)
+            starts = ((size - sides) * generator.random(sides.shape)).astype(int)
+            inside = ((starts < centres) & (centres < starts + sides)).all(2) & boxes.keep_mask.kept
             shared = np.minimum(corners[:, 2:], starts + sides) - np.maximum(corners[:, :2], starts)
             overlap = shared.clip(0).prod(2)
             union = (corners[:, 2:] - corners[:, :2]).prod(1) + sides.prod(2) - overlap
@@ -85,7 +79,7 @@ class RandomIoUCrop(NeedsBoxes):
             fits = (inside & (overlap >= least * union)).any(1)
             if (fits := fits & (self.ratio[0] <= ratios) & (ratios <= self.ratio[1])).any():
                 trial = fits.argmax()
-                boxes.roll.kept &= inside[trial]
+                boxes.keep_mask.kept &= inside[trial]
                 yield op.Crop(*starts[trial, 0, ::-1].tolist(), *sides[trial, 0, ::-1].tolist())
                 return
 
@@ -100,11 +94,11 @@ class SanitizeBoundingBoxes(NeedsBoxes):
         self.min_size = arguments.number("min_size", min_size, 0)
         self.min_area = arguments.number("min_area", min_area, 0)
 
-    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
-        if boxes := _boxes(canvas):
-            widths, heights = (boxes.values[:, 2:] - boxes.values[:, :2]).T
-            is_large = np.minimum(widths, heights) >= self.min_size
-            boxes.roll.kept &= is_large & (widths * heights >= self.min_area)
+    def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
+        boxes = _boxes(canvas)
+        widths, heights = (boxes.values[:, 2:] - boxes.values[:, :2]).T
+        is_large = np.minimum(widths, heights) >= self.min_size
+        boxes.keep_mask.kept &= is_large & (widths * heights >= self.min_area)
         return iter(())
 
 
@@ -123,12 +117,15 @@ class TrackOriginal(TrainerTransform):
 
 
 class BoxLimit(NeedsBoxes):
-    """For `Loader(max_boxes=)`. It runs last in the worker, where the error can name the sample."""
+    """Enforces `Loader(max_boxes=)`.
+
+    It runs last in the worker, where the error can name the sample.
+    """
 
     def __init__(self, most: int) -> None:
         self.most = most
 
-    def draw(self, canvas: Canvas, chance: Chance) -> Iterator[Operation]:
-        if (boxes := _boxes(canvas)) and (count := boxes.roll.kept.sum()) > self.most:
+    def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
+        if (count := _boxes(canvas).keep_mask.kept.sum()) > self.most:
             raise BadRecipe(f"it has {count} objects, more than max_boxes={self.most}; raise that")
         return iter(())

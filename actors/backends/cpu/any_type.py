@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from actors.failures import BadRecipe
+from actors.blocks.failures import BadRecipe
 
 _MOST_CHANNELS = 4
-"""That OpenCV's warps take."""
+"""OpenCV's warps take no more channels than this."""
 
 
 def is_usual(image: np.ndarray) -> bool:
@@ -19,7 +19,7 @@ def is_usual(image: np.ndarray) -> bool:
 def interpolated(
     kernel: Callable[[Any, np.ndarray], np.ndarray], operation: Any, image: np.ndarray
 ) -> np.ndarray:
-    """In floats that hold its values, a few channels at a time, and back to its own type."""
+    """Runs a kernel on floats, a few channels at a time, and converts back to the image's type."""
     channels, fill = image.shape[2], getattr(operation, "fill", (0,))
     if len(fill) not in (1, channels):
         raise BadRecipe(f"the fill {fill} does not fit an image of {channels} channels")

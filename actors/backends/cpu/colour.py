@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from actors import operations as op
-from actors.failures import BadRecipe
+from actors.blocks.failures import BadRecipe
 
 _TO_GREY = np.array([op.GREY_WEIGHTS] * 3)
 _IDENTITY = np.eye(3)
@@ -34,7 +34,7 @@ def saturation(saturation: op.Saturation, image: np.ndarray) -> np.ndarray:
 
 
 def hsv_saturation(saturation: op.HsvSaturation, image: np.ndarray) -> np.ndarray:
-    """Hue and value stay, so each channel's distance below the largest grows by one factor."""
+    """Scales each channel's distance below the largest, which keeps hue and value."""
     planes = cv2.split(_rgb(image))
     value = cv2.max(cv2.max(planes[0], planes[1]), planes[2])
     gaps = [cv2.subtract(value, plane) for plane in planes]

@@ -15,14 +15,14 @@ import PIL
 from actors import operations as op
 from actors.backends.cpu import geometry
 from actors.backends.cpu.kernels import execute
-from actors.media import tasks
+from actors.core import tasks
 from actors.operations import Sides
 from actors.operations.mappings import MOST_WARPED_SIDE
 
 Call = tuple[str | None, Sequence[float]]
 """A kernel's name, or None for a crop, and its arguments."""
 Plan = Callable[[Any, Sides], Call | None]
-"""From an operation and its input's sides. None leaves it to the library."""
+"""Turns an operation and its input's sides into a call, or into None if the core lacks it."""
 
 _MOST_FACTOR = 16  # OpenCV's arithmetic changes beyond 32
 _PILLOW_MAY_START_DOWN = int(PIL.__version__.split(".")[0]) >= 13
@@ -35,7 +35,7 @@ def _by_factor(kernel: str) -> Plan:
     return lambda one, _: (kernel, (one.factor,)) if 0 <= one.factor <= _MOST_FACTOR else None
 
 
-def _resize(resize: op.Resize, sides: Sides) -> Call | None:
+def _resize(resize: op.ResizeTo, sides: Sides) -> Call | None:
     (height, width), method = sides, geometry.resize_method(resize, sides)
     if resize.partial or resize.kernel not in ("bilinear", "bicubic"):
         return None
@@ -87,7 +87,7 @@ def _rotate(rotate: op.Rotate, sides: Sides) -> Call | None:
     return _affine(rotate.as_affine(*sides), sides)
 
 
-def _pad(pad: op.Pad, _: Sides) -> Call | None:
+def _pad(pad: op.PadBy, _: Sides) -> Call | None:
     is_plain = pad.border == "constant" and len(pad.fill) in (1, 3)
     return ("pad", (pad.top, pad.left, *(pad.fill * 3)[:3])) if is_plain else None
 
@@ -114,20 +114,20 @@ def _solarize(solarize: op.Solarize, _: Sides) -> Call:
 
 _TIES = 0.3, 0.8, 1.1, 1.2, 1.7
 _RESIZES = [
-    *(op.Resize(*sides, "bilinear", False) for sides in ((131, 67), (290, 410))),
-    *(op.Resize(*sides, "bicubic", True) for sides in ((131, 97), (131, 410))),
+    *(op.ResizeTo(*sides, "bilinear", False) for sides in ((131, 67), (290, 410))),
+    *(op.ResizeTo(*sides, "bicubic", True) for sides in ((131, 97), (131, 410))),
     # Another order of sums shows in about one value of 150,000.
-    *(op.Resize(*sides, "bicubic", False, False) for sides in ((384, 448), (448, 512))),
-    *(op.Resize(rows, 299, "bicubic", False, False) for rows in range(191, 213, 2)),
-    *(op.Resize(rows, 401, "bicubic", False, False) for rows in range(391, 401, 2)),
+    *(op.ResizeTo(*sides, "bicubic", False, False) for sides in ((384, 448), (448, 512))),
+    *(op.ResizeTo(rows, 299, "bicubic", False, False) for rows in range(191, 213, 2)),
+    *(op.ResizeTo(rows, 401, "bicubic", False, False) for rows in range(391, 401, 2)),
 ]
 _SLANTS = [[0.9, 0.3, -4.1], [-0.1, 1.1, 0.7]], [[1.1, 0, 0.3], [0, 0.7, 0.1]]
 
 COMPILED: dict[type[op.Operation], tuple[Plan, Sequence[op.Operation]]] = {
     op.Crop: (lambda crop, _: (None, (crop.top, crop.left)), []),
     op.Flip: (lambda flip, _: ("flip", (flip.horizontal,)), []),
-    op.Pad: (_pad, []),
-    op.Resize: (_resize, _RESIZES),
+    op.PadBy: (_pad, []),
+    op.ResizeTo: (_resize, _RESIZES),
     op.Affine: (_affine, [op.Affine(np.array(m), 96, 93, False) for m in _SLANTS]),
     op.Rotate: (_rotate, [op.Rotate(degrees, False) for degrees in (30, 45)]),
     op.Brightness: (_by_factor("brightness"), [*map(op.Brightness, _TIES)]),
@@ -148,7 +148,8 @@ COMPILED: dict[type[op.Operation], tuple[Plan, Sequence[op.Operation]]] = {
 
 
 def leading_steps(operations: Sequence[op.Operation], sides: Sides) -> tuple[list[bytes], Sides]:
-    """A step for each operation up to the first that the core lacks, and the sides after them."""
+    """Returns a step for each operation up to the first that the core lacks, and the sides
+    after them."""
     steps = []
     for operation in operations:
         kind: type = type(operation)
@@ -182,7 +183,8 @@ def _example() -> np.ndarray:
 
 @cache
 def _example_with_gaps() -> np.ndarray:
-    """Noise, stripes both ways and a chessboard, above their negative: so the mean is 127.5."""
+    """Makes a test image of noise, stripes and a chessboard above their negative, so its mean
+    is 127.5."""
     height, width = _EXAMPLE_SIDES
     top = np.random.default_rng(0).integers(256, size=(height // 2, width + 1, 3), dtype=np.uint8)
     top[:, :24] = top[0, :24]

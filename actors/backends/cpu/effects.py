@@ -8,7 +8,7 @@ import numpy as np
 
 from actors import operations as op
 from actors.backends.cpu.geometry import fill_for
-from actors.failures import BadRecipe
+from actors.blocks.failures import BadRecipe
 
 _LEVELS = np.arange(256)
 

@@ -10,9 +10,9 @@ import numpy as np
 from PIL import Image
 
 from actors import operations as op
-from actors.failures import BadRecipe
+from actors.blocks.failures import BadRecipe
 from actors.operations.mappings import nearest_taps
-from actors.process_settings import opencv_without_threads
+from actors.process.settings import opencv_without_threads
 
 _OPENCV_KERNELS = {
     "nearest": cv2.INTER_NEAREST,
@@ -27,7 +27,7 @@ def crop(crop: op.Crop, image: np.ndarray) -> np.ndarray:
     return image[crop.top : crop.top + crop.height, crop.left : crop.left + crop.width]
 
 
-def pad(pad: op.Pad, image: np.ndarray) -> np.ndarray:
+def pad(pad: op.PadBy, image: np.ndarray) -> np.ndarray:
     if pad.border != "constant":
         return np.pad(image, [(pad.top, pad.bottom), (pad.left, pad.right), (0, 0)], pad.border)
     if image.dtype == np.uint8 and image.shape[2] == 3:
@@ -42,8 +42,8 @@ def pad(pad: op.Pad, image: np.ndarray) -> np.ndarray:
     return padded
 
 
-def resize(resize: op.Resize, image: np.ndarray, kept: op.Crop | None = None) -> np.ndarray:
-    """With `kept`, which needs RGB and the bilinear kernel, only that part of the result."""
+def resize(resize: op.ResizeTo, image: np.ndarray, kept: op.Crop | None = None) -> np.ndarray:
+    """Resizes. With `kept`, which needs RGB and the bilinear kernel, it makes only that part."""
     height, width = image.shape[:2]
     method = resize_method(resize, (height, width))
     if method == "none":
@@ -63,14 +63,14 @@ def resize(resize: op.Resize, image: np.ndarray, kept: op.Crop | None = None) ->
         return cv2.resize(image, size, interpolation=_OPENCV_KERNELS[resize.kernel])
 
 
-def _repeatably(resize: op.Resize, image: np.ndarray) -> AbstractContextManager[None]:
-    """In warps and most resizes, OpenCV's rounding depends on how threads divide the image."""
+def _repeatably(resize: op.ResizeTo, image: np.ndarray) -> AbstractContextManager[None]:
+    """Runs without OpenCV's threads, because its rounding depends on how they divide the image."""
     is_exact = image.dtype == np.uint8 and resize.kernel != "bicubic"
     return nullcontext() if is_exact else opencv_without_threads
 
 
 def resize_method(
-    resize: op.Resize, sides: op.Sides
+    resize: op.ResizeTo, sides: op.Sides
 ) -> Literal["none", "antialiased", "plain", "shifted", "sampled"]:
     height, width = sides
     if (height, width) == (resize.height, resize.width):
@@ -84,7 +84,7 @@ def resize_method(
     return "shifted" if lead(height, resize.height) and lead(width, resize.width) else "sampled"
 
 
-def _antialiased(resize: op.Resize, image: np.ndarray, kept: op.Crop | None) -> np.ndarray:
+def _antialiased(resize: op.ResizeTo, image: np.ndarray, kept: op.Crop | None) -> np.ndarray:
     kernel, size, box = _PILLOW_KERNELS[resize.kernel], (resize.width, resize.height), None
     if kept:
         down, across = image.shape[0] / resize.height, image.shape[1] / resize.width
@@ -104,7 +104,8 @@ def _antialiased(resize: op.Resize, image: np.ndarray, kept: op.Crop | None) -> 
 
 @lru_cache(maxsize=4096)
 def lead(before: int, after: int) -> tuple[int, int] | None:
-    """A border in source pixels, and what it becomes in the result, that undo half-pixel centres.
+    """Returns a border in source pixels, and what it becomes in the result, that undo half-
+    pixel centres.
 
     `cv2.resize` then samples at i * scale, to within 1/48 pixel, four times faster than a warp.
     """
@@ -115,7 +116,7 @@ def lead(before: int, after: int) -> tuple[int, int] | None:
     return None
 
 
-def _shifted(resize: op.Resize, image: np.ndarray) -> np.ndarray:
+def _shifted(resize: op.ResizeTo, image: np.ndarray) -> np.ndarray:
     down, across = lead(image.shape[0], resize.height), lead(image.shape[1], resize.width)
     assert down and across
     (above, top), (before, left) = down, across
@@ -127,8 +128,8 @@ def _shifted(resize: op.Resize, image: np.ndarray) -> np.ndarray:
     return whole[top : top + resize.height, left : left + resize.width]
 
 
-def _sampled(resize: op.Resize, image: np.ndarray, kept: op.Crop) -> np.ndarray:
-    """As an affine warp, since `cv2.resize` has no choice of window or pixel centres."""
+def _sampled(resize: op.ResizeTo, image: np.ndarray, kept: op.Crop) -> np.ndarray:
+    """Resizes by an affine warp, since `cv2.resize` has no choice of window or pixel centres."""
     down, across = image.shape[0] / resize.height, image.shape[1] / resize.width
     half = resize.half_pixel / 2
     matrix = [
@@ -176,7 +177,7 @@ def deform(deform: op.Deform, image: np.ndarray) -> np.ndarray:
 
 
 def blur_weights(blur: op.Blur) -> list[np.ndarray]:
-    """A column for across, and one for down."""
+    """Returns a column for across, and one for down."""
     # Taps beyond four sigmas weigh under a hundredth of a grey level.
     reach = 2 * int(4 * blur.sigma + 0.5) + 1
     return [cv2.getGaussianKernel(min(n, reach), blur.sigma) for n in (blur.width, blur.height)]

@@ -7,7 +7,7 @@ import numpy as np
 
 from actors import operations as op
 from actors.backends.cpu import any_type, colour, effects, geometry, volumes
-from actors.failures import BadRecipe
+from actors.blocks.failures import BadRecipe
 
 
 def _paste(paste: op.Paste, image: np.ndarray) -> np.ndarray:
@@ -20,7 +20,7 @@ def _paste(paste: op.Paste, image: np.ndarray) -> np.ndarray:
     return image
 
 
-def _mixture(mixture: op.Mixture, image: np.ndarray) -> np.ndarray:
+def _mixture(mixture: op.WeightedSum, image: np.ndarray) -> np.ndarray:
     total = np.zeros(effects.bytes_of(image).shape, np.float32)
     for weight, chain in zip(mixture.weights, mixture.chains, strict=True):
         made = image.copy()
@@ -32,8 +32,8 @@ def _mixture(mixture: op.Mixture, image: np.ndarray) -> np.ndarray:
 
 KERNELS: dict[type[op.Operation], Callable[[Any, np.ndarray], np.ndarray]] = {
     op.Crop: geometry.crop,
-    op.Pad: geometry.pad,
-    op.Resize: geometry.resize,
+    op.PadBy: geometry.pad,
+    op.ResizeTo: geometry.resize,
     op.Flip: geometry.flip,
     op.Rotate: geometry.rotate,
     op.Affine: geometry.affine,
@@ -61,11 +61,11 @@ KERNELS: dict[type[op.Operation], Callable[[Any, np.ndarray], np.ndarray]] = {
     op.Noise: volumes.noise,
     op.Smooth: volumes.smooth,
     op.Intensity: volumes.intensity,
-    op.Mixture: _mixture,
+    op.WeightedSum: _mixture,
     **effects.KERNELS,
 }
 _INTERPOLATING = {
-    op.Resize,
+    op.ResizeTo,
     op.Rotate,
     op.Affine,
     op.BicubicAffine,
@@ -77,7 +77,7 @@ _INTERPOLATING = {
 
 
 def execute(operation: op.Operation, image: np.ndarray) -> np.ndarray:
-    kernel = KERNELS[type(operation)]
+    kernel = KERNELS.get(type(operation)) or type(operation).run
     if image.shape[2] == 1 and kernel.__module__ == colour.__name__:
         result = kernel(operation, image.repeat(3, axis=2))
         result = result if type(operation) is op.Grey else result[..., 0].copy()

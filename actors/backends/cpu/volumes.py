@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 
 from actors import operations as op
-from actors.buffers import BufferPool, copy_into
-from actors.process_settings import opencv_without_threads
+from actors.blocks.buffers import BufferPool, copy_into
+from actors.process.settings import opencv_without_threads
 
 _CUBIC = -0.75
 _buffers = BufferPool(spares=2)

@@ -4,16 +4,16 @@ from functools import cached_property
 
 from actors.backends import torch
 from actors.backends.dali import kernels
-from actors.backends.dali.decoder import Decoder
+from actors.backends.dali.decoder import DaliDecoder
 from actors.backends.dali.graphs import Graphs
 
 
-class Backend(torch.Backend):
+class DaliBackend(torch.TorchBackend):
     def __init__(self, device: str, *, regions: bool = True, fuses: bool = False) -> None:
         super().__init__(device, regions=regions, fuses=fuses)
         self._graphs = Graphs(self.device)
         self.kernels = kernels.table(self._graphs, self.kernels)
 
     @cached_property
-    def decoder(self) -> Decoder:
-        return Decoder(self._graphs, regions=self.regions)
+    def decoder(self) -> DaliDecoder:
+        return DaliDecoder(self._graphs, regions=self.regions)

@@ -12,19 +12,17 @@ from nvidia.dali import fn
 from actors.backends.dali.graphs import Graphs
 from actors.backends.torch import decoder
 from actors.backends.torch.device import Device
-from actors.backends.torch.stacks import Packed
+from actors.backends.torch.stacks import PackedImages
 
 
 @dataclass
-class Images:
+class DaliImages:
     """Some of the images that DALI has decoded, still in its own memory."""
 
     graphs: Graphs
     decoded: Any
     made: np.ndarray
-    """The sides of all that were decoded."""
     regions: np.ndarray
-    """What is wanted of each."""
     places: np.ndarray
 
     def take(self, rows: np.ndarray) -> Self:
@@ -34,11 +32,11 @@ class Images:
         is_all = np.array_equal(self.places, np.arange(len(self.made)))
         return self.decoded if is_all else [self.decoded[at] for at in self.places.tolist()]
 
-    def packed(self) -> Packed:
+    def packed(self) -> PackedImages:
         sizes, pitches = 3 * self.made.prod(1), 3 * self.made[:, 1]
         data = self.graphs.copied(self.decoded, sizes.sum() + pitches.max())
         starts = sizes.cumsum() - sizes + self.regions[:, 0] * pitches + 3 * self.regions[:, 1]
-        everything = Packed(data, starts, pitches, self.regions[:, 2:], 3, self.graphs.device)
+        everything = PackedImages(data, starts, pitches, self.regions[:, 2:], 3, self.graphs.device)
         return everything.take(self.places)
 
 
@@ -57,14 +55,14 @@ def decoding(on_gpu: bool, files: Any, regions: Any = None) -> Any:
     )
 
 
-class Decoder:
+class DaliDecoder:
     def __init__(self, graphs: Graphs, *, regions: bool) -> None:
         """Without `regions`, it decodes whole images and cuts them afterwards."""
         self._graphs, self._regions = graphs, regions
 
     def decode(
         self, files: Sequence[np.ndarray], regions: np.ndarray, sides: np.ndarray
-    ) -> tuple[Images | None, np.ndarray]:
+    ) -> tuple[DaliImages | None, np.ndarray]:
         with suppress(RuntimeError):
             return self._decode(files, regions, sides), np.ones(len(files), bool)
         # DALI fails a whole batch without saying for which files. The library under it does say.
@@ -75,12 +73,12 @@ class Decoder:
         return None, np.zeros(len(files), bool)
 
     @cached_property
-    def _judge(self) -> decoder.Decoder:
-        return decoder.Decoder(Device("cpu"), regions=self._regions)
+    def _judge(self) -> decoder.NvImageCodecDecoder:
+        return decoder.NvImageCodecDecoder(Device("cpu"), regions=self._regions)
 
     def _decode(
         self, files: Sequence[np.ndarray], regions: np.ndarray, sides: np.ndarray
-    ) -> Images:
+    ) -> DaliImages:
         if self._graphs.device.stream and not self._graphs.has(decoding, True):
             self._run(*decoder.full_batch()[:2])
         decoded = self._run(files, regions)
@@ -88,7 +86,7 @@ class Decoder:
             sides, regions = regions[:, 2:], regions * [0, 0, 1, 1]
         elif not np.array_equal(np.array(decoded.shape())[:, :2], sides):
             raise RuntimeError("the decoder and the header disagree about the size")
-        return Images(self._graphs, decoded, sides, regions, np.arange(len(files)))
+        return DaliImages(self._graphs, decoded, sides, regions, np.arange(len(files)))
 
     def _run(self, files: Sequence[np.ndarray], regions: np.ndarray) -> Any:
         device, more = self._graphs.device, {"regions": regions.astype(np.int32)}

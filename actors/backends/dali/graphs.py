@@ -13,14 +13,14 @@ from actors.backends.torch.decoder import MOST_IMAGES
 from actors.backends.torch.device import Device
 
 Graph = Callable[..., Any]
-"""From input nodes to the output node."""
+"""A function from a DALI graph's input nodes to its output node."""
 _NO_MEMORY = re.compile("out of memory|bad_alloc|can't allocate|MemoryAllocation", re.IGNORECASE)
 
 
 def build(
     graph: Graph, settings: tuple[Hashable, ...], names: list[str], gpu: int | None, threads: int
 ) -> Pipeline:
-    """The input `images` lies on the device, and the others on the host."""
+    """Builds the pipeline. The input `images` lies on the device, and the others on the host."""
     # No prefetching here: a worker runs two blocks at once, each in a thread of its own.
     pipeline = Pipeline(MOST_IMAGES, threads, gpu, prefetch_queue_depth=1)
     images = {"device": "cpu" if gpu is None else "gpu", "layout": "HWC"}
@@ -39,7 +39,10 @@ class Graphs:
         return (graph, settings) in self._pipelines
 
     def run(self, graph: Graph, *settings: Hashable, threads: int = 1, **inputs: Any) -> Any:
-        """A DALI list of tensors. DALI knows nothing of torch's stream, so both sides wait."""
+        """Returns a DALI list of tensors.
+
+        DALI knows nothing of torch's stream, so both sides wait.
+        """
         # Put back only after a success: a pipeline that has failed is unusable.
         pipeline = self._pipelines.pop((graph, settings), None)
         pipeline = pipeline or build(graph, settings, [*inputs], self.device.place.index, threads)
@@ -54,11 +57,11 @@ class Graphs:
         return output
 
     def fed(self, pixels: torch.Tensor) -> torch.Tensor | np.ndarray:
-        """DALI asks for torch's CUDA stream whenever it meets a tensor."""
+        """Wraps a tensor for DALI, which would otherwise ask for torch's CUDA stream each time."""
         return pixels.contiguous() if self.device.stream else pixels.contiguous().numpy()
 
     def copied(self, images: Any, size: int | np.integer) -> torch.Tensor:
-        """End to end in a flat tensor of torch's own, since DALI would reuse its memory."""
+        """Copies the images end to end into a flat torch tensor, since DALI reuses its memory."""
         data, stream = self.device.empty(int(size)), self.device.stream
         on_stream = [ctypes.c_void_p(stream.cuda_stream)] if stream else []
         images.copy_to_external(ctypes.c_void_p(data.data_ptr()), *on_stream)

@@ -12,22 +12,24 @@ import numpy as np
 from nvidia.dali import fn, types
 
 from actors import operations as op
-from actors.backends.dali.decoder import Images
+from actors.backends.dali.decoder import DaliImages
 from actors.backends.dali.graphs import Graph, Graphs
-from actors.backends.plans import lowering
+from actors.backends.plans import fusion
 from actors.backends.plans.columns import Batched
 from actors.backends.torch.geometry import check_fill
 from actors.backends.torch.kernels import Kernel, Table
-from actors.backends.torch.stacks import Packed, Stack
+from actors.backends.torch.stacks import PackedImages, Stack
 
 _FILTERS = {"bilinear": types.INTERP_LINEAR, "bicubic": types.INTERP_CUBIC}
 _GREY, _IDENTITY = np.array([op.GREY_WEIGHTS]), np.eye(3)
 
 
-def resample(graphs: Graphs, resample: Batched, images: Images | Packed | Stack) -> Stack | None:
+def resample(
+    graphs: Graphs, resample: Batched, images: DaliImages | PackedImages | Stack
+) -> Stack | None:
     # DALI's cubic is the antialiased one, with a = -0.5.
     is_known = resample.half_pixel and (resample.kernel == "bilinear" or resample.antialias)
-    if isinstance(images, Packed) or not is_known:
+    if isinstance(images, PackedImages) or not is_known:
         return None
     backwards, kept = resample.direction < 0, resample.kept
     return _run(
@@ -62,7 +64,8 @@ def blend(graphs: Graphs, blend: Batched, images: Stack) -> Stack | None:
 
 
 def blending(images: Any, pixel: Any, to_grey: Any, from_grey: Any, from_sums: Any) -> Any:
-    """As matrices, since `color_twist` defines contrast and saturation differently."""
+    """Blends colours by matrices, since `color_twist` defines contrast and saturation
+    differently."""
     # Sums of integers are exact, however the device divides the work.
     sums = fn.reductions.sum(images, axes=[0, 1], keep_dims=True, dtype=types.UINT64)
     sums = fn.cast(sums, dtype=types.FLOAT)
@@ -94,15 +97,15 @@ def affine(graphs: Graphs, affine: Batched, images: Stack) -> Stack | None:
 
 
 def warping(images: Any, matrix: Any, size: Any, fill: Any) -> Any:
-    """`warp_affine` has one fill for all samples and channels, so that one is zero."""
+    """Warps with a fill of zero, since `warp_affine` has one fill for all samples and channels."""
     fill = fill.gpu() if images.device == "gpu" else fill
     moved = fn.warp_affine(images - fill, matrix=matrix, size=size, fill_value=0)
     return fn.cast(moved + fill, dtype=types.UINT8)
 
 
 KERNELS: dict[type[op.Operation], Callable[[Graphs, Batched, Any], Stack | None]] = {
-    lowering.Resample: resample,
-    lowering.Blend: blend,
+    fusion.Resample: resample,
+    fusion.Blend: blend,
     op.Blur: blur,
     op.Affine: affine,
 }
@@ -119,12 +122,12 @@ def table(graphs: Graphs, others: Table) -> Table:
 def _run(
     graphs: Graphs,
     graph: tuple[Graph, *tuple[Hashable, ...]],
-    images: Images | Stack,
+    images: DaliImages | Stack,
     result: np.ndarray,
     window: np.ndarray | None = None,
     **numbers: np.ndarray,
 ) -> Stack:
-    """A graph with its settings, on a window of each image. `result` is the sides it makes."""
+    """Runs a graph on a window of each image. `result` gives the sides that it makes."""
     if isinstance(images, Stack):
         fed, channels = graphs.fed(images.pixels), images.channels
         window = np.hstack([0 * images.sides, images.sides]) if window is None else window

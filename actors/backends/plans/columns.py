@@ -24,8 +24,8 @@ an array becomes a list of arrays. Text and flags are the same for all, and stay
 """
 
 
-class Chain(NamedTuple):
-    """What makes one view of a sample."""
+class PlannedView(NamedTuple):
+    """The operations that make one view of a sample."""
 
     name: str
     operations: Sequence[Any]
@@ -35,7 +35,7 @@ class Chain(NamedTuple):
 
 @cache
 def _fields(kind: Any) -> list[tuple[str, str]] | None:
-    """Each field's name and form, or None if one of them cannot travel."""
+    """Returns each field's name and form, or None if one of them cannot travel."""
     if not dataclasses.is_dataclass(kind):
         return None
     hints, found = typing.get_type_hints(kind), []
@@ -87,7 +87,7 @@ def _take_apart(operation: Any, numbers: list[float], arrays: list[np.ndarray]) 
 _as_text = cache(json.dumps)
 
 
-def encode(samples: Sequence[Sequence[Chain]]) -> pa.Array:
+def encode(samples: Sequence[Sequence[PlannedView]]) -> pa.Array:
     chains = [chain for sample in samples for chain in sample]
     data = blocks.BytesWriter(1)
     kinds, ends = [], [0]
@@ -120,19 +120,17 @@ def _lists(lengths: list[int], fields: dict[str, pa.Array]) -> pa.Array:
     return pa.ListArray.from_arrays(np.cumsum([0, *lengths], dtype=np.int32), items)
 
 
-class Chains:
+class PlannedViews:
     """A column of chains as NumPy arrays. Nothing here is done sample by sample, but for arrays."""
 
     def __init__(self, column: pa.Array) -> None:
         views, firsts = column.flatten(), _offsets(column)
         self.counts = np.diff(firsts)
-        """Of each row's chains."""
         self.rows = np.repeat(np.arange(len(column)), self.counts)
         self.names, self.name_ids = _dictionary(views.field("name"))
         self.largest = np.column_stack([views.field("rows"), views.field("columns")])
         bounds, steps = _offsets(views.field("steps")), views.field("steps").flatten()
         self.starts, self.ends = bounds[:-1], bounds[1:]
-        """Of each chain's steps."""
         texts, self.kind_ids = _dictionary(steps.field("kind"))
         self._kinds = [json.loads(text) for text in texts]
         self._first_numbers = _offsets(steps.field("numbers"))
@@ -140,11 +138,10 @@ class Chains:
         self._arrays = blocks.BytesReader(steps.field("arrays"))
 
     def name_of(self, step: int) -> str:
-        """Of its operation's class."""
         return str(self._kinds[self.kind_ids[step]][0])
 
     def batched(self, steps: np.ndarray) -> Batched:
-        """These steps are of one kind."""
+        """Returns the fields of these steps as arrays. The steps must be of one kind."""
         first, after = self._first_numbers[steps[0] : steps[0] + 2]
         numbers = self._numbers[self._first_numbers[steps] + np.arange(after - first)[:, None]]
         kind, used = self._kinds[self.kind_ids[steps[0]]], np.zeros(len(steps), np.int64)
@@ -179,7 +176,7 @@ class Chains:
 
 
 def one_of(batched: Batched, at: int, kind: type) -> Any:
-    """That operation as it was drawn."""
+    """Returns that operation as it was drawn."""
     values, hints = {}, typing.get_type_hints(kind)
     for name, form in _fields(kind) or ():
         value = getattr(batched, name)

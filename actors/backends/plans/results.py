@@ -8,22 +8,19 @@ import numpy as np
 import pyarrow as pa
 
 from actors import blocks
-from actors.schema import IMAGE
 
 
-class Piece(NamedTuple):
+class DeviceRows(NamedTuple):
     """Rows whose arrays have one shape."""
 
     rows: np.ndarray
-    """In rising order."""
     arrays: Any
     """One tensor on the device."""
 
 
 @dataclass
 class Results:
-    pieces: dict[str, list[Piece]] = field(default_factory=dict)
-    """For `image`, and for further views."""
+    pieces: dict[str, list[DeviceRows]] = field(default_factory=dict)
     failures: dict[int, blocks.Failure] = field(default_factory=dict)
     on_host: dict[int, str] = field(default_factory=dict)
     """For a row, an operation that the back end has no kernel for."""
@@ -40,7 +37,10 @@ class Results:
     def complete(
         self, block: pa.Table, seconds: float, fetch: Callable[[Any], np.ndarray] | None
     ) -> pa.Table:
-        """A plan's host part with these results. Without `fetch`, the pieces are left out."""
+        """Joins a plan's host part with these results.
+
+        Without `fetch`, the device's images are left out.
+        """
         columns = {
             blocks.SECONDS: pa.array(block[blocks.SECONDS].to_numpy() + seconds / len(block))
         }
@@ -52,19 +52,16 @@ class Results:
             if news:
                 values = [news.get(row, old) for row, old in enumerate(block[name].to_pylist())]
                 columns[name] = pa.array(values, block[name].type)
-        for number, (name, pieces) in enumerate(self.pieces.items()):
-            if name not in block.column_names:  # a further view is of the image's kind
-                empty = blocks.column_of([None] * len(block), blocks.ARRAYS)
-                block = block.add_column(number, block.field(IMAGE).with_name(name), empty)
+        nothing = blocks.column_of([None] * len(block), blocks.ARRAYS)
+        for name, pieces in self.pieces.items():
+            columns[name] = blocks.whole(block[name]) if name in block.column_names else nothing
             if fetch:
-                fetched = [Piece(rows, fetch(arrays)) for rows, arrays in pieces]
-                columns[name] = _column(fetched, blocks.whole(block[name]))
-        for name, column in columns.items():
-            block = block.set_column(block.column_names.index(name), block.field(name), column)
-        return block
+                fetched = [DeviceRows(rows, fetch(arrays)) for rows, arrays in pieces]
+                columns[name] = _column(fetched, columns[name])
+        return pa.table(dict(zip(block.column_names, block.columns, strict=True)) | columns)
 
 
-def _column(pieces: list[Piece], on_host: pa.Array) -> pa.Array:
+def _column(pieces: list[DeviceRows], on_host: pa.Array) -> pa.Array:
     if len(pieces[0].rows) == len(on_host):
         return blocks.column_of_stack(pieces[0].arrays)
     made = {row: one for rows, arrays in pieces for row, one in zip(rows, arrays, strict=True)}

@@ -13,39 +13,37 @@ import numpy as np
 import torch
 
 from actors import blocks
-from actors.backends.plans.planning import CELL, FILE, PIXELS, Plan
-from actors.backends.plans.results import Piece, Results
-from actors.backends.torch import gathering, memory
-from actors.backends.torch.decoder import Decoder
+from actors.backends.plans.device_plan import CELL, FILE, PIXELS, DevicePlan
+from actors.backends.plans.results import DeviceRows, Results
+from actors.backends.torch import memory, outputs
+from actors.backends.torch.decoder import NvImageCodecDecoder
 from actors.backends.torch.device import Device
 from actors.backends.torch.kernels import KERNELS, Table
-from actors.backends.torch.scheduling import Finished, Scheduler
-from actors.backends.torch.stacks import Decoded, Packed, Stack
-from actors.failures import BackendBroken, RowFailure
-from actors.media import open_picture
+from actors.backends.torch.scheduler import Finished, KernelScheduler
+from actors.backends.torch.stacks import DecodedImages, PackedImages, Stack
+from actors.blocks.failures import BackendBroken, RowFailure
+from actors.codecs import open_picture
 from actors.operations import Crop
 
 _log = logging.getLogger("ingest")
 
 # A forked child, such as a DataLoader's worker, drops the other threads' back ends, and a
 # decoder's destructor would then wait for ever for threads that the child does not have.
-_backends: "weakref.WeakSet[Backend]" = weakref.WeakSet()
-_kept_for_child: list["Backend"] = []
+_backends: "weakref.WeakSet[TorchBackend]" = weakref.WeakSet()
+_kept_for_child: list["TorchBackend"] = []
 os.register_at_fork(
     before=lambda: _kept_for_child.extend(_backends), after_in_parent=_kept_for_child.clear
 )
 
 
-class Decodes(Protocol):
+class BatchDecoder(Protocol):
     def decode(
         self, files: Sequence[np.ndarray], regions: np.ndarray, sides: np.ndarray
-    ) -> tuple[Decoded | None, np.ndarray]:
-        """The regions of the files that it took, and which those are."""
+    ) -> tuple[DecodedImages | None, np.ndarray]:
+        """Returns the regions of the files that it took, and which those are."""
 
 
-class Backend:
-    """One thread's. Which code makes a sample depends on that sample alone."""
-
+class TorchBackend:
     def __init__(self, device: str, *, regions: bool = True, fuses: bool = False) -> None:
         self.device, self.regions = Device(device, fuses=fuses), regions
         self.most_bytes = memory.budget(self.device.place)
@@ -53,20 +51,19 @@ class Backend:
         _backends.add(self)
 
     @cached_property
-    def decoder(self) -> Decodes | None:
-        """Made for the first JPEG. On the CPU, the host's will do where nvImageCodec is missing."""
+    def decoder(self) -> BatchDecoder | None:
         if self.device.stream or (find_spec("nvidia") and find_spec("nvidia.nvimgcodec")):
-            return Decoder(self.device, regions=self.regions)
+            return NvImageCodecDecoder(self.device, regions=self.regions)
         return None
 
-    def run(self, plan: Plan) -> Results:
+    def run(self, plan: DevicePlan) -> Results:
         """All work on the device is finished when it returns."""
         results, device = Results(), self.device
         with device.current():
             for rows in memory.parts(plan, np.flatnonzero(plan.origins), self.most_bytes):
                 self._run_or_split(plan, rows, results)
             for pieces in results.pieces.values():
-                fits(partial(gathering.merge, pieces, device))  # or else they stay apart
+                fits(partial(outputs.merge, pieces, device))  # or else they stay apart
             device.wait()
         results.pieces = {n: results.pieces[n] for n in plan.chains.names if n in results.pieces}
         return results
@@ -75,7 +72,7 @@ class Backend:
         with self.device.current():
             return self.device.fetch(arrays)
 
-    def _run_or_split(self, plan: Plan, rows: np.ndarray, results: Results) -> None:
+    def _run_or_split(self, plan: DevicePlan, rows: np.ndarray, results: Results) -> None:
         part = Results()
         if not fits(lambda: self._run(plan, rows, part)):
             part = Results()
@@ -87,7 +84,7 @@ class Backend:
                 self._run_on_the_cpu(plan, rows, part)
         results.add(part)
 
-    def _run_on_the_cpu(self, plan: Plan, row: np.ndarray, results: Results) -> None:
+    def _run_on_the_cpu(self, plan: DevicePlan, row: np.ndarray, results: Results) -> None:
         """The same kernels, for a sample that alone is too large for the device."""
         height, width = plan.regions[row[0], 2:]
         if self.device.stream is None:
@@ -95,15 +92,15 @@ class Backend:
         _log.warning(
             "%s has no room for a sample of %d×%d pixels", self.device.place, width, height
         )
-        Backend("cpu")._run(plan, row, results)
+        TorchBackend("cpu")._run(plan, row, results)
         for pieces in results.pieces.values():
-            pieces[:] = [Piece(rows, arrays.to(self.device.place)) for rows, arrays in pieces]
+            pieces[:] = [DeviceRows(rows, arrays.to(self.device.place)) for rows, arrays in pieces]
 
-    def _run(self, plan: Plan, rows: np.ndarray, results: Results) -> None:
-        gathering.gather(self._finished(plan, rows, results), plan.chains, results, self.device)
+    def _run(self, plan: DevicePlan, rows: np.ndarray, results: Results) -> None:
+        outputs.gather(self._finished(plan, rows, results), plan.chains, results, self.device)
 
-    def _finished(self, plan: Plan, rows: np.ndarray, results: Results) -> Iterator[Finished]:
-        chains, scheduler = plan.chains, Scheduler(self.kernels, plan.chains, results)
+    def _finished(self, plan: DevicePlan, rows: np.ndarray, results: Results) -> Iterator[Finished]:
+        chains, scheduler = plan.chains, KernelScheduler(self.kernels, plan.chains, results)
         for some, images in self._images(plan, rows, results):
             ids = np.flatnonzero(np.isin(chains.rows, some))
             yield from scheduler.from_images(ids, images, some.searchsorted(chains.rows[ids]))
@@ -112,8 +109,8 @@ class Backend:
             yield from scheduler.from_stack(ids, volumes, chains.starts[ids])
 
     def _images(
-        self, plan: Plan, rows: np.ndarray, results: Results
-    ) -> Iterator[tuple[np.ndarray, Decoded]]:
+        self, plan: DevicePlan, rows: np.ndarray, results: Results
+    ) -> Iterator[tuple[np.ndarray, DecodedImages]]:
         files, others = (rows[plan.origins[rows] == origin] for origin in (FILE, PIXELS))
         if len(files) and self.decoder:
             decoded, taken = self.decoder.decode(
@@ -131,9 +128,9 @@ class Backend:
             except RowFailure as failure:
                 results.failures[row] = blocks.describe(failure)
         if some := sorted(pixels):
-            yield np.array(some), Packed.of([pixels[row] for row in some], self.device)
+            yield np.array(some), PackedImages.of([pixels[row] for row in some], self.device)
 
-    def _volumes(self, plan: Plan, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Stack]]:
+    def _volumes(self, plan: DevicePlan, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Stack]]:
         alike: dict[object, dict[int, np.ndarray]] = defaultdict(dict)
         for row, volume in zip(rows.tolist(), plan.arrays(rows), strict=True):
             alike[volume.shape, volume.dtype][row] = volume

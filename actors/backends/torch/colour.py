@@ -14,7 +14,6 @@ Kernel = Callable[[Batched, Stack], Stack]
 
 
 def on_rgb(kernel: Kernel) -> Kernel:
-    """A grey image goes through as three equal channels."""
 
     @wraps(kernel)
     def run(operations: Batched, images: Stack) -> Stack:

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from actors.backends.torch.device import Device
-from actors.backends.torch.stacks import Packed
+from actors.backends.torch.stacks import PackedImages
 
 MOST_IMAGES = 512
 """In one call of a decoder or a kernel."""
@@ -19,7 +19,8 @@ _ALIGNMENT = 256
 
 
 def host_threads(device: Device) -> int:
-    """For the files that the hardware decoder leaves to the cores, such as progressive ones."""
+    """Returns how many threads decode the files that the hardware decoder leaves, such as
+    progressive ones."""
     if device.stream is None:
         return 1
     # Two threads decode for each card, and all of a machine's cards may be at work.
@@ -28,7 +29,7 @@ def host_threads(device: Device) -> int:
 
 
 def full_batch() -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
-    """What a new decoder on a GPU is given first.
+    """Returns the files with which a new decoder on a GPU is warmed up.
 
     nvImageCodec never gives the hardware decoder more files than its first batch had. The others
     would go to another decoder, which is slower and would tie a sample's pixels to its row.
@@ -38,7 +39,7 @@ def full_batch() -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
     return [file] * MOST_IMAGES, regions, regions[:, 2:]
 
 
-class Decoder:
+class NvImageCodecDecoder:
     def __init__(self, device: Device, *, regions: bool) -> None:
         """Without `regions`, it decodes whole images and cuts them afterwards."""
         # Or it would print a warning for each file that the host then decodes.
@@ -59,8 +60,8 @@ class Decoder:
 
     def decode(
         self, files: Sequence[np.ndarray], regions: np.ndarray, sides: np.ndarray
-    ) -> tuple[Packed, np.ndarray]:
-        """The regions of the files that it took, and which those are."""
+    ) -> tuple[PackedImages, np.ndarray]:
+        """Returns the regions of the files that it took, and which those are."""
         device, made = self._device, regions[:, 2:] if self._regions else sides
         sizes, pitches = 3 * made.prod(1), 3 * made[:, 1]
         # Aligned as an allocation of its own would be.
@@ -80,7 +81,7 @@ class Decoder:
         if not self._regions:
             starts = starts + regions[:, 0] * pitches + 3 * regions[:, 1]
         taken = np.array([image is not None for image in images])
-        return Packed(data, starts, pitches, regions[:, 2:], 3, device).take(taken), taken
+        return PackedImages(data, starts, pitches, regions[:, 2:], 3, device).take(taken), taken
 
     def _opened(self, file: np.ndarray) -> Any:
         try:
@@ -97,7 +98,7 @@ class Decoder:
             return None
 
     def _rooms(self, addresses: np.ndarray, sides: np.ndarray) -> list[SimpleNamespace]:
-        """By address, since slicing a tensor for each image would cost more than all the rest."""
+        """Describes the outputs by address, since slicing a tensor for each image is too slow."""
         name = "__cuda_array_interface__" if self._device.stream else "__array_interface__"
         interfaces = (
             {"shape": (height, width, 3), "typestr": "|u1", "data": (at, False), "version": 3}

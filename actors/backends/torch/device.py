@@ -59,7 +59,6 @@ class Device:
         return staged.to(self.place, non_blocking=True)
 
     def send_joined(self, arrays: Sequence[np.ndarray]) -> torch.Tensor:
-        """Flat, and end to end."""
         lines = [array.reshape(-1) for array in arrays]
         staged = self._staging((sum(map(len, lines)),), lines[0].dtype)
         if staged.nbytes > _CHUNK_BYTES * len(lines):
@@ -69,7 +68,7 @@ class Device:
         return staged.to(self.place, non_blocking=True)
 
     def fetch(self, tensor: torch.Tensor) -> np.ndarray:
-        """This waits for the device."""
+        """Copies to the host, and waits for the device."""
         if self.stream:
             staged = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu", pin_memory=True)
             tensor = staged.copy_(tensor, non_blocking=True)
@@ -77,7 +76,7 @@ class Device:
         return tensor.contiguous().numpy()
 
     def _copy_in_chunks(self, lines: list[np.ndarray], room: np.ndarray) -> None:
-        """One core copies more slowly than the bus does."""
+        """Copies in several threads, since one core copies more slowly than the bus does."""
         counts = [1 + line.nbytes // _CHUNK_BYTES for line in lines]
         chunks = [*chain.from_iterable(map(np.array_split, lines, counts))]
         rooms = np.split(room, np.cumsum([*map(len, chunks[:-1])], dtype=np.int64))

@@ -65,7 +65,6 @@ def _recolour(kernel: Any, pixels: torch.Tensor, *numbers: torch.Tensor) -> torc
 
 @triton.jit
 def _rounded(values):
-    """For values from 0 to `_WHOLE`."""
     return (values + _WHOLE) - _WHOLE
 
 

@@ -7,11 +7,11 @@ import torch
 
 from actors.backends.plans.columns import Batched
 from actors.backends.torch import taps
-from actors.backends.torch.stacks import Decoded, Stack
-from actors.failures import BadRecipe
+from actors.backends.torch.stacks import DecodedImages, Stack
+from actors.blocks.failures import BadRecipe
 
 
-def resample(resample: Batched, images: Decoded) -> Stack:
+def resample(resample: Batched, images: DecodedImages) -> Stack:
     source, lengths = images.packed(), resample.kept
     down, across = taps.for_resizing(
         source.device,
@@ -67,7 +67,7 @@ def check_fill(fills: np.ndarray, stack: Stack) -> np.ndarray:
 
 
 def fill_for(fills: np.ndarray, stack: Stack) -> torch.Tensor:
-    """Each sample's colour, in the stack's type and shaped to broadcast."""
+    """Returns each sample's colour, in the stack's type and shaped to broadcast."""
     sent = stack.device.send(check_fill(fills, stack)).to(stack.pixels.dtype)
     return sent.view(len(fills), *[1] * (stack.pixels.ndim - 2), -1)
 

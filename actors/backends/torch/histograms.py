@@ -37,13 +37,13 @@ def equalize_grey(_: Batched, images: Stack) -> Stack:
 
 
 def _bins(images: Stack) -> torch.Tensor:
-    """Each value's place among the levels of all samples and channels."""
+    """Returns each value's place among the levels of all samples and channels."""
     firsts = 256 * images.device.arange(len(images.pixels) * images.channels)
     return images.pixels + firsts.view(-1, 1, 1, images.channels)
 
 
 def _counts(images: Stack, bins: torch.Tensor) -> torch.Tensor:
-    """N,C,256. Not by bincount, which waits for the device to learn its result's size."""
+    """Returns N,C,256 counts. It avoids bincount, which waits for the device."""
     counts = images.device.empty(len(bins) * images.channels * 256, dtype=torch.int32).zero_()
     counts.scatter_add_(0, bins.reshape(-1), images.inside().int().expand_as(bins).reshape(-1))
     return counts.view(len(bins), images.channels, 256)

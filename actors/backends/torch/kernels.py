@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from actors import operations as op
-from actors.backends.plans import lowering
+from actors.backends.plans import fusion
 from actors.backends.plans.columns import Batched
 from actors.backends.torch import colour, geometry, histograms, volumes, warps
 from actors.backends.torch.stacks import Stack
@@ -14,8 +14,8 @@ Kernel = Callable[[Batched, Any], Stack]
 Table = dict[type[op.Operation], Kernel]
 
 KERNELS: Table = {
-    lowering.Resample: geometry.resample,
-    lowering.Pick: geometry.pick,
+    fusion.Resample: geometry.resample,
+    fusion.Pick: geometry.pick,
     op.Blur: geometry.blur,
     op.Erase: geometry.erase,
     op.Affine: warps.affine,
@@ -24,11 +24,11 @@ KERNELS: Table = {
     op.Displace: warps.displace,
     op.LiftShadows: colour.lift_shadows,
     op.Permute: colour.permute,
-    lowering.AddLevels: colour.add_levels,
+    fusion.AddLevels: colour.add_levels,
     op.Deform: warps.deform,
-    lowering.Blend: colour.blend,
-    lowering.Hsv: colour.hsv,
-    lowering.Levels: colour.levels,
+    fusion.Blend: colour.blend,
+    fusion.Hsv: colour.hsv,
+    fusion.SetChannels: colour.levels,
     op.Solarize: colour.solarize,
     op.Posterize: colour.posterize,
     op.Sharpness: colour.sharpness,
@@ -38,5 +38,5 @@ KERNELS: Table = {
     op.Zoom: volumes.zoom,
     op.Smooth: volumes.smooth,
     op.Intensity: volumes.intensity,
-    lowering.Add: volumes.add,
+    fusion.Add: volumes.add,
 }

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from actors.backends.plans.planning import Plan
+from actors.backends.plans.device_plan import DevicePlan
 from actors.backends.torch.decoder import MOST_IMAGES
 
 _MOST_BYTES, _SHARE_OF_A_CARD, _BYTES_ON_THE_CPU = 4 << 30, 1 / 16, 1 << 30
@@ -14,14 +14,14 @@ _RESULT_BYTES, _FIRST_PASS_BYTES = 128, 40
 
 
 def budget(place: torch.device) -> int:
-    """For one thread."""
+    """Returns for one thread."""
     if place.type != "cuda":
         return _BYTES_ON_THE_CPU
     total = torch.cuda.get_device_properties(place).total_memory
     return min(_MOST_BYTES, int(total * _SHARE_OF_A_CARD))
 
 
-def parts(plan: Plan, rows: np.ndarray, most_bytes: int) -> Iterator[np.ndarray]:
+def parts(plan: DevicePlan, rows: np.ndarray, most_bytes: int) -> Iterator[np.ndarray]:
     """Rows of like size go together, since a stack is padded to its largest. One may be too big."""
     largest = np.zeros((len(plan.origins), 2), np.int64)
     np.maximum.at(largest, plan.chains.rows, plan.chains.largest)

@@ -11,13 +11,13 @@ from actors.backends.torch.device import Device
 
 
 @dataclass
-class Packed:
+class PackedImages:
     """Images end to end, with no padding. `data` goes on for the longest row after the last."""
 
     data: torch.Tensor
     starts: np.ndarray
     pitches: np.ndarray
-    """From one row to the next, in values."""
+    """The number of values from one row to the next."""
     sides: np.ndarray
     channels: int
     device: Device
@@ -37,22 +37,21 @@ class Packed:
         return replace(self, starts=starts, pitches=pitches, sides=sides)
 
 
-class Decoded(Protocol):
-    """What a decoder gives, and a chain's first operation takes."""
+class DecodedImages(Protocol):
+    """A decoder's images, on which each chain's first operation works."""
 
-    def packed(self) -> Packed: ...
+    def packed(self) -> PackedImages: ...
 
     def take(self, rows: np.ndarray) -> Self: ...
 
 
 @dataclass
 class Stack:
-    """Padded to one size. The padding holds anything, and no kernel lets it into a result."""
+    """Images that are padded to one size. No kernel lets the padding into a result."""
 
     pixels: torch.Tensor
     """N,H,W,C or N,D,H,W,C. A kernel may overwrite it."""
     sides: np.ndarray
-    """Each sample's own."""
     device: Device
 
     @property
@@ -68,12 +67,13 @@ class Stack:
         return sent.view(*sent.shape, *[1] * (self.pixels.ndim - 1)).unbind()
 
     def places(self, dtype: torch.dtype = torch.int64) -> tuple[torch.Tensor, torch.Tensor]:
-        """Each pixel's row and column, shaped to broadcast."""
+        """Returns each pixel's row and column, shaped to broadcast."""
         rows, columns = (self.device.arange(side, dtype) for side in self.pixels.shape[1:3])
         return rows.view(1, -1, 1, 1), columns.view(1, 1, -1, 1)
 
     def inside(self, margin: int = 0) -> torch.Tensor:
-        """N,H,W,1: whether a pixel is the image's own, and that far from its borders."""
+        """Returns N,H,W,1 flags for the pixels that are the image's own, and that far from its
+        borders."""
         rows, columns = self.places()
         bottom, right = self.each(*self.sides.T - margin, dtype=np.int64)
         return ((rows >= margin) & (rows < bottom)) & ((columns >= margin) & (columns < right))
@@ -83,11 +83,13 @@ class Stack:
             return self.pixels
         return torch.where(self.inside(), self.pixels, value)
 
-    def packed(self) -> Packed:
+    def packed(self) -> PackedImages:
         count, height, width, channels = self.pixels.shape
         pitches = np.full(count, width * channels)
         starts = np.arange(count) * height * pitches
-        return Packed(self.pixels.reshape(-1), starts, pitches, self.sides, channels, self.device)
+        return PackedImages(
+            self.pixels.reshape(-1), starts, pitches, self.sides, channels, self.device
+        )
 
     def take(self, rows: np.ndarray) -> "Stack":
         sides = self.sides[rows]
@@ -98,7 +100,7 @@ class Stack:
         return (self.channels, self.pixels.dtype) == (part.channels, part.pixels.dtype)
 
     def put(self, rows: np.ndarray, part: "Stack") -> "Stack":
-        """With these rows replaced by a part that fits."""
+        """Returns the stack with these rows replaced by a part that fits."""
         pixels, sides = self.pixels, self.sides.copy()
         sides[rows], needed = part.sides, part.pixels.shape[1:-1]
         if np.greater(needed, pixels.shape[1:-1]).any():
@@ -116,12 +118,11 @@ def _corner(pixels: torch.Tensor, sides: Sequence[int]) -> torch.Tensor:
 
 
 def as_bytes(values: torch.Tensor) -> torch.Tensor:
-    """This overwrites the floats."""
+    """Rounds to bytes, and overwrites the floats."""
     return values.round_().clamp_(0, 255).to(torch.uint8)
 
 
 def padded(arrays: Sequence[np.ndarray], sides: Any) -> np.ndarray:
-    """H,W,C arrays in one, with zeros up to these sides."""
     stack = np.zeros((len(arrays), *sides, arrays[0].shape[2]), arrays[0].dtype)
     for room, array in zip(stack, arrays, strict=True):
         room[: array.shape[0], : array.shape[1]] = array

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from actors.backends.torch.device import Device
-from actors.backends.torch.stacks import Packed, as_bytes
+from actors.backends.torch.stacks import PackedImages, as_bytes
 
 _REACH = {"bilinear": 1, "bicubic": 2}
 _WEIGHT_STEPS = 2.0**30
@@ -24,7 +24,7 @@ class Taps(NamedTuple):
     places: torch.Tensor
     weights: torch.Tensor
     counts: np.ndarray
-    """How many of the taps each sample needs."""
+    """Returns how many of the taps each sample needs."""
 
 
 def for_resizing(
@@ -75,7 +75,10 @@ def _cubic(distances: torch.Tensor, a: float) -> torch.Tensor:
 def for_blurring(
     device: Device, sigmas: np.ndarray, reaches: np.ndarray, sides: np.ndarray, *, mirrored: bool
 ) -> list[Taps]:
-    """One for each axis. `reaches` and `sides` are N by axes. Unless mirrored, outside is zero."""
+    """Returns taps for each axis.
+
+    `reaches` and `sides` are N by axes. Unless mirrored, outside is zero.
+    """
     shifts = np.arange(2 * reaches.max() + 1) - reaches[..., None]
     bell = np.exp(-0.5 * np.square(shifts / sigmas[:, None, None])) * (shifts <= reaches[..., None])
     bell = np.rint(bell * _WEIGHT_STEPS)
@@ -87,7 +90,7 @@ def for_blurring(
 
 
 def mirror(places: torch.Tensor, sides: torch.Tensor) -> torch.Tensor:
-    """About the outermost pixels, as often as it takes."""
+    """Reflects positions about the outermost pixels, as often as it takes."""
     period = (2 * sides - 2).clamp_(min=1)
     places = places % period
     return torch.minimum(places, period - places)
@@ -104,8 +107,7 @@ def _by_axis(
     ]
 
 
-def down(images: Packed, taps: Taps) -> torch.Tensor:
-    """float32 N,H,W,C, as wide as the widest."""
+def down(images: PackedImages, taps: Taps) -> torch.Tensor:
     device, span = images.device, int(images.sides[:, 1].max() * images.channels)
     if device.fused:
         spans = images.sides[:, 1] * images.channels
@@ -121,7 +123,6 @@ def down(images: Packed, taps: Taps) -> torch.Tensor:
 def along(
     values: torch.Tensor, axis: int, taps: Taps, device: Device, *, to_bytes: bool = False
 ) -> torch.Tensor:
-    """float32, unless `to_bytes`. Axis 0 is the samples'."""
     count, before, after = len(values), values.shape[1:axis], values.shape[axis + 1 :]
     lines = values.reshape(count, before.numel(), values.shape[axis], after.numel())
     if device.fused:

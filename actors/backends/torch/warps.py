@@ -12,7 +12,7 @@ from actors.backends.torch.geometry import fill_for
 from actors.backends.torch.stacks import Stack, as_bytes, padded
 
 _Read = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
-"""The pixels at whole rows and columns, which may lie outside."""
+"""Returns the pixels at whole rows and columns, which may lie outside the image."""
 
 
 def affine(affine: Batched, images: Stack, is_bicubic: bool = False) -> Stack:

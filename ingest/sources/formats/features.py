@@ -10,17 +10,17 @@ import numpy as np
 import pyarrow as pa
 
 from actors import blocks
-from actors.failures import BadSample
+from actors.blocks.failures import BadSample
 from actors.kinds import Vector
-from actors.schema import Schema
+from actors.kinds.schema import Schema
 from ingest.errors import ConfigError, SourceError
-from ingest.sources import npy
 from ingest.sources.catalog import Catalog, Chunk, Load, Reader, load_now
-from ingest.sources.labels import Labels, renumbering
-from ingest.sources.places import Place
-from ingest.sources.readings import Evidence, Format, Reading
+from ingest.sources.discovery.location import Location
+from ingest.sources.discovery.readings import Evidence, Format, Reading
+from ingest.sources.labels.classes import Labels, renumbering
+from ingest.sources.readers import npy
+from ingest.sources.readers.row_by_row import encoded_block
 from ingest.sources.request import Request, version_of
-from ingest.sources.rows import encoded_block
 from ingest.storage import File, Storage, reading
 from ingest.storage.documents import described_by, read_json
 
@@ -38,10 +38,10 @@ def file_names(number: int, format: str, labelled: bool) -> list[str]:
     return [f"feature_{number}.{format}", *labels]
 
 
-def _recognise(place: Place) -> Iterator[Reading]:
-    has_batches = place.request.format or any(n.startswith("feature_") for n in place.files)
-    if INDEX in place.files and has_batches and not place.of_split:
-        opener = partial(open_features, place.request, place.path)
+def _recognise(location: Location) -> Iterator[Reading]:
+    has_batches = location.request.format or any(n.startswith("feature_") for n in location.files)
+    if INDEX in location.files and has_batches and not location.of_split:
+        opener = partial(open_features, location.request, location.path)
         yield Reading("features", Evidence.DESCRIPTION, f"its {INDEX} lists features", opener)
 
 

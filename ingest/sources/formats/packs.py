@@ -11,16 +11,16 @@ import pyarrow as pa
 from crc32c import crc32c
 
 from actors import blocks
-from actors.failures import BadSample
-from actors.schema import Schema
+from actors.blocks.failures import BadSample
+from actors.kinds.schema import Schema
 from ingest.errors import ConfigError, SourceError
 from ingest.sources.catalog import Catalog, Load, load_now
-from ingest.sources.labels import Labels, make_labels
-from ingest.sources.places import Place
-from ingest.sources.readings import Evidence, Format, Reading
-from ingest.sources.records import Index, Parts, RecordCatalog
+from ingest.sources.discovery.location import Location
+from ingest.sources.discovery.readings import Evidence, Format, Reading
+from ingest.sources.labels.classes import Labels, make_labels
+from ingest.sources.readers.records import Index, Parts, RecordCatalog
 from ingest.sources.request import Request
-from ingest.sources.splits import match_split, summarise
+from ingest.sources.split_names import match_split, summarise
 from ingest.storage import File, reading
 from ingest.storage.documents import described_by, read_json
 
@@ -36,7 +36,8 @@ def shard_name(number: int) -> str:
 
 
 def serialised(table: pa.Table) -> pa.Buffer:
-    """Into memory of just that size. Arrow's allocator would keep every size that it outgrew."""
+    """Serialises into memory of just that size, since Arrow's allocator keeps every size that
+    it outgrew."""
 
     def write(sink: pa.NativeFile) -> None:
         with pa.ipc.new_file(sink, table.schema) as writer:
@@ -49,7 +50,8 @@ def serialised(table: pa.Table) -> pa.Buffer:
 
 
 def index_of(shard: pa.Buffer) -> pa.Table:
-    """Its columns, with the places and checksums of the pictures instead of their bytes."""
+    """Returns a shard's columns, with the places and checksums of the pictures instead of their
+    bytes."""
     table = pa.ipc.open_file(shard).read_all()
     pictures = ["image", *Schema.usual(table).followers]
     spans, sums = [], []
@@ -66,9 +68,9 @@ def index_of(shard: pa.Buffer) -> pa.Table:
     return table.drop_columns(pictures)
 
 
-def _recognise(place: Place) -> Iterator[Reading]:
-    if DESCRIPTION in place.files and not place.of_split:
-        opener = partial(open_pack, place.request, place.path)
+def _recognise(location: Location) -> Iterator[Reading]:
+    if DESCRIPTION in location.files and not location.of_split:
+        opener = partial(open_pack, location.request, location.path)
         yield Reading("pack", Evidence.DESCRIPTION, f"it has a {DESCRIPTION}", opener)
 
 

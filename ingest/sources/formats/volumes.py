@@ -12,21 +12,22 @@ import numpy as np
 import pyarrow as pa
 
 from actors import blocks
-from actors.failures import BadSample, RowFailure
+from actors.blocks.failures import BadSample, RowFailure
 from actors.kinds import CaseName, Volume, VolumeLabels, volume
+from actors.kinds.schema import Schema
 from actors.kinds.volume_labels import VoxelIndices, foreground_boxes
 from actors.operations import Canvas, Draw, Window
-from actors.schema import Schema
+from ingest import arguments
 from ingest.errors import ConfigError, SourceError
 from ingest.medical import config, extra
-from ingest.sources import npy
 from ingest.sources.catalog import Catalog, Load, Reader, load_now
-from ingest.sources.places import Place
-from ingest.sources.readings import Evidence, Format, Reading, refuse
+from ingest.sources.discovery.location import Location
+from ingest.sources.discovery.readings import Evidence, Format, Reading, refuse
+from ingest.sources.discovery.shard_lists import visible
+from ingest.sources.readers import npy
+from ingest.sources.readers.row_by_row import encoded_block
 from ingest.sources.request import Request, version_of
-from ingest.sources.rows import encoded_block
-from ingest.sources.shard_lists import visible
-from ingest.sources.splits import match_split, summarise
+from ingest.sources.split_names import match_split, summarise
 from ingest.storage import File, Listing, Storage
 from ingest.storage.documents import read_json
 
@@ -45,22 +46,27 @@ _SCANNED = pa.schema(
 )
 
 
-def _recognise(place: Place) -> Iterator[Reading]:
-    names = place.files
+def _recognise(location: Location) -> Iterator[Reading]:
+    names = location.files
     if (
         config.UNFINISHED in names
-        or (config.NAME in names and bool({"val", "test"} & {*place.folders}) and len(names) < 3)
+        or (config.NAME in names and bool({"val", "test"} & {*location.folders}) and len(names) < 3)
         or any(name.endswith(_SUFFIXES["image"]) for name in names)
-        or any(_TASK_FOLDER.fullmatch(name) for name in place.folders)
+        or any(_TASK_FOLDER.fullmatch(name) for name in location.folders)
     ):
-        opener, reason = partial(open_volumes, place.request, place.path), "it has prepared volumes"
+        opener, reason = (
+            partial(open_volumes, location.request, location.path),
+            "it has prepared volumes",
+        )
         yield Reading("nnunet", Evidence.DESCRIPTION, reason, opener, lambda: ("train", "val"))
-    elif "dataset.json" in names and "imagesTr" in place.folders:
-        refusal = partial(refuse, f"{place.where} is a raw task; run `ingest prepare` on it first")
+    elif "dataset.json" in names and "imagesTr" in location.folders:
+        refusal = partial(
+            refuse, f"{location.where} is a raw task; run `ingest prepare` on it first"
+        )
         yield Reading("nnunet", Evidence.DESCRIPTION, "it has a task's dataset.json", refusal)
 
 
-FORMAT = Format(("nnunet",), _recognise)
+FORMAT = Format(("nnunet",), _recognise, options=("fold", "nfolds"))
 
 
 def open_volumes(request: Request, folder: str) -> Catalog:
@@ -84,7 +90,9 @@ def open_volumes(request: Request, folder: str) -> Catalog:
     settings = _config_of(storage, folder, listing)
     cases = _paired_cases(storage.uri(folder), listing)
     kinds = [kind for kind in _SUFFIXES if _cases(listing, kind)]
-    chosen = _fold(storage.uri(folder), len(cases), split, request.folds, "label" in kinds)
+    chosen = _fold(
+        storage.uri(folder), len(cases), split, _folds(**request.options), "label" in kinds
+    )
     if request.label == () and "label" in kinds:
         kinds.remove("label")
     parts = {kind: _index(request, folder, cases, kind).take(chosen) for kind in kinds}
@@ -127,7 +135,7 @@ def _config_of(storage: Storage, folder: str, listing: Listing) -> config.Config
 def _fold(
     where: str, cases: int, split: str | None, folds: tuple[int, int] | None, labelled: bool
 ) -> np.ndarray:
-    """As scikit-learn's shuffled KFold deals them."""
+    """Returns as scikit-learn's shuffled KFold deals them."""
     if split is None and folds is None:
         return np.arange(cases)
     if split is None and labelled:
@@ -143,7 +151,9 @@ def _fold(
 
 def _index(request: Request, folder: str, cases: list[str], kind: str) -> pa.Table:
     files = request.storage.files(posixpath.join(folder, c + _SUFFIXES[kind]) for c in cases)
-    found = request.workshop.index(request.storage, files, _scan, "volumes", light=kind != "label")
+    found = request.index_cache.index(
+        request.storage, files, _scan, "volumes", light=kind != "label"
+    )
     listed = pa.Table.from_pylist([file._asdict() for file in files])
     return pa.table({n: t[n] for t in (listed, found) for n in t.column_names if n[0] != "_"})
 
@@ -248,7 +258,7 @@ class _VolumeReader:
     def _first_window(
         self, row: Mapping[str, Any], sides: list[int], boxes: list[int]
     ) -> Window | None:
-        """All that needs to be read."""
+        """Returns all that needs to be read."""
         if self.draw is None:
             return None
         canvas = Canvas(*sides)
@@ -259,7 +269,7 @@ class _VolumeReader:
     def _read(
         self, entry: Mapping[str, Any], window: Window, writer: blocks.ArrayWriter, dtype: np.dtype
     ) -> np.ndarray:
-        header = npy.Header(*(entry[name] for name in npy.Header._fields))
+        header = npy.NpyHeader(*(entry[name] for name in npy.NpyHeader._fields))
         inside, target = window.overlap(tuple(header.shape))
         out = writer.room((*window.sides, header.shape[3]), dtype)
         if out[target].shape != out.shape:
@@ -267,3 +277,12 @@ class _VolumeReader:
         part = (*inside, slice(0, header.shape[3]))
         npy.read_part(self.storage, _file(entry), header, part, out[target])
         return out
+
+
+def _folds(fold: int | None = None, nfolds: int | None = None) -> tuple[int, int] | None:
+    if fold is None and nfolds is None:
+        return None
+    count = arguments.integer("nfolds", 5 if nfolds is None else nfolds, least=2)
+    if (fold := arguments.integer("fold", 0 if fold is None else fold, least=0)) >= count:
+        raise ConfigError(f"fold must lie between 0 and {count - 1}, not {fold}")
+    return fold, count

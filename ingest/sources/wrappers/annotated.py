@@ -11,12 +11,12 @@ import xxhash
 
 from actors import kinds
 from actors.kinds.objects import BOX_LABELS, BOXES, KEYPOINTS
+from actors.kinds.schema import Schema, object_kinds
 from actors.operations import Draw
-from actors.schema import Schema, object_kinds
 from ingest.errors import ConfigError, SourceError
-from ingest.sources import annotations
 from ingest.sources.catalog import Catalog, Load, Reader, load_now
-from ingest.sources.labels import renumbering
+from ingest.sources.labels import annotations
+from ingest.sources.labels.classes import renumbering
 from ingest.sources.request import Request
 from ingest.sources.wrappers.selection import Selection
 
@@ -66,7 +66,8 @@ class Annotated(Selection):
         return self.reader()
 
     def identify(self) -> Iterable[bytes | memoryview]:
-        """As the images alone: a run may resume on mended annotations, or with their masks."""
+        """Identifies the images alone, so that a run may resume on mended annotations, or with
+        masks."""
         return self._parent.identify()
 
     def version(self) -> str:
@@ -77,7 +78,10 @@ class Annotated(Selection):
         return digest.hexdigest()
 
     def _check_flaws(self, where: str, unmasked: int, allow_incomplete: bool) -> None:
-        """Published datasets have a few boxes that enclose no pixel. Many show a misreading."""
+        """Refuses many boxes that enclose no pixel, which show a misreading.
+
+        Published datasets have a few.
+        """
         corners, counts = annotations.flat(self._table[BOXES], np.float32)
         heights, widths, is_relative = (
             c.to_numpy() for c in self._table[annotations.SIZES].flatten()

@@ -10,7 +10,7 @@ import numpy as np
 
 from ingest.errors import ConfigError
 from ingest.sources.catalog import Catalog
-from ingest.sources.splits import split_meant, summarise
+from ingest.sources.split_names import split_meant, summarise
 from ingest.sources.wrappers.selection import Selection
 from ingest.storage.documents import read_json
 from ingest.storage.locations import path_in, storage_at
@@ -20,7 +20,7 @@ _log = logging.getLogger("ingest")
 
 
 class Names(NamedTuple):
-    """Each is whole, or a name's end from any folder on."""
+    """Names of samples to leave out. Each is whole, or is a name's end from any folder on."""
 
     splits: dict[str, str | None]
     """Each name, with its split if that is known."""
@@ -29,7 +29,7 @@ class Names(NamedTuple):
 
 
 class Excluded:
-    """A whole name from elsewhere stands for the sample that has most of its end.
+    """Matches names to samples. A name from another location means the sample with most of its end.
 
     That end must start at the dataset's location, or at a folder above it.
     """
@@ -40,7 +40,7 @@ class Excluded:
         self._names = {*self._ours}
         self._used: set[str] = set()
         self._moved: dict[str, list[str]] = {}
-        """From an end to the names that have it."""
+        """A map from the end of a name to the names that have it."""
         for name in self._ours:
             if _WHOLE.match(name) and not name.startswith(f"{where}/"):
                 cuts = [*_cuts(name)]
@@ -51,7 +51,7 @@ class Excluded:
         self._folders = [f"{where}/"[:cut] for cut in _cuts(f"{where}/")]
 
     def covers(self, name: str) -> bool:
-        """For a file that is no sample, as it lacks its partner."""
+        """Whether a file that lacks its partner, and so is no sample, is excluded."""
         self._used.update(earlier := [earlier for earlier, _ in self._earlier_names(name)])
         return self._is_named(name) or bool(earlier)
 
@@ -61,7 +61,7 @@ class Excluded:
         return bool(ends)
 
     def _earlier_names(self, name: str) -> Iterator[tuple[str, int]]:
-        """With the length of the end that they share with it."""
+        """Returns with the length of the end that they share with it."""
         for folder in self._folders if self._moved else ():
             for earlier in self._moved.get(end := name.removeprefix(folder), ()):
                 above = reversed(earlier.removesuffix(end).split("/"))
@@ -97,7 +97,7 @@ def _are_other_splits(first: str | None, second: str | None) -> bool:
 
 
 def names_in(given: Any) -> Names | None:
-    """From names, a loader's `errors`, or what `ingest check --json` printed, also as a file."""
+    """Takes names, a loader's `errors`, or what `ingest check --json` printed, also as a file."""
     if isinstance(given, str | os.PathLike):
         storage = storage_at(os.fspath(given), None, None)
         given = read_json(storage, path_in(storage, os.fspath(given)))

@@ -6,14 +6,17 @@ import numpy as np
 import pyarrow as pa
 
 from actors import blocks
-from actors.failures import Unreadable
+from actors.blocks.failures import Unreadable
 from actors.operations import Draw
 from ingest.sources.catalog import Catalog, Load, Reader, load_now
 from ingest.sources.wrappers.selection import Selection
 
 
 class InMemory(Selection):
-    """Like a source of chunks, it puts the bytes into the ticket."""
+    """Keeps encoded samples in memory.
+
+    Like a source of chunks, it puts their bytes into the ticket.
+    """
 
     def __init__(self, parent: Catalog) -> None:
         super().__init__(parent, np.arange(len(parent)))
@@ -26,6 +29,9 @@ class InMemory(Selection):
     @property
     def is_staged(self) -> bool:
         return True
+
+    def neighbours(self, ids: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+        return self._parent.neighbours(ids, numbers)
 
     def chunk_of(self, ids: np.ndarray) -> np.ndarray:
         return np.where(self._places[ids, 0] < 0, self._parent.chunk_of(ids), -1)

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from actors.kinds.schema import Schema
 from actors.operations import Draw
-from actors.schema import Schema
 from ingest.sources.catalog import Catalog, Load, Reader, load_now
 
 

@@ -9,7 +9,7 @@ import pyarrow.fs
 from obstore.store import AzureStore
 
 from ingest.errors import ConfigError
-from ingest.storage.drivers import Final
+from ingest.storage.drivers import PermanentError
 from ingest.storage.stores.base import Address, Store, client_settings
 
 # By a connection string's keys: the names in Azure's command line, in obstore and in adlfs.
@@ -24,7 +24,9 @@ _AZURITE = "devstoreaccount1"
 
 def connect(address: Address) -> "Azure":
     if address.login or address.query:
-        raise Final("write az://container/path, and name the account in AZURE_STORAGE_ACCOUNT")
+        raise PermanentError(
+            "write az://container/path, and name the account in AZURE_STORAGE_ACCOUNT"
+        )
     found = _settings()
     if _uses_emulator(found):
         return Azure(_AZURITE, None)
@@ -32,7 +34,7 @@ def connect(address: Address) -> "Azure":
     if not (
         account := found.get("accountname") or (urlsplit(endpoint).hostname or "").split(".")[0]
     ):
-        raise Final("set AZURE_STORAGE_ACCOUNT or AZURE_STORAGE_CONNECTION_STRING")
+        raise PermanentError("set AZURE_STORAGE_ACCOUNT or AZURE_STORAGE_CONNECTION_STRING")
     suffix = found.get("endpointsuffix", "core.windows.net")
     return Azure(account, endpoint or f"https://{account}.blob.{suffix}")
 
@@ -80,7 +82,9 @@ class Azure(Store):
         try:
             from obstore.auth.azure import AzureCredentialProvider
         except ImportError:
-            raise Final("without a key or a SAS token: pip install 'ray-ingest[azure]'") from None
+            raise PermanentError(
+                "without a key or a SAS token: pip install 'ray-ingest[azure]'"
+            ) from None
         return {**config, "credential_provider": AzureCredentialProvider()}
 
 

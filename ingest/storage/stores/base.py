@@ -16,7 +16,7 @@ import pyarrow.fs
 
 from ingest.errors import ConfigError
 from ingest.storage.changes import CHANGED
-from ingest.storage.drivers import Busy, File, Final, Listing, versioned
+from ingest.storage.drivers import File, Listing, PermanentError, ServerBusy, versioned
 
 SILENCE_SECONDS = 30
 _CLOCK_SLACK_SECONDS = 2
@@ -29,7 +29,7 @@ _HOPELESS = re.compile(
 )
 
 
-class NoRanges(Final):
+class NoRanges(PermanentError):
     def __str__(self) -> str:
         return "the server does not serve ranges of bytes, which shards and files over 8 MiB need"
 
@@ -43,7 +43,6 @@ class Address:
 
     @property
     def root(self) -> str:
-        """The bucket, container or host."""
         return self.path.partition("/")[0]
 
     @property
@@ -57,18 +56,21 @@ class Address:
 
     @property
     def endpoint(self) -> str | None:
-        """From pyarrow's options."""
         return with_scheme(self.options.get("endpoint_override"), self.options.get("scheme"))
 
     def arrow_filesystem(self) -> pyarrow.fs.FileSystem:
-        """From the bucket alone, since a path may hold braces and spaces, which no URI may."""
+        """Connects to the bucket alone, since a path may hold braces and spaces, which no URI
+        may."""
         login, query = self.login and f"{self.login}@", self.query and f"?{self.query}"
         return pyarrow.fs.FileSystem.from_uri(self.scheme + login + self.root + query)[0]
 
 
 @dataclass(frozen=True)
 class Store(ABC):
-    """A driver. It holds only settings, so each process finds its own credentials."""
+    """A driver for an object store.
+
+    It holds only settings, so each process finds its own credentials.
+    """
 
     opened: float = field(default_factory=time.time, compare=False, kw_only=True)
 
@@ -83,14 +85,13 @@ class Store(ABC):
 
     @property
     def filesystem(self) -> pyarrow.fs.FileSystem:
-        """For writing."""
         raise ConfigError(f"{self.origin} can only be read; write to a bucket or a disk")
 
     def path(self, path: str, query: str) -> str:
         return path
 
     def split(self, path: str) -> tuple[str, str]:
-        """What chooses the client, and the key within it."""
+        """Splits a path into what chooses the client, and the key within it."""
         root, _, key = path.partition("/")
         return root, key
 
@@ -130,7 +131,7 @@ class Store(ABC):
         with self.client_for(file.path) as (client, key):
             answer = client.get(key, options=options)
             if self.has_changed(file, answer.meta):
-                raise Final(CHANGED)
+                raise PermanentError(CHANGED)
             return answer.bytes()
 
     def peek(self, path: str, keeps: Callable[[int], bool]) -> tuple[File, Any]:
@@ -153,7 +154,10 @@ class Store(ABC):
 
     @contextmanager
     def client_for(self, path: str) -> Iterator[tuple[Any, str]]:
-        """And the path's key. Errors leave as `OSError`s that quote no credentials."""
+        """Gives the client and the path's key.
+
+        Errors leave as `OSError`s that quote no credentials.
+        """
         root, key = self.split(path)
         try:
             yield _clients.get(self, root), key
@@ -165,7 +169,7 @@ class Store(ABC):
 
 
 class _Clients:
-    """Ray unpickles a reader for every task, and a new client would open new connections."""
+    """Shares clients, since Ray unpickles a reader for every task and each would connect anew."""
 
     def __init__(self) -> None:
         self.are_lost = False
@@ -174,7 +178,7 @@ class _Clients:
 
     def get(self, store: Store, root: str) -> Any:
         if self.are_lost:
-            raise Final(
+            raise PermanentError(
                 "a forked process cannot use its parent's connections; start it with 'spawn', "
                 "as in multiprocessing_context='spawn'"
             )
@@ -184,14 +188,16 @@ class _Clients:
         return made[0]
 
     def forget(self, store: Store, root: str) -> None:
-        """So that credentials are looked up anew, but not for each of many refused requests."""
+        """Drops a client so that credentials are looked up anew, though not for every refused
+        request."""
         with self._lock:
             made = self._made.get((store, root))
             if made and time.monotonic() - made[1] > _YOUNG_SECONDS:
                 del self._made[store, root]
 
     def after_fork(self) -> None:
-        """obstore's threads are not in the child, so a request would hang."""
+        """Drops all clients in a forked child, which lacks obstore's threads, so requests would
+        hang."""
         self.are_lost, self._lock = self.are_lost or bool(self._made), threading.Lock()
 
 
@@ -219,7 +225,10 @@ def with_scheme(endpoint: str | None, scheme: str | None) -> str | None:
 
 
 def listing_of(folder: str, folders: Iterable[str], files: Iterable[File]) -> Listing:
-    """From whole paths. Some tools mark a folder with an empty object, which is no file."""
+    """Makes a listing from whole paths.
+
+    Some tools mark a folder with an empty object, which is no file.
+    """
     start = len(folder) + 1
     names = [path[start:].rstrip("/") for path in folders]
     found = {file.path[start:]: file for file in files}
@@ -238,9 +247,13 @@ def listing_of(folder: str, folders: Iterable[str], files: Iterable[File]) -> Li
 
 
 def plain(error: Exception) -> Exception:
-    """A client's message quotes the URL and the server's answer, and either may hold a secret."""
+    """Rewrites a client's error, which quotes the URL and the server's answer, without their
+    secrets."""
     text = str(error)
-    if isinstance(error, Final | Busy | MemoryError) or type(error) is PermissionError:
+    if (
+        isinstance(error, PermanentError | ServerBusy | MemoryError)
+        or type(error) is PermissionError
+    ):
         return error
     if type(error).__name__ == "NotSupportedError":
         return NoRanges()
@@ -257,7 +270,7 @@ def plain(error: Exception) -> Exception:
     causes = re.findall(r'(?:message|error): "([^"]+)"|(InvalidCertificate)', details)
     reason = ": ".join([summary, *map("".join, causes[-1:])])
     reason = re.sub(r"\?\S*|(?<=://)[^/\s]*@", "", reason)
-    return Final(reason) if _HOPELESS.search(text) else ConnectionError(reason)
+    return PermanentError(reason) if _HOPELESS.search(text) else ConnectionError(reason)
 
 
 def answered(status: int, code: str = "") -> OSError:
@@ -267,5 +280,5 @@ def answered(status: int, code: str = "") -> OSError:
     if status in (401, 403) or code in ("ExpiredToken", "InvalidToken", "TokenRefreshRequired"):
         return PermissionError(f"{reason}; check the credentials on {os.uname().nodename}")
     if status in (408, 429) or status >= 500 or code == "RequestTimeout":
-        return Busy(reason)
-    return Final(CHANGED if status == 416 else reason)
+        return ServerBusy(reason)
+    return PermanentError(CHANGED if status == 416 else reason)

@@ -17,7 +17,7 @@ import pyarrow.fs
 import requests
 from obstore.store import HTTPStore
 
-from ingest.storage.drivers import File, Final, Listing, versioned
+from ingest.storage.drivers import File, Listing, PermanentError, versioned
 from ingest.storage.stores.base import (
     SILENCE_SECONDS,
     Address,
@@ -90,7 +90,7 @@ class _Client:
                 error.__cause__, google.auth.exceptions.TransportError
             ):
                 raise
-            raise Final(f"cannot get Google credentials: {error.args[0]}") from None
+            raise PermanentError(f"cannot get Google credentials: {error.args[0]}") from None
         return headers
 
 
@@ -118,7 +118,7 @@ class Gcs(Store):
             credentials = None if self.is_anonymous else google.auth.default([_SCOPE])[0]
         except google.auth.exceptions.DefaultCredentialsError as error:
             if os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"):
-                raise Final(f"cannot get Google credentials: {error.args[0]}") from None
+                raise PermanentError(f"cannot get Google credentials: {error.args[0]}") from None
             credentials = None  # the bucket may be public
         return _Client(self.endpoint, root, credentials)
 

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from obstore.store import HTTPStore
 
-from ingest.storage.drivers import File, Final, Listing, versioned
+from ingest.storage.drivers import File, Listing, PermanentError, versioned
 from ingest.storage.stores.base import Address, Store, client_settings, listing_of, plain
 
 _ALIASES = {"~parquet": "refs/convert/parquet"}
@@ -19,16 +19,20 @@ _listing = threading.Lock()
 def connect(address: Address) -> "Hub":
     hub, (kind, *parts) = _library(), address.path.split("/")
     if kind != "datasets" or len(parts) < 2:
-        raise Final("write hf://datasets/OWNER/NAME, perhaps followed by @REVISION and a path")
+        raise PermanentError(
+            "write hf://datasets/OWNER/NAME, perhaps followed by @REVISION and a path"
+        )
     root = "/".join([kind, *parts[:2]])
     name, _, revision = root.removeprefix("datasets/").partition("@")
     api = hub.HfApi()
     try:
         found = api.dataset_info(name, revision=_ALIASES.get(revision, unquote(revision)) or None)
     except hub.errors.RepositoryNotFoundError:
-        raise Final("there is no such dataset, or it needs a token: run `hf auth login`") from None
+        raise PermanentError(
+            "there is no such dataset, or it needs a token: run `hf auth login`"
+        ) from None
     except hub.errors.RevisionNotFoundError:
-        raise Final(f"it has no revision {revision}") from None
+        raise PermanentError(f"it has no revision {revision}") from None
     except Exception as error:
         raise plain(error) from None
     return Hub(api.endpoint, root, name, found.sha)
@@ -47,11 +51,11 @@ class Hub(Store):
 
     def split(self, path: str) -> tuple[str, str]:
         if not f"{path}/".startswith(f"{self.root}/"):
-            raise Final(f"it lies outside hf://{self.root}")
+            raise PermanentError(f"it lies outside hf://{self.root}")
         return self.root, path[len(self.root) + 1 :]
 
     def new_client(self, root: str) -> HTTPStore:
-        """It drops the token when it is sent on to another host."""
+        """Makes a client, which drops the token when it is redirected to another host."""
         url = f"{self.endpoint}/datasets/{self.name}/resolve/{self.commit}"
         headers = _library().utils.build_hf_headers(library_name="ray-ingest")
         return HTTPStore(url, **client_settings(default_headers=headers))
@@ -60,7 +64,7 @@ class Hub(Store):
         return False  # a commit never does
 
     def stat(self, path: str) -> File | None:
-        """From its folder's listing, since the Hub limits how often it may be asked."""
+        """Finds a file in its folder's listing, since the Hub limits how often it may be asked."""
         if path == self.root:
             return None
         folder, name = posixpath.split(path)
@@ -95,5 +99,5 @@ def _library() -> Any:
         import huggingface_hub.errors
         import huggingface_hub.hf_api
     except ImportError:
-        raise Final("hf:// needs pip install 'ray-ingest[hub]'") from None
+        raise PermanentError("hf:// needs pip install 'ray-ingest[hub]'") from None
     return huggingface_hub

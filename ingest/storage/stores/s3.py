@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow.fs
 from obstore.store import S3Store
 
-from ingest.storage.drivers import Arrow, File, Final, Listing, versioned
+from ingest.storage.drivers import ArrowDriver, File, Listing, PermanentError, versioned
 from ingest.storage.stores.base import Address, Store, client_settings, is_forked, with_scheme
 
 _OUR_OPTIONS = {"endpoint_override", "scheme", "region", "allow_bucket_creation"}
@@ -41,7 +41,10 @@ def _region(bucket: str, endpoint: str | None) -> str:
 
 @dataclass(frozen=True)
 class S3(Store):
-    """Its origin and versions equal those of pyarrow's filesystem, so both find one cache."""
+    """Reads S3.
+
+    Its origin and versions equal those of pyarrow's filesystem, so both find one cache.
+    """
 
     endpoint: str
     scheme: str | None
@@ -100,8 +103,8 @@ class S3(Store):
         return (self.stat(path), None) if is_forked() else super().peek(path, keeps)
 
     @cached_property
-    def _arrow(self) -> Arrow:
-        return Arrow(self.address.arrow_filesystem())
+    def _arrow(self) -> ArrowDriver:
+        return ArrowDriver(self.address.arrow_filesystem())
 
     def _credentials(self) -> Any:
         import botocore.credentials
@@ -117,7 +120,7 @@ class S3(Store):
         except (botocore.exceptions.ConnectionError, botocore.exceptions.HTTPClientError):
             raise
         except (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError) as error:
-            raise Final(f"cannot get AWS credentials: {error}") from None
+            raise PermanentError(f"cannot get AWS credentials: {error}") from None
         return credentials
 
 

@@ -10,7 +10,7 @@ from obstore.exceptions import NotSupportedError
 from obstore.store import HTTPStore
 
 from ingest.errors import SourceError
-from ingest.storage.drivers import File, Final, Listing
+from ingest.storage.drivers import File, Listing, PermanentError
 from ingest.storage.stores.base import Address, NoRanges, Store, client_settings
 
 # A folder shows only the files that describe a dataset, and so name the others.
@@ -56,7 +56,7 @@ class Web(Store):
             if self.list(path, False).files:
                 return None
             if isinstance(error, _IsAPage):
-                raise Final(
+                raise PermanentError(
                     "it is a web page, and a web server cannot be listed. Name a manifest, "
                     "a pack, an MDS folder, or shards as in train-{000..127}.tar"
                 ) from None
@@ -79,7 +79,7 @@ class Web(Store):
             return next(iter(client.get(key).stream(length)))[:length]
 
     def _file(self, path: str) -> File:
-        """By a GET, since a signed URL allows no HEAD."""
+        """Describes a file by a GET, since a signed URL allows no HEAD."""
         with self.client_for(path) as (client, key):
             try:
                 answer = client.get(key, options={"range": (0, 1)})
@@ -93,4 +93,4 @@ class Web(Store):
 
 
 class _IsAPage(FileNotFoundError):
-    """What many servers give for a folder, or instead of a 404."""
+    """The server gave a web page, as many do for a folder or in place of a 404."""

@@ -1,9 +1,9 @@
-"""Transforms that change an image's type. Ours need none, so these only change what is `Held`."""
+"""Transforms that change an image's type. Ours need none, so only their `ImageForm` changes."""
 
 from dataclasses import replace
 from typing import Any
 
-from ingest.transforms.foreign.pieces import Held, library_of, require
+from ingest.transforms.foreign.forms import ImageForm, library_of, require
 from ingest.transforms.normalize import FLOAT_DTYPES, Normalize, dtype_name
 
 FROM_PIL = "MaybePILToTensor", "MaybeToTensor", "PILToTensor", "ToImage", "ToTensor"
@@ -11,7 +11,7 @@ FROM_TENSOR = "ConvertImageDtype", "ToDtype", "ToPILImage"
 NAMES = (*FROM_PIL, *FROM_TENSOR, "ToTensorV2")
 
 
-def converted(piece: Any, held: Held) -> Held:
+def converted(piece: Any, held: ImageForm) -> ImageForm:
     name, tensor = type(piece).__name__, replace(held, form="tensor")
     if name == "ToPILImage":
         is_plain = held.is_8_bit and held.floats != "unscaled" and not held.is_normalised
@@ -29,7 +29,7 @@ def converted(piece: Any, held: Held) -> Held:
 
 
 def dtype_for_images(piece: Any) -> str:
-    """The name of the type that a conversion gives to images."""
+    """Returns the name of the type that a conversion gives to images."""
     dtype = getattr(piece, "dtype", "float32")
     if isinstance(dtype, dict):
         by_name = {getattr(kind, "__name__", kind): value for kind, value in dtype.items()}
@@ -37,7 +37,7 @@ def dtype_for_images(piece: Any) -> str:
     return dtype_name(dtype)
 
 
-def _as_type(dtype: str, scales: bool, held: Held) -> Held:
+def _as_type(dtype: str, scales: bool, held: ImageForm) -> ImageForm:
     if dtype in FLOAT_DTYPES:
         is_float, held = held.floats or held.is_normalised, replace(held, float_dtype=dtype)
         return held if is_float else replace(held, floats="scaled" if scales else "unscaled")
@@ -46,7 +46,7 @@ def _as_type(dtype: str, scales: bool, held: Held) -> Held:
     return held
 
 
-def normalize(piece: Any, held: Held) -> Normalize:
+def normalize(piece: Any, held: ImageForm) -> Normalize:
     if library_of(type(piece)) == "albumentations":
         require(piece.normalization == "standard" and piece.p >= 1, "ours has one mean and std")
         require(not held.floats, "it follows a conversion to floats")
@@ -54,6 +54,6 @@ def normalize(piece: Any, held: Held) -> Normalize:
     return Normalize(piece.mean, piece.std, max_value=1 if held.floats == "unscaled" else None)
 
 
-def to_floats(held: Held) -> Normalize:
+def to_floats(held: ImageForm) -> Normalize:
     """Makes up for the conversion that was put off, where no `Normalize` came."""
     return Normalize([0], [1], max_value=1 if held.floats == "unscaled" else None)

@@ -4,17 +4,17 @@ import math
 from typing import Any
 
 from ingest import transforms as ours
-from ingest.transforms import timm_policies
 from ingest.transforms.base import Transform
+from ingest.transforms.foreign.forms import ImageForm, Nested, Rule, require, require_bytes
 from ingest.transforms.foreign.from_torchvision import resampling
-from ingest.transforms.foreign.pieces import Held, Nested, Rule, require, require_bytes
+from ingest.transforms.policies import timm
 
 
 def _each(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def _resized_crop(piece: Any, held: Held, nested: Nested) -> list[Transform]:
+def _resized_crop(piece: Any, held: ImageForm, nested: Nested) -> list[Transform]:
     crops: list[Transform] = [
         ours.RandomResizedCrop(piece.size, piece.scale, piece.ratio, **resampling(k, True, held))
         for k in _each(piece.interpolation)
@@ -22,11 +22,11 @@ def _resized_crop(piece: Any, held: Held, nested: Nested) -> list[Transform]:
     return crops if len(crops) == 1 else [ours.RandomChoice(crops)]
 
 
-def _operation(piece: Any, held: Held, nested: Nested) -> list[Transform]:
+def _operation(piece: Any, held: ImageForm, nested: Nested) -> list[Transform]:
     require_bytes(held)
-    require(piece.name in timm_policies.NAMES, f"we have no equal of its operation {piece.name}")
+    require(piece.name in timm.NAMES, f"we have no equal of its operation {piece.name}")
     return [
-        timm_policies.AugmentOp(
+        timm.AugmentOp(
             piece.name,
             piece.prob,
             (piece.magnitude, piece.magnitude_std, piece.magnitude_max or 10),
@@ -37,18 +37,18 @@ def _operation(piece: Any, held: Held, nested: Nested) -> list[Transform]:
     ]
 
 
-def _rand_augment(piece: Any, held: Held, nested: Nested) -> list[Transform]:
+def _rand_augment(piece: Any, held: ImageForm, nested: Nested) -> list[Transform]:
     if piece.choice_weights is None:
         return [ours.RandomChoice(nested(piece.ops))] * int(piece.num_layers)
     weights = [float(weight) for weight in piece.choice_weights]
-    return [timm_policies.SomeOf(nested(piece.ops), weights, piece.num_layers)]
+    return [timm.SomeOf(nested(piece.ops), weights, piece.num_layers)]
 
 
-def _auto_augment(piece: Any, held: Held, nested: Nested) -> list[Transform]:
+def _auto_augment(piece: Any, held: ImageForm, nested: Nested) -> list[Transform]:
     return [ours.RandomChoice([ours.Compose(nested(some)) for some in piece.policy])]
 
 
-def _erasing(piece: Any, held: Held, nested: Nested) -> list[Transform]:
+def _erasing(piece: Any, held: ImageForm, nested: Nested) -> list[Transform]:
     require(piece.min_count == piece.max_count == 1, "ours erases one rectangle")
     require(not piece.rand_color, "ours does not draw one colour for the rectangle")
     require(held.is_normalised or not piece.per_pixel, "before Normalize, ours draws other values")

@@ -7,8 +7,8 @@ import numpy as np
 
 from ingest import transforms as ours
 from ingest.transforms.base import Transform
-from ingest.transforms.foreign.pieces import (
-    Held,
+from ingest.transforms.foreign.forms import (
+    ImageForm,
     Nested,
     Rule,
     library_of,
@@ -31,7 +31,7 @@ _GEOMETRY = (
 _DETECTION = "RandomIoUCrop", "RandomShortestSize", "RandomZoomOut", "ScaleJitter"
 
 
-def _same(piece: Any, held: Held, nested: Nested) -> list[Transform]:
+def _same(piece: Any, held: ImageForm, nested: Nested) -> list[Transform]:
     """Ours has the name and the arguments, and theirs keeps each argument as an attribute."""
     name, is_v2 = type(piece).__name__, library_of(type(piece)) == "v2"
     kind = getattr(ours, name)
@@ -56,15 +56,18 @@ def _same(piece: Any, held: Held, nested: Nested) -> list[Transform]:
     return [step]
 
 
-def _kernel(interpolation: Any, held: Held) -> str:
+def _kernel(interpolation: Any, held: ImageForm) -> str:
     value = getattr(interpolation, "value", interpolation)
     name = _PILLOW_KERNELS.get(value, value)
     require(name != "bicubic" or not held.floats, "on floats, bicubic overshoots where ours clips")
     return str(name)
 
 
-def resampling(interpolation: Any, antialias: bool | None, held: Held) -> dict[str, Any]:
-    """Pillow always antialiases, and its nearest neighbours lie at the pixels' centres."""
+def resampling(interpolation: Any, antialias: bool | None, held: ImageForm) -> dict[str, Any]:
+    """Returns how to resize.
+
+    Pillow always antialiases, and takes nearest neighbours at pixel centres.
+    """
     kernel, is_pillow = _kernel(interpolation, held), held.form == "pil"
     return {
         "interpolation": "nearest-exact" if is_pillow and kernel == "nearest" else kernel,
@@ -72,7 +75,7 @@ def resampling(interpolation: Any, antialias: bool | None, held: Held) -> dict[s
     }
 
 
-def _fill(fill: Any, held: Held, is_v2: bool) -> Any:
+def _fill(fill: Any, held: ImageForm, is_v2: bool) -> Any:
     if isinstance(fill, dict):
         fill = _fill_of_images(fill, held)
         is_v2 = False
@@ -84,8 +87,9 @@ def _fill(fill: Any, held: Held, is_v2: bool) -> Any:
     return values.tolist()
 
 
-def _fill_of_images(fills: dict[Any, Any], held: Held) -> Any:
-    """As in `{tv_tensors.Image: (123, 117, 104), "others": 0}`."""
+def _fill_of_images(fills: dict[Any, Any], held: ImageForm) -> Any:
+    """Picks the images' fill from a dict such as `{tv_tensors.Image: (123, 117, 104), "others":
+    0}`."""
     module = "PIL." if held.form == "pil" else "torchvision."
     own = [k for k in fills if getattr(k, "__name__", "") == "Image" and module in k.__module__]
     others = [value for kind, value in fills.items() if kind not in own]
@@ -93,7 +97,7 @@ def _fill_of_images(fills: dict[Any, Any], held: Held) -> Any:
     return fills[own[0]]
 
 
-def _erasing(piece: Any, held: Held, nested: Nested) -> list[Transform]:
+def _erasing(piece: Any, held: ImageForm, nested: Nested) -> list[Transform]:
     is_random = piece.value is None or isinstance(piece.value, str)
     require(not is_random or held.is_normalised, "before Normalize, ours draws other values")
     value = "random" if is_random else np.ravel(piece.value).astype(float)
@@ -105,11 +109,11 @@ def _erasing(piece: Any, held: Held, nested: Nested) -> list[Transform]:
     return [ours.RandomErasing(piece.p, piece.scale, piece.ratio, value)]  # type: ignore[arg-type]
 
 
-def _sanitizing(piece: Any, held: Held, nested: Nested) -> list[Transform]:
+def _sanitizing(piece: Any, held: ImageForm, nested: Nested) -> list[Transform]:
     return [ours.SanitizeBoundingBoxes(piece.min_size, piece.min_area)]
 
 
-def _mixing(piece: Any, held: Held, nested: Nested) -> list[Transform]:
+def _mixing(piece: Any, held: ImageForm, nested: Nested) -> list[Transform]:
     return [getattr(ours, type(piece).__name__)(alpha=piece.alpha, num_classes=piece.num_classes)]
 
 

@@ -12,7 +12,7 @@ def channels_first(pixels: np.ndarray, float_dtype: str) -> torch.Tensor:
 
 
 def with_mask(transform: Any, image: Any, labels: np.ndarray) -> tuple[Any, np.ndarray]:
-    """For a v2 transform, which knows its inputs by their types."""
+    """Calls a v2 transform, which knows its inputs by their types, on an image and its mask."""
     from torchvision import tv_tensors
 
     # Wide enough for any fill, and a type that all of torchvision's kernels take.

@@ -11,11 +11,11 @@ from ingest import transforms as ours
 from ingest.errors import ConfigError
 from ingest.transforms.base import TrainerTransform, Transform, all_steps, any_foreign, flattened
 from ingest.transforms.foreign import conversions, from_albumentations, from_timm, from_torchvision
-from ingest.transforms.foreign.calling import AsWritten
-from ingest.transforms.foreign.pieces import (
+from ingest.transforms.foreign.call import ForeignCall
+from ingest.transforms.foreign.forms import (
     Form,
-    Held,
-    NoEqual,
+    ImageForm,
+    NoEquivalent,
     descends_from,
     family_of,
     library_of,
@@ -45,7 +45,7 @@ class Untranslated(NamedTuple):
 @dataclass(frozen=True)
 class Translation:
     steps: tuple[Transform, ...]
-    """For a `Recipe`. Among them are steps that call the untranslated pieces."""
+    """The steps for a `Recipe`, among them those that call the untranslated pieces."""
     untranslated: tuple[Untranslated, ...]
     returns: Form | None
     """What the transform as written gives, if that is known."""
@@ -61,14 +61,14 @@ def translate(
     """
     pieces = [*_flattened([transform])]
     form = given or _first_form(pieces)
-    walk = _Walk(Held(form, is_8_bit, has_label_map=has_label_map), form)
+    walk = _Walk(ImageForm(form, is_8_bit, has_label_map=has_label_map), form)
     walk.over(pieces)
     if walk.held.floats and not walk.held.is_normalised:
         walk.steps.append(conversions.to_floats(walk.held))
     if (dtype := walk.held.float_dtype) != "float32":
         walk.steps.append(ConvertFloats(dtype))
         for step in all_steps(walk.steps):
-            if isinstance(step, AsWritten):
+            if isinstance(step, ForeignCall):
                 step.final_dtype = dtype
     elif any(isinstance(step, ours.Normalize) and step.dtype != dtype for step in walk.steps):
         walk.steps.append(ConvertFloats(dtype))  # a later conversion overrules it
@@ -97,13 +97,16 @@ def _always_runs_alone(compose: Any) -> bool:
 
 
 def _preset(preset: Any) -> list[Transform]:
-    """What `transforms()` of a torchvision classifier's weights returns."""
+    """Translates what `transforms()` of a torchvision classifier's weights returns."""
     resize = ours.Resize(preset.resize_size, preset.interpolation)
     return [resize, ours.CenterCrop(preset.crop_size), ours.Normalize(preset.mean, preset.std)]
 
 
 def _first_form(pieces: Sequence[Any]) -> Form:
-    """What the chain was written for. Its first conversion tells, and otherwise its library."""
+    """Returns what the chain was written for.
+
+    Its first conversion tells, and otherwise its library.
+    """
     foreign = [piece for piece in pieces if not isinstance(piece, Transform)]
     for piece in foreign:
         name = library_of(type(piece)) and type(piece).__name__
@@ -117,7 +120,7 @@ def _first_form(pieces: Sequence[Any]) -> Form:
 
 
 class _Walk:
-    def __init__(self, held: Held, usual: Form, *, is_inside: bool = False) -> None:
+    def __init__(self, held: ImageForm, usual: Form, *, is_inside: bool = False) -> None:
         self.held, self._usual, self._is_inside = held, usual, is_inside
         self.steps: list[Transform] = []
         self.untranslated: list[Untranslated] = []
@@ -131,14 +134,14 @@ class _Walk:
             held = self._held_for(piece)
             try:
                 steps, self.held = self._equal(piece, held, pieces[at + 1 :])
-            except (NoEqual, ConfigError) as reason:
+            except (NoEquivalent, ConfigError) as reason:
                 self._call(piece, held, str(reason))
             else:
                 self.steps += steps
                 self._can_join = False
         return self
 
-    def _held_for(self, piece: Any) -> Held:
+    def _held_for(self, piece: Any) -> ImageForm:
         family, form = family_of(piece), self.held.form
         if family == "albumentations":
             form = "array"
@@ -150,10 +153,12 @@ class _Walk:
             form = form and "pil"
         return replace(self.held, form=form)
 
-    def _equal(self, piece: Any, held: Held, later: Sequence[Any]) -> tuple[list[Transform], Held]:
+    def _equal(
+        self, piece: Any, held: ImageForm, later: Sequence[Any]
+    ) -> tuple[list[Transform], ImageForm]:
         library, name = library_of(type(piece)), type(piece).__name__
         if library is None:
-            raise NoEqual("it is a subclass" if family_of(piece) else "it is your own code")
+            raise NoEquivalent("it is a subclass" if family_of(piece) else "it is your own code")
         if name in conversions.NAMES or name == "Normalize":
             require(not self._is_inside, "it changes the image's type inside a container")
         if name in conversions.NAMES:
@@ -170,30 +175,30 @@ class _Walk:
         require(held.form, "it gets whatever your own code returns")
         return _RULES[library][name](piece, held, partial(self._nested, held)), held
 
-    def _nested(self, held: Held, pieces: Iterable[Any]) -> list[Transform]:
+    def _nested(self, held: ImageForm, pieces: Iterable[Any]) -> list[Transform]:
         inner = _Walk(held, self._usual, is_inside=True).over([*_flattened(pieces)])
         if inner.untranslated:
-            raise NoEqual(f"it holds {inner.untranslated[0]}")
+            raise NoEquivalent(f"it holds {inner.untranslated[0]}")
         return inner.steps
 
-    def _call(self, piece: Any, held: Held, reason: str) -> None:
+    def _call(self, piece: Any, held: ImageForm, reason: str) -> None:
         if inspect.isclass(piece) or not callable(piece):
             raise ConfigError(f"{piece!r:.80} is not a transform")
         self.untranslated.append(Untranslated(name_of(piece), reason))
         if self._can_join and held.form == self.held.form:
             last = self.steps[-1]
-            assert isinstance(last, AsWritten)
+            assert isinstance(last, ForeignCall)
             last.pieces += (piece,)
         else:
-            self.steps.append(AsWritten([piece], held))
+            self.steps.append(ForeignCall([piece], held))
         self.held, self._can_join = _held_after(piece, held), True
 
     def _keep(self, step: Transform) -> None:
-        """One of ours, with any other library's transforms inside it translated."""
+        """Keeps a step of ours, with any other library's transforms inside it translated."""
 
         def inside(pieces: Sequence[Any]) -> tuple[Transform, ...]:
             flat = [*_flattened(pieces)]
-            held = Held(
+            held = ImageForm(
                 _first_form(flat), self.held.is_8_bit, has_label_map=self.held.has_label_map
             )
             inner = _Walk(held, self._usual, is_inside=True).over(flat)
@@ -215,13 +220,13 @@ class _Walk:
             self.held = replace(self.held, form=self.held.form or self._usual)
 
 
-def _held_after(piece: Any, held: Held) -> Held:
+def _held_after(piece: Any, held: ImageForm) -> ImageForm:
     library, name = library_of(type(piece)), type(piece).__name__
     dtype = held.float_dtype
     if library and name in conversions.NAMES:
         dtype = conversions.dtype_for_images(piece)
         dtype = dtype if dtype in FLOAT_DTYPES else "float32"
-    unsure = Held(None, is_8_bit=False, has_label_map=held.has_label_map, float_dtype=dtype)
+    unsure = ImageForm(None, is_8_bit=False, has_label_map=held.has_label_map, float_dtype=dtype)
     if name == "ToPILImage" and library:
         return replace(unsure, form="pil", is_8_bit=held.is_8_bit or held.form == "tensor")
     if library in ("v1", "v2") and name not in _MAY_RETURN_ANYTHING:

@@ -13,9 +13,9 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Raw
 
-from actors.media import shapes
+from actors.codecs import shapes
 from ingest.errors import SourceError
-from ingest.sources.annotations import Annotations, corners_of, counterparts
+from ingest.sources.labels.annotations import Annotations, corners_of, counterparts
 from ingest.sources.request import Request
 from ingest.storage import File, reading
 from ingest.storage.documents import described_by
@@ -29,7 +29,6 @@ class _Image(msgspec.Struct, gc=False):
     id: Id
     file_name: str = ""
     coco_url: str | None = None
-    """All that LVIS gives."""
     height: float | None = None
     width: float | None = None
 
@@ -132,7 +131,10 @@ def _name_of(image: _Image) -> str:
 
 
 def _places(kind: str, entries: Sequence[_Image | _Category]) -> dict[Id, int]:
-    """By id. Some tools write it as text in one list, and as a number in another."""
+    """Maps ids to positions.
+
+    Some tools write an id as text in one list, and as a number in another.
+    """
     places: dict[Id, int] = {}
     for at, entry in enumerate(entries):
         if places.setdefault(str(entry.id), at) != at:
@@ -159,7 +161,7 @@ def _looked_up(places: Mapping[Id, int], field: str, objects: list[_Object]) -> 
 
 
 def _spans(data: memoryview, values: list[Raw]) -> np.ndarray:
-    """Where they lie in the file, which takes a sixth of the memory that keeping them would."""
+    """Finds where the masks lie in the file, which takes a sixth of the memory of keeping them."""
     starts = np.array([pa.py_buffer(value).address for value in values])
     lengths = np.array([0 if value is _ABSENT else len(value) for value in values])
     return np.column_stack([starts, starts + lengths]) - pa.py_buffer(data).address
@@ -170,7 +172,7 @@ def _texts(data: memoryview, spans: np.ndarray) -> Iterator[memoryview | bytes]:
 
 
 def _keypoints(where: str, data: memoryview, poses: np.ndarray, named: int) -> np.ndarray:
-    """An object with fewer points than others, or none, has zeros for the rest."""
+    """Reads the keypoints. An object with fewer points than others has zeros for the rest."""
     lengths = (len(_decode_numbers(pose) or ()) for pose in _texts(data, poses))
     count = named or max(lengths, default=0) // 3
     if not count:
@@ -185,7 +187,7 @@ def _keypoints(where: str, data: memoryview, poses: np.ndarray, named: int) -> n
 
 
 def _mirrored(categories: list[_Category], count: int) -> list[int] | None:
-    """None if the categories name no points, and empty if they pair them differently."""
+    """Pairs left and right points: None if the categories name none, and empty if they disagree."""
     orders = {
         (*counterparts([*map(str, category.keypoints)]), *range(len(category.keypoints), count))
         for category in categories

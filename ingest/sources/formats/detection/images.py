@@ -8,18 +8,23 @@ import pyarrow as pa
 
 from ingest.errors import ConfigError
 from ingest.sources.catalog import Catalog
-from ingest.sources.files import FileCatalog, file_table, join
-from ingest.sources.labels import Labels
-from ingest.sources.places import Place
+from ingest.sources.discovery.location import Location
+from ingest.sources.discovery.walk import PATH, Walker
+from ingest.sources.labels.classes import Labels
+from ingest.sources.readers.files import FileCatalog, file_table, join
 from ingest.sources.request import Request
-from ingest.sources.walking import PATH, Walker
 from ingest.sources.wrappers.annotated import Annotated
 
 
-def wants_objects(place: Place) -> bool:
-    """A folder is left to the other formats if the user asks for no labels, or for columns."""
-    request = place.request
-    return bool(place.given or request.format or not (request.label == () or request.names_columns))
+def wants_objects(location: Location) -> bool:
+    """Whether to read objects.
+
+    If the user asks for no labels or for columns, other formats take over.
+    """
+    request = location.request
+    return bool(
+        location.given or request.format or not (request.label == () or request.names_columns)
+    )
 
 
 def images_below(request: Request, folder: str) -> list[str]:

@@ -11,17 +11,17 @@ from xml.etree import ElementTree
 import numpy as np
 from PIL import Image
 
-from actors.media import shapes
+from actors.codecs import shapes
 from ingest.errors import SourceError
-from ingest.sources import annotations
 from ingest.sources.catalog import Catalog
+from ingest.sources.discovery.location import Location
+from ingest.sources.discovery.readings import Evidence, Format, Reading
+from ingest.sources.discovery.walk import is_hidden
 from ingest.sources.formats.detection.images import annotated, stem_of, wants_objects
-from ingest.sources.labels import sorted_names
-from ingest.sources.places import Place
-from ingest.sources.readings import Evidence, Format, Reading
+from ingest.sources.labels import annotations
+from ingest.sources.labels.classes import sorted_names
 from ingest.sources.request import Request
-from ingest.sources.splits import find_split, match_split, split_meant, summarise
-from ingest.sources.walking import is_hidden
+from ingest.sources.split_names import find_split, match_split, split_meant, summarise
 from ingest.storage import reading
 from ingest.storage.documents import described_by, read_text
 
@@ -36,11 +36,11 @@ class _Document(NamedTuple):
     difficult: list[bool]
 
 
-def _recognise(place: Place) -> Iterator[Reading]:
-    request = place.request
-    if not wants_objects(place):
+def _recognise(location: Location) -> Iterator[Reading]:
+    request = location.request
+    if not wants_objects(location):
         return
-    root = place.find("VOCdevkit") or place
+    root = location.find("VOCdevkit") or location
     years = [name for name in root.folders if re.fullmatch(r"VOC20\d\d", name)]
     root = root.below(years[0]) if len(years) == 1 else root
     notes, images = root.find("Annotations") or root, root.find("JPEGImages", "images") or root
@@ -69,17 +69,16 @@ def _recognise(place: Place) -> Iterator[Reading]:
 FORMAT = Format((NAME, "voc"), _recognise)
 
 
-def _documents(folder: Place) -> dict[str, str]:
-    """By stem."""
+def _documents(folder: Location) -> dict[str, str]:
     return {n[:-4]: n for n in folder.files if n.lower().endswith(".xml") and not is_hidden(n)}
 
 
 def _open(
     request: Request,
-    root: Place,
-    notes: Place,
-    images: Place,
-    lists: Place | None,
+    root: Location,
+    notes: Location,
+    images: Location,
+    lists: Location | None,
     splits: list[str],
 ) -> Catalog:
     if request.keypoints:
@@ -141,7 +140,7 @@ def _is_test(split: str) -> bool:
     return split_meant(split) == "test"
 
 
-def _parse(folder: Place, name: str) -> _Document:
+def _parse(folder: Location, name: str) -> _Document:
     storage, path = folder.storage, folder.join(name)
     with reading(storage.uri(path)):
         data = storage.load_whole(storage.file(path), bytes)
@@ -169,8 +168,8 @@ def _parse(folder: Place, name: str) -> _Document:
         )
 
 
-def _masks(folder: Place, image: str, count: int) -> bytes:
-    """The n-th object has the value n."""
+def _masks(folder: Location, image: str, count: int) -> bytes:
+    """Reads an instance map, in which the n-th object has the value n."""
     from pycocotools import mask
 
     storage, path = folder.storage, folder.join(f"{stem_of(image)}.png")

@@ -11,18 +11,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import yaml
 
-from actors.failures import Unreadable
-from actors.media import shapes
+from actors.blocks.failures import Unreadable
+from actors.codecs import shapes
 from ingest.errors import SourceError
-from ingest.sources import annotations
 from ingest.sources.catalog import Catalog
-from ingest.sources.files import join
+from ingest.sources.discovery.location import Location
+from ingest.sources.discovery.readings import Evidence, Format, Reading
+from ingest.sources.discovery.walk import is_hidden
 from ingest.sources.formats.detection.images import annotated, images_below, stem_of, wants_objects
-from ingest.sources.places import Place
-from ingest.sources.readings import Evidence, Format, Reading
+from ingest.sources.labels import annotations
+from ingest.sources.readers.files import join
 from ingest.sources.request import Request
-from ingest.sources.splits import find_split, split_meant, summarise
-from ingest.sources.walking import is_hidden
+from ingest.sources.split_names import find_split, split_meant, summarise
 from ingest.storage.documents import described_by, read_text
 
 _NAME_LISTS = "classes.txt", "obj.names"
@@ -33,30 +33,30 @@ _MOST_CLASSES = 1 << 20
 
 
 class _Layout(NamedTuple):
-    home: Place
+    home: Location
     where: str
     settings: Mapping[str, Any]
     splits: Mapping[str, Any]
-    """For each, folders of images or lists of them, from `home`. "" is data without splits."""
+    """Each split's folders or lists of images, from `home`. "" is data without splits."""
 
 
-def _recognise(place: Place) -> Iterator[Reading]:
-    if not wants_objects(place) or len(place.given) > 1:
+def _recognise(location: Location) -> Iterator[Reading]:
+    if not wants_objects(location) or len(location.given) > 1:
         return
-    described = _described(place)
-    if layout := described[0] if described else _undescribed(place):
+    described = _described(location)
+    if layout := described[0] if described else _undescribed(location):
         reason = f"{layout.where} " + ("describes it" if described else "holds YOLO's text files")
         evidence = Evidence.DESCRIPTION if described else Evidence.LAYOUT
-        opener = partial(_open, place.request, layout, [other.where for other in described[1:]])
+        opener = partial(_open, location.request, layout, [other.where for other in described[1:]])
         yield Reading("yolo", evidence, reason, opener, lambda: {*layout.splits} - {""})
 
 
 FORMAT = Format(("yolo",), _recognise)
 
 
-def _described(place: Place) -> list[_Layout]:
-    home = place.above if place.given else place
-    names = [place.name] if place.given else place.files
+def _described(location: Location) -> list[_Layout]:
+    home = location.above if location.given else location
+    names = [location.name] if location.given else location.files
     names = [name for name in names if re.search(r"\.ya?ml$", name, re.I) and not is_hidden(name)]
     found = []
     for name in ["data.yaml"] if "data.yaml" in names else names[:8]:
@@ -73,20 +73,22 @@ def _described(place: Place) -> list[_Layout]:
     return found
 
 
-def _undescribed(place: Place) -> _Layout | None:
-    images, labels = place.find("images"), place.find("labels")
+def _undescribed(location: Location) -> _Layout | None:
+    images, labels = location.find("images"), location.find("labels")
     if not images or not labels or labels.first_with_images:
         return None
     if not any(name.lower().endswith(".txt") for part in labels.tree() for name in part.files):
         return None
     splits = {name: f"{images.name}/{name}" for name in images.split_folders}
-    above = _described(place.above)  # of which this is one split's folder
+    above = _described(location.above)  # of which this is one split's folder
     settings = dict(above[0].settings, path="") if above else {}
-    for folder in (place, labels):
+    for folder in (location, labels):
         for name in {*_NAME_LISTS} & {*folder.files}:
-            lines = read_text(place.storage, folder.join(name), place.request.encoding).splitlines()
+            lines = read_text(
+                location.storage, folder.join(name), location.request.encoding
+            ).splitlines()
             settings["names"] = [line.strip() for line in lines if line.strip()]
-    return _Layout(place, labels.where, settings, splits or {"": images.name})
+    return _Layout(location, labels.where, settings, splits or {"": images.name})
 
 
 def _open(request: Request, layout: _Layout, rivals: list[str]) -> Catalog:
@@ -143,7 +145,10 @@ def _is_folder(entries: list[str]) -> bool:
 
 
 def _images(request: Request, layout: _Layout, entry: str) -> list[str]:
-    """`path` often names a folder on its author's machine, and Roboflow starts with "../"."""
+    """Finds the images.
+
+    `path` often names a folder on its author's machine, and Roboflow starts with "../".
+    """
     home, entry = layout.home.path, entry.replace("\\", "/")
     bases = [request.root or join(home, layout.settings.get("path") or ""), home]
     tried = [join(base, way) for way in (entry.removeprefix("../"), entry) for base in bases]
@@ -190,16 +195,15 @@ def _label_path(image: str) -> str:
 
 
 def _label_files(request: Request, images: list[str]) -> tuple[list[str | None], list[str]]:
-    """Each image's, if it has one, and those of no image."""
     wanted, present = [*map(_label_path, images)], {}
     for folder in {*map(posixpath.dirname, wanted)}:
         home, _, below = folder.rpartition("/labels") if "/labels" in folder else (folder, "", "")
         with suppress(SourceError):
-            place = Place(request, folder) if home == folder else Place(request, home)
-            found = place if home == folder else place.find(f"labels{below}")
+            location = Location(request, folder) if home == folder else Location(request, home)
+            found = location if home == folder else location.find(f"labels{below}")
             for name in found.files if found else ():
                 if name.lower().endswith(".txt") and not is_hidden(name):
-                    present[f"{folder}/{name[:-4]}.txt"] = (found or place).join(name)
+                    present[f"{folder}/{name[:-4]}.txt"] = (found or location).join(name)
     unused = (present[path] for path in present.keys() - {*wanted})
     orphans = [path for path in unused if not _NO_LABELS.fullmatch(posixpath.basename(path))]
     return [*map(present.get, wanted)], orphans
@@ -246,6 +250,6 @@ def _object(numbers: list[float], classes: int, pose: tuple[int, int], masks: bo
 
 
 def _with_visibility(rows: list[tuple[float, ...]], count: int, numbers: int) -> np.ndarray:
-    """Without a third number, a point is visible unless it lies at the origin."""
+    """Adds visibility where it is missing: a point is visible unless it lies at the origin."""
     points = np.array(rows).reshape(-1, count, numbers)
     return points if numbers == 3 else np.dstack([points, 2 * points.any(2)])

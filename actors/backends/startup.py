@@ -1,0 +1,68 @@
+"""Starts a batch back end, on a GPU after a trial in a process of its own.
+
+A decoder that does not suit the card or its driver may crash instead of failing.
+"""
+
+import json
+import logging
+import os
+import subprocess
+import sys
+import threading
+from functools import cache
+
+from actors import backends
+from actors.blocks.failures import BackendBroken
+
+_TRIAL_SECONDS = 300
+_WITHOUT = {"regions": "decodes whole images", "fuses": "runs without its Triton kernels"}
+_log = logging.getLogger("ingest")
+_one_trial = threading.Lock()
+
+
+def start(name: str, device: str) -> backends.BatchBackend:
+    abilities: dict[str, bool] = {}
+    try:
+        if device != "cpu":
+            with _one_trial:
+                verdicts = trial(name, device)
+            if verdicts["plain"]:
+                raise BackendBroken(verdicts["plain"])
+            abilities = {ability: not verdicts[ability] for ability in _WITHOUT}
+        return backends.create(name, device, **abilities)
+    except Exception as error:
+        reason = error if isinstance(error, BackendBroken) else repr(error)
+        message = f"the {name} back end does not work on {device}: {reason!s:.800}"
+        raise BackendBroken(message) from error
+
+
+@cache
+def trial(name: str, device: str) -> dict[str, str]:
+    """Tests the back end and each further ability, and returns what is wrong with each."""
+    command = [sys.executable, "-P", "-m", "actors.worker.trial", name, device]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    try:
+        done = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            env=environment,
+            timeout=_TRIAL_SECONDS,
+        )
+        last_words = done.stderr.decode(errors="replace").strip()[-300:]
+        printed, ending = (
+            done.stdout,
+            f"its trial ended with status {done.returncode}. {last_words}",
+        )
+    except subprocess.TimeoutExpired as expired:
+        printed, ending = expired.stdout or b"", f"its trial took over {_TRIAL_SECONDS} s"
+    verdicts = dict.fromkeys(("plain", *_WITHOUT), ending)
+    for line in printed.splitlines():
+        if line.startswith(b'{"'):
+            verdicts |= json.loads(line)
+    for ability, consequence in _WITHOUT.items():
+        if verdicts[ability] and not verdicts["plain"]:
+            _log.warning(
+                "on %s, the %s back end %s: %s", device, name, consequence, verdicts[ability]
+            )
+    return verdicts

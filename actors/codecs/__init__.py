@@ -1,0 +1,17 @@
+"""Encoded bytes to upright RGB pixels. The content decides the format."""
+
+from actors.blocks.failures import BadSample
+from actors.codecs.jpeg import Jpeg, read_jpeg_header
+from actors.codecs.pillow import Bitmap, Raster
+from actors.core.regions import Encoded
+
+Picture = Jpeg | Raster | Bitmap
+
+
+def open_picture(data: Encoded, *, exif: bool) -> Jpeg | Raster:
+    """Reads the image's header. It is decoded once its crop is known."""
+    if not data:
+        raise BadSample("the file is empty")
+    if data[:3] == b"\xff\xd8\xff":
+        return read_jpeg_header(data, exif=exif)
+    return Raster(data, exif=exif)

@@ -1,0 +1,110 @@
+"""Calls into the compiled core: tasks as core/block.h defines them, and the normalising pass."""
+
+import ctypes
+import struct
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from itertools import pairwise
+
+import numpy as np
+
+from actors.core import library, regions
+
+_TASK = struct.Struct("PNP8i")
+_FROM_JPEG, _FROM_CHECKED_JPEG, _FROM_SAME, _FROM_PIXELS = range(4)
+
+Area = tuple[int, int, int, int]
+"""Top, left, height and width."""
+Output = tuple[np.ndarray, Sequence[Sequence[bytes]]]
+"""A contiguous H,W,C array, and the steps of each view that fills three of its channels."""
+
+
+def step(kernel: str | None, sides: Sequence[int], arguments: Sequence[float]) -> bytes:
+    """Returns a call of the core's `kernel_NAME` with a result of these sides. None crops."""
+    count = len(arguments)
+    return _packer(kernel, count)(sides[0], sides[1], count, *arguments)
+
+
+@cache
+def _packer(kernel: str | None, arguments: int) -> Callable[..., bytes]:
+    address = ctypes.cast(_core()[f"kernel_{kernel}"], ctypes.c_void_p).value if kernel else 0
+    return partial(struct.Struct(f"PiiN{arguments}d").pack, address)
+
+
+def pointer(array: np.ndarray) -> ctypes.c_void_p:
+    """Returns an array's address.
+
+    NumPy's own pointer is in a reference cycle that keeps the array.
+    """
+    return ctypes.c_void_p(array.ctypes.data)
+
+
+def _core() -> ctypes.CDLL:
+    core = library.load()
+    assert core, "the caller asks first whether there is a core"
+    return core
+
+
+class CoreTasks:
+    """Gathers images for one call. The caller keeps all inputs and outputs alive until then."""
+
+    def __init__(self) -> None:
+        self._tasks: list[bytes] = []
+        self._steps: list[bytes] = []
+        self._firsts: list[int] = []
+
+    def add_jpeg(
+        self, file: np.ndarray, area: Area, outputs: Sequence[Output], is_checked: bool = False
+    ) -> None:
+        self._add(file, len(file), _FROM_CHECKED_JPEG if is_checked else _FROM_JPEG, area, outputs)
+
+    def add_pixels(self, image: np.ndarray, outputs: Sequence[Output]) -> None:
+        area = 0, 0, image.shape[0], image.shape[1]
+        self._add(image, image.strides[0], _FROM_PIXELS, area, outputs)
+
+    def _add(
+        self, source: np.ndarray, size: int, origin: int, area: Area, outputs: Sequence[Output]
+    ) -> None:
+        self._firsts.append(len(self._tasks))
+        address = source.ctypes.data
+        for output, views in outputs:
+            place = ctypes.addressof(ctypes.c_char.from_buffer(output.data))  # `.ctypes` is slower
+            for steps in views:
+                task = _TASK.pack(address, size, place, origin, *area, len(views), len(steps), 0)
+                self._tasks.append(task)
+                self._steps += steps
+                place, origin = place + 3, _FROM_SAME
+
+    def run(self) -> list[bool]:
+        """Runs without the GIL, and says of each image whether it is done or left to the
+        libraries."""
+        core, count = _core(), len(self._tasks)
+        tasks = np.frombuffer(bytearray().join(self._tasks), np.uint8)
+        core.block_run(regions.decoder(core).handle, pointer(tasks), count, b"".join(self._steps))
+        done = [task[-1] for task in _TASK.iter_unpack(tasks.data)]
+        return [all(done[first:stop]) for first, stop in pairwise([*self._firsts, count])]
+
+
+def transform(image: np.ndarray, steps: Sequence[bytes], sides: Sequence[int]) -> np.ndarray | None:
+    """Runs the steps on uint8 RGB, and returns a new array of these sides."""
+    if image.strides[1:] != (3, 1) or image.strides[0] < 0:
+        image = np.ascontiguousarray(image)
+    tasks, output = CoreTasks(), np.empty((*sides, 3), np.uint8)
+    tasks.add_pixels(image, [(output, [steps])])
+    return output if all(tasks.run()) else None
+
+
+def normalize(
+    images: np.ndarray, offset: np.ndarray, scale: np.ndarray, out: np.ndarray, planes: bool
+) -> bool:
+    """Computes (x - offset) * scale from B,H,W,C into `out`, and returns False if the core
+    cannot."""
+    core = library.load()
+    if not core or images.dtype != np.uint8 or images.ndim != 4 or not images.flags.c_contiguous:
+        return False
+    count, height, width, channels = images.shape
+    assert out.dtype == np.float32 and out.size == images.size and out.flags.c_contiguous
+    coefficients = np.array([offset, scale], np.float32).reshape(2, channels)
+    sizes = map(ctypes.c_size_t, (count, height * width, channels))
+    core.normalize(pointer(images), pointer(out), *sizes, planes, *map(pointer, coefficients))
+    return True

@@ -1,0 +1,1 @@
+"""Turns an encoded block into a decoded one."""

@@ -1,1 +1,0 @@
-"""From a decoded block to the batch that the user gets, written once for every array library."""

@@ -1,0 +1,1 @@
+"""Batches as torch tensors, and `ingest.DataLoader`."""

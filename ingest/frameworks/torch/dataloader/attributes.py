@@ -1,0 +1,158 @@
+"""Saves and restores what a sampler or an iterable dataset has changed in itself."""
+
+import copy
+import inspect
+from collections import deque
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+import xxhash
+
+from ingest.frameworks.torch.dataloader import plain_data, random_states
+from ingest.frameworks.torch.dataloader.plain_data import SCALARS
+
+Changes = dict[str, list[Any]]
+"""From an attribute's path to the digest of its first value, and its value now.
+
+A sampler's own path leads to its `state_dict`.
+"""
+_MOST_NESTED, _LONGEST_LIST = 6, 100
+
+
+def has_state(value: Any) -> bool:
+    """Whether it has `state_dict()` and `load_state_dict(state)`, as torchdata defines them."""
+    if isinstance(value, torch.nn.Module) or not hasattr(value, "load_state_dict"):
+        return False
+    try:
+        inspect.signature(value.state_dict).bind()
+    except (AttributeError, TypeError, ValueError):
+        return False
+    return True
+
+
+def nested(root: Any, without: Any = None) -> Iterator[tuple[str, Any]]:
+    """The object and the samplers or streams that it wraps, each with its path."""
+    waiting, seen = deque([(type(root).__name__, root)]), {id(without)}
+    while waiting:
+        path, value = waiting.popleft()
+        is_object = hasattr(value, "__dict__") and not isinstance(value, torch.nn.Module | type)
+        if not is_object or id(value) in seen or path.count(".") > _MOST_NESTED:
+            continue
+        seen.add(id(value))
+        names = (name for name in vars(value) if "sampler" in name)
+        if isinstance(value, torch.Tensor) or not (hasattr(value, "__iter__") or any(names)):
+            continue
+        yield path, value
+        for name, part in vars(value).items():
+            if isinstance(part, list | tuple) and len(part) <= _LONGEST_LIST:
+                waiting += ((f"{path}.{name}[{at}]", one) for at, one in enumerate(part))
+            else:
+                waiting.append((f"{path}.{name}", part))
+
+
+class _First(NamedTuple):
+    digests: dict[str, str]
+    scalars: dict[str, Any]
+
+
+class Baseline:
+    """Remembers attributes and generators as they were first seen.
+
+    A script that resumes builds them alike, so a state holds only what has changed since.
+    """
+
+    def __init__(self, without: Any = None, *, is_for_stream: bool = False) -> None:
+        """Of a stream, only scalars and lists of them count, since the rest may be samples."""
+        self._without, self._is_for_stream = without, is_for_stream
+        self._holders: list[tuple[Any, _First]] = []
+        self._generators: list[tuple[Any, str]] = []
+        self._globals = [*map(_digest_of_state, random_states.GLOBALS)]
+
+    def changes(self, root: Any) -> Changes:
+        found: Changes = {}
+        for path, holder, first in self._walk(root):
+            if not self._is_for_stream and has_state(holder):
+                found[path] = [None, plain_data.encode(holder.state_dict())]
+            for name, digest in self._digests(holder).items():
+                if digest != (origin := first.digests.get(name)):
+                    found[f"{path}.{name}"] = [origin, plain_data.encode(vars(holder)[name])]
+        return found
+
+    def restore(self, root: Any, changes: Changes, *, rewinds: bool = True) -> None:
+        """Apply the changes. Scalars that were changed here are reset if `rewinds`, else kept."""
+        for path, holder, first in self._walk(root):
+            now = _scalars(holder)
+            if path in changes and has_state(holder):
+                holder.load_state_dict(plain_data.decode(changes[path][1]))
+                vars(holder).update(now)  # or it would skip entries, which the loader does
+            changed_here = {name for name, value in first.scalars.items() if now.get(name) != value}
+            if rewinds:
+                vars(holder).update(first.scalars)
+            for attribute, (_, data) in changes.items():
+                owner, _, name = attribute.rpartition(".")
+                if owner == path and (rewinds or name not in changed_here):
+                    vars(holder)[name] = _like(vars(holder).get(name), plain_data.decode(data))
+
+    def shared(self, root: Any, changes: Changes) -> Changes:
+        """Those of another rank's changes that began from the same value as here."""
+        ours = {
+            f"{path}.{name}": digest
+            for path, _, first in self._walk(root)
+            for name, digest in first.digests.items()
+        }
+        return {path: change for path, change in changes.items() if change[0] == ours.get(path, "")}
+
+    def origins(self, generators: list[Any]) -> list[str]:
+        """For each generator, its library and a text that ranks share if they seeded it alike."""
+        known = {id(generator): digest for generator, digest in self._generators}
+        own = generators[len(self._globals) :]
+        self._generators = [(one, known.get(id(one)) or _digest_of_state(one)) for one in own]
+        found = [*self._globals, *(digest for _, digest in self._generators)]
+        found[random_states.TORCH] = str(torch.initial_seed())
+        return [f"{type(one).__module__} {at}" for one, at in zip(generators, found, strict=True)]
+
+    def note(self, root: Any) -> None:
+        """Remember what has not been seen yet."""
+        self._walk(root)
+
+    def _walk(self, root: Any) -> list[tuple[str, Any, _First]]:
+        known = {id(holder): first for holder, first in self._holders}
+        found = [
+            (path, one, known.get(id(one)) or _First(self._digests(one), _scalars(one)))
+            for path, one in nested(root, self._without)
+        ]
+        self._holders = [(holder, first) for _, holder, first in found]
+        return found
+
+    def _digests(self, holder: Any) -> dict[str, str]:
+        return {
+            name: digest
+            for name, value in vars(holder).items()
+            if value is not self._without or value is None
+            if not self._is_for_stream or _is_flat(value)
+            if (digest := plain_data.digest(value))
+        }
+
+
+def _digest_of_state(generator: Any) -> str:
+    return xxhash.xxh3_64_hexdigest(random_states.get(generator))
+
+
+def _scalars(holder: Any) -> dict[str, Any]:
+    return {name: value for name, value in vars(holder).items() if type(value) in SCALARS}
+
+
+def _is_flat(value: Any) -> bool:
+    return type(value[0] if type(value) is list and value else value) in SCALARS
+
+
+def _like(old: Any, new: Any) -> Any:
+    """The new value, with the old one's default factory or maximum length."""
+    if isinstance(old, deque) and isinstance(new, deque):
+        return deque(new, old.maxlen)
+    if isinstance(old, dict) and isinstance(new, dict):
+        (old := copy.copy(old)).clear()
+        old.update(new)
+        return old
+    return new

@@ -1,0 +1,1 @@
+"""`Loader`: it keeps a rank's position, and prefetches the batches that come next."""

@@ -1,0 +1,260 @@
+"""One rank's iterator."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from ingest import arguments
+from ingest.errors import ConfigError, IngestError, SampleError
+from ingest.frameworks.lazy import tensorflow_face
+from ingest.loader.error_budget import ErrorBudget
+from ingest.loader.stepper import Stepper
+from ingest.order.batcher import Batching
+from ingest.order.stream import Stream
+from ingest.pipeline.collate import ragged_fields, rows_of
+from ingest.pool import Pool
+from ingest.recipes import Recipe
+from ingest.runtime import ranks
+from ingest.sources.source import Source
+from ingest.stats import Stats
+
+if TYPE_CHECKING:
+    import ray.data
+
+    from ingest.frameworks.torch.view import TorchView
+
+
+class Loader:
+    """Gives one rank its batches. Every rank builds the same loader, and none talks to another.
+
+    Args:
+        source: The samples, from `ingest.open`.
+        recipe: What happens to each sample.
+        batch_size: The rows of each rank's batch.
+        global_batch_size: The rows of a step over all ranks, in place of `batch_size`. Steps then
+            stay the same when the number of ranks changes.
+        seed: It fixes the order and the augmentations.
+        shuffle: The default is true unless the recipe has `train=False`.
+        last: What becomes of a final step that is not full: "drop", "short" or "pad". By default
+            it is dropped only in shuffled training, with a random step or `train=True`.
+        steps_per_epoch: Makes each epoch this many full steps, wherever a pass ends.
+        max_errors: How many bad samples may become filler rows on this rank.
+        pool: Where samples are decoded.
+        rank: This process's rank. The default is the launcher's.
+        world_size: The number of ranks. Pass it together with `rank`.
+        ragged: Fields that come as lists, with one array for each row.
+        collate: Makes the batch itself, from a list of the finished rows.
+        sample_timeout: A sample that takes longer than so many seconds counts as a bad one.
+        max_boxes: Pads each row's objects to so many, with the label -1, in place of lists.
+
+    Raises:
+        ConfigError: The arguments do not fit each other or the source.
+        SampleError: While iterating, a sample is bad and `max_errors` is used up.
+        SourceError: While iterating, the storage fails for longer than it is retried.
+        ClusterError: While iterating, the cluster cannot run the work.
+
+    >>> with ingest.Loader(source, recipe, batch_size=32) as loader:
+    ...     [batch["image"].shape for batch in loader]
+    [(32, 3, 32, 32), (32, 3, 32, 32), (32, 3, 32, 32)]
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        recipe: Recipe,
+        *,
+        batch_size: int | None = None,
+        global_batch_size: int | None = None,
+        seed: int = 0,
+        shuffle: bool | None = None,
+        last: Literal["drop", "short", "pad"] | None = None,
+        steps_per_epoch: int | None = None,
+        max_errors: int = 0,
+        pool: Pool | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        ragged: Sequence[str] = (),
+        collate: Callable[[list[dict[str, Any]]], Any] | None = None,
+        sample_timeout: float | None = None,
+        max_boxes: int | None = None,
+    ) -> None:
+        self.source = arguments.instance("source", source, Source, "ingest.open")
+        self.recipe = arguments.instance("recipe", recipe, Recipe, "ingest.recipes or Recipe")
+        bound = recipe.bind(source.schema, len(source.classes or ()), max_boxes)
+        mixes = any(step.mixes for step in bound.on_batches)
+        bound = replace(bound, ragged=ragged_fields(ragged, collate, mixes))
+        self._collate = collate
+        if (batch_size is None) == (global_batch_size is None):
+            raise ConfigError("pass either batch_size, for each rank, or global_batch_size")
+        if batch_size is None:
+            global_batch_size = arguments.integer("global_batch_size", global_batch_size, least=1)
+        else:
+            batch_size = arguments.integer("batch_size", batch_size, least=1)
+        if not len(source):
+            raise ConfigError("the source has no samples")
+        arguments.choice("shuffle", shuffle, (None, True, False))
+        shuffle = recipe.train if shuffle is None else bool(shuffle)
+        arguments.choice("last", last, (None, "drop", "short", "pad"))
+        if steps_per_epoch is not None:
+            steps_per_epoch = arguments.integer("steps_per_epoch", steps_per_epoch, least=1)
+        if sample_timeout is not None:
+            sample_timeout = arguments.number("sample_timeout", sample_timeout, 0.001)
+        batching = Batching(
+            Stream(len(source), arguments.integer("seed", seed), shuffle, source.catalog.order),
+            batch_size,
+            global_batch_size,
+            last or ("drop" if shuffle and recipe.drops_last else recipe.usual_last),
+            steps_per_epoch or recipe.usual_steps,
+        )
+        self.stepper = Stepper(
+            source,
+            bound,
+            batching,
+            arguments.instance("pool", Pool() if pool is None else pool, Pool, "Pool"),
+            ErrorBudget(arguments.integer("max_errors", max_errors, least=0), source.name),
+            ranks.given(rank, world_size),
+            keeps_samples=recipe.cache,
+            sample_timeout=sample_timeout,
+        )
+        self._finish = self.stepper.pipeline.finisher()
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        """Returns one epoch, as dicts of NumPy arrays."""
+        return self.stepper.iterate(partial(_chained, self._finish, self._shaper(None)))
+
+    def torch(
+        self, device: Any = None, *, map: Callable[[dict[str, Any]], Any] | None = None
+    ) -> "TorchView":
+        """A re-iterable view with tensors, on this rank's GPU if it has one.
+
+        `map` reshapes each batch, for example into a tuple.
+
+        >>> pairs = loader.torch("cpu", map=lambda batch: (batch["image"], batch["label"]))
+        >>> [part.dtype for part in next(iter(pairs))]
+        [torch.float32, torch.int64]
+        """
+        if find_spec("torch") is None:
+            raise ConfigError("torch is not installed: pip install 'ray-ingest[torch]'")
+        from ingest.frameworks.torch.view import TorchView
+
+        return TorchView(self.stepper, device, self._shaper(map))
+
+    def tensorflow(self, *, map: Callable[[dict[str, Any]], Any] | None = None) -> Any:
+        """Returns a `tf.data.Dataset` of this rank's batches. Each iteration is the next epoch.
+
+        `map` reshapes each batch; `ingest.for_keras` suits `fit`, `evaluate` and `predict`.
+        """
+        return tensorflow_face().make_dataset(self._stepper_of_stacks(), map)
+
+    def distribute(
+        self, strategy: Any, *, map: Callable[[dict[str, Any]], Any] | None = None
+    ) -> Any:
+        """Returns the same batches for a `tf.distribute.Strategy`, dealt to this worker's
+        replicas."""
+        return tensorflow_face().distribute(self._stepper_of_stacks(), strategy, map)
+
+    def to_ray_dataset(self, epochs: int = 1) -> "ray.data.Dataset":
+        """Returns all ranks' samples in order, from where the next iteration would start."""
+        from ingest.loader.ray_datasets import stream_dataset
+
+        stepper, batcher = self.stepper, self.stepper.cursor.batcher
+        place, spans = stepper.cursor.upcoming(), []
+        for _ in range(arguments.integer("epochs", epochs, least=1)):
+            spans.append(batcher.rest_of_epoch(place))
+            place = batcher.next_epoch(place)
+        recipe, limit = replace(stepper.recipe, ragged=()), stepper.budget.limit
+        return stream_dataset(
+            self.source.catalog, recipe, batcher.stream, spans, stepper.pool, limit
+        )
+
+    def __len__(self) -> int:
+        """Returns the steps of a whole epoch, also after a resume."""
+        return self.stepper.cursor.batcher.steps
+
+    @property
+    def batch_size(self) -> int:
+        """The rows of this rank's full batch."""
+        return self.stepper.batching.batch_size or self.stepper.cursor.batcher.most_rows
+
+    @property
+    def last_error(self) -> IngestError | None:
+        """The latest error that iterating has raised. tf.data wraps it in a type of its own."""
+        return self.stepper.failure
+
+    @property
+    def epoch(self) -> int:
+        """The current epoch, counted from 0."""
+        return self.stepper.cursor.place.epoch
+
+    @property
+    def step(self) -> int:
+        """How many of this epoch's steps have been handed out."""
+        return self.stepper.cursor.place.step
+
+    @property
+    def errors(self) -> list[SampleError]:
+        """The samples that this rank has skipped."""
+        return list(self.stepper.budget.skipped.values())
+
+    def set_epoch(self, epoch: int, *, step: int | None = None) -> None:
+        """Start the next iteration here. The current epoch without a step moves nothing.
+
+        >>> loader.set_epoch(5, step=1)
+        >>> len(loader), len(list(loader)), loader.epoch
+        (3, 2, 6)
+        """
+        self.stepper.set_epoch(epoch, step=step)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Returns the position after the last batch handed out: plain JSON data, equal on all
+        ranks."""
+        return self.stepper.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Resume at a saved position, on any number of ranks and with any batch size.
+
+        >>> loader.set_epoch(0, step=2)
+        >>> resumed = ingest.Loader(source, recipe, batch_size=16)
+        >>> resumed.load_state_dict(loader.state_dict())
+        >>> resumed.step
+        4
+        """
+        self.stepper.load_state_dict(state)
+
+    def stats(self) -> Stats:
+        """Returns a dict of this rank's speed and times.
+
+        It ends in `diagnosis`, and prints as a report.
+        """
+        return self.stepper.stats()
+
+    def close(self) -> None:
+        """Frees the workers and prefetched blocks.
+
+        The position stays, and iterating starts them again.
+        """
+        self.stepper.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _shaper(self, map: Callable[[Any], Any] | None) -> Callable[[Any], Any] | None:
+        if self._collate is None:
+            return map
+        return partial(_chained, partial(_chained, rows_of, self._collate), map)
+
+    def _stepper_of_stacks(self) -> Stepper:
+        if self._collate or self.stepper.recipe.ragged:
+            raise ConfigError(
+                "TensorFlow takes no ragged= or collate=; give all rows one shape, and use map="
+            )
+        return self.stepper
+
+
+def _chained(first: Callable[[Any], Any], then: Callable[[Any], Any] | None, value: Any) -> Any:
+    return first(value) if then is None else then(first(value))

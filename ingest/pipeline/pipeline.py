@@ -1,0 +1,97 @@
+"""The one way from a ticket to a batch."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import pyarrow as pa
+
+from actors.kinds import ArrayLibrary
+from actors.process import memory
+from actors.worker import pieces
+from actors.worker.worker import Worker
+from ingest.errors import error_for
+from ingest.pipeline import collate, tickets
+from ingest.pipeline.block import Block, Rows
+from ingest.pipeline.bound import BoundRecipe
+from ingest.pipeline.collate import RawBatch
+from ingest.pipeline.finish import Finisher
+from ingest.pipeline.numpy import NumpyLibrary
+from ingest.pipeline.partners import PartnerReader
+from ingest.sources.catalog import Catalog, Reader
+
+
+def _already_read(encoded: pa.Table) -> pa.Table:
+    return encoded
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """Reads, decodes, collates and finishes the samples that a ticket names.
+
+    It holds no listing, so it is cheap to send to workers. They run `make`, or its halves `plan`
+    and `decode`. The process that wants the batch runs `open`, `collate` and a `finisher`.
+    """
+
+    recipe: BoundRecipe
+    read: Reader = _already_read
+    backend: str = "cpu"
+    device: str = "cpu"
+    optional: bool = False
+    """Whether another back end may stand in for one that cannot start."""
+
+    @classmethod
+    def of(cls, catalog: Catalog, recipe: BoundRecipe) -> Self:
+        if recipe.partners:
+            return cls(recipe, PartnerReader(catalog.reader()))
+        return cls(recipe, catalog.reader_for(recipe.draw))
+
+    @property
+    def worker(self) -> Worker:
+        recipe, backend = self.recipe, "cpu" if self.recipe.needs_host else self.backend
+        return Worker(
+            recipe.schema, recipe.draw, recipe.settings, backend, self.device, self.optional
+        )
+
+    def make(self, ticket: pa.Table) -> pa.Table:
+        """Reads and decodes, in pieces that fit in memory."""
+
+        def make_piece(rows: slice) -> pa.Table:
+            if budget.is_spent:
+                return pieces.postponed(ticket[rows])
+            return self.decode(self.read(ticket[rows]))
+
+        with memory.BlockBudget(tickets.required_rows(ticket)) as budget:
+            return pieces.joined([*memory.in_pieces(len(ticket), make_piece)])
+
+    def plan(self, ticket: pa.Table) -> pa.Table:
+        """Reads and draws, so that `decode` has next to no Python left to run."""
+        return self.worker.plan(self.read(ticket), tickets.checked_rows(ticket))
+
+    def decode(self, block: pa.Table) -> pa.Table:
+        """Decodes an encoded or a planned block."""
+        return self.worker.decode(block, keep_on_device=False)[0]
+
+    def open(self, decoded: pa.Table) -> Block:
+        return Block(decoded, self.recipe.kinds)
+
+    def run(self, ticket: pa.Table) -> Block:
+        """Makes the ticket's block in this thread."""
+        return self.open(self.make(ticket))
+
+    def collate(self, rows: Rows, size: int, name_of: Callable[[int], str]) -> RawBatch:
+        """Makes a batch of `size` rows. At least one of `rows` must be good."""
+        return collate.collate(rows, size, name_of, self.recipe.ragged)
+
+    def finisher(self, library: ArrayLibrary | None = None) -> Finisher:
+        """Returns the function that finishes a batch. Keep it, since it reuses its buffers."""
+        recipe, lead = self.recipe, self.recipe.schema.lead_name
+        return Finisher(recipe.settings, recipe.on_batches, library or NumpyLibrary(), lead)
+
+    def sample(self, ticket: pa.Table, name: str) -> dict[str, Any]:
+        """Returns the finished row of a ticket for one sample, which is mixed with no other."""
+        block = self.run(ticket)
+        if block.failures:
+            raise error_for(block.failures[0], name)
+        batch = self.finisher()(self.collate(Rows(block, range(1)), 1, str), mixes=False)
+        return {field: values[0] for field, values in batch.items()}

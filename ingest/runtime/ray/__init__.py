@@ -1,0 +1,1 @@
+"""The executors that run on Ray, and what they need to know about the cluster."""

@@ -1,0 +1,1 @@
+"""Looks at a location, so that the formats can tell whether it holds their data."""

@@ -1,0 +1,219 @@
+"""`<class>/<file>` folders, and folders of unlabelled images."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from ingest.errors import ConfigError, SourceError
+from ingest.sources.discovery import shard_lists
+from ingest.sources.discovery.location import Location
+from ingest.sources.discovery.readings import Evidence, Format, Reading
+from ingest.sources.discovery.walk import IMAGE_EXTENSIONS, PATH, Walker, is_hidden, is_unreadable
+from ingest.sources.formats.folders import ambiguity
+from ingest.sources.formats.segmentation.matcher import IMAGE_FOLDERS as IMAGE_FOLDERS
+from ingest.sources.labels import columns
+from ingest.sources.labels.classes import Labels, shared_names
+from ingest.sources.readers.files import FileCatalog
+from ingest.sources.request import Request
+from ingest.sources.split_names import (
+    find_split,
+    is_split_name,
+    split_meant,
+    summarise,
+    twin_splits,
+)
+from ingest.storage.cache import key_of
+
+# With fewer, threads list them sooner than Ray could start.
+_MANY_FOLDERS = 4096
+_NO_CLASS = (*IMAGE_FOLDERS, "unknown", "unlabeled", "unlabelled", "test", "test_images")
+
+
+def _recognise(location: Location) -> Iterator[Reading]:
+    request = location.request
+    if location.given or location.of_split or (location.is_wrapped and not location.split_folders):
+        return
+    evidence = Evidence.IMAGES if location.has_many_images else Evidence.FEW_IMAGES
+    # Where a folder only wraps the splits, the reading from within it is the better one.
+    wraps_splits = (
+        len(location.folders) == 1 and location.wrapped and location.wrapped.split_folders
+    )
+    if request.split or request.names_columns or not location.first_with_images:
+        evidence = Evidence.NONE
+    elif wraps_splits and not (location.images or request.format or request.label == ()):
+        return
+    format, reason = "class_folders", f"its images lie in folders: {summarise(location.folders, 3)}"
+    labelled = None
+    if request.format or request.label == ():
+        format, reason = request.format or "images", "the arguments say so"
+        labelled = format == "class_folders" if request.format else None
+    elif location.images:
+        format, reason = "images", "its images lie in no folders"
+    elif request.classes is None and (why := _why_no_classes(location)):
+        format, reason, labelled = "images", why, False
+    opener = partial(_open, location, labelled)
+    yield Reading(format, evidence, reason, opener, location.split_folders.copy)
+
+
+FORMAT = Format(("class_folders", "images"), _recognise)
+
+
+def _why_no_classes(location: Location) -> str | None:
+    if location.folders and {f"{name}_stats.json" for name in location.folders} <= {
+        *location.files
+    }:
+        return "its folders are img2dataset's shards"
+    is_root = location.split_folders and not location.is_split
+    if (
+        _names_no_class(location.folders)
+        and not is_root
+        and location.below(location.folders[0]).images
+    ):
+        return f"its only folder, {location.folders[0]!r}, is no class"
+    return None
+
+
+def _names_no_class(folders: Sequence[str]) -> bool:
+    return len(folders) == 1 and columns.match(_NO_CLASS, folders) is not None
+
+
+def open_classes(location: Location) -> FileCatalog:
+    """Opens all class folders of a location, whatever split was asked for."""
+    return _open(Location(replace(location.request, split=None), location.path), True)
+
+
+def _open(location: Location, labelled: bool | None) -> FileCatalog:
+    """Opens a folder.
+
+    With `labelled=None`, where the images lie decides whether folders are classes.
+    """
+    request, storage, root, is_split = (
+        location.request,
+        location.storage,
+        location.path,
+        location.is_split,
+    )
+    classes = request.classes
+    if request.names_columns:
+        raise ConfigError(
+            "image folders have no columns, so image=, label= and columns= do not fit"
+        )
+    walker, where = Walker(storage), storage.uri(root)
+    folders, loose = walker.counted(location.entries).folders, location.images
+    if request.split is not None:
+        find_split(request.split, folders, where)  # which says what there is instead
+    is_guess = labelled is None and classes is None
+    if is_guess and not is_split and folders and (splits := location.split_folders):
+        raise SourceError(
+            f"{where} holds the splits {summarise(splits)}; choose one with split=. "
+            "If they really are classes, pass format='class_folders'"
+        )
+    below, counts, ignored = _list_folders(location)
+    ignored.update(walker.ignored)
+    filled = [name for name in folders if counts[name]]
+    if request.label == ():
+        labelled = False
+    if labelled is None:
+        if loose and filled:
+            raise SourceError(
+                f"{where} has images both in folders ({summarise(filled)}) and beside them "
+                f"({summarise(loose, 3)}). Pass format='class_folders' to leave out those "
+                "beside them, or format='images' to take all without labels"
+            )
+        labelled = bool(filled)
+    if not filled and (labelled or not loose):
+        unreadable = "".join(f", among them {kind}" for kind in filter(is_unreadable, ignored))
+        raise SourceError(
+            f"{where} holds no images{' in class folders' if labelled else ''} "
+            f"({ignored.total()} other entries were ignored{unreadable}). "
+            f"Images end in {' '.join(sorted(IMAGE_EXTENSIONS))}"
+        )
+    if not labelled:
+        if request.label != () and not request.format:
+            ambiguity.refuse_flat_validation(location)
+            ambiguity.refuse_unread_annotations(location)
+        images = pa.concat_tables([location.entries.images, below]).sort_by(PATH)
+        return FileCatalog(request, root, images, Labels(None, classes), ignored=ignored)
+
+    if loose:
+        ignored["outside the class folders"] += len(loose)
+    if classes is None:
+        classes = shared_classes(request, root, folders, is_split)
+    if is_guess:
+        ambiguity.check_classes(location, filled, len(classes) > len(folders))
+    label_of = {name: label for label, name in enumerate(classes)}
+    if unknown := [name for name in filled if name not in label_of]:
+        raise ConfigError(
+            f"{where} has class folders that classes= does not name: {summarise(unknown)}. "
+            "Name them all, and use .select() to keep only some samples"
+        )
+    labels = np.array([label_of[n] for n in filled], np.int32).repeat([counts[n] for n in filled])
+    return FileCatalog(request, root, below, Labels(labels, classes), ignored=ignored)
+
+
+def _list_folders(location: Location) -> tuple[pa.Table, dict[str, int], Counter[str]]:
+    """Returns the images below them, folder after folder; how many each has; and what was
+    ignored."""
+    request, storage, root, folders = (
+        location.request,
+        location.storage,
+        location.path,
+        location.folders,
+    )
+
+    def list_one(folder: str) -> pa.Table:
+        walker = Walker(storage)
+        images = walker.images_below(root, folder)
+        return images.replace_schema_metadata({"ignored": json.dumps(walker.ignored)})
+
+    def list_all() -> pa.Table:
+        large = not storage.is_local and len(folders) > _MANY_FOLDERS
+        tables = request.index_cache.parallel_map(list_one, folders, title="listing", large=large)
+        ignored: Counter[str] = Counter()
+        for table in tables:
+            ignored.update(json.loads(table.schema.metadata[b"ignored"]))
+        summary = json.dumps([[len(table) for table in tables], ignored])
+        whole = pa.concat_tables([location.entries.images[:0], *tables]).combine_chunks()
+        del tables
+        pa.default_memory_pool().release_unused()
+        return whole.replace_schema_metadata({"summary": summary})
+
+    table = request.index_cache.shared(key_of("listing", storage.origin, root, folders), list_all)
+    counts, ignored = json.loads(table.schema.metadata[b"summary"])
+    return table, dict(zip(folders, counts, strict=True)), Counter(ignored)
+
+
+def shared_classes(request: Request, root: str, own: list[str], is_split: bool) -> list[str]:
+    """Returns the class folders of this split and its siblings."""
+    storage, (parent, name) = request.storage, os.path.split(root)
+    if not is_split and not split_meant(name):
+        above = Location(request, root).above.folders if shard_lists.splits_named([name]) else ()
+        if name not in twin_splits(above):
+            return own
+    if os.path.basename(parent) == name:
+        parent = os.path.dirname(parent)
+    try:
+        listing = storage.list(parent)
+    except SourceError as error:
+        raise SourceError(
+            f"{error}, so the classes of the other splits are unknown. Pass classes= instead"
+        ) from None
+    entries = (*listing.folders, *listing.files)
+    usual = [*filter(is_split_name, entries)] or [*filter(split_meant, listing.folders)]
+    usual = usual or [*twin_splits(listing.folders)]
+    by_split = {}
+    for sibling in usual or listing.folders:
+        if sibling in listing.folders and not is_hidden(sibling):
+            folders = Location(request, os.path.join(parent, sibling)).undoubled.folders
+            is_apart = set(own).isdisjoint(folders)
+            if not is_apart or (usual and not _names_no_class(folders)):
+                by_split[sibling] = folders
+    shared = shared_names(storage.uri(parent), by_split)
+    # A split of another name comes last, since the usual ones do not look at it.
+    return shared + sorted(set(own) - set(shared), key=os.fsencode)

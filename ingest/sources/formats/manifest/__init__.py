@@ -1,0 +1,1 @@
+"""CSV, JSON and text files that list images."""

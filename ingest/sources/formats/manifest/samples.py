@@ -1,0 +1,378 @@
+"""A manifest's rows as samples: their files, labels, columns and splits."""
+
+import copy
+import json
+import logging
+import posixpath
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import starmap
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from actors import blocks
+from ingest.errors import SourceError
+from ingest.sources.catalog import Catalog
+from ingest.sources.discovery import split_columns
+from ingest.sources.discovery.location import Location
+from ingest.sources.discovery.shard_lists import sibling_splits, split_of
+from ingest.sources.discovery.walk import PATH, Paths, path_column
+from ingest.sources.formats.folders import folders
+from ingest.sources.formats.manifest import json_rows
+from ingest.sources.formats.manifest.file_paths import is_file, resolved, stem_key
+from ingest.sources.formats.manifest.sheets import ID_NAMES, Sheet, SheetWriter
+from ingest.sources.formats.manifest.text_rows import read_cells
+from ingest.sources.formats.tables import table_files
+from ingest.sources.labels import columns
+from ingest.sources.labels.cells import report_numbers_as_names, typed
+from ingest.sources.labels.classes import (
+    Labels,
+    check_gathered,
+    make_labels,
+    names_in,
+    shared_names,
+)
+from ingest.sources.readers.files import FileCatalog, join
+from ingest.sources.request import Request
+from ingest.sources.split_names import is_split_name, split_meant
+from ingest.sources.wrappers.selection import Selection
+from ingest.storage import reading
+from ingest.storage.documents import described_by, open_text
+from ingest.storage.locations import is_uri, path_in
+
+_BOX_COLUMNS = ("xmin", "x_min", "x1", "x_center", "bbox", "bbox_x", "bboxes", "boxes")
+_log = logging.getLogger("ingest")
+
+
+class Manifest:
+    def __init__(self, request: Request, path: str, most_rows: int | None = None) -> None:
+        self._request, self._path, self._where = request, path, request.storage.uri(path)
+        self.root = Location(request, request.root or posixpath.dirname(path))
+        self._sheet = self._read(path, most_rows)
+        if not len(self):
+            raise SourceError(f"{self._where} lists no images")
+        self._ignored = {"lines above the header": n} if (n := self._sheet.title_lines) else {}
+
+    def __len__(self) -> int:
+        return len(self._sheet.lines)
+
+    def _read(self, path: str, most_rows: int | None = None) -> Sheet:
+        request, storage = self._request, self._request.storage
+        new = partial(SheetWriter, request, storage.uri(path), most_rows)
+        if path.endswith(".parquet"):
+            with reading(storage.uri(path)):
+                return _read_parquet(request, path, new())
+        with open_text(storage, path, request.encoding) as text:
+            head = text.read(1 << 16)
+            text.seek(0)
+            if json_rows.START.match(head):
+                return json_rows.read_objects(text, new())
+            if not head.strip():
+                raise SourceError(f"{storage.uri(path)} is empty")
+            if path.lower().endswith((".jsonl", ".ndjson")) and "\n{" in head:
+                raise SourceError(f"{storage.uri(path)}, line 1: not one JSON object")
+            return read_cells(text, new, request.image, partial(is_file, self.root))
+
+    @cached_property
+    def chosen(self) -> columns.ChosenColumns:
+        names, paths = self._sheet.names, self._sheet.paths
+        # Images need no ending, if their column has a usual name.
+        named = columns.match((*columns.IMAGE_NAMES, *ID_NAMES), names)
+        if named and all(columns.match(columns.LABEL_NAMES, [name]) for name in paths):
+            paths = [*dict.fromkeys([*paths, named])]
+        chosen = columns.choose(self._request, self._where, dict.fromkeys(names), paths)
+        if chosen.image is None:
+            raise SourceError(columns.no_image(self._where, names))
+        return chosen
+
+    @property
+    def has_maps(self) -> bool:
+        return len(self.chosen.labels) == 1 and self.chosen.labels[0] in self._sheet.paths
+
+    @property
+    def has_labels(self) -> bool:
+        return bool(columns.match(self._request.label or columns.LABEL_NAMES, self._sheet.names))
+
+    @property
+    def other_columns(self) -> list[str]:
+        return [name for name in self._sheet.names if name != self.chosen.image]
+
+    @property
+    def may_have_splits(self) -> bool:
+        """Whether the first rows suggest splits. They may all be of one split."""
+        cells = (self.texts(name).unique().to_pylist() for name in self._split_candidates)
+        return bool(self.splits) or any(is_split_name(cell) for some in cells for cell in some)
+
+    @property
+    def _split_candidates(self) -> list[str]:
+        """The columns that could hold the splits, the likeliest first."""
+        kept = self._sheet.columns
+        labels = [columns.match([n], kept) for n in self._request.label or columns.LABEL_NAMES]
+        others = [name for name in kept if name not in (*self._sheet.paths, *labels)]
+        others = [name for name in others if not columns.match([name], ID_NAMES)]
+        texts = [name for name in others if not isinstance(kept[name], list)]
+        return [*dict.fromkeys([*split_columns.columns_among(others), *texts])]
+
+    @cached_property
+    def splits(self) -> list[str]:
+        """Each row's split. It is empty if no column gives them."""
+        found = (split_columns.splits_in(name, self.texts(name)) for name in self._split_candidates)
+        return next(filter(None, found), [])
+
+    @cached_property
+    def shown_splits(self) -> list[str]:
+        """Returns each row's, from a column, or else from folders if its images lie in several
+        splits."""
+        if self.splits or split_of(self._path):  # a train.csv may draw on any folders
+            return self.splits
+        splits = split_columns.splits_of_paths(self._all_images)
+        return splits if len(split_columns.shown(splits)) > 1 else []
+
+    @cached_property
+    def _all_images(self) -> pa.Array:
+        return self._found(np.arange(len(self)))
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        if self._request.split is None:
+            splits = self.shown_splits
+        else:
+            splits = self.splits or split_columns.splits_of_paths(self._all_images)
+        rows, ignored = split_columns.chosen_rows(
+            self._request, splits, self._where, self._name_row
+        )
+        self._ignored |= ignored
+        return np.arange(len(self)) if rows is None else rows
+
+    @cached_property
+    def images(self) -> pa.Array:
+        """The images of all rows.
+
+        Only those of the split that was asked for are sure to be found.
+        """
+        is_whole = self._request.split is None or len(self.rows) == len(self)
+        return self._all_images if is_whole else self._found(self.rows)
+
+    def texts(self, name: str) -> pa.Array:
+        """Returns a column's cells without spaces around them, and empty where a row has none."""
+        if not isinstance(column := self._sheet.columns[name], list):
+            column = column.fill_null("") if column.null_count else column
+            may_have_spaces = any(
+                pc.match_substring_regex(column, edge).true_count for edge in ("^[^!-~]", "[^!-~]$")
+            )
+            return pc.utf8_trim_whitespace(column) if may_have_spaces else column
+        try:
+            return pa.array(map(_text, column), pa.large_string())
+        except UnicodeError as error:
+            raise SourceError(f"{self._where}: {name!r} holds no text: {error}") from None
+
+    def open(self, is_whole: bool = False, is_guess: bool = False) -> Catalog:
+        """Opens the samples. `is_whole` says that it should list all images in the folders that
+        it uses.
+
+        `is_guess` if the user named only a folder, so that training may come from class folders.
+        """
+        request, rows, labels = self._request, self.rows, Labels(None, self._request.classes)
+        names, part, images = self.chosen.labels, self, self.images
+        if len(rows) < len(self) and any(self._blanks(name) for name in names):
+            # Another split, or this one, has no labels.
+            part, images, rows = self._only(rows), images.take(rows), np.arange(len(rows))
+        self._refuse_rows_of_boxes()
+        maps = None
+        if self.has_maps and part._blanks(names[0]) < len(part):
+            maps = pa.table({PATH: part._found(rows, names[0])})
+        elif names and not self.has_maps:
+            labels = self._labels(part, is_guess)
+        if is_whole:
+            self._account_for_unlisted(is_guess)
+        passed = {key: part._column(name) for key, name in self.chosen.columns.items()}
+        catalog = FileCatalog(
+            request,
+            self.root.path,
+            pa.table({PATH: images}),
+            labels,
+            maps=maps,
+            columns=passed,
+            ignored=self._ignored,
+        )
+        return catalog if len(rows) == len(catalog) else Selection(catalog, rows)
+
+    def _account_for_unlisted(self, is_guess: bool) -> None:
+        """Refuses images that no row lists, unless the user asked for the manifest or its
+        columns."""
+        request = self._request if is_guess else replace(self._request, allow_incomplete=True)
+        listed = {*Paths(self.images)}
+        own = listed if len(self.rows) == len(self) else Paths(self.images.take(self.rows))
+        found = (
+            way + name
+            for way in {path[: path.rfind("/") + 1] for path in own}
+            for name in Location(request, join(self.root.path, way)).images
+        )
+        unlisted = [path for path in found if path not in listed]
+        if unlisted:  # they may be label maps, or belong to rows of other splits
+            cells = (self.texts(name) for name in self._sheet.paths if name != self.chosen.image)
+            stems = {stem_key(path) for column in (self.images, *cells) for path in Paths(column)}
+            unlisted = [path for path in unlisted if stem_key(path) not in stems]
+        self._ignored |= request.leave_out(
+            self.root.where,
+            f"images that {posixpath.basename(self._path)} does not list",
+            [request.storage.uri(join(self.root.path, path)) for path in unlisted],
+            lack=f"no row in {self._where}",
+            remedy=f"open {self._where} itself, or ",
+        )
+
+    def _refuse_rows_of_boxes(self) -> None:
+        """Refuses a table with a row for each box, whose images would come several times and
+        without boxes."""
+        box = columns.match(_BOX_COLUMNS, self._sheet.names)
+        if box and self.chosen.labels and not (self._request.label or self._request.columns):
+            raise SourceError(
+                f"{self._where} has boxes, as in {box!r}, and a table of boxes cannot be read. "
+                f"Convert it to COCO, or for one class in each row pass "
+                f"label={self.chosen.labels[0]!r}"
+            )
+
+    def _blanks(self, name: str) -> int:
+        return int(pc.equal(self.texts(name), "").true_count)
+
+    def _only(self, rows: np.ndarray) -> "Manifest":
+        part = copy.copy(self)
+        part._sheet = self._sheet.only(rows)
+        part.splits = self.splits and [self.splits[row] for row in rows]
+        return part
+
+    def _name_row(self, row: int) -> str:
+        return f"{self._where}, line {self._sheet.lines[row]}"
+
+    def _found(self, rows: np.ndarray, column: str | None = None) -> pa.Array:
+        name = column or str(self.chosen.image)
+        if isinstance(cells := self._sheet.columns[name], list):
+            with described_by(self._where, "a list of paths"):
+                paths = path_column(map(_text, cells))
+        else:
+            paths = self.texts(name).view(pa.large_binary())
+        is_blank = pc.or_(pc.equal(pc.binary_length(paths), 0), pc.match_substring(paths, "\0"))
+        if (row := pc.index(is_blank, True).as_py()) >= 0:
+            raise SourceError(f"{self._name_row(row)}: {name!r} holds no path")
+        if pc.match_substring(paths, "://").true_count:
+            paths = path_column(starmap(self._without_scheme, enumerate(Paths(paths))))
+        own = split_meant(split_of(self._path) or self._request.split or "") or ""
+        meant = {split: split_meant(split) or "" for split in {*self.splits}}
+        splits = [*map(meant.__getitem__, self.splits)] or [own] * len(paths)
+        return resolved(self.root, paths, rows, splits, self._name_row)
+
+    def _without_scheme(self, row: int, path: str) -> str:
+        storage = self._request.storage
+        if not is_uri(path):
+            return path
+        if not path.startswith(storage.scheme or "file://"):
+            raise SourceError(
+                f"{self._name_row(row)}: {path} must lie in the manifest's own storage"
+            )
+        return posixpath.relpath(f"/{path_in(storage, path)}", f"/{self.root.path}")
+
+    def _labels(self, part: "Manifest", is_guess: bool) -> Labels:
+        """Reads the labels of some rows, with the classes of all rows."""
+        request, names = self._request, self.chosen.labels
+        values = {name: self._typed(name, request.classes) for name in names}
+        classes = request.classes
+        if not classes and len(names) == 1:
+            classes = self._classes_of_folders(names[0], is_guess)
+            classes = classes or self._shared_classes(*values.items())
+        if part is not self or (classes and pa.types.is_integer(values[names[0]].type)):
+            values = {name: part._typed(name, classes) for name in names}
+        labels = make_labels(values, classes, part._name_row, tags=request.tags)
+        if labels.classes and not request.classes and labels.values is not None:
+            check_gathered(self._where, labels.classes if labels.values.ndim == 1 else ())
+        if labels.values is None and part is self:
+            _log.warning("%s: %r is empty, so there are no labels", self._where, names[0])
+        return labels
+
+    def _spellings(self, name: str) -> set[str]:
+        return {*self.texts(name).unique().to_pylist()}
+
+    def _classes_of_folders(self, name: str, is_guess: bool) -> list[str] | None:
+        """Returns the class folders of the training split, if these labels name them."""
+        request, own = self._request, split_meant(split_of(self._path))
+        if own not in ("val", "test") or request.tags:
+            return None
+        siblings = sibling_splits(request.storage, self._path)
+        if not is_guess and any(split_meant(split_of(path)) == "train" for path in siblings):
+            return None
+        here = Location(replace(request, split="train"), posixpath.dirname(self._path))
+        with suppress(SourceError):
+            train = (here.above if split_meant(here.name) else here).of_split
+            if train and not train.images and self._spellings(name) <= {*train.folders}:
+                return folders.shared_classes(request, train.path, train.folders, is_split=True)
+        return None
+
+    def _shared_classes(self, label: tuple[str, pa.Array]) -> list[str] | None:
+        """Returns with the same manifest of other splits, where a name makes names of all
+        numbers."""
+        (name, column), request = label, self._request
+        are_ids = bool(self._sheet.separator) and pa.types.is_integer(column.type)
+        if (names := names_in(column, request.tags)) is None and not are_ids:
+            return None
+        siblings = sibling_splits(request.storage, self._path)
+        if not (names or siblings):
+            return None
+        by_split, has_names = {split_of(self._path): names or self._spellings(name)}, bool(names)
+        for path in siblings:
+            # A test's labels are often a stand-in.
+            if are_ids and split_meant(split_of(path)) == "test":
+                continue
+            with suppress(*[SourceError] * are_ids):
+                other = copy.copy(self)
+                other._sheet, other._where = self._read(path), request.storage.uri(path)
+                if match := columns.match([name], other._sheet.columns):
+                    names = names_in(other._typed(match, None), request.tags)
+                    by_split[split_of(path)] = names or other._spellings(match)
+                    has_names = has_names or bool(names)
+        by_split = {split: own - {""} for split, own in by_split.items()}
+        return shared_names(self._where, by_split, bool(request.tags)) if has_names else None
+
+    def _typed(self, name: str, classes: list[str] | None) -> pa.Array:
+        values, request = self._sheet.columns[name], replace(self._request, classes=classes)
+        if self._sheet.separator:
+            return typed(name, self.texts(name), request, self._name_row, self._sheet.separator)
+        if not isinstance(values, list):
+            names = self.texts(name)
+            if not (classes or request.tags):
+                report_numbers_as_names(self._where, name, self._spellings(name))
+            return pc.if_else(pc.equal(names, ""), None, names)
+        kinds = {*map(type, values)}
+        are_whole = float in kinds and kinds <= {int, float} and len(self.chosen.labels) == 1
+        if str in kinds or (are_whole and not any(value % 1 > 0 for value in values)):
+            return typed(name, self.texts(name), request, self._name_row)
+        try:
+            return pa.array(values)
+        except (pa.ArrowException, OverflowError, UnicodeError) as error:
+            raise SourceError(f"{self._where}: {name!r} is no label: {error}") from None
+
+    def _column(self, name: str) -> pa.Array:
+        if not isinstance(values := self._sheet.columns[name], list):
+            return values
+        if (kinds := {*map(type, values)}) <= {int, float} or kinds == {bool}:
+            with suppress(pa.ArrowException, OverflowError):
+                return pa.array(values)
+        return blocks.column_of([json.dumps(value, default=str) for value in values], blocks.JSON)
+
+
+def _text(value: object) -> str:
+    return "" if value is None else str(value).strip()
+
+
+def _read_parquet(request: Request, path: str, writer: SheetWriter) -> Sheet:
+    storage, parquet = request.storage, table_files.ParquetFormat()
+    file = storage.file(path)
+    names = parquet.schema(storage, file).names
+    _, table = parquet.scan(storage, file, names, names)
+    table = table.slice(0, writer.most_rows)
+    table = table.select([n for n in names if writer.keeps(n, table[n][:20].to_pylist())])
+    start = 1
+    for batch in table.to_batches(1 << 14):
+        writer.add(range(start, start := start + len(batch)), batch.to_pydict())
+    return writer.finish()

@@ -1,0 +1,1 @@
+"""Mosaic Streaming's MDS shards."""

@@ -1,0 +1,80 @@
+"""Pascal VOC: one folder of images, label maps for some, and a list of stems for each split."""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+
+from ingest.errors import SourceError
+from ingest.sources.catalog import Catalog
+from ingest.sources.discovery.location import Location
+from ingest.sources.discovery.readings import Evidence, Format, Reading, refuse
+from ingest.sources.formats.segmentation.matcher import Pairing
+from ingest.sources.split_names import find_split, is_split_name, match_split, summarise
+from ingest.storage.documents import read_text
+
+_YEAR = re.compile(r"VOC20\d\d")
+_CLASSES = [
+    "background",
+    "aeroplane",
+    "bicycle",
+    "bird",
+    "boat",
+    "bottle",
+    "bus",
+    "car",
+    "cat",
+    "chair",
+    "cow",
+    "diningtable",
+    "dog",
+    "horse",
+    "motorbike",
+    "person",
+    "pottedplant",
+    "sheep",
+    "sofa",
+    "train",
+    "tvmonitor",
+]
+
+
+def _recognise(location: Location) -> Iterator[Reading]:
+    location = location.find("VOCdevkit") or location
+    if len(years := [name for name in location.folders if _YEAR.fullmatch(name)]) > 1:
+        message = f"{location.where} holds {summarise(years)}; open one of them"
+        yield Reading("voc", Evidence.DESCRIPTION, "of its folders", partial(refuse, message))
+        return
+    location = location.find(*years) or location
+    images, maps = location.find("JPEGImages"), location.find("SegmentationClass")
+    lists = location.find(*["ImageSets/Segmentation"] * bool(maps), "ImageSets/Main")
+    if images and lists and (maps or location.request.label == ()):
+        splits = [name for name in _lists(lists) if is_split_name(name)]
+        reason, opener = f"{lists.where} lists its splits", partial(_open, location, images, lists)
+        yield Reading("voc", Evidence.DESCRIPTION, reason, opener, splits.copy)
+
+
+FORMAT = Format(("voc",), _recognise)
+
+
+def _lists(folder: Location) -> list[str]:
+    return [name.removesuffix(".txt") for name in folder.files if name.endswith(".txt")]
+
+
+def _open(root: Location, images: Location, lists: Location) -> Catalog:
+    request, maps = root.request, root.find("SegmentationClass")
+    classes = _CLASSES if maps and _YEAR.fullmatch(root.name) else None
+    if request.split is None:
+        if maps and len(maps.images) < len(images.images) and request.label != ():
+            splits = summarise(_lists(lists))
+            raise SourceError(f"{root.where} holds the splits {splits}; choose one with split=")
+        return Pairing(request, images.path, maps.path if maps else None, classes).open()
+    name = find_split(request.split, _lists(lists), lists.where)
+    lines = read_text(request.storage, lists.join(f"{name}.txt"), request.encoding).splitlines()
+    # SBD's longer lists give both paths on a line, and come with maps of their own.
+    stems = {re.sub(r"^/?JPEGImages/(.*?)\.\w+ .*", r"\1", line.strip()) for line in lines} - {""}
+    if "aug" in name:
+        maps = root.find("SegmentationClassAug") or maps
+    has_maps = maps and not stems.isdisjoint(file.rpartition(".")[0] for file in maps.images)
+    if not has_maps and (request.label == () or match_split("test", [name])):
+        maps = None
+    return Pairing(request, images.path, maps.path if maps else None, classes, listed=stems).open()

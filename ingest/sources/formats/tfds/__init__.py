@@ -1,0 +1,1 @@
+"""TensorFlow Datasets, and the TFRecord and ArrayRecord files that it writes."""

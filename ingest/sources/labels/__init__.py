@@ -1,0 +1,1 @@
+"""Turns the columns and annotations of a dataset into labels."""

@@ -1,0 +1,158 @@
+"""What the cells of a label column mean, where a file has only text."""
+
+import json
+import logging
+import re
+import unicodedata
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ingest.errors import SourceError
+from ingest.sources.labels.classes import NameRow, distinct
+from ingest.sources.request import Request
+from ingest.sources.split_names import summarise
+from ingest.storage.documents import shallow
+
+# Only the plain way of writing a number is one: "007" and "1e3" are names.
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_DECIMAL = re.compile(r"[-+]?([0-9]*\.[0-9]+([eE][-+]?[0-9]+)?|[0-9]+[eE][-+][0-9]+)")
+_DECIMAL_COMMA = re.compile(r"[-+]?[0-9]+,[0-9]+([eE][-+]?[0-9]+)?")
+_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}[,.][0-9]{3}")
+_GROUPED = re.compile(
+    r"-?[1-9][0-9]{0,2}(?=(['.,]))(('[0-9]{3})+([.,][0-9]+)?"
+    r"|(,[0-9]{3})+\.[0-9]+|(\.[0-9]{3})+,[0-9]+)"
+)
+_NO_VALUE = re.compile(r"n/?a|nan|null|[-+]?inf(inity)?|#.*|[-?]", re.IGNORECASE)
+_LIST_TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^\s,\[\]]+|[\[\]]""")
+_log = logging.getLogger("ingest")
+
+
+def are_numbers(texts: Collection[str | None]) -> bool:
+    return all(_INTEGER.fullmatch(text) or _DECIMAL.fullmatch(text) for text in texts if text)
+
+
+def report_numbers_as_names(where: str, name: str, found: Collection[str]) -> None:
+    """Says so if a file that has types gives its numbers as text."""
+    names = sorted(filter(None, found))
+    if all(map(_INTEGER.fullmatch, names)) and names != [*map(str, range(len(names)))]:
+        _log.warning(
+            "%s: the numbers in %r are text, so they are class names, with ids in the order %s. "
+            "If they are the ids, write them as numbers",
+            where,
+            name,
+            summarise(names),
+        )
+
+
+def typed(
+    name: str, texts: pa.Array, request: Request, name_row: NameRow, separator: str = ""
+) -> pa.Array:
+    """Converts a column that holds only integers, numbers or lists. Any other holds names."""
+    names, classes = pc.if_else(pc.equal(texts, ""), None, texts), request.classes
+    names = names.cast(pa.large_string())
+    if not (classes or request.tags or separator == ";") and (usual := _plain_numbers(names)):
+        return usual
+    cells, rows = distinct(names)
+    found = {*filter(None, cells)}
+    if not found or (classes is not None and found <= set(classes)):
+        return names
+    if all(text[0] + text[-1] == "[]" for text in found):
+        with suppress(ValueError, TypeError, OverflowError):
+            return pa.array([text and _list_in(text) for text in cells]).take(rows)
+    if request.tags:
+        return names
+
+    def refuse(odd: Collection[str], problem: str) -> SourceError:
+        row = int(np.array([text in odd for text in cells])[rows].argmax())
+        return SourceError(
+            f"{name_row(row)}: {name!r} is {cells[rows[row]]!r} here, {problem}. "
+            "Mend it, or if these are names, list them in classes="
+        )
+
+    plain = {text: _ungrouped(text) for text in found}
+    others = {text for text in found if not _INTEGER.fullmatch(plain[text])}
+    commas = {text for text in others if separator and _DECIMAL_COMMA.fullmatch(plain[text])}
+    decimals = commas | {text for text in others if _DECIMAL.fullmatch(plain[text])}
+    # Where semicolons part the cells, a point is as likely to group thousands.
+    marked = commas or (decimals if separator == ";" and others != found else set())
+    if commas and (points := {*filter(_THOUSANDS.fullmatch, decimals - commas)}):
+        marked = points
+    if marked and all(_THOUSANDS.fullmatch(text) for text in marked):
+        raise refuse(marked, "whose mark could be for thousands or decimals")
+    if words := others - decimals:
+        numbers = decimals or found - others
+        are_gaps = numbers and all(map(_NO_VALUE.fullmatch, words))
+        if decimals or are_gaps or len(numbers) > 2 * len(words):
+            raise refuse(words, f"but a number like {min(numbers)} elsewhere")
+        return names
+    values = {t: (float if decimals else int)(plain[t].replace(",", ".")) for t in found}
+    if decimals and all(float(value).is_integer() for value in values.values()):
+        if classes:
+            values = {text: int(value) for text, value in values.items()}
+        else:
+            _log.warning(
+                "%r holds whole numbers written like %s, so the labels are float32. "
+                "If they are class ids, pass classes=",
+                name,
+                min(decimals),
+            )
+    return pa.array([values.get(text) for text in cells]).take(rows)
+
+
+def _plain_numbers(texts: pa.Array) -> pa.Array | None:
+    """Converts plain numbers without making a Python object for each."""
+
+    def all_are(pattern: str) -> bool:
+        return bool(pc.all(pc.match_substring_regex(texts, f"^({pattern})$")).as_py())
+
+    if not all_are(rf"{_INTEGER.pattern}|-?[0-9]+\.[0-9]+(e[-+]?[0-9]+)?"):
+        return None
+    if all_are(_INTEGER.pattern):
+        return texts.cast(pa.int64())
+    numbers = texts.cast(pa.float64())
+    return None if pc.all(pc.equal(pc.floor(numbers), numbers)).as_py() else numbers
+
+
+def _list_in(text: str) -> Any:
+    """Parses a list as JSON or Python write it, or NumPy, which leaves out the commas.
+
+    `ast` would read it too, but in Python 3.11 that fails when several threads call it at once.
+    """
+    open_lists: list[list[Any]] = [[]]
+    for token in _LIST_TOKEN.findall(text):
+        if token == "[":
+            open_lists[-1].append(inner := list[Any]())
+            open_lists.append(inner)
+        elif token != "]":
+            open_lists[-1].append(_value_of(token))
+        elif len(open_lists) > 1:
+            open_lists.pop()
+    ((found,),) = open_lists
+    return shallow(found)
+
+
+def _value_of(token: str) -> str | float:
+    if token[0] == token[-1] == '"':
+        with suppress(ValueError):
+            return str(json.loads(token))
+    if token[0] == token[-1] in "'\"":
+        return token[1:-1].encode("latin-1", "backslashreplace").decode("unicode_escape")
+    if token.lower() in ("true", "false"):
+        return token.lower() == "true"
+    if not re.fullmatch(r"[-+.\deE]+", token):
+        raise ValueError(f"{token!r} is neither a number nor quoted")
+    return int(token) if _INTEGER.fullmatch(token) else float(token)
+
+
+def _ungrouped(text: str) -> str:
+    """Rewrites a number with ASCII digits, and without marks that can only group thousands."""
+    if not text.isascii():
+        wide = re.sub("[\uff0c-\uff19]", lambda m: unicodedata.normalize("NFKC", m[0]), text)
+        text = re.sub("[\xa0\u202f\u2019]", "'", wide).replace("\u2212", "-")
+    grouped = _GROUPED.fullmatch(text)
+    return text.replace(grouped[1], "") if grouped else text

@@ -1,0 +1,78 @@
+"""Builds an encoded block from samples that are read one by one."""
+
+import time
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from actors import blocks
+from actors.blocks.failures import RowFailure, Unreadable
+from actors.kinds.schema import IMAGE
+from actors.process import heartbeat
+from ingest.storage import Storage
+
+Row = Mapping[str, Any] | RowFailure
+
+
+def read_rows(
+    ticket: pa.Table,
+    read: Callable[[int], Mapping[str, Any]],
+    types: Mapping[str, pa.DataType],
+    storage: Storage | None,
+    started: float | None = None,
+) -> pa.Table:
+    """Builds a ticket's encoded block. `read` gives a row's values for the columns in `types`."""
+    started = started or time.perf_counter()
+    lost: list[tuple[int, Unreadable]] = []
+    read = heartbeat.reading(ticket, read)
+
+    def attempt(row: int) -> Row:
+        # The rank stops at a storage failure, so later rows need not wait through retries.
+        if lost and row > lost[0][0]:
+            return lost[0][1]
+        try:
+            return read(row)
+        except RowFailure as failure:
+            if isinstance(failure, Unreadable):
+                lost.append((row, failure))
+            return failure
+
+    rows = range(len(ticket))
+    columns: dict[str, pa.Array] = {}
+    if storage and storage.is_local and types.get(IMAGE) == pa.large_binary():
+        results, columns[IMAGE] = _with_images_apart(map(attempt, rows), len(rows))
+    else:
+        results = storage.map(attempt, rows) if storage else [attempt(row) for row in rows]
+    failures = [blocks.describe(r) if isinstance(r, RowFailure) else None for r in results]
+    for name in types.keys() - columns.keys():
+        values = [None if isinstance(r, RowFailure) else r[name] for r in results]
+        columns[name] = blocks.column_of(values, types[name])
+    return encoded_block(ticket, {name: columns[name] for name in types}, failures, started)
+
+
+def _with_images_apart(results: Iterable[Row], count: int) -> tuple[list[Row], pa.Array]:
+    """Copies each image while it is in the cache, so that its memory can serve the next one."""
+    images, rest = blocks.BytesWriter(count, bytes_per_row=1 << 17), list[Row]()
+    for result in results:
+        image = None
+        if not isinstance(result, RowFailure):
+            result = dict(result)
+            image = result.pop(IMAGE)
+        images.append(*([] if image is None else [image]))
+        rest.append(result)
+    return rest, images.finish()
+
+
+def encoded_block(
+    ticket: pa.Table,
+    columns: Mapping[str, pa.Array],
+    failures: list[blocks.Failure | None],
+    started: float,
+) -> pa.Table:
+    """Builds an encoded block. It drops the ticket's columns that start with two underscores."""
+    kept = {n: ticket[n] for n in ticket.column_names if n == blocks.KEY or not n.startswith("__")}
+    seconds = np.full(len(ticket), (time.perf_counter() - started) / max(len(ticket), 1))
+    bookkeeping = {blocks.FAILURE: blocks.failure_column(failures), blocks.SECONDS: seconds}
+    return pa.table({**kept, **columns, **bookkeeping})

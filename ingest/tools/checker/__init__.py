@@ -1,0 +1,1 @@
+"""Decodes every sample of a dataset strictly, and reports what is wrong."""

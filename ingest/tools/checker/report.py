@@ -1,0 +1,202 @@
+"""Checks each split of a dataset, and joins the findings into one report."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from logging.handlers import BufferingHandler
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+import ingest
+from actors import blocks
+from ingest.runtime.shipment import Shipment
+from ingest.sources.open import chosen_splits
+from ingest.sources.scan import scan
+from ingest.sources.split_names import split_meant, summarise, twin_splits
+from ingest.sources.wrappers.palette import doubt_about
+from ingest.terminal import printable
+from ingest.tools.checker.contents import equal_sets
+from ingest.tools.checker.findings import FINDINGS, examine
+from ingest.tools.connection import WORTH_A_CLUSTER, connect
+from ingest.tools.outputs import Output
+from ingest.transforms import PadToLargest
+
+_Copies = list[tuple[str | None, str]]
+"""Samples with equal pixels, each as its split and name."""
+
+_MOST_WARNINGS = 10_000
+_UNION = re.compile("train.?val.*|all|full", re.IGNORECASE)
+_log = logging.getLogger("ingest")
+
+
+def check(
+    location: str,
+    *,
+    split: str | None = None,
+    recipe: ingest.Recipe | None = None,
+    on_opened: Callable[[dict[str, Any], list[str], list[str]], object] | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """Decodes every sample strictly, and returns the report that `ingest check --json` prints.
+
+    Args:
+        location: The dataset.
+        split: The only split to check. The default is all of them.
+        recipe: If given, every sample is also put through it.
+        on_opened: Before a long check, it gets the report's `splits`, `unpaired` and `warnings`.
+        **options: They go to `ingest.open`.
+
+    Raises:
+        SourceError: The dataset cannot be opened.
+    """
+    bad: list[dict[str, Any]] = []
+    opened: dict[str | None, ingest.Source] = {}
+    splits: dict[str, Any] = {}
+    with _warnings_kept() as warnings:
+        chosen = chosen_splits(location, split, **options)
+        for split in chosen:
+
+            def note(name: str, lack: str, split: str | None = split) -> bool:
+                bad.append({"name": name, "reason": f"there is {lack}", "split": split})
+                return True
+
+            more: Any = {} if options.get("exclude") else {"_on_unpaired": note}
+            source = opened[split] = ingest.open(location, split=split, **options, **more)
+            splits[split or ""] = {
+                "format": source.format,
+                "reason": source.reason,
+                "samples": len(source),
+                "ignored": source.ignored,
+            }
+    unpaired = [entry["name"] for entry in bad]
+    if on_opened and sum(map(len, opened.values())) > WORTH_A_CLUSTER:
+        on_opened(splits, unpaired, warnings)
+    sources: list[tuple[str | None, ingest.Source, pa.Table]] = []
+    pads = recipe is not None and any(isinstance(step, PadToLargest) for step in recipe.steps)
+    for split, source in opened.items():
+        found = _scan(source, split, location, recipe)
+        for sample in np.flatnonzero(found["reason"].is_valid()).tolist():
+            reason = found["reason"][sample].as_py()
+            bad.append({"name": source.name(sample), "reason": reason, "split": split})
+        splits[split or ""]["classes"] = _class_counts(source, found)
+        doubts = (
+            d for d in _doubts(source, found, pads) if not any(d in said for said in warnings)
+        )
+        warnings += [f"{split}: {doubt}" if split else doubt for doubt in doubts]
+        sources.append((split, source, found))
+    everything = pa.concat_tables(found for _, _, found in sources)
+    copies = [
+        [(sources[number][0], sources[number][1].name(sample)) for number, sample in places]
+        for places in equal_sets([blocks.whole(found["digest"]) for _, _, found in sources])
+    ]
+    classes = Counter[str]()
+    for summary in splits.values():
+        classes.update(summary["classes"])
+    return {
+        "location": str(Output.at(location)),
+        "samples": len(everything),
+        "warnings": warnings,
+        "bad": bad,
+        "unpaired": unpaired,
+        **{f"{name}s": _counts(everything[name]) for name in ("format", "mode", "size", "result")},
+        "classes": dict(classes),
+        "flaws": _counts(pc.list_flatten(everything["flaws"])),
+        "splits": splits,
+        "duplicates": _duplicates(copies),
+        "leaked": _leaked(copies, [split for split in opened if split]),
+    }
+
+
+@contextmanager
+def _warnings_kept() -> Iterator[list[str]]:
+    """Holds warnings back for the report. They are printed at once only if opening fails."""
+    kept, before, warnings = BufferingHandler(_MOST_WARNINGS), _log.handlers, list[str]()
+    _log.handlers = [kept]
+    try:
+        yield warnings
+    except ingest.IngestError:
+        for handler in before:
+            for record in kept.buffer:
+                handler.handle(record)
+        raise
+    finally:
+        _log.handlers = before
+    warnings += dict.fromkeys(r.getMessage() for r in kept.buffer if r.levelno >= logging.WARNING)
+
+
+def _scan(
+    source: ingest.Source, split: str | None, location: str, recipe: ingest.Recipe | None
+) -> pa.Table:
+    if not len(source):
+        return FINDINGS.empty_table()
+    classes = len(source.classes or ())
+    bound = recipe and recipe.bind(source.schema, classes)
+    if is_large := len(source) > WORTH_A_CLUSTER or source.schema.lead.is_large:
+        connect(location)
+    ask = partial(examine, source.schema, classes, Shipment(bound))
+    return scan(source.catalog, printable(f"checking {split or ''}".strip()), ask, large=is_large)
+
+
+def _doubts(source: ingest.Source, found: pa.Table, pads: bool) -> Iterator[str]:
+    """Returns what only all samples together show."""
+    if len(results := _counts(found["result"])) > 1 and not pads:
+        yield (
+            f"the recipe gives {summarise(results, 3)}, which do not stack into a batch; "
+            "make them alike, or pass ragged= to the loader"
+        )
+    if source.schema.has_label_maps:
+        values, classes = {*_counts(pc.list_flatten(found["labels"]))}, len(source.classes or ())
+        if doubt := doubt_about([], values, classes):
+            yield doubt
+        elif classes and (unnamed := {v for v in values if not 0 <= v < classes} - {255}):
+            yield f"label maps hold {summarise([*map(str, unnamed)])}, beyond the {classes} classes"
+
+
+def _counts(column: pa.ChunkedArray) -> dict[Any, int]:
+    values, counts = pc.value_counts(column.drop_null()).flatten()
+    return dict(
+        Counter(dict(zip(values.to_pylist(), counts.to_pylist(), strict=True))).most_common()
+    )
+
+
+def _class_counts(source: ingest.Source, found: pa.Table) -> dict[str, int]:
+    """Counts the good samples of each class. A label map counts for each class that it holds."""
+    counts, names = Counter(_counts(pc.list_flatten(found["labels"]))), source.classes or []
+    result = Counter[str]()
+    for label in sorted({*counts, *range(len(names))}):
+        name = names[label] if 0 <= label < len(names) else "unlabelled" if label < 0 else label
+        result[str(name)] += counts[label]
+    return dict(result)
+
+
+def _duplicates(copies: list[_Copies]) -> list[dict[str, Any]]:
+    groups = [
+        {"names": [name for _, name in group], "splits": [*dict.fromkeys(s for s, _ in group)]}
+        for group in copies
+    ]
+    return sorted(groups, key=lambda group: -len(group["splits"]))
+
+
+def _leaked(copies: list[_Copies], splits: list[str]) -> list[dict[str, Any]]:
+    """Samples that repeat one of an earlier split, in the order train, any others, val, test."""
+    meanings = {split: split_meant(split) for split in splits} | twin_splits(splits)
+    if "train" in meanings.values():  # a split such as trainval is meant to repeat others
+        splits = [split for split in splits if not _UNION.fullmatch(split)]
+    order = sorted(splits, key=lambda split: ["train", None, "val", "test"].index(meanings[split]))
+    leaked = []
+    for group in copies:
+        ranked = sorted(
+            (order.index(split), split, name) for split, name in group if split in order
+        )
+        for rank, split, name in ranked:
+            first_rank, first_split, first_name = ranked[0]
+            if rank > first_rank:
+                reason = f"it has the same pixels as {first_name} in {first_split}"
+                leaked.append({"name": name, "reason": reason, "split": split})
+    return leaked

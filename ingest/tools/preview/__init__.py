@@ -1,0 +1,1 @@
+"""Draws samples as training sees them."""

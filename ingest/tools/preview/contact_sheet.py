@@ -1,0 +1,85 @@
+"""Makes a loader's samples one by one, and draws each with its labels."""
+
+import posixpath
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import ingest
+from actors.kinds import Media, Settings
+from ingest.errors import error_for
+from ingest.order import hashing
+from ingest.pipeline.block import Block
+from ingest.pipeline.pipeline import Pipeline
+from ingest.pipeline.tickets import TicketWriter
+from ingest.tools.preview import objects, sheets
+
+_MOST_SAMPLES = 1024
+
+
+class ContactSheet(NamedTuple):
+    content: bytes
+    ids: list[int]
+    errors: list[ingest.SampleError]
+
+
+def contact_sheet(
+    loader: ingest.Loader, *, ids: Sequence[int] | None = None, title: str = "", format: str = "PNG"
+) -> ContactSheet:
+    """Draws the samples of a loader's next batch, before they are normalised. It does not move.
+
+    Args:
+        loader: It gives the source, the recipe and the position.
+        ids: Samples to draw instead, as they are augmented in the loader's epoch.
+        title: The text above the pictures.
+        format: "PNG" or "JPEG".
+
+    Raises:
+        ConfigError: There is no sample to draw, or there are more than 1,024.
+    """
+    source, recipe, cursor = loader.source, loader.stepper.recipe, loader.stepper.cursor
+    place, batcher = cursor.upcoming(), cursor.batcher
+    if ids is None:
+        chosen, keys = batcher.samples([place])
+    else:
+        chosen = np.array(ids, np.int64)
+        keys = hashing.augmentation_keys(batcher.stream.seed, place.epoch, chosen)
+    if not len(chosen):
+        raise ingest.ConfigError(f"rank {batcher.rank} has no sample in step {place.step}")
+    if len(chosen) > _MOST_SAMPLES:
+        raise ingest.ConfigError(
+            f"a sheet holds {_MOST_SAMPLES} samples, not {len(chosen)}; choose one rank with rank="
+        )
+    pipeline, tiles, errors = Pipeline.of(source.catalog, recipe), [], []
+    ticket = TicketWriter(source.catalog, recipe.partners)(chosen, keys)
+    for row, sample in enumerate(chosen.tolist()):
+        block = pipeline.run(ticket.slice(row, 1))
+        if block.failures:
+            error = error_for(block.failures[0], source.name(sample))
+            if not isinstance(error, ingest.SampleError):
+                raise error
+            errors.append(error)
+        tiles.append(_tile(source, recipe.settings, block))
+    return ContactSheet(sheets.compose(title, tiles, format), chosen.tolist(), errors)
+
+
+def _tile(source: ingest.Source, settings: Settings, block: Block) -> sheets.Tile:
+    sample = int(block.ids[0])
+    caption, name = str(sample), posixpath.basename(source.name(sample))
+    if block.failures:
+        return sheets.Tile([], [f"{caption}: bad sample", name])
+    values: dict[str, Any] = {key: column[0] for key, column in block.columns.items()}  # type: ignore[index]
+    if np.ndim(label := values.get("label", ())) == 0:
+        is_class = source.classes and isinstance(label, np.integer) and label >= 0
+        caption += f": {source.classes[label] if source.classes and is_class else label}"
+    if source.schema.has_objects:
+        return sheets.Tile([objects.drawn(values, source.classes)], [caption, name])
+    image, labels = values["image"], values["label"] if source.schema.followers else None
+    if image.ndim == 4:
+        return sheets.Tile(sheets.slices(image, labels), [caption, name])
+    views = (values[key] for key, kind in block.kinds.items() if isinstance(kind, Media))
+    panels = [panel for view in views for panel in sheets.pictures(view, settings.as_stored)]
+    if labels is not None:
+        panels.append(sheets.overlaid(panels[0], labels, settings.label_fill))
+    return sheets.Tile(panels, [caption, name])

@@ -1,0 +1,212 @@
+"""Transforms that change an image's scale and keep its proportions, as detectors need."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from actors import operations as op
+from actors.kinds import ImageOfAnySize, PixelMask, Settings
+from actors.kinds.any_size import PIXEL_MASK
+from actors.kinds.objects import PerObject
+from actors.kinds.schema import IMAGE, Schema
+from actors.operations import Canvas, Operation, Sides
+from ingest import arguments
+from ingest.errors import ConfigError
+from ingest.transforms.base import GeometryTransform, Size, TrainerTransform
+from ingest.transforms.geometry.basic import Fill, Resizing, colour_of
+from ingest.transforms.rng import Rng
+
+
+class Scaling(Resizing):
+    def _resize(self, height: float, width: float) -> op.ResizeTo:
+        return super()._resize(max(1, int(height)), max(1, int(width)))
+
+    def _placed(
+        self, before: Sides, after: Sides, corner: Sides, frame: Sides, fill: op.Colour
+    ) -> list[Operation]:
+        """Returns the image, resized to `after`, with its corner at that place of a frame that
+        it meets.
+
+        What the frame would cut off is cropped first, and so neither decoded nor resized.
+        """
+        rows, columns = map(_visible, before, after, corner, frame)
+        (top, height, above, below), (left, width, ahead, behind) = rows, columns
+        steps: list[Operation] = [
+            op.Crop(top, left, height, width),
+            self._resize(frame[0] - above - below, frame[1] - ahead - behind),
+        ]
+        return steps + [op.PadBy(above, below, ahead, behind, fill)] * any(rows[2:] + columns[2:])
+
+
+def _visible(before: int, after: int, corner: int, frame: int) -> tuple[int, int, int, int]:
+    """Returns the start and length of the visible part of the source along one axis, and the
+    two borders."""
+    first, last = max(corner, 0), min(corner + after, frame)
+    length = max(1, round((last - first) * before / after))
+    start = min(round((first - corner) * before / after), before - length)
+    return start, length, first, frame - last
+
+
+def fitted(sides: Sides, frame: Sides, scale: float = 1) -> Sides:
+    """Returns the largest sides in the same proportion that fit the frame, times `scale`."""
+    ratio = scale * min(frame[0] / sides[0], frame[1] / sides[1])
+    return tuple(max(1, round(side * ratio)) for side in sides)
+
+
+class RandomShortestSize(Scaling):
+    """The short side to one of `min_size`, or less if the long one would pass `max_size`.
+
+    >>> step = RandomShortestSize([480, 640, 800], max_size=1333)
+    """
+
+    def __init__(
+        self,
+        min_size: int | Sequence[int],
+        max_size: int | None = None,
+        interpolation: Any = "bilinear",
+        antialias: bool | None = True,
+    ) -> None:
+        sizes = min_size if isinstance(min_size, Sequence) and min_size else [min_size]
+        self.min_size = [arguments.integer("min_size", size, least=1) for size in sizes]
+        self.max_size = max_size
+        if max_size is not None:
+            self.max_size = arguments.integer("max_size", max_size, least=1)
+        super().__init__(interpolation, antialias)
+
+    @property
+    def is_random(self) -> bool:
+        return len(self.min_size) > 1
+
+    def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
+        ratio = self.min_size[rng.integer(0, len(self.min_size) - 1)] / min(canvas.sides)
+        if self.max_size:
+            ratio = min(ratio, self.max_size / max(canvas.sides))
+        yield self._resize(canvas.height * ratio, canvas.width * ratio)
+
+
+class ScaleJitter(Scaling):
+    """To what fits `target_size`, times a factor from `scale_range`. Nothing is cropped.
+
+    >>> step = ScaleJitter((1024, 1024), scale_range=(0.1, 2.0))
+    """
+
+    is_random = True
+
+    def __init__(
+        self,
+        target_size: int | Sequence[int],
+        scale_range: tuple[float, float] = (0.1, 2.0),
+        interpolation: Any = "bilinear",
+        antialias: bool | None = True,
+    ) -> None:
+        self.target_size = arguments.size("target_size", target_size)
+        self.scale_range = arguments.interval("scale_range", scale_range, 1e-6)
+        super().__init__(interpolation, antialias)
+
+    def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
+        across, down = self.target_size  # in this order, as torchvision reads it
+        ratio = min(down / canvas.height, across / canvas.width) * rng.uniform(*self.scale_range)
+        yield self._resize(canvas.height * ratio, canvas.width * ratio)
+
+
+class LargeScaleJitter(Scaling):
+    """`ScaleJitter`, then a random crop and a border below and to the right, to end at `size`.
+
+    >>> step = LargeScaleJitter(1024, scale_range=(0.1, 2.0))
+    """
+
+    is_random = True
+
+    def __init__(
+        self,
+        size: int | Sequence[int],
+        scale_range: tuple[float, float] = (0.1, 2.0),
+        fill: Fill = 0,
+        interpolation: Any = "bilinear",
+        antialias: bool | None = True,
+    ) -> None:
+        self.size, self.fill = arguments.size("size", size), colour_of(fill)
+        self.scale_range = arguments.interval("scale_range", scale_range, 1e-6)
+        super().__init__(interpolation, antialias)
+
+    @property
+    def fixed_size(self) -> Size:
+        return self.size
+
+    def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
+        after = fitted(canvas.sides, self.size, rng.uniform(*self.scale_range))
+        corner = tuple(-rng.integer(0, max(0, after[i] - self.size[i])) for i in (0, 1))
+        yield from self._placed(canvas.sides, after, corner, self.size, self.fill)
+
+
+class Letterbox(Scaling):
+    """To the largest that fits `size`, with borders of `fill` around, or below and to the right.
+
+    >>> step = Letterbox(640, fill=114, center=True)
+    """
+
+    def __init__(
+        self,
+        size: int | Sequence[int],
+        fill: Fill = 114,
+        center: bool = True,
+        interpolation: Any = "bilinear",
+        antialias: bool | None = True,
+    ) -> None:
+        self.size, self.fill = arguments.size("size", size), colour_of(fill)
+        self.center = arguments.flag("center", center)
+        super().__init__(interpolation, antialias)
+
+    @property
+    def fixed_size(self) -> Size:
+        return self.size
+
+    def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
+        after = fitted(canvas.sides, self.size)
+        corner = tuple((self.size[i] - after[i]) // 2 * self.center for i in (0, 1))
+        yield from self._placed(canvas.sides, after, corner, self.size, self.fill)
+
+
+class RandomZoomOut(GeometryTransform):
+    """With probability `p`, the image lies anywhere on a canvas so many times as high and wide.
+
+    >>> step = RandomZoomOut(fill=(123, 117, 104), side_range=(1.0, 4.0))
+    """
+
+    is_random = True
+
+    def __init__(
+        self, fill: Fill = 0, side_range: Sequence[float] = (1.0, 4.0), p: float = 0.5
+    ) -> None:
+        self.fill = colour_of(fill)
+        self.side_range = arguments.interval("side_range", side_range, 1)
+        self.p = arguments.number("p", p, 0, 1)
+
+    def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
+        if rng.happens(self.p):
+            factor = rng.uniform(*self.side_range)
+            rows, columns = (int(side * factor) - side for side in canvas.sides)
+            top, left = int(rng.uniform(0, rows)), int(rng.uniform(0, columns))
+            yield op.PadBy(top, rows - top, left, columns - left, self.fill)
+
+
+class PadToLargest(TrainerTransform):
+    """Lets a batch's images differ in size: they and their masks get zeros below and to the right.
+
+    Sides are rounded up to a `multiple`. The batch's `pixel_mask` is false on the padding.
+
+    >>> step = PadToLargest(multiple=32)
+    """
+
+    is_single = True
+
+    def __init__(self, multiple: int = 1) -> None:
+        self.multiple = arguments.integer("multiple", multiple, least=1)
+
+    def extended(self, schema: Schema) -> Schema:
+        if any(k.is_stored and not isinstance(k, PerObject) for k in schema.followers.values()):
+            raise ConfigError("PadToLargest cannot pad label maps; resize, or pass ragged=")
+        return Schema({**schema, IMAGE: ImageOfAnySize(), PIXEL_MASK: PixelMask()})
+
+    def configure(self, settings: Settings) -> Settings:
+        return replace(settings, side_multiple=self.multiple)

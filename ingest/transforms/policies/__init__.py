@@ -1,0 +1,1 @@
+"""Automatic augmentation, which picks among operations at random."""

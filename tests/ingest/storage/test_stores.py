@@ -1,0 +1,293 @@
+"""Each kind of URI against a server on loopback: the same samples, and no credentials shown."""
+
+import json
+import multiprocessing
+import pickle
+import shutil
+import sys
+import time
+from contextlib import ExitStack, closing
+from datetime import UTC, datetime, timedelta
+from functools import cache
+
+import flask
+import pytest
+
+import ingest
+from ingest.tools.outputs import Output
+from tests.support import buckets, servers
+from tests.support.helpers import SMALL, pairs, stored
+from tests.support.unreliable import Proxy, free_port
+from tests.support.writers import write_mds
+
+SLOW = ("seaweed", "azurite", "nginx")
+UNLISTED = ("web", "nginx")
+FEW = 12
+SECRET = "never-to-be-shown"
+
+
+def on(*names):
+    marked = [pytest.param(n, marks=[pytest.mark.slow] * (n in SLOW)) for n in names]
+    return pytest.mark.parametrize("server", marked, indirect=True)
+
+
+EVERYWHERE = on("moto", "google", "web", "hub", *SLOW)
+
+
+@pytest.fixture(scope="module")
+def started(tmp_path_factory):
+    def start(name):
+        root = tmp_path_factory.mktemp(name)
+        made = buckets.serving() if name == "moto" else getattr(servers, name)(root)
+        server = stack.enter_context(made)
+        server.name = name
+        return server
+
+    with ExitStack() as stack:
+        yield cache(start)
+
+
+@pytest.fixture
+def server(request, started, monkeypatch):
+    server = started(request.param)
+    for name, value in server.environment.items():
+        monkeypatch.setenv(name, value)
+    return server
+
+
+@pytest.fixture(scope="module")
+def few(photos, tmp_path_factory):
+    """Class folders and a manifest, with names that a URL must escape."""
+    root, rows = tmp_path_factory.mktemp("few"), ["path,label"]
+    for number, path in enumerate(sorted(photos.glob("*/*"))[:FEW]):
+        name = f"images/class {number % 2}/é+{number}&=,.jpg"
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, root / name)
+        rows.append(f'"{name}",{number}')
+    (root / "list.csv").write_text("\n".join(rows))
+    return root
+
+
+@EVERYWHERE
+def test_files_and_a_manifest(server, few):
+    location = server.upload(few, "few")
+    for part in ["list.csv"] + ["images"] * (server.name not in UNLISTED):
+        remote, local = ingest.open(f"{location}/{part}"), ingest.open(few / part)
+        assert pairs(pickle.loads(pickle.dumps(remote))) == pairs(local) and len(local) == FEW
+        assert remote.classes == local.classes
+        assert remote.name(3) == local.name(3).replace(str(few), location)
+
+
+@EVERYWHERE
+@pytest.mark.parametrize("format", ["mds", "mds zstd", "tar", "parquet"])
+def test_shards(server, written, samples, format):
+    location = server.upload(folder := written(format), format.replace(" ", "-"))
+    if server.name in UNLISTED and "mds" not in format:
+        location = [f"{location}/{path.name}" for path in sorted(folder.iterdir())]
+    source = ingest.open(location)
+    assert pairs(source) == samples
+    assert stored(source, [77, 3])["image"] == [samples[77][0], samples[3][0]]
+
+
+@EVERYWHERE
+def test_a_missing_location_is_named(server, few):
+    location = server.upload(few, "few") + "-not"
+    with pytest.raises(ingest.SourceError, match=f"{location}: No such file"):
+        ingest.open(location)
+
+
+@on("moto", "google", "web", *SLOW)
+def test_a_shard_that_was_replaced_is_refused(server, samples, tmp_path):
+    first, second = (write_mds(tmp_path / str(n), [(samples[0][0], n)]) for n in range(2))
+    source = ingest.open(server.upload(first, "replaced"))
+    time.sleep(1.1 * (server.name == "nginx"))  # whose ETag is the size and the second
+    server.upload(second, "replaced")
+    with pytest.raises(ingest.SourceError, match="changed since the source was opened"):
+        pairs(source)
+
+
+@on("moto", "seaweed", "azurite")
+def test_commands_can_write(server, few):
+    output = Output.at(server.upload(few, "few") + "-output")
+    assert output.listing() == ([], {})
+    output.write("a.json", b"[1]")
+    assert output.read("a.json") == b"[1]" and [*output.listing().files] == ["a.json"]
+    output.remove("a.json")
+    assert not output.listing().files
+
+
+@on("web", "hub")
+def test_commands_cannot_write_to_the_web(server, few):
+    with pytest.raises(ingest.ConfigError, match="can only be read"):
+        Output.at(server.upload(few, "few")).write("a", b"")
+
+
+@on("moto")
+def test_folder_markers_are_no_files(server, few):
+    location = server.upload(few / "images", "marked")
+    for key in ("marked/", "marked/class 0/"):
+        server.client.put_object(Bucket="data", Key=key)
+    source = ingest.open(location)
+    assert len(source) == FEW and not source.catalog.ignored
+
+
+def _send_first(source, pipe):
+    try:
+        pipe.send(stored(source, [0])["image"][0])
+    except ingest.SourceError as error:
+        pipe.send(str(error))
+
+
+@on("moto", "web")
+def test_a_forked_process_never_hangs(server, written, samples):
+    source, context = (
+        ingest.open(server.upload(written("mds"), "mds")),
+        multiprocessing.get_context("fork"),
+    )
+    here, there = context.Pipe()
+    (child := context.Process(target=_send_first, args=(source, there), daemon=True)).start()
+    assert here.poll(100)
+    assert here.recv() == samples[0][0] if server.name == "moto" else "'spawn'" in here.recv()
+    child.kill()
+
+
+@pytest.fixture
+def proxy(server):
+    with closing(Proxy(server.port)) as proxy:
+        yield proxy
+
+
+@on("moto")
+def test_aws_credentials_come_from_a_profile_and_are_refreshed(
+    server, proxy, few, tmp_path, monkeypatch
+):
+    def issue(key):
+        end = (datetime.now(UTC) + timedelta(minutes=2)).isoformat()
+        login = {"AccessKeyId": key, "SecretAccessKey": SECRET, "SessionToken": "t"}
+        (tmp_path / "login").write_text(json.dumps({"Version": 1, "Expiration": end, **login}))
+
+    (tmp_path / "config").write_text(f"[profile job]\ncredential_process = cat {tmp_path}/login")
+    for name in buckets.LOGIN:
+        monkeypatch.delenv(name)
+    settings = {"CONFIG_FILE": tmp_path / "config", "PROFILE": "job", "ENDPOINT_URL": proxy.url}
+    for name, value in settings.items():
+        monkeypatch.setenv(f"AWS_{name}", str(value))
+    issue("FIRST")
+    source = ingest.open(server.upload(few, "few") + "/images")
+    assert b"Credential=FIRST/" in proxy.heads[-1]
+    issue("SECOND")
+    time.sleep(1.1)
+    stored(source, [0])
+    assert b"Credential=SECOND/" in proxy.heads[-1]
+    assert SECRET.encode() not in pickle.dumps(source)
+
+
+@on("google")
+def test_google_credentials_come_from_a_file_and_are_refreshed(
+    server, proxy, few, tmp_path, monkeypatch
+):
+    tokens, issued = flask.Flask("tokens"), []
+
+    @tokens.post("/")
+    def exchange():
+        issued.append(f"token{len(issued)}")
+        return {"access_token": issued[-1], "expires_in": 60}  # so soon that it is always due
+
+    (tmp_path / "subject").write_text(SECRET)
+    with servers.running(tokens) as port:
+        login = {
+            "type": "external_account",
+            "audience": "tests",
+            "subject_token_type": "urn:ietf:params:oauth:token-type:jwt",
+            "token_url": f"http://127.0.0.1:{port}/",
+            "credential_source": {"file": str(tmp_path / "subject")},
+        }
+        (tmp_path / "login").write_text(json.dumps(login))
+        monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "login"))
+        monkeypatch.setenv("GOOGLE_CLOUD_PROJECT", "tests")
+        query = f"?endpoint_override=127.0.0.1:{proxy.port}&scheme=http"
+        source = ingest.open(server.upload(few, "few") + "/images" + query)
+        before = len(issued)
+        stored(source, [0])
+    assert any(f"Bearer {new}\r".encode() in proxy.heads[-1] for new in issued[before:])
+
+
+@on("azurite")
+def test_an_azure_signature_or_a_wrong_key(server, few, monkeypatch):
+    from azure.storage.blob import generate_container_sas
+
+    location, end = server.upload(few, "few") + "/images", datetime.now(UTC) + timedelta(hours=1)
+    token = generate_container_sas("account", "data", server.key, permission="rl", expiry=end)
+    monkeypatch.delenv("AZURE_STORAGE_CONNECTION_STRING")
+    monkeypatch.setenv("AZURE_STORAGE_SERVICE_ENDPOINT", server.url)
+    monkeypatch.setenv("AZURE_STORAGE_ACCOUNT", "signed")
+    monkeypatch.setenv("AZURE_STORAGE_SAS_TOKEN", token)
+    assert pairs(ingest.open(location)) == pairs(ingest.open(few / "images"))
+    monkeypatch.setenv("AZURE_STORAGE_ACCOUNT", "refused")
+    monkeypatch.setenv("AZURE_STORAGE_SAS_TOKEN", token.replace("sig=", "sig=wrong"))
+    with pytest.raises(ingest.SourceError, match=r"403.*check the credentials") as refusal:
+        ingest.open(location)
+    assert "wrong" not in str(refusal.value)
+
+
+@on("seaweed")
+def test_a_wrong_aws_key_is_refused_at_once(server, few):
+    location = server.upload(few, "few").replace("://", f"://test:{SECRET}@")
+    with pytest.raises(ingest.SourceError, match=r"s3://data/few: .*403.*check the credentials"):
+        ingest.open(location)
+
+
+@on("moto", "web")
+@pytest.mark.parametrize("fault", [403, 400, 503, "no server"])
+def test_no_error_log_or_state_holds_a_secret(server, proxy, few, caplog, monkeypatch, fault):
+    monkeypatch.setattr("ingest.storage.retries._FIRST_WORD_SECONDS", 0)
+    monkeypatch.setattr("ingest.storage.retries._MOMENTARY_TRIES", 1)
+    server.upload(few, "few")
+
+    def location(port):
+        if server.name == "moto":
+            return f"s3://key:{SECRET}@data/few/list.csv?endpoint_override=127.0.0.1:{port}&scheme=http"
+        return f"http://me:{SECRET}@127.0.0.1:{port}/few/list.csv?signature={SECRET}"
+
+    source = ingest.open(location(proxy.port), retry_seconds=0.1)
+    with ingest.Loader(source, SMALL, batch_size=2) as loader:
+        next(iter(loader))
+        shown = [loader.state_dict(), source, source.name(0), source.catalog.reader()]
+    assert (b"Credential=key/" if server.name == "moto" else b"?signature=") in proxy.heads[-1]
+    with pytest.raises(ingest.SourceError) as failure:
+        if fault == "no server":
+            ingest.open(location(free_port()), retry_seconds=0.1)
+        proxy.refuse, proxy.refusal = 1, (fault, f"<Token>{SECRET}</Token>".encode())
+        pairs(source)
+    assert "few/" in str(failure.value)
+    assert SECRET not in repr(shown) + str(failure.value) + caplog.text
+
+
+@on("moto")
+def test_a_command_shows_no_login(server, few, cli):
+    location = server.upload(few, "few").replace("://", f"://key:{SECRET}@") + "/images"
+    error = cli("train", location, "--recipe", "nnunet", "--retry-seconds", 1, status=2)["error"]
+    assert "s3://data/few/images" in error and SECRET not in error
+
+
+@on("moto")
+def test_no_result_or_file_of_a_command_holds_a_login(server, few, cli, tmp_path):
+    data = server.upload(few, "few").replace("://", f"://key:{SECRET}@") + "/images"
+    output = f"s3://key:{SECRET}@data/packed"
+    shown = [cli("check", data), cli("pack", data, output), cli("pack", data, tmp_path)]
+    shown.append(cli("preview", data, "--output", f"{output}/a.txt", status=2))
+    assert len(ingest.open(output)) == FEW and SECRET not in repr(shown)
+    assert not any(SECRET.encode() in content for _, content in servers.files_in(tmp_path))
+
+
+def test_a_server_without_ranges_serves_a_manifest_but_no_shards(few, written, tmp_path):
+    shutil.copytree(few, tmp_path / "few")
+    shutil.copytree(written("mds"), tmp_path / "mds")
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    command = [sys.executable, "-m", "http.server", port, "-b", "127.0.0.1", "-d", tmp_path]
+    with servers.listening(port, *command):
+        assert pairs(ingest.open(f"{url}/few/list.csv")) == pairs(ingest.open(few / "list.csv"))
+        with pytest.raises(ingest.SourceError, match="does not serve ranges"):
+            pairs(ingest.open(f"{url}/mds"))
+        with pytest.raises(ingest.SourceError, match=r"cannot be listed. Name a manifest"):
+            ingest.open(f"{url}/few/images")

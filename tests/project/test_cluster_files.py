@@ -1,0 +1,117 @@
+"""The cloud configurations, as far as they can be checked without a cloud."""
+
+import re
+import shlex
+import tomllib
+
+import botocore.session
+import pytest
+import yaml
+from botocore.validate import validate_parameters
+from moto.ec2.models.instance_types import INSTANCE_TYPES
+from ray.autoscaler._private.kuberay.autoscaling_config import (
+    _derive_autoscaling_config_from_ray_cr,
+)
+from ray.autoscaler._private.util import prepare_config, validate_config
+from ray.autoscaler.v2.instance_manager.config import AutoscalingConfig
+
+from jobs.cli import _parser
+from tests.support.processes import BIN, REPOSITORY, run
+
+
+def text(name):
+    return (REPOSITORY / name).read_text()
+
+
+@pytest.fixture(scope="module")
+def launcher():
+    config = prepare_config(yaml.safe_load(text("cluster.yaml")))
+    validate_config(config)
+    return config
+
+
+def test_only_gpu_nodes_get_the_gpu_image_and_its_packages(launcher):
+    resolved = AutoscalingConfig(launcher, skip_content_hash=True)
+    for name, kind in launcher["available_node_types"].items():
+        has_gpu = "GPU" in kind["resources"]
+        assert resolved.get_docker_config(name)["image"].endswith("-gpu" if has_gpu else "-cpu")
+        commands = " ".join(resolved.get_worker_setup_commands(name))
+        assert ("dali" in commands) == has_gpu and "gcc" in commands and "nightly" not in commands
+        assert kind["node_config"]["ImageId"] and not kind.get("min_workers")
+    assert launcher["available_node_types"]["head"]["resources"] == {"CPU": 0}
+    assert "security_group" not in launcher["provider"]
+
+
+def test_every_node_may_read_the_bucket_and_the_head_may_pass_the_workers_role(launcher):
+    parts = yaml.safe_load(text("cluster-roles.yaml"))["Resources"]
+    parts = {name: part["Properties"] for name, part in parts.items()}
+    profiles = {
+        p["InstanceProfileName"]: p["Roles"][0]["Ref"] for p in parts.values() if "Roles" in p
+    }
+    roles = {
+        name: profiles[kind["node_config"]["IamInstanceProfile"]["Name"]]
+        for name, kind in launcher["available_node_types"].items()
+    }
+
+    def allowed(role):
+        policies = [parts[arn["Ref"]] for arn in parts[role]["ManagedPolicyArns"]]
+        policies += parts[role].get("Policies", [])
+        rules = [rule for policy in policies for rule in policy["PolicyDocument"]["Statement"]]
+        return {action: rule for rule in rules for action in rule["Action"]}
+
+    head = allowed(roles.pop("head"))
+    assert (
+        launcher["cluster_name"]
+        in head["ec2:TerminateInstances"]["Condition"]["StringEquals"].values()
+    )
+    for role in roles.values():
+        assert {"s3:GetObject", "s3:ListBucket"} <= allowed(role).keys() & head.keys()
+        assert head["iam:PassRole"]["Resource"] == {"Fn::GetAtt": [role, "Arn"]}
+
+
+def test_the_nodes_are_valid_requests_to_ec2(launcher):
+    ec2 = botocore.session.get_session().get_service_model("ec2")
+    for kind in launcher["available_node_types"].values():
+        request = {**kind["node_config"], "MinCount": 1, "MaxCount": 1}
+        validate_parameters(request, ec2.operation_model("RunInstances").input_shape)
+        machine = INSTANCE_TYPES[request["InstanceType"]]
+        gpus = sum(gpu["Count"] for gpu in machine.get("GpuInfo", {}).get("Gpus", []))
+        assert kind["resources"]["CPU"] in (0, machine["VCpuInfo"]["DefaultVCpus"])
+        assert kind["resources"].get("GPU", 0) == gpus
+
+
+@pytest.mark.slow
+def test_the_roles_fit_cloudformations_schema():
+    assert not run(BIN / "cfn-lint", REPOSITORY / "cluster-roles.yaml").stdout.strip()
+
+
+def test_nodes_and_images_get_the_package_and_nothing_else(launcher):
+    project = tomllib.loads(text("pyproject.toml"))
+    needed = {"pyproject.toml", "hatch_build.py", project["project"]["readme"]}
+    needed |= {*project["project"]["license-files"]}
+    needed |= {*project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]}
+    assert [*launcher["file_mounts"].values()] == re.findall(
+        r"--outdir (\S+)", text("cluster.yaml")
+    )
+    assert {*re.findall(r"^!(.*)", text(".dockerignore"), re.MULTILINE)} == needed
+    files = text("cluster.yaml") + text("Dockerfile") + text("rayjob.yaml")
+    extras = ",".join(re.findall(r"(?:tar\.gz\)\[|EXTRAS=)([\w,]+)", files)).split(",")
+    assert {*extras} <= project["project"]["optional-dependencies"].keys()
+    assert len({*re.findall(r'(?:ray:|RAY=|rayVersion: ")(2[\d.]+)', files)}) == 1
+
+
+def test_the_rayjob_makes_sense_to_the_autoscaler_and_to_the_command():
+    job = yaml.safe_load(text("rayjob.yaml"))["spec"]
+    cluster = {"metadata": {"name": "a", "namespace": "b"}, "spec": job["rayClusterSpec"]}
+    types = _derive_autoscaling_config_from_ray_cr(cluster)["available_node_types"]
+    options = _parser().parse_args(shlex.split(job["entrypoint"])[1:])
+    for resource in options.trainer_resource:
+        trainers = types["trainer"]["resources"][resource] * types["trainer"]["max_workers"]
+        assert trainers == options.workers[1]
+    assert not types["headgroup"]["resources"].get("CPU")
+    for group in [cluster["spec"]["headGroupSpec"], *cluster["spec"]["workerGroupSpecs"]]:
+        pod = group["template"]["spec"]
+        (container,) = pod["containers"]
+        device = "gpu" if "nvidia.com/gpu" in container["resources"]["limits"] else "cpu"
+        assert container["image"].endswith(f"/ingest:{device}") and pod["serviceAccountName"]
+        assert f"docker build -t ingest:{device} " in text("Dockerfile")
