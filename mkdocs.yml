@@ -82,3 +82,4 @@ nav:
       - architecture.md
       - core.md
       - development.md
+      - changelog.md

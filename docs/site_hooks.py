@@ -12,6 +12,7 @@ import griffe
 from mkdocs.structure.files import File
 
 ROOT = Path(__file__).parent.parent
+_PAGES = {"README.md": "index.md", "CHANGELOG.md": "changelog.md"}
 _SOURCES = ".py", ".c", ".h"
 _LINK = re.compile(r"(?<=\]\()(?!\w+:)[^)#\s]+")
 _EXAMPLE = re.compile(r"^>>> .*(\n.+)*", re.MULTILINE)
@@ -26,8 +27,8 @@ class FenceExamples(griffe.Extension):
 
 
 def on_files(files, config):
-    readme = (ROOT / "README.md").read_text()
-    files.append(File.generated(config, "index.md", content=readme))
+    for path, uri in _PAGES.items():
+        files.append(File.generated(config, uri, content=(ROOT / path).read_text()))
     linked = {
         _target(page, link)
         for page in files.documentation_pages()
@@ -59,7 +60,7 @@ def on_page_markdown(markdown, page, **_):
 
 def _target(page, link):
     """From the repository's root."""
-    folder = "" if page.src_uri == "index.md" else posixpath.dirname(f"docs/{page.src_uri}")
+    folder = "" if page.src_uri in _PAGES.values() else posixpath.dirname(f"docs/{page.src_uri}")
     return posixpath.normpath(posixpath.join(folder, link))
 
 
@@ -67,4 +68,4 @@ def _uri(path):
     if path.startswith("docs/"):
         return path.removeprefix("docs/")
     # MkDocs leaves out what starts with a dot.
-    return "index.md" if path == "README.md" else f"repository/{path.lstrip('.')}.md"
+    return _PAGES.get(path, f"repository/{path.lstrip('.')}.md")

@@ -14,7 +14,7 @@ from jobs.cli import _parser
 from tests.support.processes import REPOSITORY
 from tests.support.runs import write_run
 
-PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+PAGES = sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md")])
 # What makes the data that a page's Python opens.
 MADE_BY = {
     "volumes.md": "ingest prepare",
