@@ -1,10 +1,15 @@
-"""Finds this process's data-parallel rank."""
+"""Finds this process's data-parallel rank, and its part of the machine."""
 
 import json
+import multiprocessing
 import os
+import re
 import sys
 import warnings
+from contextlib import suppress
 from typing import NamedTuple
+
+import psutil
 
 from ingest import arguments
 from ingest.errors import ConfigError
@@ -16,13 +21,23 @@ _RANK_VARIABLES = (
     ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
     ("PMI_RANK", "PMI_SIZE"),
 )
+# Scripts often copy MPI's numbers into torchrun's variables, so those come last.
 _LOCAL_SIZE_VARIABLES = (
-    "LOCAL_WORLD_SIZE",
-    "HOROVOD_LOCAL_SIZE",
     "OMPI_COMM_WORLD_LOCAL_SIZE",
     "MV2_COMM_WORLD_LOCAL_SIZE",
     "MPI_LOCALNRANKS",
+    "HOROVOD_LOCAL_SIZE",
+    "LOCAL_WORLD_SIZE",
 )
+_LOCAL_RANK_VARIABLES = (
+    "LOCAL_RANK",
+    "HOROVOD_LOCAL_RANK",
+    "OMPI_COMM_WORLD_LOCAL_RANK",
+    "MV2_COMM_WORLD_LOCAL_RANK",
+    "MPI_LOCALRANKID",
+    "SLURM_LOCALID",
+)
+_LIGHTNING = ("lightning", "lightning_fabric", "pytorch_lightning")
 _SIZE_VARIABLES = (
     *(size for _, size in _RANK_VARIABLES),
     *_LOCAL_SIZE_VARIABLES,
@@ -57,6 +72,11 @@ def find() -> Rank | None:
     for look in (_ray_train, _torch_distributed, _variables, _tf_config):
         if found := look():
             return given(*found)
+    if "NODE_RANK" in os.environ and any(name in sys.modules for name in _LIGHTNING):
+        # Lightning's first process knows no world size before `fit`, and all must agree with it.
+        return None
+    if found := _slurm():
+        return given(*found)
     signs = [name for name in _SIZE_VARIABLES if (_variable(name) or 0) > 1]
     signs += [name for name in _LONE_RANK_VARIABLES if (_variable(name) or 0) > 0]
     if signs:
@@ -68,14 +88,29 @@ def find() -> Rank | None:
     return None
 
 
+def cores() -> int:
+    """Returns how many cores this rank may use.
+
+    The ranks of a machine divide the cores of the process that launched them. Cores that it has
+    bound this rank to are therefore not divided again.
+    """
+    from joblib import cpu_count  # heeds a container's quota
+
+    count, launcher = _local_ranks()
+    usable, own = cpu_count(), _allowed_cores(psutil.Process())
+    shared = usable if usable < own else _allowed_cores(launcher)
+    shared = min(shared, _variable("SLURM_CPUS_ON_NODE") or shared)
+    return max(1, min(usable, shared // count))
+
+
 def local_processes() -> int:
-    """Returns how many processes the launcher started on this machine."""
-    for name in _LOCAL_SIZE_VARIABLES:
-        if count := _variable(name):
-            return count
-    if "LOCAL_RANK" in os.environ:  # Lightning gives no local size; assume one machine
-        return _variable("WORLD_SIZE") or 1
-    return 1
+    """Returns how many ranks the launcher started on this machine."""
+    return _local_ranks()[0]
+
+
+def local_rank() -> int | None:
+    """Returns this rank's number on its machine, if the launcher gives one."""
+    return next((n for n in map(_variable, _LOCAL_RANK_VARIABLES) if n is not None), None)
 
 
 def in_ray_train() -> bool:
@@ -119,6 +154,18 @@ def _variables() -> tuple[int, int] | None:
     return None
 
 
+def _slurm() -> tuple[int, int] | None:
+    """Returns the rank of a task of `srun`. A batch script has SLURM_NTASKS too, but runs once."""
+    rank, size = _variable("SLURM_PROCID"), _variable("SLURM_STEP_NUM_TASKS") or 1
+    # The processes that a task starts all inherit its number.
+    is_started_by_task = (
+        multiprocessing.parent_process()
+        or "RAY_RAYLET_PID" in os.environ
+        or local_rank() != _variable("SLURM_LOCALID")
+    )
+    return None if rank is None or size == 1 or is_started_by_task else (rank, size)
+
+
 def _tf_config() -> tuple[int, int] | None:
     try:
         config = json.loads(os.environ.get("TF_CONFIG") or "{}")
@@ -133,3 +180,54 @@ def _tf_config() -> tuple[int, int] | None:
             f"TF_CONFIG gives no rank ({error!r}); pass rank= and world_size="
         ) from None
     return {"chief": (index, size), "worker": (chiefs + index, size)}.get(role, ALONE)
+
+
+def _local_ranks() -> tuple[int, psutil.Process]:
+    """Returns the number of ranks on this machine, and the process that started them."""
+    if (count := _slurm_tasks_here()) > 1:
+        return count, _setter_of("SLURM_STEP_TASKS_PER_NODE")
+    for name in _LOCAL_SIZE_VARIABLES:
+        if (count := _variable(name) or 1) > 1:
+            return count, _setter_of(name)
+    # Lightning and `torch.multiprocessing.spawn` give no count, so their processes are counted.
+    own = psutil.Process()
+    if parent := multiprocessing.parent_process():
+        size, count = (_torch_distributed() or _variables() or ALONE)[1], 0
+        for sibling in psutil.Process(parent.pid).children() if size > 1 else ():
+            with suppress(psutil.Error):
+                count += sibling.cmdline()[-1:] == own.cmdline()[-1:]
+        return max(1, min(size, count)), own
+    if "LOCAL_RANK" in os.environ:
+        launcher = _setter_of("LOCAL_RANK")
+        numbers = {_first_value(child, "LOCAL_RANK") for child in launcher.children()}
+        return len(numbers - {None, "0"}) + 1, launcher
+    return 1, own
+
+
+def _slurm_tasks_here() -> int:
+    """Reads a list such as "4(x2),3", which has a count for each node of the step."""
+    groups = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_STEP_TASKS_PER_NODE", ""))
+    counts = [int(count) for count, nodes in groups for _ in range(int(nodes or 1))]
+    node = _variable("SLURM_NODEID") or 0
+    return counts[node] if node < len(counts) else 1
+
+
+def _setter_of(name: str) -> psutil.Process:
+    """Returns the nearest of this process and its ancestors that began without the variable."""
+    process = psutil.Process()
+    while _first_value(process, name) is not None and (parent := process.parent()):
+        process = parent
+    return process
+
+
+def _first_value(process: psutil.Process, name: str) -> str | None:
+    """Returns the value that a variable had when the process began."""
+    try:
+        return process.environ().get(name)
+    except psutil.Error:  # it has ended, or is another user's, as SLURM's daemon is
+        return None
+
+
+def _allowed_cores(process: psutil.Process) -> int:
+    has_affinity = hasattr(os, "sched_getaffinity")
+    return len(os.sched_getaffinity(process.pid)) if has_affinity else os.cpu_count() or 1
