@@ -224,15 +224,19 @@ static void release_large_memory(JpegDecoder *decoder) {
     decoder->capacity = 0;
 }
 
+static bool has_usual_subsampling(const Header *h) {
+    if ((h->wide > 2 || h->tall > 2) && (h->wide != 4 || h->tall != 1)) return false;
+    // libjpeg-turbo does not interpolate the chroma of so narrow an image.
+    return h->wide != 2 || h->width > 4;
+}
+
 JpegStatus jpeg_decode_crop(JpegDecoder *decoder, const uint8_t *data, size_t size, bool is_checked,
                             int top, int left, int height, int width, uint8_t *rgb, size_t stride) {
     Job job;
     const Header *h = &job.header;
     JpegStatus status = header_read(&job.header, data, size);
     if (status != JPEG_OK) return status;
-    if ((h->wide > 2 || h->tall > 2) && (h->wide != 4 || h->tall != 1)) return JPEG_UNSUPPORTED;
-    // libjpeg-turbo does not interpolate the chroma of so narrow an image.
-    if (h->wide == 2 && h->width <= 4) return JPEG_UNSUPPORTED;
+    if (!has_usual_subsampling(h)) return JPEG_UNSUPPORTED;
     if (top < 0 || height < 1 || height > h->height - top) return JPEG_BAD_CROP;
     if (left < 0 || width < 1 || width > h->width - left) return JPEG_BAD_CROP;
     job.crop = (Area){{top, top + height}, {left, left + width}};
@@ -248,6 +252,16 @@ JpegStatus jpeg_check(JpegDecoder *decoder, const uint8_t *data, size_t size) {
     JpegStatus status = header_read(&job.header, data, size);
     if (status == JPEG_OK) status = start(decoder, &job, data + size);
     if (status == JPEG_OK && !walk_rest(&job.entropy)) status = JPEG_IRREGULAR;
+    release_large_memory(decoder);
+    return status;
+}
+
+JpegStatus jpeg_check_markers(JpegDecoder *decoder, const uint8_t *data, size_t size, int shape[3]) {
+    Job job = {.crop = {{0, 1}, {0, 1}}};
+    JpegStatus status = header_read(&job.header, data, size);
+    if (status == JPEG_OK && !has_usual_subsampling(&job.header)) status = JPEG_UNSUPPORTED;
+    if (status == JPEG_OK) status = start(decoder, &job, data + size);
+    shape[0] = job.header.height, shape[1] = job.header.width, shape[2] = job.header.components;
     release_large_memory(decoder);
     return status;
 }

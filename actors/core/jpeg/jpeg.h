@@ -30,3 +30,8 @@ EXPORT JpegStatus jpeg_decode_crop(JpegDecoder *decoder, const uint8_t *data, si
 
 // Reads the scan to its end without making pixels. It takes any subsampling of the chroma.
 EXPORT JpegStatus jpeg_check(JpegDecoder *decoder, const uint8_t *data, size_t size);
+
+// Checks the header, the tables and the scan's markers, but not its codes, and gives the height,
+// width and components. libjpeg-turbo decodes what passes with at most a warning.
+EXPORT JpegStatus jpeg_check_markers(JpegDecoder *decoder, const uint8_t *data, size_t size,
+                                     int shape[3]);

@@ -173,3 +173,6 @@ KERNEL(equalize) {
     }
     return look_up(from, to, tables);
 }
+
+// Image.point. In place of arguments, it takes the three tables.
+KERNEL(pillow_point) { return look_up(from, to, (void *)arguments); }

@@ -1,44 +1,64 @@
 // Pillow's Image.resize: a filter as wide as the shrink, weights of 22 bits, and bytes between the
 // two passes.
-#include "kernel.h"
+#include "resize_antialiased.h"
 
-enum { BITS = 22, HALF = 1 << (BITS - 1) };
-
-typedef struct {
-    int before, after, reach;  // of the filter: 1 is bilinear and 2 bicubic
-    int taps;                  // the most that a pixel has, as a multiple of four
-    int *first, *count, *weights;
-} Axis;
+INLINE double sinc(double x) { return x ? sin(x * M_PI) / (x * M_PI) : 1; }
 
 INLINE double filter(double x, int reach) {
+    if (reach == 3) return -3 <= x && x < 3 ? sinc(x) * sinc(x / 3) : 0;
     x = fabs(x);
     if (reach == 1) return x < 1 ? 1 - x : 0;
     return x < 1 ? (1.5 * x - 2.5) * x * x + 1 : x < 2 ? (((x - 5) * x + 8) * x - 4) * -0.5 : 0;
 }
 
-INLINE Axis axis_of(int before, int after, int reach) {
-    int taps = (int)(2 * reach * fmax((double)before / after, 1)) + 2;
-    return (Axis){before, after, reach, .taps = round_up(least(taps, before), 4)};
+// `place` holds before, after, origin and start.
+INLINE Axis axis_of(const double place[4], int given, int wanted, int reach) {
+    int taps = least((int)(2 * reach * fmax(place[0] / place[1], 1)) + 2, (int)place[0]);
+    return (Axis){(int)place[0], (int)place[1], (int)place[2], given,
+                  (int)place[3], wanted,        reach,         .taps = round_up(taps, 4)};
 }
 
-// Returns the most taps that a pixel really has.
-INLINE int weigh(Axis axis, double *exact) {
+enum { RUN = 16 };  // pixels that are weighed side by side
+
+// Returns the most taps that a pixel really has, or 0 if one lies outside of the given part.
+INLINE int weigh_with(Axis axis, double (*exact)[RUN], int reach) {
     double scale = (double)axis.before / axis.after, stretch = fmax(scale, 1);
-    double support = axis.reach * stretch, squeeze = 1 / stretch;
+    double support = reach * stretch, squeeze = 1 / stretch;
     int widest = 0;
-    for (int at = 0; at < axis.after; at++) {
-        double centre = (at + 0.5) * scale, total = 0;
-        int first = most((int)(centre - support + 0.5), 0);
-        int count = least((int)(centre + support + 0.5), axis.before) - first;
-        for (int i = 0; i < count; i++)
-            total += exact[i] = filter((first + i - centre + 0.5) * squeeze, axis.reach);
-        for (int i = 0; i < count; i++) {
-            double weight = exact[i] / total * (1 << BITS);
-            axis.weights[(size_t)at * axis.taps + i] = (int)(weight + copysign(0.5, weight));
+    for (int at = 0; at < axis.wanted; at += RUN) {
+        double centre[RUN], total[RUN] = {0};
+        int first[RUN], count[RUN], weights[RUN], run = least(RUN, axis.wanted - at), taps = 0;
+        for (int i = 0; i < RUN; i++) {
+            centre[i] = (axis.start + at + least(i, run - 1) + 0.5) * scale;
+            first[i] = most((int)(centre[i] - support + 0.5), 0);
+            count[i] = least((int)(centre[i] + support + 0.5), axis.before) - first[i];
+            taps = most(taps, count[i]);
         }
-        axis.first[at] = first, axis.count[at] = count, widest = most(widest, count);
+        for (int tap = 0; tap < taps; tap++)
+            for (int i = 0; i < RUN; i++) {
+                double weight = filter((first[i] + tap - centre[i] + 0.5) * squeeze, reach);
+                total[i] += exact[tap][i] = tap < count[i] ? weight : 0;
+            }
+        for (int tap = 0; tap < taps; tap++) {
+            for (int i = 0; i < RUN; i++) {
+                double weight = exact[tap][i] / total[i] * (1 << BITS);
+                weights[i] = (int)(weight + copysign(0.5, weight));
+            }
+            for (int i = 0; i < run; i++)
+                axis.weights[(size_t)(at + i) * axis.taps + tap] = weights[i];
+        }
+        for (int i = 0; i < run; i++)
+            axis.first[at + i] = first[i] - axis.origin, axis.count[at + i] = count[i];
+        widest = most(widest, taps);
     }
-    return widest;
+    int end = axis.first[axis.wanted - 1] + axis.count[axis.wanted - 1];
+    return axis.first[0] >= 0 && end <= axis.given ? widest : 0;
+}
+
+// With the filter known, the loops are vectorised.
+INLINE int weigh(Axis axis, double (*exact)[RUN]) {
+    if (axis.reach == 1) return weigh_with(axis, exact, 1);
+    return axis.reach == 2 ? weigh_with(axis, exact, 2) : weigh_with(axis, exact, 3);
 }
 
 // Four taps of two pixels, cut up for 16-bit multiplications.
@@ -52,7 +72,7 @@ typedef struct {
 } Columns;
 
 INLINE void arrange(Columns columns) {
-    for (int x = 0; x < columns.axis.after; x++)
+    for (int x = 0; x < columns.axis.wanted; x++)
         for (int i = 0; i < columns.axis.count[x]; i++) {
             int weight = columns.axis.weights[(size_t)x * columns.axis.taps + i];
             Group *group = columns.groups + (size_t)(x / 2) * columns.groups_each + i / 4;
@@ -75,8 +95,8 @@ WIDE INLINE __m256i two_pixels(Columns columns, int x, int groups) {
             __m256i pairs = SHUFFLE(bytes, 6 * i, -1, 6 * i + 3, -1, 6 * i + 1, -1, 6 * i + 4, -1,
                                     6 * i + 2, -1, 6 * i + 5, -1, -1, -1, -1, -1);
             for (int part = 0; part < 2; part++)
-                sums[part] = _mm256_add_epi32(
-                    sums[part], _mm256_madd_epi16(pairs, load_32(group[g][i][part])));
+                sums[part] = _mm256_add_epi32(sums[part],
+                                              _mm256_madd_epi16(pairs, load_32(group[g][i][part])));
         }
     }
     return _mm256_srai_epi32(_mm256_add_epi32(_mm256_slli_epi32(sums[0], 8), sums[1]), BITS);
@@ -84,17 +104,18 @@ WIDE INLINE __m256i two_pixels(Columns columns, int x, int groups) {
 
 WIDE INLINE int across_in_groups(uint8_t *out, Columns columns, int groups) {
     int x = 0;
-    for (; x + 8 <= columns.axis.after; x += 8) {
+    for (; x + 8 <= columns.axis.wanted; x += 8) {
         __m256i sums[4];
         for (int i = 0; i < 4; i++) sums[i] = two_pixels(columns, x + 2 * i, groups);
-        __m256i bytes = SHUFFLE(pack_32(sums), 0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, -1, -1, -1, -1);
+        __m256i bytes =
+            SHUFFLE(pack_32(sums), 0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, -1, -1, -1, -1);
         store_24(out + 3 * x, bytes);
     }
     return x;
 }
 
 WIDE static int across_wide(const uint8_t *row, uint8_t *out, Columns columns) {
-    memcpy(columns.padded, row, 3 * columns.axis.before);
+    memcpy(columns.padded, row, 3 * columns.axis.given);
     if (columns.groups_each == 1) return across_in_groups(out, columns, 1);  // unrolled
     if (columns.groups_each == 2) return across_in_groups(out, columns, 2);
     return across_in_groups(out, columns, columns.groups_each);
@@ -108,9 +129,9 @@ WIDE static int down_wide(const uint8_t **rows, const int *weights, int taps, ui
         for (int i = 0; i < 4; i++) sums[i] = _mm256_set1_epi32(HALF);
         for (int tap = 0; tap < taps; tap++)
             for (int i = 0; i < 4; i++)
-                sums[i] = _mm256_add_epi32(sums[i],
-                                           _mm256_mullo_epi32(load_8(rows[tap] + at + 8 * i),
-                                                              _mm256_set1_epi32(weights[tap])));
+                sums[i] =
+                    _mm256_add_epi32(sums[i], _mm256_mullo_epi32(load_8(rows[tap] + at + 8 * i),
+                                                                 _mm256_set1_epi32(weights[tap])));
         for (int i = 0; i < 4; i++) sums[i] = _mm256_srai_epi32(sums[i], BITS);
         store_32(out + at, pack_32(sums));
     }
@@ -120,7 +141,7 @@ WIDE static int down_wide(const uint8_t **rows, const int *weights, int taps, ui
 
 INLINE void across(const uint8_t *row, uint8_t *out, Columns columns) {
     Axis axis = columns.axis;
-    for (int x = IF_WIDE(across_wide(row, out, columns)); x < axis.after; x++) {
+    for (int x = IF_WIDE(across_wide(row, out, columns)); x < axis.wanted; x++) {
         const int *weights = axis.weights + (size_t)x * axis.taps;
         int sums[3] = {HALF, HALF, HALF};
         for (int i = 0; i < axis.count[x]; i++)
@@ -138,16 +159,15 @@ INLINE void down(const uint8_t **rows, const int *weights, int taps, uint8_t *ou
     }
 }
 
-// Arguments: the filter's reach, and whether the pass down comes first.
-KERNEL(resize_antialiased) {
+INLINE bool resize(Image from, Image to, const double arguments[10], Buffer *work) {
     bool down_first = arguments[1];
-    Axis lines = axis_of(from.height, to.height, (int)arguments[0]);
-    Columns columns = {.axis = axis_of(from.width, to.width, (int)arguments[0])};
+    Axis lines = axis_of(arguments + 2, from.height, to.height, (int)arguments[0]);
+    Columns columns = {.axis = axis_of(arguments + 6, from.width, to.width, (int)arguments[0])};
     Axis *axis = &columns.axis;
     size_t pitch = 3 * (size_t)(down_first ? from.width : to.width);
     const uint8_t **rows;
     uint8_t *ring;  // the rows between the passes
-    double *exact;
+    double (*exact)[RUN];
     if (!SHARE(work, PART(lines.first, to.height), PART(lines.count, to.height),
                PART(lines.weights, (size_t)to.height * lines.taps), PART(axis->first, to.width),
                PART(axis->count, to.width), PART(axis->weights, (size_t)to.width * axis->taps),
@@ -156,8 +176,11 @@ KERNEL(resize_antialiased) {
                PART(ring, pitch * (down_first ? 1 : lines.taps)),
                PART(exact, most(lines.taps, axis->taps))))
         return false;
-    weigh(lines, exact);
-    columns.groups_each = (weigh(*axis, exact) + 3) / 4;
+    int taps_across = weigh(*axis, exact);
+    if (!taps_across || !weigh(lines, exact)) return false;
+    if (IF_AVX512(resize_by_dot_products(from, to, lines, *axis, taps_across, down_first)))
+        return true;
+    columns.groups_each = (taps_across + 3) / 4;
     arrange(columns);
     for (int y = 0, ready = 0; y < to.height; y++) {
         const int *weights = lines.weights + (size_t)y * lines.taps;
@@ -172,3 +195,14 @@ KERNEL(resize_antialiased) {
     }
     return true;
 }
+
+// Arguments: the filter's reach, and whether the pass down comes first.
+KERNEL(resize_antialiased) {
+    double whole[] = {arguments[0], arguments[1], from.height, to.height, 0, 0,
+                      from.width,   to.width,     0,           0};
+    return resize(from, to, whole, work);
+}
+
+// A part of the result, from a part of the input. Further arguments, for the rows and then for the
+// columns: the sides of the whole input and result, and where the two parts start.
+KERNEL(resize_antialiased_part) { return resize(from, to, arguments, work); }
