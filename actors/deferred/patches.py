@@ -1,0 +1,67 @@
+"""Puts a faster function in front of a library's own, once the two have agreed on examples."""
+
+import struct
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import wraps
+from typing import Any
+
+from actors.deferred import usage
+from actors.deferred.kernels import Declined
+
+Function = Callable[..., Any]
+Check = Callable[[Function, Function], bool]
+"""Whether the faster function and the original give the same."""
+
+# Arguments that the faster function cannot use are left to the original, which names the fault.
+_REFUSALS = Declined, TypeError, ValueError, OverflowError, struct.error
+_is_paused = False
+
+
+def in_front_of(original: Function, faster: Function, check: Check | None = None) -> Function:
+    """Make a function that tries `faster` first. The check runs at the first call."""
+    agrees = None if check else True
+
+    @wraps(original)
+    def patched(*arguments: Any, **keywords: Any) -> Any:
+        nonlocal agrees
+        if not _is_paused:
+            if agrees is None and check:
+                agrees = _passes(check, faster, original)
+            if agrees:
+                try:
+                    return faster(*arguments, **keywords)
+                except _REFUSALS:
+                    pass
+            else:
+                usage.note_step(f"{original.__name__}, which this version rounds another way")
+        return original(*arguments, **keywords)
+
+    return patched
+
+
+def patch(owner: Any, name: str, faster: Function, check: Check | None = None) -> None:
+    """Replace a function of a class or module, unless the script has put its own there."""
+    original = getattr(owner, name, None)
+    home = getattr(original, "__globals__", {}).get("__name__")
+    if original and home == (owner.__module__ if isinstance(owner, type) else owner.__name__):
+        setattr(owner, name, in_front_of(original, faster, check))
+
+
+@contextmanager
+def paused() -> Iterator[None]:
+    """Within, only the originals run. Other threads then merely lose speed."""
+    global _is_paused
+    before, _is_paused = _is_paused, True
+    try:
+        yield
+    finally:
+        _is_paused = before
+
+
+def _passes(check: Check, faster: Function, original: Function) -> bool:
+    with paused(), usage.uncounted():
+        try:
+            return check(faster, original)
+        except Exception:  # the library has changed
+            return False

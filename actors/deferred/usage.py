@@ -1,0 +1,77 @@
+"""Counts which images the core decoded, and what was left to the libraries."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from math import floor
+
+
+@dataclass
+class Usage:
+    deferred: int = 0
+    """How many files were decoded in the core."""
+    files: Counter[str] = field(default_factory=Counter)
+    """The others, by the reason."""
+    steps: Counter[str] = field(default_factory=Counter)
+    """The calls for which a deferred image became an ordinary one, by their name."""
+
+    def add(self, other: "Usage") -> None:
+        self.deferred += other.deferred
+        self.files.update(other.files)
+        self.steps.update(other.steps)
+
+    @property
+    def share(self) -> float | None:
+        """Of the files, or None if there were none."""
+        total = self.deferred + self.files.total()
+        return self.deferred / total if total else None
+
+    def __str__(self) -> str:
+        if self.share is None:
+            return "no file was decoded with Pillow or torchvision"
+        parts = [
+            f"the core decoded {self.deferred:,} of {self.deferred + self.files.total():,} images"
+        ]
+        parts[0] += f" ({floor(100 * self.share)}%)"
+        for title, counts in (("The others were", self.files), ("Pillow took over in", self.steps)):
+            if counts:
+                parts.append(
+                    f"{title} " + ", ".join(f"{n} ({c:,})" for n, c in counts.most_common(_SHOWN))
+                )
+        return ". ".join(parts)
+
+
+_SHOWN = 5
+_current = Usage()
+
+
+def note_file(reason: str | None = None) -> None:
+    """Count a file that was deferred, or give the reason that it was not."""
+    if reason:
+        _current.files[reason] += 1
+    else:
+        _current.deferred += 1
+
+
+def note_step(name: str) -> None:
+    _current.steps[name] += 1
+
+
+def take() -> Usage | None:
+    """Give what this process has counted since the last call, if anything."""
+    global _current
+    if not (_current.deferred or _current.files or _current.steps):
+        return None
+    taken, _current = _current, Usage()
+    return taken
+
+
+@contextmanager
+def uncounted() -> Iterator[None]:
+    global _current
+    kept, _current = _current, Usage()
+    try:
+        yield
+    finally:
+        _current = kept
