@@ -1,8 +1,8 @@
 """What a trainer needs of a framework."""
 
 from collections.abc import Iterable
-from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
@@ -10,6 +10,10 @@ import numpy as np
 import ingest
 from jobs.train.job import Job
 
+_ENGINES = {
+    "torch": "jobs.train.torch.engine:TorchEngine",
+    "tensorflow": "jobs.train.tensorflow.engine:TensorFlowEngine",
+}
 FRAMEWORKS = {"torch": ("torch", "torchvision"), "tensorflow": ("tensorflow",)}
 """The modules that each framework needs."""
 
@@ -62,5 +66,5 @@ class Engine(Protocol):
 
 
 def engine_of(framework: str) -> type[Engine]:
-    engine: type[Engine] = import_module(f"jobs.train.{framework}.engine").Engine
+    engine: type[Engine] = resolve_name(_ENGINES[framework])
     return engine

@@ -47,7 +47,7 @@ def test_a_checkpoint_without_a_framework_is_torchs(tmp_path):
     (tmp_path / "run.json").write_text(json.dumps({"version": 1, **settings, "loader": state}))
     job = SimpleNamespace(**settings, framework="torch", mode=None, output="runs")
     job.multi_label = job.ignores_zero = False
-    job.train = SimpleNamespace(catalog=SimpleNamespace(fingerprint="0"))
+    job.train = SimpleNamespace(fingerprint="0")
     engine = SimpleNamespace(load=lambda folder: None)
     assert checkpoints.load(tmp_path, job, engine)["loader"] == state
     job.framework = "tensorflow"

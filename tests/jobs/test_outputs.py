@@ -35,9 +35,9 @@ def test_only_a_file_that_is_still_as_we_wrote_it_is_replaced(output):
     for name, content in (("a", b"first"), ("a", b""), ("b", b"second")):
         output.write(name, content)
         for attempt in (output.require_replaceable, output.withdraw):
-            with pytest.raises(ingest.ConfigError, match=f"/{name} exists.*--overwrite"):
+            with pytest.raises(ingest.ConfigError, match=f"/{name} exists.*overwrite=True"):
                 attempt(name)
-        with pytest.raises(ingest.ConfigError, match="--overwrite"):
+        with pytest.raises(ingest.ConfigError, match="overwrite=True"):
             output.publish(name, b"ours")
         assert output.read(name) == content
     output.adopt("a", "b", "absent")
@@ -112,4 +112,7 @@ def test_copies_are_found_by_their_pixels(tmp_path):
     shutil.copy(train / "class3/003.jpg", train / "class3/008.jpg")
     for name in "cd":
         (val / f"{name}.png").write_bytes(b"junk")
-    assert find_copies(ingest.open(train), ingest.open(val)) == [[(0, 2), (1, 0)], [(0, 6), (0, 8)]]
+    assert find_copies(ingest.open(train), ingest.open(val, label=False)) == [
+        [(0, 2), (1, 0)],
+        [(0, 6), (0, 8)],
+    ]

@@ -5,8 +5,6 @@ import pytest
 import tifffile
 from PIL import Image
 
-from jobs import check
-
 RECIPES = """
 import ingest
 from ingest import transforms as T
@@ -36,7 +34,9 @@ def file(tmp_path_factory):
 def test_check_names_the_samples_that_a_recipe_fails_on(
     photos, source, file, cli, executor, monkeypatch
 ):
-    monkeypatch.setattr(check, "_WORTH_A_CLUSTER", 1000 if executor == "in-process" else 10)
+    monkeypatch.setattr(
+        "ingest.tools.checker.report.WORTH_A_CLUSTER", 1000 if executor == "in-process" else 10
+    )
     report = cli("check", photos, "--recipe", f"{file}:strict", status=1)
     (bad,) = report["bad"]
     assert bad["name"] == source.name(7) and "KeyError: 'seven'" in bad["reason"]

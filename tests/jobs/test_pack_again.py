@@ -74,7 +74,8 @@ def test_the_remedy_for_a_bad_sample_works(cli, tmp_path, caplog):
     for split in "train", "val":
         for number in range(40):
             (tmp_path / f"set/{split}/a").mkdir(parents=True, exist_ok=True)
-            Image.new("L", (4, 4), number).save(tmp_path / f"set/{split}/a/{number:02}.png")
+            image = Image.new("L", (4, len(split)), number)  # the splits share no image
+            image.save(tmp_path / f"set/{split}/a/{number:02}.png")
     (tmp_path / "set/val/a/38.png").write_bytes(b"<html>")
     assert "--exclude" in cli("pack", tmp_path / "set", tmp_path / "pack", status=1)["error"]
     report = tmp_path / "report.json"

@@ -63,7 +63,7 @@ def prepare(*arguments):
 def test_a_users_file_is_replaced_only_with_overwrite(splits, tmp_path, name):
     (own := tmp_path / "run" / name).parent.mkdir(parents=True)
     own.write_text('{"version": 1}')
-    with pytest.raises(ingest.ConfigError, match="--overwrite"):
+    with pytest.raises(ingest.ConfigError, match="overwrite=True"):
         prepare(splits)
     assert own.read_text() == '{"version": 1}'
     prepare(splits, "--overwrite")
