@@ -169,7 +169,7 @@ class WithHeartbeat:
                     beat.memory = self._mapped(beat.memory, stack)
                     _in_files.add(beat)
                     stack.callback(_in_files.discard, beat)
-            stack.callback(setattr, _thread, "trail", current())
+            stack.callback(setattr, _thread, "beat", current())
             _thread.beat = beat
             try:
                 return self.function(table)
@@ -188,7 +188,7 @@ class WithHeartbeat:
 
 def current() -> Heartbeat:
     """Returns of the block that this thread is making."""
-    return getattr(_thread, "trail", None) or Heartbeat()
+    return getattr(_thread, "beat", None) or Heartbeat()
 
 
 def apart(step: Callable[..., T], *arguments: Any) -> T:

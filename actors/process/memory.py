@@ -127,7 +127,7 @@ class BlockBudget:
         return not is_spent
 
 
-_budget: ContextVar[BlockBudget | None] = ContextVar("allowance", default=None)
+_budget: ContextVar[BlockBudget | None] = ContextVar("budget", default=None)
 
 
 def block_budget() -> BlockBudget:
