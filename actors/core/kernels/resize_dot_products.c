@@ -154,8 +154,8 @@ VNNI static bool run(Image from, Image to, Axis lines, Axis columns, int taps, b
                      Buffer *work) {
     Across across = {
         .count = (3 * to.width + 15) / 16, .groups = (taps + 3) / 4, .bytes_in = 3 * from.width};
-    Image ring = {.stride = round_up(3 * to.width, 64), lines.taps + ROWS, to.width};
-    Image tall = {.stride = round_up(3 * from.width, 64), down_first ? ROWS : 0, from.width};
+    Image ring = {.stride = round_up(3 * to.width, 64), lines.taps + ROWS, .width = to.width};
+    Image tall = {.stride = round_up(3 * from.width, 64), down_first ? ROWS : 0, .width = from.width};
     Digits *digits_down, *digits_across;
     const uint8_t **rows, *in[ROWS];
     uint8_t *out[ROWS];

@@ -1,5 +1,5 @@
 // Pillow's steps that treat each pixel alone.
-#include "../kernels/kernel.h"
+#include "call.h"
 
 INLINE uint8_t blended(int base, int value, float alpha) {
     return clamp((int)(base + alpha * (value - base)), 0, 255);
@@ -9,8 +9,7 @@ INLINE uint8_t blended(int base, int value, float alpha) {
 // that is one row.
 KERNEL(pillow_blend) {
     float alpha = (float)arguments[0];
-    Image base;
-    memcpy(&base, arguments + 1, sizeof base);
+    Image base = unpacked(arguments + 1);
     for (int y = 0; y < to.height; y++) {
         const uint8_t *bases = row_of(base, y), *row = row_of(from, y);
         uint8_t *restrict out = row_of(to, y);
