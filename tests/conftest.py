@@ -1,6 +1,7 @@
 import json
 import logging
 import os
+import sys
 import tarfile
 from functools import cache
 from pathlib import Path
@@ -86,6 +87,13 @@ def written(samples, tmp_path_factory):
 @pytest.fixture(scope="session", autouse=True)
 def own_index_cache(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def site_folder(tmp_path_factory):
+    """A folder that every worker can import from, as from an installed package."""
+    sys.path.append(str(folder := tmp_path_factory.mktemp("site")))
+    return folder
 
 
 @pytest.fixture(autouse=True)

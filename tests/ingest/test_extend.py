@@ -96,13 +96,13 @@ def test_a_volumes_points_land_in_the_voxels_that_take_them(sides, start, axis):
 
 
 def test_the_manuals_extensions_work_from_a_package_on_any_executor(
-    executor, tmp_path, monkeypatch
+    executor, site_folder, tmp_path, monkeypatch
 ):
     page = (REPOSITORY / "docs/extending.md").read_text()
     *parts, _ = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     name = f"plugin_{executor.replace('-', '_')}"
-    (tmp_path / f"{name}.py").write_text("\n".join(parts))
-    monkeypatch.syspath_prepend(tmp_path)
+    (site_folder / f"{name}.py").write_text("\n".join(parts))
+    importlib.invalidate_caches()
     monkeypatch.setattr(registry, "FORMATS", [f for f in registry.FORMATS if f.names != ("gaze",)])
     plugin = importlib.import_module(name)
     (data := tmp_path / "data").mkdir()
