@@ -18,7 +18,7 @@ class Pool:
         device: "cpu" or "cuda".
         placement: "cluster" for Ray workers, or "trainer" for the rank's own process and GPU.
         workers: A count or (min, max), for each rank. With 0, all work is done in the rank's own
-            thread, without Ray.
+            thread.
         gpus_per_worker: The share of a GPU that each worker reserves.
 
     Raises:
@@ -68,6 +68,11 @@ class Pool:
         return (
             isinstance(self.workers, Integral) and arguments.integer("workers", self.workers) == 0
         )
+
+    def needs_ray(self, *, has_own_gpu: bool) -> bool:
+        """Whether it asks for Ray's workers, even where no cluster is connected."""
+        lacks_gpu = self.device == "cuda" and self.placement == "auto" and not has_own_gpu
+        return self.placement == "cluster" or bool(self.gpus_per_worker) or lacks_gpu
 
     @property
     def worker_range(self) -> tuple[int, int] | None:

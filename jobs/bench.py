@@ -8,7 +8,7 @@ from typing import Any
 from tqdm import tqdm
 
 import ingest
-from ingest.tools import connect
+from ingest.tools import connect_for_tasks
 from jobs.flags import (
     RECIPES,
     add_loader_arguments,
@@ -45,7 +45,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         world_size=1,
     )
     if options.decode_workers != 0:
-        connect(options.data)
+        connect_for_tasks(options.data)
     rates = []
     total = (options.rounds + 1) * options.steps
     with loader, tqdm(total=total, unit="batch", leave=False, disable=None) as bar:

@@ -105,7 +105,7 @@ def without_ray_unless_asked_for(request, monkeypatch):
 @pytest.fixture(params=executors.EXECUTORS)
 def executor(request, monkeypatch):
     """The matrix: a test with this fixture holds every executor to its promise."""
-    if request.param != executors.IN_PROCESS:
+    if request.param in (executors.RAY_DATA, executors.PLAIN_RAY):
         request.getfixturevalue("shared_ray")
     monkeypatch.setenv(executors.VARIABLE, request.param)
     return request.param
@@ -128,7 +128,7 @@ def shared_ray():
     if not ray.is_initialized():
         with pytest.MonkeyPatch.context() as patch:
             patch.delenv("RAY_ADDRESS", raising=False)
-            patch.setattr(cluster, "_cores", lambda: 2)
+            patch.setattr(cluster.ranks, "cores", lambda: 2)
             cluster.connect(num_gpus=1)
     return ray.get_runtime_context().gcs_address
 

@@ -41,7 +41,8 @@ _ARRAY_FIELDS = [
 ARRAYS = pa.struct(_ARRAY_FIELDS)
 JSON = pa.struct([("__json", pa.large_string())])
 _FIRST_GUESS_LIMIT = 1 << 28
-_buffers = BufferPool(spares=4, most_bytes=192 << 20)
+buffer_pool = BufferPool(spares=4, most_bytes=192 << 20)
+"""The memory in which this process builds columns."""
 
 Failure = dict[str, str]
 Layout = tuple[list[int], str]
@@ -165,7 +166,7 @@ class BytesWriter:
             rows_after = 0 if for_all else self._rows - (len(self._offsets) - 1) - rows
             each = max(size // rows, self._bytes_per_row)
             guess = min(rows_after * each, max(_FIRST_GUESS_LIMIT, used))
-            larger = _buffers.empty((used + size + guess,), np.uint8)
+            larger = buffer_pool.empty((used + size + guess,), np.uint8)
             larger[:used] = self._memory[:used]
             self._memory = larger
         return self._memory[used : used + size]

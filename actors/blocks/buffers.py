@@ -3,12 +3,13 @@
 import math
 import weakref
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-_SMALLEST_WORTH_KEEPING = 1 << 18
+SMALLEST_POOLED = 1 << 18
 _ALIGNMENT = 64  # TensorFlow takes such memory without a copy
 
 
@@ -19,10 +20,12 @@ class BufferPool:
         """`headroom` is for sizes that vary. Pages take memory only once they are written."""
         self._most_bytes, self._headroom = most_bytes, headroom
         self._spares: deque[np.ndarray] = deque(maxlen=spares)
+        self.allocate: Callable[[int], np.ndarray] = _aligned
+        """Returns so many new bytes."""
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
         size = math.prod(shape) * np.dtype(dtype).itemsize
-        if size < _SMALLEST_WORTH_KEEPING:
+        if size < SMALLEST_POOLED:
             return np.empty(shape, dtype)
         memory = self._take(size)
         # Made from a memoryview, `loan` is the base of every view taken from it, so it dies last.
@@ -45,9 +48,12 @@ class BufferPool:
             if size <= memory.size <= 4 * size * self._headroom:
                 return memory
             self._spares.append(memory)
-        size *= self._headroom
-        memory = np.empty(size + _ALIGNMENT, np.uint8)
-        return memory[-memory.ctypes.data % _ALIGNMENT :][:size]
+        return self.allocate(size * self._headroom)
+
+
+def _aligned(size: int) -> np.ndarray:
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % _ALIGNMENT :][:size]
 
 
 def copy_into(out: np.ndarray, array: np.ndarray) -> np.ndarray:

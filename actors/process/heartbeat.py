@@ -187,7 +187,7 @@ class WithHeartbeat:
 
 
 def current() -> Heartbeat:
-    """Returns of the block that this thread is making."""
+    """Returns the heartbeat of the block that this thread is making."""
     return getattr(_thread, "beat", None) or Heartbeat()
 
 
@@ -201,7 +201,7 @@ def apart(step: Callable[..., T], *arguments: Any) -> T:
 
 
 def reading(ticket: pa.Table, read: Callable[[int], T]) -> Callable[[int], T]:
-    """Returns the same function of a ticket's row, which leaves a trail."""
+    """Returns the same function of a ticket's row, which leaves progress marks."""
     if blocks.KEY not in ticket.column_names:
         return read
     beat, keys = current(), ticket[blocks.KEY].to_pylist()
@@ -238,19 +238,27 @@ def on_this_node(folder: str, owner: str) -> list[ProgressMark]:
             if whose == owner:
                 found += _read(path.read_bytes(), int(pid))
             is_due = whose == owner or time.time() - path.stat().st_mtime > _FORGOTTEN_SECONDS
-            if is_due and not psutil.pid_exists(int(pid)):
+            if is_due and not _is_alive(int(pid)):
                 path.unlink()
     return found
 
 
 def _read(records: bytes, pid: int) -> list[ProgressMark]:
-    process = f"process {pid} on {os.uname().nodename}", psutil.pid_exists(pid)
+    process = f"process {pid} on {os.uname().nodename}", _is_alive(pid)
     said = _text(records[-_REMARK.size :])
     return [
         ProgressMark(sample, _text(stage), time.monotonic() - since, not n, *process, said)
         for n, (sample, since, stage) in enumerate(_RECORD.iter_unpack(records[: -_REMARK.size]))
         if since
     ]
+
+
+def _is_alive(pid: int) -> bool:
+    """A process counts as dead once it has no memory, though it may not have been reaped yet."""
+    try:
+        return bool(psutil.Process(pid).memory_info().vms)
+    except psutil.Error:
+        return bool(psutil.pid_exists(pid))
 
 
 def _text(padded: bytes) -> str:

@@ -47,7 +47,7 @@ class LoaderPlanner:
             return Plan((), 1, receive=pipeline.run)
         if capacity is NO_CLUSTER:
             return Plan((Stage("Read", pipeline.read),), 1, receive=_trainer_decoder(pipeline))
-        # Under a launcher, each process with a private Ray has its share of the machine already.
+        # Under a launcher, each process without a cluster has its share of the machine already.
         home, sharing = capacity.own_node, self._ranks if capacity.own_node else 1
         memory = capacity.sum("object_store_memory") * _OBJECT_STORE_SHARE / sharing
         if placement.backend == "cpu" and placement.placement == "cluster":

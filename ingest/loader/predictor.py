@@ -131,7 +131,9 @@ class Predictor:
         batches = (np.arange(start, min(start + size, len(source))) for start in starts)
         planner = partial(self._plan, Pipeline.of(catalog, recipe))
         with closing(
-            Supervisor(planner, source.name, in_process=self._is_local, tolerated=np.inf)
+            Supervisor(
+                planner, source.name, in_process=self._is_local, needs_ray=True, tolerated=np.inf
+            )
         ) as supervisor:
             for result in supervisor.in_order(write(*stream.at(ids), load) for ids in batches):
                 yield _prediction(source, result)

@@ -219,6 +219,7 @@ class Stepper:
                 planner,
                 catalog.name,
                 in_process=self.pool.is_in_process,
+                needs_ray=self.pool.needs_ray(has_own_gpu="cuda" in (self.destination or "")),
                 timeout=self.sample_timeout,
                 tolerated=self.budget.limit,
                 report=lambda *stall: (method := publish()) and method(*stall),

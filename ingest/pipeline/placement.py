@@ -45,7 +45,7 @@ class Placement:
         return replace(pipeline, backend=self.backend, device=self.device, optional=optional)
 
     def __str__(self) -> str:
-        where = "the trainer's process" if self.placement == "trainer" else "Ray workers"
+        where = "the trainer's process" if self.placement == "trainer" else "workers"
         return f"the {self.backend} back end on {self.device.partition(':')[0]}, in {where}"
 
 

@@ -17,7 +17,7 @@ class Capacity:
     """The part of each node's held GPUs that ingest's own pools hold."""
     autoscales: bool
     own_node: str | None
-    """This process's node, or None if the cluster is this process's private one."""
+    """This process's node, or None if no other process shares the capacity."""
     scratch: str = ""
     """A folder of ours among the files that Ray keeps for this cluster on each node."""
 

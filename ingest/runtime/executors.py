@@ -11,17 +11,21 @@ from ingest.runtime import fork
 from ingest.runtime.executor import Executor, Planner
 
 VARIABLE = "INGEST_EXECUTOR"
-RAY_DATA, PLAIN_RAY, IN_PROCESS = "ray-data", "ray", "in-process"
+LOCAL, RAY_DATA, PLAIN_RAY, IN_PROCESS = "local", "ray-data", "ray", "in-process"
 EXECUTORS = {
+    LOCAL: "ingest.runtime.local.executor:LocalExecutor",
     RAY_DATA: "ingest.runtime.ray.ray_data:RayDataExecutor",
     PLAIN_RAY: "ingest.runtime.ray.ray_core:RayCoreExecutor",
-    IN_PROCESS: "ingest.runtime.local:LocalExecutor",
+    IN_PROCESS: "ingest.runtime.in_process:InProcessExecutor",
 }
 """Each one's class, as `module:name`."""
 
 
-def chosen() -> str:
-    name = _asked_for()
+def chosen(*, needs_ray: bool = False) -> str:
+    """Returns the executor to start. `needs_ray` says that the local one will not do."""
+    name = _asked_for() or (RAY_DATA if has_cluster() else LOCAL)
+    if name == LOCAL and (needs_ray or sys.platform != "linux"):
+        name = RAY_DATA
     return PLAIN_RAY if name == RAY_DATA and not has_ray_data_hooks() else name
 
 
@@ -30,16 +34,23 @@ def is_in_process() -> bool:
     return _asked_for() == IN_PROCESS
 
 
+def uses_ray() -> bool:
+    """Whether ordinary work connects to Ray, or starts a private one."""
+    return chosen() in (RAY_DATA, PLAIN_RAY)
+
+
 def has_cluster() -> bool:
     """Whether this process is connected to Ray, or has been told where a cluster is."""
-    is_connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
-    return not is_in_process() and bool(is_connected or os.environ.get("RAY_ADDRESS"))
+    is_connected = (ray := sys.modules.get("ray")) and ray.is_initialized()
+    is_allowed = _asked_for() not in (LOCAL, IN_PROCESS)
+    return is_allowed and bool(is_connected or os.environ.get("RAY_ADDRESS"))
 
 
-def _asked_for() -> str:
+def _asked_for() -> str | None:
     if fork.has_parents_ray():
         return IN_PROCESS
-    return arguments.choice(VARIABLE, os.environ.get(VARIABLE) or RAY_DATA, EXECUTORS)
+    name = os.environ.get(VARIABLE)
+    return arguments.choice(VARIABLE, name, EXECUTORS) if name else None
 
 
 @cache
@@ -52,7 +63,7 @@ def has_ray_data_hooks() -> bool:
     return True
 
 
-def start(planner: Planner, *, in_process: bool = False) -> Executor:
-    kind = resolve_name(EXECUTORS[IN_PROCESS if in_process else chosen()])
+def start(planner: Planner, *, in_process: bool = False, needs_ray: bool = False) -> Executor:
+    kind = resolve_name(EXECUTORS[IN_PROCESS if in_process else chosen(needs_ray=needs_ray)])
     executor: Executor = kind(planner)
     return executor

@@ -1,7 +1,6 @@
-"""Runs a function over many shards or folders: on Ray if the work is large, else in threads."""
+"""Runs a function over many shards or folders: on workers if the work is large, else in threads."""
 
 import math
-import os
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +15,7 @@ from tqdm import tqdm
 from actors import blocks
 from actors.process import heartbeat
 from ingest.errors import IngestError, error_for
-from ingest.runtime import executors
+from ingest.runtime import executors, ranks
 from ingest.runtime.resources import task_plan
 from ingest.runtime.supervisor import Supervisor
 
@@ -45,7 +44,7 @@ def parallel_map(
         together = 1 if decodes else _ITEMS_PER_TASK
         results = map_on_workers(function, items, together=together, name=name, killed=killed)
     else:
-        results = _in_threads(function, items, (os.cpu_count() or 1) if decodes else _THREADS)
+        results = _in_threads(function, items, ranks.cores() if decodes else _THREADS)
     return list(tqdm(results, title, len(items), leave=False, disable=None, delay=1))
 
 
@@ -73,7 +72,7 @@ def map_on_workers(
     if not len(items):
         return
     with ExitStack() as stack:
-        if not executors.is_in_process():
+        if executors.uses_ray():
             from ingest.runtime.ray import cluster
 
             stack.enter_context(cluster.borrowed())

@@ -1,6 +1,7 @@
 """Takes a user's object to the workers, each of which unpickles it once, not for every task."""
 
 import pickle
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,9 +10,21 @@ import xxhash
 
 from actors.user_code.modules import ModuleReloader
 from ingest.errors import ConfigError
+from ingest.runtime.executor import Stage
 
 _MOST_KEPT = 4
 _arrived: dict[str, Any] = {}
+
+
+def pickled_stages(stages: Sequence[Stage], dumps: Callable[[Any], bytes]) -> bytes:
+    """Returns the stages' functions, or says what the user can do if they cannot travel."""
+    try:
+        return dumps([stage.function for stage in stages])
+    except Exception as error:
+        raise ConfigError(
+            f"the recipe cannot be sent to the workers: {error}. "
+            "Let a Map's function create such objects itself"
+        ) from None
 
 
 class Shipment:

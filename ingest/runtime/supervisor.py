@@ -30,7 +30,7 @@ _PARTS = 32
 """A block that kills workers is searched in this many parts. A small task costs far less than
 a new worker."""
 _STRIKES = 2
-"""A sample is blamed once it has killed a worker alone this often, through all of Ray's retries."""
+"""A sample is blamed once it has killed a worker alone this often, through any retries of Ray's."""
 _MOST_ATTEMPTS = 3
 _KILLS = "it kills the worker{}: a decoder or your own code crashes, or memory runs out"
 
@@ -75,6 +75,7 @@ class Supervisor:
         name_of: Callable[[int], str],
         *,
         in_process: bool = False,
+        needs_ray: bool = False,
         timeout: float | None = None,
         tolerated: float = 0,
         report: Callable[[Executor, float], object] = lambda executor, seconds: None,
@@ -83,7 +84,8 @@ class Supervisor:
 
         Another thread calls `report` during a long wait, with the seconds so far.
         """
-        self._planner, self._name_of, self._in_process = planner, name_of, in_process
+        self._planner, self._name_of = planner, name_of
+        self._start_executor = partial(executors.start, in_process=in_process, needs_ray=needs_ray)
         self._timeout, self._tolerated = timeout, tolerated
         self.culprits: dict[int, blocks.Failure] = {}
         self._report = report
@@ -138,7 +140,7 @@ class Supervisor:
                 if (failed := failed + 1) > _MOST_ATTEMPTS:
                     raise ClusterError(
                         "workers died again and again, but no single sample kills one, so memory "
-                        f"may be too short for a whole block. Ray says: {death}"
+                        f"may be too short for a whole block. The last cause: {death}"
                     ) from None
             known = len(self.culprits)
             self._try_last_marks()
@@ -191,7 +193,7 @@ class Supervisor:
                 )
             return plan
 
-        self.executor = executors.start(with_heartbeats, in_process=self._in_process)
+        self.executor = self._start_executor(with_heartbeats)
         heartbeat.adopt(owner)
         self._owner = owner
         self._watchdog = Watchdog(self.executor, owner, self._name_of, timeout, self._report)
@@ -293,7 +295,8 @@ class Supervisor:
         for (sample, stage), deaths in dead.most_common(1):
             tickets = (task.ticket.result() for task in self._written())
             rows = (ticket.filter(ticket["index"].to_numpy() == sample) for ticket in tickets)
-            if deaths > 1 and (row := next(filter(len, rows), None)) and self._kills(row[:1]):
+            row, tries = next(filter(len, rows), None), 1 if deaths > 1 else _STRIKES
+            if row and all(self._kills(row[:1]) for _ in range(tries)):
                 self.culprits[sample] = blocks.describe(BadSample(_KILLS.format(f", in {stage}")))
 
     def _search(self, whole: pa.Table, part: pa.Table) -> None:

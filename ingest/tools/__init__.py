@@ -10,7 +10,7 @@ from ingest.storage.locations import RedactedUri, is_uri
 from ingest.terminal import printable, printable_lines
 from ingest.tools.checker.contents import content_digest, find_copies
 from ingest.tools.checker.report import check
-from ingest.tools.connection import connect, connect_to_scan
+from ingest.tools.connection import connect, connect_for_tasks, connect_to_scan
 from ingest.tools.every_image import open_every_image
 from ingest.tools.feature_export import export_features
 from ingest.tools.labels import class_occurrences, label_values
@@ -29,6 +29,7 @@ __all__ = [
     "check",
     "class_occurrences",
     "connect",
+    "connect_for_tasks",
     "connect_to_scan",
     "contact_sheet",
     "content_digest",

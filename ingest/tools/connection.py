@@ -1,6 +1,7 @@
 """Connects to Ray for a command, and checks that its nodes see the data."""
 
 import contextlib
+import sys
 from pathlib import Path
 
 from ingest.errors import ClusterError
@@ -9,7 +10,7 @@ from ingest.sources.source import Source
 from ingest.storage.locations import path_in, storage_at
 
 WORTH_A_CLUSTER = 2000
-"""A pass over fewer samples ends before Ray has started."""
+"""A pass over fewer samples ends before workers have started."""
 
 
 def connect(data: str) -> None:
@@ -30,8 +31,12 @@ def connect(data: str) -> None:
 
 
 def connect_for_tasks(data: str) -> None:
-    """Connects, unless work has been told to stay in this process."""
-    if not executors.is_in_process():
+    """Calls `connect` if workers are Ray's. On one machine they are not, and it does nothing.
+
+    Args:
+        data: A location that every node must be able to read.
+    """
+    if executors.uses_ray():
         connect(data)
 
 
@@ -43,10 +48,10 @@ def connect_to_scan(data: str, source: Source) -> None:
 
 def require_visible(location: str, title: str | None = None) -> None:
     """Refuses a path that a node cannot see. A node that joins later reports that itself."""
+    if "://" in location.removeprefix("file://") or "ray" not in sys.modules:
+        return
     from ingest.runtime.ray.visibility import nodes_without
 
-    if "://" in location.removeprefix("file://"):
-        return
     if nodes := nodes_without(path_in(storage_at(location, None, None), location)):
         raise ClusterError(
             f"the workers cannot see {title or location}: it does not exist on the node "

@@ -19,7 +19,7 @@ from actors.kinds import Attached
 from actors.kinds.schema import Schema
 from ingest import tools
 from ingest import transforms as T
-from ingest.runtime import executors, local
+from ingest.runtime import executors, in_process
 from ingest.sources import registry
 from ingest.sources.wrappers.selection import Selection
 from tests.support.helpers import SMALL, epoch_of
@@ -130,7 +130,7 @@ def test_the_commands_import_only_exported_names():
             assert name in tools.__all__, (path, name)
 
 
-class Executor(local.LocalExecutor):
+class Executor(in_process.InProcessExecutor):
     works_ahead, threads, taken = True, ThreadPoolExecutor(2), 0
 
     def submit(self, ticket):

@@ -8,7 +8,6 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import replace
 from functools import cached_property
-from itertools import islice
 from typing import Any, ClassVar, Protocol
 
 import pyarrow as pa
@@ -17,12 +16,13 @@ import tenacity
 
 from actors.blocks.failures import BackendBroken
 from actors.process import heartbeat
-from actors.process.threads import EXIT_SECONDS, PATIENT_EXIT_SECONDS, ThreadPool
-from ingest.errors import ClusterError, ConfigError
+from ingest.errors import ClusterError
 from ingest.runtime.executor import RETRIES, ClusterChanged, Planner, Stage, WorkerDied
 from ingest.runtime.ray import cluster, internals
 from ingest.runtime.ray.metrics import Metrics
+from ingest.runtime.receiver import Receiver
 from ingest.runtime.resources import shortage
+from ingest.runtime.shipment import pickled_stages
 
 START_TIMEOUT_SECONDS = 20 * 60
 """How long to wait for an autoscaler to add a node, or for a pool's first actor to start."""
@@ -106,15 +106,12 @@ class RayExecutor:
     def __init__(self, planner: Planner) -> None:
         cluster.connect()
         self._planner, self._session = planner, internals.session()
-        self._received: dict[Sent, Future[Any] | None] = {}
-        """For each open ticket, its block as threads receive it, once they have begun to."""
         self._submitting = threading.RLock()
         self._closed = self._was_late = False
         self._looked = time.monotonic()
         self.fetch_seconds = 0.0
         self._start()
-        patience = PATIENT_EXIT_SECONDS if self.plan.receives_ahead else EXIT_SECONDS
-        self._threads = ThreadPool(self.plan.threads or 1, "ingest-decode", exit_seconds=patience)
+        self._receiver: Receiver[ray.ObjectRef] = Receiver(self.plan, ray.get)
 
     @property
     def is_usable(self) -> bool:
@@ -124,18 +121,12 @@ class RayExecutor:
         with self._submitting, _explained():
             self._require_open()
             sent = self._scheduler.send(ticket)
-            if self.plan.threads:
-                self._received[sent] = None
-                self._receive_ahead()
+            self._receiver.expect(sent)
         return sent
 
     def take(self, handle: Sent) -> Any:
         started = surveyed = time.monotonic()
-        received = None
-        if self.plan.threads:
-            with self._submitting:
-                received = self._received.pop(handle, None) or self._receive(handle)
-                self._receive_ahead()
+        received = self._receiver.take(handle)
         self._was_late |= not (received or handle).done()
         self._follow_cluster()
         while (block := self._poll(handle, received)) is None:
@@ -148,8 +139,7 @@ class RayExecutor:
 
     def cancel(self, handle: Sent) -> None:
         handle.cancel()
-        with self._submitting:
-            self._received.pop(handle, None)
+        self._receiver.forget(handle)
 
     def publish(self, stats: Mapping[str, Any], tags: dict[str, str]) -> None:
         self._metrics.set(stats, tags)
@@ -181,8 +171,7 @@ class RayExecutor:
             was_closed, self._closed = self._closed, True
         if not was_closed:
             self._scheduler.close()
-            self._threads.close()
-            self._received = {}
+            self._receiver.close()
 
     def _require_open(self) -> None:
         if self._closed or not self.is_usable:  # any call into Ray would start a new one
@@ -204,13 +193,7 @@ class RayExecutor:
         plan = self._planner(found)
         if not found.autoscales and (lack := shortage(plan.stages, found)):
             raise ClusterError(lack)
-        try:
-            ray.cloudpickle.dumps(plan.stages)
-        except Exception as error:
-            raise ConfigError(
-                f"the recipe cannot be sent to the workers: {error}. "
-                "Let a Map's function create such objects itself"
-            ) from None
+        pickled_stages(plan.stages, ray.cloudpickle.dumps)
         self.plan, self._planned_cpus = plan, found.sum("CPU")
         with _explained():
             self._scheduler = self.scheduler(plan.stages)
@@ -229,30 +212,6 @@ class RayExecutor:
             self._planned_cpus = cpus
             self.plan = replace(self.plan, open_tickets=new.open_tickets, open_bytes=new.open_bytes)
             self._scheduler.limit_tasks(new.stages[0].tasks)
-
-    def _receive_ahead(self) -> None:
-        """Receives only the next few blocks, since each may take a GPU's memory."""
-        ahead = self.plan.threads + 1 if self.plan.receives_ahead else 0
-        for sent, received in [*islice(self._received.items(), ahead)]:
-            self._received[sent] = received or self._receive(sent)
-
-    def _receive(self, sent: Sent) -> Future[Any]:
-        """Has a thread fetch and receive the block as soon as it is made."""
-        received: Future[Any] = Future()
-        receive, threads = self.plan.receive, self._threads
-
-        def finish(done: Sent) -> None:
-            try:
-                received.set_result(receive(ray.get(done.result())))
-            except Exception as error:
-                received.set_exception(error)
-
-        def start(done: Sent) -> None:
-            with contextlib.suppress(RuntimeError):  # the interpreter is exiting
-                threads.submit(finish, done)
-
-        sent.add_done_callback(start)
-        return received
 
     def _poll(self, sent: Sent, received: Future[Any] | None) -> Any:
         awaited = received or sent

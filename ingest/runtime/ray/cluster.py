@@ -1,7 +1,6 @@
 """Connects to Ray, or starts a private one, and looks at what it has."""
 
 import logging
-import math
 import os
 import sys
 import threading
@@ -104,19 +103,12 @@ def scratch() -> str:
     return os.path.join(os.path.dirname(sockets), "ingest")
 
 
-def _cores() -> int:
-    """Counts the usable cores. Ray heeds a container's quota, but not a batch system's pinning."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else math.inf
-    return int(min(internals.cpu_quota(), allowed))
-
-
 def _start_private(options: dict[str, Any]) -> None:
     # Workers can then import whatever this process can, such as the module of a Map.
     paths = os.pathsep.join(os.path.abspath(path) for path in sys.path)
     environment = {"RAY_USAGE_STATS_ENABLED": "0", "PYTHONPATH": paths}
     environment |= {name: os.environ.get(name, usual) for name, usual in _PRIVATE_SETTINGS.items()}
-    with internals.on_loopback_alone(environment), internals.without_services():
-        share = max(1, _cores() // ranks.local_processes())
-        ray.init("local", num_cpus=share, include_dashboard=False, **options)
+    with internals.on_loopback_alone(environment):
+        ray.init("local", num_cpus=ranks.cores(), include_dashboard=False, **options)
     # Ray opens its session's folder to all users, and puts logs and spilled pixels there.
     os.chmod(os.path.dirname(scratch()), 0o700)

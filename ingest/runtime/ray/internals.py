@@ -5,9 +5,7 @@ No batch depends on them: where a Ray lacks a hook, the function gives a cautiou
 
 import json
 import logging
-import os
 import re
-import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -22,10 +20,6 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 F = TypeVar("F", bound=Callable[..., Any])
 _MISSING_HOOK = ImportError, AttributeError, TypeError
 _HEAD, _HEAD_SECONDS = "node:__internal_head__", 30
-_BARE_AGENT = (
-    "import runpy, sys, ray.dashboard.utils as utils; utils.get_all_modules = lambda kind: []; "
-    "del sys.argv[0]; runpy.run_path(sys.argv[0], run_name='__main__')"
-)
 _log = logging.getLogger("ingest")
 
 
@@ -75,13 +69,6 @@ def is_task() -> bool:
     return global_worker.mode == ray.WORKER_MODE and get_runtime_context().get_actor_id() is None
 
 
-@_or_else(lambda: os.cpu_count() or 1)
-def cpu_quota() -> int:
-    from ray._private.utils import get_num_cpus
-
-    return int(get_num_cpus(override_docker_cpu_warning=True))
-
-
 @contextmanager
 def on_loopback_alone(environment: dict[str, str]) -> Iterator[None]:
     """Makes a `ray.init` inside it start a cluster on loopback alone, with these variables."""
@@ -93,43 +80,6 @@ def on_loopback_alone(environment: dict[str, str]) -> Iterator[None]:
     }
     with mock.patch.dict("os.environ", environment), _patched(patches):
         yield
-
-
-@contextmanager
-def without_services() -> Iterator[None]:
-    """Makes a `ray.init` inside it skip autoscaling and metrics, which are slow to start."""
-    with _patched(_shortcuts()):
-        yield
-
-
-@_or_else(dict)
-def _shortcuts() -> dict[str, Any]:
-    from ray._private import services
-    from ray._private.node import Node
-
-    start_process, start_processes = services.start_ray_process, Node.start_ray_processes
-
-    def with_bare_agent(command: list[str], *others: Any, **options: Any) -> Any:
-        """Starts a small agent, since the raylet waits for it and the full one imports the
-        whole dashboard."""
-        agent = r"(?<=^--dashboard_agent_command=)(\S+ -u) (?=\S+/agent\.py )"
-        command = [re.sub(agent, rf'\1 -c "{_BARE_AGENT}" ', word) for word in command]
-        return start_process(command, *others, **options)
-
-    def start_and_wait(node: Any) -> None:
-        """Waits for the raylet, for which Ray would look only once a second."""
-        start_processes(node)
-        deadline = time.monotonic() + _HEAD_SECONDS
-        with suppress(*_MISSING_HOOK):
-            while not node.get_gcs_client().get_all_node_info() and time.monotonic() < deadline:
-                time.sleep(0.02)
-
-    return {
-        "ray._private.node.Node.start_monitor": lambda node: None,
-        "ray._private.utils.get_dashboard_dependency_error": ImportError,  # as with no extras
-        "ray._private.services.start_ray_process": with_bare_agent,
-        "ray._private.node.Node.start_ray_processes": start_and_wait,
-    }
 
 
 @contextmanager

@@ -23,7 +23,7 @@ from ingest.sources.wrappers.palette import doubt_about
 from ingest.terminal import printable
 from ingest.tools.checker.contents import equal_sets
 from ingest.tools.checker.findings import FINDINGS, examine
-from ingest.tools.connection import WORTH_A_CLUSTER, connect
+from ingest.tools.connection import WORTH_A_CLUSTER, connect_for_tasks
 from ingest.tools.outputs import Output
 from ingest.transforms import PadToLargest
 
@@ -138,7 +138,7 @@ def _scan(
     classes = len(source.classes or ())
     bound = recipe and recipe.bind(source.schema, classes)
     if is_large := len(source) > WORTH_A_CLUSTER or source.schema.lead.is_large:
-        connect(location)
+        connect_for_tasks(location)
     ask = partial(examine, source.schema, classes, Shipment(bound))
     return scan(source.catalog, printable(f"checking {split or ''}".strip()), ask, large=is_large)
 

@@ -19,7 +19,7 @@ from actors.process import memory
 from actors.worker.worker import Worker
 from ingest.loader import shard_buffer
 from ingest.loader.shard_buffer import ShardBuffer
-from ingest.runtime import executors, local
+from ingest.runtime import executors, in_process
 from ingest.transforms import Map
 from tests.support.helpers import SMALL, SMALL_EVAL, decode_bytes, epoch_of, ranks
 from tests.support.writers import WRITERS
@@ -144,7 +144,7 @@ def test_pieces_that_differ_make_one_block(tmp_path, monkeypatch):
     assert batch["image"][:, 0, 0, 0].tolist() == [1, 1, 2, 3]
 
 
-class Executor(local.LocalExecutor):
+class Executor(in_process.InProcessExecutor):
     """Takes blocks of many steps, as Ray's do."""
 
     works_ahead, sizes = True, None

@@ -37,7 +37,7 @@ for deed in (lambda: None, loader.close, drop, goes_on):
 
 with multiprocessing.get_context("fork").Pool(2) as pool:
     assert pool.map(abs, [-1, -2]) == [1, 2]
-if sys.argv[2] != "in-process":
+if sys.argv[2] .startswith("ray"):
     from torch.utils.data import DataLoader
 
     for _ in range(3):
@@ -49,8 +49,9 @@ goes_on()
 """
 
 
-def test_without_ray(photos):
-    assert not run(sys.executable, "-c", PROGRAM, photos, "in-process").stderr
+@pytest.mark.parametrize("name", ["in-process", "local"])
+def test_without_ray(photos, name):
+    assert not run(sys.executable, "-c", PROGRAM, photos, name, INGEST_EXECUTOR=name).stderr
 
 
 @pytest.mark.slow

@@ -21,7 +21,7 @@ from actors import blocks
 from actors.process import heartbeat
 from actors.user_code.seeds import seeded
 from ingest import transforms as T
-from ingest.runtime import executors, local, watchdog
+from ingest.runtime import executors, in_process, watchdog
 from ingest.runtime.executor import WorkerDied
 from jobs import check, cli, features, pack
 from tests.support.helpers import SMALL, epoch_of, ids_of
@@ -57,7 +57,7 @@ def without(samples, culprits):
     return [sample for sample in samples if sample[0] not in culprits]
 
 
-class Executor(local.LocalExecutor):
+class Executor(in_process.InProcessExecutor):
     """Deaths without the cost of new processes. As in Ray Data, one takes all open blocks along."""
 
     works_ahead, deadly, most_rows, deaths = True, frozenset(), 10**6, 0
@@ -197,6 +197,7 @@ def is_gone(pid_file):
 
 EVERYWHERE = [
     pytest.param("in-process", None, id="in-process"),
+    pytest.param("local", None, id="local"),
     pytest.param("ray-data", None, id="ray-data-tasks", marks=pytest.mark.slow),
     pytest.param("ray", None, id="ray-tasks", marks=pytest.mark.slow),
     pytest.param("ray-data", ACTORS, id="ray-data-actors", marks=pytest.mark.slow),

@@ -1,4 +1,4 @@
-"""The executor without a cluster.
+"""The executor without workers.
 
 It makes each block when it is taken, in the caller's own thread, so that a breakpoint works.
 A plan with several threads has them work ahead instead.
@@ -19,7 +19,7 @@ from ingest.runtime.capacity import NO_CLUSTER
 from ingest.runtime.executor import Planner
 
 
-class LocalExecutor:
+class InProcessExecutor:
     is_usable, works_ahead, fetch_seconds = True, False, 0.0
 
     def __init__(self, planner: Planner) -> None:

@@ -1,0 +1,1 @@
+"""The executor for one machine: worker processes that share memory with the rank."""
