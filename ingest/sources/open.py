@@ -263,10 +263,8 @@ def _request(
     cache_dir, local = cache_dir or local, local or cache_dir
     retry_seconds = RETRY_SECONDS if retry_seconds is None else retry_seconds
     data_cache, index_cache = _caches(cache_dir, cache_limit)
-    storage = replace(
-        storage_at(locations[0], filesystem, data_cache),
-        retry_seconds=arguments.number("retry_seconds", retry_seconds, 0),
-    )
+    retry_seconds = arguments.number("retry_seconds", retry_seconds, 0)
+    storage = storage_at(locations[0], filesystem, data_cache, retry_seconds)
     memory = _bytes("shuffle_memory", "4GiB" if shuffle_memory is None else shuffle_memory)
     request = Request(
         storage=storage,

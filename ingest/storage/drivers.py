@@ -34,6 +34,9 @@ class Listing(NamedTuple):
 class ServerBusy(OSError):
     """The store asks for fewer requests, or is out of order."""
 
+    seconds = 0.0
+    """How long it asks to be left alone."""
+
 
 class FileShrunk(OSError):
     """A file gave fewer bytes than it had."""

@@ -3,15 +3,20 @@
 import importlib
 import os
 import re
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.fs
 
+from actors.blocks.failures import Unreadable
 from ingest.errors import ConfigError, SourceError
 from ingest.storage import Storage, drivers
 from ingest.storage.cache import Cache
+from ingest.storage.drivers import ServerBusy
+from ingest.storage.retries import RETRY_SECONDS, RetryPolicy
 from ingest.storage.stores.base import Address, Store
+from ingest.storage.traffic import Traffic
 
 _URI = re.compile(
     r"(?P<scheme>\w+://)(?:(?P<login>[^/@]*)@)?(?P<path>[^?]*)(?:\?(?P<query>.*))?", re.DOTALL
@@ -46,22 +51,25 @@ def is_uri(location: str) -> bool:
     return bool(_URI.fullmatch(location))
 
 
-def storage_at(location: str, filesystem: Any, cache: Cache | None) -> Storage:
+def storage_at(
+    location: str, filesystem: Any, cache: Cache | None, retry_seconds: float = RETRY_SECONDS
+) -> Storage:
+    made = partial(Storage, cache=cache, retry_seconds=retry_seconds)
     uri = _URI.fullmatch(location)
     scheme = uri["scheme"] if uri and uri["scheme"] != "file://" else ""
     if isinstance(filesystem, pyarrow.fs.PyFileSystem):
         if isinstance(filesystem.handler, pyarrow.fs.FSSpecHandler):
             filesystem = filesystem.handler.fs
     elif filesystem is None and uri and scheme:
-        filesystem = _connect(uri)
+        filesystem = _connect(uri, retry_seconds)
         if isinstance(filesystem, Store):
-            return Storage(filesystem, scheme, cache, filesystem.origin)
+            return made(filesystem, scheme, origin=filesystem.origin)
     if filesystem is None or type(filesystem) is pyarrow.fs.LocalFileSystem:
-        return Storage(drivers.DiskDriver(), cache=cache)
+        return made(drivers.DiskDriver())
     if isinstance(filesystem, pyarrow.fs.FileSystem):
-        return Storage(drivers.ArrowDriver(filesystem), scheme, cache, _origin(filesystem))
+        return made(drivers.ArrowDriver(filesystem), scheme, origin=_origin(filesystem))
     if hasattr(filesystem, "cat_file"):
-        return Storage(drivers.FsspecDriver(filesystem), scheme, cache, _origin(filesystem))
+        return made(drivers.FsspecDriver(filesystem), scheme, origin=_origin(filesystem))
     raise ConfigError(f"filesystem must come from pyarrow.fs or fsspec, not be {filesystem!r:.80}")
 
 
@@ -92,7 +100,7 @@ def shown(location: str) -> str:
     return uri["scheme"] + uri["path"] if uri else location
 
 
-def _connect(uri: re.Match[str]) -> Store | pyarrow.fs.FileSystem:
+def _connect(uri: re.Match[str], retry_seconds: float) -> Store | pyarrow.fs.FileSystem:
     name, login = shown(uri.string), uri["login"] or ""
     if uri["scheme"] not in _STORES:
         raise SourceError(
@@ -100,8 +108,13 @@ def _connect(uri: re.Match[str]) -> Store | pyarrow.fs.FileSystem:
             "for others, pass a pyarrow.fs or fsspec filesystem as filesystem="
         )
     module = importlib.import_module(f"ingest.storage.stores.{_STORES[uri['scheme']]}")
+    address = Address(uri["scheme"], uri["path"], login, uri["query"] or "")
+    connect = partial(module.connect, address)
     try:
-        return module.connect(Address(uri["scheme"], uri["path"], login, uri["query"] or ""))
-    except (OSError, ValueError, pa.ArrowException) as error:
+        try:
+            return connect()
+        except ServerBusy as busy:
+            return RetryPolicy(name, retry_seconds, Traffic(), False, None, 0).retry(busy, connect)
+    except (OSError, ValueError, Unreadable, pa.ArrowException) as error:
         reason = str(error).replace(f"{login}@", "") if login else error
         raise SourceError(f"cannot reach {name}: {reason}") from None

@@ -62,7 +62,7 @@ class RetryPolicy:
             return attempt()
 
         try:
-            return tenacity.Retrying(stop=self._gives_up, wait=_pause, reraise=True)(again)
+            return tenacity.Retrying(stop=self._gives_up, wait=self._pause, reraise=True)(again)
         except RowFailure:
             raise
         except FileNotFoundError:
@@ -95,11 +95,20 @@ class RetryPolicy:
         self._say(error, waited)
         return False
 
+    def _pause(self, state: tenacity.RetryCallState) -> float:
+        if isinstance(error := _error(state), FileNotFoundError | PermissionError):
+            return _SHORT_PAUSES(state)
+        asked = error.seconds if isinstance(error, ServerBusy) else 0
+        left = max(0, self.seconds - state.idle_for)
+        # Not from Python's global generator, which is the user's.
+        return min(asked, left) + random.SystemRandom().uniform(0, _GROWING_PAUSES(state))
+
     def _say(self, error: BaseException, waited: float) -> None:
         now, left = time.monotonic(), self.seconds - waited
         text = f"waiting for {self.store}: {_reason(error)}. Retrying for another {left:.0f} s"
         heartbeat.remark(text)
-        if waited > _FIRST_WORD_SECONDS and now >= _said.get(self.store, now):
+        expected = waited + (error.seconds if isinstance(error, ServerBusy) else 0)
+        if expected > _FIRST_WORD_SECONDS and now >= _said.get(self.store, now):
             _said[self.store] = now + _NEXT_WORD_SECONDS
             _log.warning("%s", text)
 
@@ -108,13 +117,6 @@ def _error(state: tenacity.RetryCallState) -> BaseException:
     error = state.outcome and state.outcome.exception()
     assert error
     return error
-
-
-def _pause(state: tenacity.RetryCallState) -> float:
-    if isinstance(_error(state), FileNotFoundError | PermissionError):
-        return _SHORT_PAUSES(state)
-    # Not from Python's global generator, which is the user's.
-    return random.SystemRandom().uniform(0, _GROWING_PAUSES(state))
 
 
 def _is_final(error: BaseException) -> bool:

@@ -22,10 +22,12 @@ class Bucket:
         self.port = port
         self.environment = {**LOGIN, "AWS_ENDPOINT_URL": url, "AWS_DEFAULT_REGION": "us-east-1"}
 
+    def put(self, key, data):
+        self.client.put_object(Bucket="data", Key=key, Body=data)
+
     def upload(self, folder, prefix):
         for path in filter(Path.is_file, folder.rglob("*")):
-            key = f"{prefix}/{path.relative_to(folder)}"
-            self.client.put_object(Bucket="data", Key=key, Body=path.read_bytes())
+            self.put(f"{prefix}/{path.relative_to(folder)}", path.read_bytes())
         return f"s3://data/{prefix}"
 
 

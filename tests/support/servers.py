@@ -11,6 +11,7 @@ import threading
 from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
+from urllib.parse import quote
 
 import flask
 import pytest
@@ -68,16 +69,24 @@ def google(root):
     url = f"http://127.0.0.1:{(port := free_port())}"
     flags = ["start", "--host=127.0.0.1", f"--port={port}", "--in-memory", "--default-bucket=data"]
 
+    def put(key, data, **metadata):
+        query = {"uploadType": "media", "name": key}
+        kind = {"Content-Type": "application/octet-stream"}
+        route = f"{url}/upload/storage/v1/b/data/o"
+        (answer := requests.post(route, data, params=query, headers=kind)).raise_for_status()
+        if metadata:
+            route = f"{url}/storage/v1/b/data/o/{quote(key, safe='')}"
+            requests.patch(route, json=metadata).raise_for_status()
+        return answer.json()
+
     def upload(folder, prefix):
         for name, data in files_in(folder):
-            query = {"uploadType": "media", "name": f"{prefix}/{name}"}
-            kind = {"Content-Type": "application/octet-stream"}
-            route = f"{url}/upload/storage/v1/b/data/o"
-            requests.post(route, data, params=query, headers=kind).raise_for_status()
+            put(f"{prefix}/{name}", data)
         return f"gs://data/{prefix}"
 
     with listening(port, sys.executable, "-m", "gcp_storage_emulator", *flags, cwd=root):
-        yield SimpleNamespace(upload=upload, port=port, environment={"STORAGE_EMULATOR_HOST": url})
+        environment = {"STORAGE_EMULATOR_HOST": url}
+        yield SimpleNamespace(upload=upload, put=put, port=port, environment=environment)
 
 
 @contextmanager
@@ -162,14 +171,23 @@ def hub(root):
     """A stand-in for the three routes that are used, since the Hub's server is not published.
 
     Like the Hub, it sends a file's request on to another server, which must not get the token.
+    Raising `state.signature` lets those addresses expire. The next `state.busy` requests get 429.
     """
     app, files = flask.Flask("hub"), flask.Flask("files", static_url_path="", static_folder=root)
-    files.before_request(lambda: ("", 400) if flask.request.authorization else None)
+    state = SimpleNamespace(redirects=0, signature=0, busy=0)
+
+    @files.before_request
+    def check_signature():
+        if flask.request.authorization or flask.request.args["signed"] != str(state.signature):
+            return "", 403
 
     @app.before_request
     def check_token():
         if flask.request.headers.get("Authorization") != f"Bearer {HUB_TOKEN}":
             return "", 401, {"X-Error-Code": "RepoNotFound"}
+        if state.busy:
+            state.busy -= 1
+            return "", 429, {"RateLimit": '"api";r=0;t=77'}
 
     @app.get("/api/datasets/owner/name")
     @app.get("/api/datasets/owner/name/revision/v1")
@@ -196,10 +214,11 @@ def hub(root):
 
     @app.get("/datasets/owner/name/resolve/<string(length=40):commit>/<path:name>")
     def resolve(commit, name):
-        return flask.redirect(f"http://127.0.0.1:{files_port}/{name}")
+        state.redirects += 1
+        return flask.redirect(f"http://127.0.0.1:{files_port}/{name}?signed={state.signature}")
 
     with running(app) as port, running(files) as files_port, pytest.MonkeyPatch.context() as patch:
         patch.setattr("huggingface_hub.constants.ENDPOINT", f"http://127.0.0.1:{port}")
         patch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
         upload = _copying(root, "hf://datasets/owner/name@v1")
-        yield SimpleNamespace(upload=upload, environment={"HF_TOKEN": HUB_TOKEN})
+        yield SimpleNamespace(upload=upload, state=state, environment={"HF_TOKEN": HUB_TOKEN})

@@ -24,6 +24,7 @@ class Proxy:
     def __init__(self, upstream_port):
         self.delay = self.refuse = self.cut = self.stall = self.open = 0
         self.refusal, self.capacity = (503, b""), float("inf")
+        self.more_headers = b""
         self.seen, self.heads = Counter(), []
         self._upstream, self._chance = upstream_port, random.Random(0)
         self._loop = asyncio.new_event_loop()
@@ -58,6 +59,7 @@ class Proxy:
                     to_client.write(head if request.startswith(b"HEAD") else head + body)
                     continue
                 head, body = await self._answer(request)
+                head = head[:-2] + self.more_headers + b"\r\n"
                 if b"?" not in request.split()[1]:
                     self.seen["bytes"] += len(body)
                 cut = bool(body) and self._chance.random() < self.cut

@@ -58,7 +58,7 @@ class FileCatalog(Catalog):
         return len(self._files["image"])
 
     def name(self, i: int) -> str:
-        return self._storage.uri(join(self._root, self._files["image"][i][PATH].as_py()))
+        return self._storage.uri(_listed(self._root, self._files["image"][i].as_py()).path)
 
     def locate(self, ids: np.ndarray, load: Load = load_now) -> pa.Table:
         files = {f"__{name}": column.take(ids) for name, column in self._files.items()}
@@ -112,6 +112,10 @@ def join(root: str, path: str | bytes) -> str:
 def _listed(root: str, entry: Mapping[str, bytes | int]) -> File:
     path, size, stamp = entry[PATH], entry.get(SIZE, -1), entry.get(STAMP, 0)
     assert isinstance(path, bytes)
+    if (
+        STAMP in entry and b"//" in b"/" + path
+    ):  # a store's own key, in which two slashes are not one
+        return File(f"{root}/{os.fsdecode(path)}", int(size), int(stamp))
     return File(join(root, path), int(size), int(stamp))
 
 

@@ -1,11 +1,12 @@
 """What the stores share: obstore's clients, which send one request for a read, and their errors."""
 
+import errno
 import os
 import re
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http.client import responses
@@ -22,16 +23,21 @@ SILENCE_SECONDS = 30
 _CLOCK_SLACK_SECONDS = 2
 _YOUNG_SECONDS = 1
 _STATUS = re.compile(r"status code: (\d{3})")
+_UNUSUAL = re.compile(r"/\.{0,2}/|[\x00-\x1f\x7f]")
 _CODE = re.compile(r"<Code>(\w+)</Code>")
 _HOPELESS = re.compile(
-    "InvalidCertificate|incorrectly configured region|InvalidPath|not parse path|[Hh]eader missing"
-    "|DefaultAzureCredential failed"
+    "InvalidCertificate|incorrectly configured region|[Hh]eader missing|[Oo]ffline mode"
+    "|DefaultAzureCredential failed|invalid_grant|invalid_client|Reauthentication"
 )
 
 
 class NoRanges(PermanentError):
     def __str__(self) -> str:
         return "the server does not serve ranges of bytes, which shards and files over 8 MiB need"
+
+
+class UnusualKey(PermanentError):
+    """obstore has met a key for which `is_unusual` holds."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +87,7 @@ class Store(ABC):
 
     @abstractmethod
     def new_client(self, root: str) -> Any:
-        """One of obstore's stores."""
+        """Makes the client for a bucket or a host, which is usually one of obstore's stores."""
 
     @property
     def filesystem(self) -> pyarrow.fs.FileSystem:
@@ -124,7 +130,30 @@ class Store(ABC):
                 folders, objects = found["common_prefixes"], found["objects"]
             root = self.split(folder)[0]
             files = (self.describe(f"{root}/{m['path']}", m, listed=True) for m in objects)
-            return listing_of(folder, (f"{root}/{name}" for name in folders), files)
+            return self.listing_of(folder, (f"{root}/{name}" for name in folders), files)
+
+    def listing_of(self, folder: str, folders: Iterable[str], files: Iterable[File]) -> Listing:
+        """Makes a listing from whole paths.
+
+        Some tools mark a folder with an empty object, which is no file.
+        """
+        start = len(folder) + 1
+        names = [path[start:].rstrip("/") for path in folders]
+        if "" in names:  # two slashes in a row; what lies behind them counts as this folder's own
+            files = [*files, *self.list(f"{folder}/", True).files.values()]
+        found = {file.path[start:]: file for file in files}
+        if not names and not found and "/" in folder:
+            raise FileNotFoundError(folder)
+        if empty := [name for name, file in found.items() if not file.size]:
+            parents = {"", *names}
+            for parent in {name.rpartition("/")[0] for name in found}:
+                while parent not in parents:
+                    parents.add(parent)
+                    parent = parent.rpartition("/")[0]
+            for name in empty:
+                if name in parents or name.endswith("/"):
+                    del found[name]
+        return Listing([name for name in names if name], found)
 
     def read(self, file: File, offset: int, length: int) -> Any:
         options = None if length == file.size else {"range": (offset, offset + length)}
@@ -224,26 +253,9 @@ def with_scheme(endpoint: str | None, scheme: str | None) -> str | None:
     return (endpoint if "://" in endpoint else f"{scheme or 'https'}://{endpoint}").rstrip("/")
 
 
-def listing_of(folder: str, folders: Iterable[str], files: Iterable[File]) -> Listing:
-    """Makes a listing from whole paths.
-
-    Some tools mark a folder with an empty object, which is no file.
-    """
-    start = len(folder) + 1
-    names = [path[start:].rstrip("/") for path in folders]
-    found = {file.path[start:]: file for file in files}
-    if not names and not found and "/" in folder:
-        raise FileNotFoundError(folder)
-    if empty := [name for name, file in found.items() if not file.size]:
-        parents = {"", *names}
-        for parent in {name.rpartition("/")[0] for name in found}:
-            while parent not in parents:
-                parents.add(parent)
-                parent = parent.rpartition("/")[0]
-        for name in empty:
-            if name in parents or name.endswith("/"):
-                del found[name]
-    return Listing([name for name in names if name], found)
+def is_unusual(path: str) -> bool:
+    """Whether obstore refuses a legal key: one with `//`, a part `.` or a control character."""
+    return bool(_UNUSUAL.search(path))
 
 
 def plain(error: Exception) -> Exception:
@@ -255,22 +267,37 @@ def plain(error: Exception) -> Exception:
         or type(error) is PermissionError
     ):
         return error
+    if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+        return PermanentError(f"{error.strerror} for a temporary file")
     if type(error).__name__ == "NotSupportedError":
         return NoRanges()
     code = match[1] if (match := _CODE.search(text)) else ""
     if isinstance(error, FileNotFoundError):
         return FileNotFoundError(code)
-    if (response := getattr(error, "response", None)) is not None and not isinstance(
-        response, dict
-    ):
-        return answered(response.status_code, code)
+    if isinstance(response := getattr(error, "response", None), dict):  # botocore's
+        status = response["ResponseMetadata"]["HTTPStatusCode"]
+        return answered(status, response["Error"].get("Code", ""))
+    if response is not None:
+        failure = answered(response.status_code, code)
+        if isinstance(failure, ServerBusy):
+            failure.seconds = _asked_pause(response.headers)
+        return failure
     if match := _STATUS.search(text):
         return answered(int(match[1]), code)
     summary, _, details = text.partition("\n\nDebug source:")
     causes = re.findall(r'(?:message|error): "([^"]+)"|(InvalidCertificate)', details)
     reason = ": ".join([summary, *map("".join, causes[-1:])])
     reason = re.sub(r"\?\S*|(?<=://)[^/\s]*@", "", reason)
+    if re.search("InvalidPath|not parse path", text):
+        return UnusualKey(reason)
     return PermanentError(reason) if _HOPELESS.search(text) else ConnectionError(reason)
+
+
+def _asked_pause(headers: Mapping[str, str]) -> float:
+    """Reads `Retry-After: 7`, or `RateLimit: "api";r=0;t=7` for a ration that is used up."""
+    times = re.findall(r"r=0\s*;\s*t=(\d+)", headers.get("RateLimit", ""))
+    times += re.findall(r"^\d+$", headers.get("Retry-After", ""))
+    return max(map(float, times), default=0)
 
 
 def answered(status: int, code: str = "") -> OSError:

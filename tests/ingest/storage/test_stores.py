@@ -1,5 +1,6 @@
 """Each kind of URI against a server on loopback: the same samples, and no credentials shown."""
 
+import gzip
 import json
 import multiprocessing
 import pickle
@@ -9,11 +10,14 @@ import time
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime, timedelta
 from functools import cache
+from types import SimpleNamespace
 
 import flask
 import pytest
 
 import ingest
+from ingest.storage.drivers import versioned
+from ingest.storage.locations import storage_at
 from ingest.tools.outputs import Output
 from tests.support import buckets, servers
 from tests.support.helpers import SMALL, pairs, stored
@@ -131,6 +135,68 @@ def test_folder_markers_are_no_files(server, few):
     assert len(source) == FEW and not source.catalog.ignored
 
 
+@on("moto", "google")
+@pytest.mark.parametrize("key", ["b//c.jpg", "b/d//e/f.jpg", "b/\r.jpg", "./x", "b/Icon\r", "/x"])
+def test_unusual_keys_are_listed_and_read(server, samples, tmp_path, key):
+    prefix, keys = f"unusual-{key.encode().hex()}", ["a/0.jpg", "b/0.jpg", key]
+    for name, (image, _) in zip(keys, samples, strict=False):
+        server.put(f"{prefix}/{name}", image)
+    source = ingest.open(location := server.upload(tmp_path, prefix))
+    found = {source.name(i): image for i, (image, _) in enumerate(pairs(source))}
+    named = {f"{location}/{name}": samples[n][0] for n, name in enumerate(keys)}
+    assert found == {name: image for name, image in named.items() if name.endswith(".jpg")}
+
+
+@on("google")
+def test_googles_gzip_encoding_is_undone(server, few, written, samples, tmp_path, monkeypatch):
+    for prefix, folder in [("gzip", few), ("gzip-tar", written("tar"))]:
+        for name, data in servers.files_in(folder):
+            server.put(f"{prefix}/{name}", gzip.compress(data), contentEncoding="gzip")
+    for part, cache_dir in [("list.csv", None), ("images", None), ("images", tmp_path)]:
+        remote = ingest.open(f"gs://data/gzip/{part}", cache_dir=cache_dir)
+        assert pairs(remote) == pairs(ingest.open(few / part))
+    shards = ingest.open("gs://data/gzip-tar")
+    assert stored(shards, [77])["image"] == [samples[77][0]]
+    monkeypatch.setattr("ingest.storage.stores.gcs.PART_BYTES", 1001)
+    with pytest.raises(ingest.SourceError, match="upload it again without -z"):
+        stored(shards, [77])
+
+
+@on("google")
+def test_googles_objects_are_cached_by_size_and_generation(server):
+    generation = server.put("identity/a", b"abc")["generation"]
+    storage = storage_at("gs://data", None, None)
+    expected = versioned("data/identity/a", 3, generation)
+    assert storage.stat(expected.path) == storage.list("data/identity").files["a"] == expected
+    assert storage.origin == server.environment["STORAGE_EMULATOR_HOST"]
+
+
+@on("hub")
+def test_the_hub_redirects_once_for_each_shard_until_that_expires(server, written, samples):
+    location = server.upload(written("tar"), "redirects")
+    source, state = ingest.open(location), server.state
+    for _ in range(2):
+        state.signature, state.redirects = state.signature + 1, 0
+        ids = range(0, 100, 3)
+        assert stored(source, ids)["image"] == [samples[i][0] for i in ids]
+        assert state.redirects == len([*written("tar").iterdir()])
+
+
+@on("hub")
+def test_the_hubs_rate_limit_is_waited_out(server, few, monkeypatch, caplog):
+    location, pauses = server.upload(few, "few") + "/images", []
+    monkeypatch.setattr("tenacity.nap.time", SimpleNamespace(sleep=pauses.append))
+    monkeypatch.setattr("ingest.storage.retries._said", {})
+    server.state.busy = 1
+    source = ingest.open(location)
+    server.state.busy = 1
+    stored(source, [0])
+    assert [int(pause) for pause in pauses] == [77, 77] and "429" in caplog.text
+    server.state.busy = 2
+    with pytest.raises(ingest.SourceError, match=f"{location}: .*429"):
+        ingest.open(location, retry_seconds=5)
+
+
 def _send_first(source, pipe):
     try:
         pipe.send(stored(source, [0])["image"][0])
@@ -182,6 +248,44 @@ def test_aws_credentials_come_from_a_profile_and_are_refreshed(
     assert SECRET.encode() not in pickle.dumps(source)
 
 
+@on("moto")
+@pytest.mark.parametrize(
+    "setting", ["endpoint_url", "services = s\n[services s]\ns3 =\n endpoint_url"]
+)
+def test_a_profile_names_the_server_for_reads_and_writes(
+    server, proxy, few, tmp_path, monkeypatch, setting
+):
+    url = server.environment["AWS_ENDPOINT_URL"]
+    (tmp_path / "config").write_text(f"[profile r2]\nregion = auto\n{setting} = {proxy.url}")
+    for name in ("AWS_ENDPOINT_URL", "AWS_DEFAULT_REGION"):
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    monkeypatch.setenv("AWS_PROFILE", "r2")
+    assert len(ingest.open(server.upload(few, "few") + "/images")) == FEW
+    assert b"/auto/s3/" in proxy.heads[-1]
+    (tmp_path / "config").write_text(f"[profile r2]\n{setting} = {url}")
+    Output.at("s3://data/profile").write("a", b"1")
+    assert server.client.get_object(Bucket="data", Key="profile/a")["Body"].read() == b"1"
+
+
+@pytest.mark.parametrize(
+    ("region", "host"),
+    [("us-gov-west-1", "amazonaws.com"), ("cn-north-1", "amazonaws.com.cn")],
+)
+def test_only_the_configured_region_of_aws_is_asked(monkeypatch, region, host):
+    with closing(Proxy(None)) as proxy:  # it turns every request away
+        proxy.refuse = 1
+        for name in ("no_proxy", "NO_PROXY", "AWS_ENDPOINT_URL"):
+            monkeypatch.delenv(name, raising=False)
+        proxies = dict.fromkeys(["HTTPS_PROXY", "https_proxy"], proxy.url)
+        for name, value in {**buckets.LOGIN, **proxies, "AWS_REGION": region}.items():
+            monkeypatch.setenv(name, value)
+        with pytest.raises(ingest.SourceError):
+            ingest.open("s3://data/few", retry_seconds=0)
+    asked = {head.split()[1].decode().removeprefix("data.") for head in proxy.heads}
+    assert asked == {f"s3.{region}.{host}:443"}
+
+
 @on("google")
 def test_google_credentials_come_from_a_file_and_are_refreshed(
     server, proxy, few, tmp_path, monkeypatch
@@ -205,6 +309,8 @@ def test_google_credentials_come_from_a_file_and_are_refreshed(
         (tmp_path / "login").write_text(json.dumps(login))
         monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "login"))
         monkeypatch.setenv("GOOGLE_CLOUD_PROJECT", "tests")
+        # Google sends these, but its emulator does not.
+        proxy.more_headers = b"ETag: 1\r\nLast-Modified: Wed, 01 Jan 2025 00:00:00 GMT\r\n"
         query = f"?endpoint_override=127.0.0.1:{proxy.port}&scheme=http"
         source = ingest.open(server.upload(few, "few") + "/images" + query)
         before = len(issued)
