@@ -108,8 +108,8 @@ def _load_file(image: Any) -> _PixelAccess:
 
 def _defer(image: Any) -> None:
     """Read the file as `load` does. If Pillow could raise an error for it, Pillow decodes it."""
-    mode, size = image.mode, image.size
-    if type(image) is not JpegImagePlugin.JpegImageFile:
+    mode, size, kind = image.mode, image.size, type(image)
+    if kind is not JpegImagePlugin.JpegImageFile:
         raise Declined(f"in {image.format} format")
     if "progressive" in image.info:
         raise Declined("a progressive JPEG")

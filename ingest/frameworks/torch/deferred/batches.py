@@ -79,10 +79,11 @@ def install() -> None:
         torchs.default_collate_fn_map[torch.Tensor] = _stack
 
 
-def start_placing() -> None:
-    """From now on, every batch of this process ends in a call of `collate`."""
+def start_placing() -> bool:
+    """Promise that each batch will end in `collate`. False if this is no worker that can place."""
     global _batch
     _batch = _Batch({}) if torchs.default_collate_fn_map.get(torch.Tensor) is _stack else None
+    return _batch is not None
 
 
 def new_image(shape: Shape) -> tuple[torch.Tensor, bool]:
@@ -93,7 +94,7 @@ def new_image(shape: Shape) -> tuple[torch.Tensor, bool]:
 def collate(items: list[Any]) -> Any:
     """Do what `default_collate` does, and empty the list."""
     global _batch
-    if not (batch := _batch):
+    if not (batch := _batch) or type(items) is not list:
         return torchs.default_collate(items)
     _batch = _Batch(batch.next_places)
     result = torchs.collate(
@@ -102,7 +103,7 @@ def collate(items: list[Any]) -> Any:
     items.clear()
     for segment, tensor in batch.finished:
         if segment.views > 1:  # the dataset keeps its images, so they must not be the batch
-            tensor.set_(_stack(tensor.unbind()))
+            tensor.data = _stack(tensor.unbind())
             _batch = None
     return result
 
@@ -137,7 +138,7 @@ def _stack(tensors: Sequence[Any], *, collate_fn_map: Any = None) -> torch.Tenso
 
 
 def _over(storage: torch.UntypedStorage, tensors: Sequence[Any]) -> torch.Tensor:
-    return _empty((0,), tensors[0].dtype).set_(storage, 0, (len(tensors), *tensors[0].shape))
+    return _empty((0,), tensors[0].dtype).set_(storage).resize_(len(tensors), *tensors[0].shape)
 
 
 def _empty(shape: Shape, dtype: torch.dtype) -> torch.Tensor:

@@ -114,9 +114,9 @@ def _call(function: Callable[..., Any], image: Any, *arguments: Any) -> torch.Te
     return _look_up(image, (function, *arguments), lambda levels: function(levels, *arguments))
 
 
-def _look_up(image: Any, key: Hashable, steps: Callable[[Any], Any]) -> torch.Tensor:
+def _look_up(image: Any, settings: Hashable, steps: Callable[[Any], Any]) -> torch.Tensor:
     kind = Image.Image if isinstance(image, Image.Image) else type(image)
-    key = key, kind, torch.get_default_dtype()
+    key = settings, kind, torch.get_default_dtype()
     if key not in _tables:
         if len(_tables) >= _MOST_TABLES:
             raise Declined
