@@ -2,6 +2,7 @@
 
 import io
 import struct
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,15 @@ import pyarrow as pa
 from PIL import Image
 
 from actors import blocks
-from actors.blocks.failures import check_size
+from actors.blocks.failures import BadRecipe, check_size
 from ingest.storage.documents import parse_json
 
 PICTURES = ("jpeg", "png", "pil")
+# Each list's pictures, and the bytes before their count.
+LISTS = {
+    **dict.fromkeys(("jpeg_array", "jpegarray"), ("jpeg", 0)),
+    **{f"list[{name}]": (name, 4) for name in PICTURES},
+}
 # By the code that an array of any type starts with.
 _DTYPES = {
     8: "uint8",
@@ -33,6 +39,7 @@ _TYPES = {
     **dict.fromkeys(("int", "str_int"), pa.int64()),
     **{name: pa.from_numpy_dtype(np.dtype(name)) for name in _DTYPES.values()},
     "str_float": pa.float64(),
+    **dict.fromkeys(LISTS, pa.large_list(pa.large_binary())),
     "json": blocks.JSON,
     "ndarray": blocks.ARRAYS,
 }
@@ -52,6 +59,8 @@ def may_be_picture(encoding: str) -> bool:
 def value(encoding: str, data: memoryview) -> Any:
     if encoding in PICTURES or encoding == "bytes":
         return picture(encoding, data)
+    if encoding in LISTS:
+        return [bytes(picture(LISTS[encoding][0], item)) for item in _items(encoding, data)]
     if encoding.startswith("ndarray"):
         return _array(encoding, data)
     if encoding == "int" or encoding in _DTYPES.values():
@@ -69,6 +78,13 @@ def picture(encoding: str, data: memoryview) -> memoryview:
 
     Raw pixels are wrapped as a TIFF, so that they travel like any other.
     """
+    if encoding in LISTS:
+        if len(items := _items(encoding, data)) != 1:
+            raise BadRecipe(
+                f"its {encoding} holds {len(items)} images, but a sample has one. Choose another "
+                "column with image=; columns= gives a list's files as bytes"
+            )
+        return picture(LISTS[encoding][0], items[0])
     if encoding == "pil":
         if len(data) < 12:
             raise ValueError("its image has no header")
@@ -89,6 +105,16 @@ def picture(encoding: str, data: memoryview) -> memoryview:
     except OSError as error:
         raise ValueError(error) from None
     return wrapped.getbuffer()
+
+
+def _items(encoding: str, data: memoryview) -> list[memoryview]:
+    """Splits a list, which has a count, each item's size, and then the items."""
+    data = data[LISTS[encoding][1] :]
+    sizes = np.frombuffer(data[4:], "<u4", np.frombuffer(data, "<u4", 1).item())
+    edges = np.cumsum([4 + sizes.nbytes, *sizes.tolist()]).tolist()
+    if edges[-1] != len(data):
+        raise ValueError(f"its list takes {edges[-1]:,} bytes, but has {len(data):,}")
+    return [data[start:end] for start, end in pairwise(edges)]
 
 
 def _array(encoding: str, data: memoryview) -> np.ndarray:

@@ -233,7 +233,8 @@ def _fields(request: Request, where: str, layout: Layout) -> RecordFields:
     raw = [
         name for name, encoding in encodings.items() if column_encodings.may_be_picture(encoding)
     ]
-    chosen = columns.choose(request, where, layout, pictures or raw)
+    lists = [name for name, encoding in encodings.items() if encoding in column_encodings.LISTS]
+    chosen = columns.choose(request, where, layout, pictures or raw or lists)
     types = {}
     for name in filter(None, (chosen.image, *chosen.labels, *chosen.columns.values())):
         if (kind := column_encodings.type_of(encodings[name])) is None:
@@ -246,7 +247,7 @@ def _fields(request: Request, where: str, layout: Layout) -> RecordFields:
                 f"{where}: {pickled[0]!r} has the encoding 'pkl', which would run code"
             )
         _log.warning(columns.no_image(where, layout))
-    elif chosen.image not in (*pictures, *raw):
+    elif chosen.image not in (*pictures, *raw, *lists):
         raise ConfigError(f"{where}: {chosen.image!r} holds {encodings[chosen.image]}, not images")
     missing = columns.no_image("its dataset", layout)
     return RecordFields.of(where, chosen, types, request.classes, without_image=missing)

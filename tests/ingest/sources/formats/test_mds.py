@@ -8,7 +8,7 @@ from PIL import Image
 
 import ingest
 from actors import blocks
-from tests.support.helpers import decode_bytes, pairs, stored
+from tests.support.helpers import SMALL_EVAL, decode_bytes, pairs, stored
 from tests.support.writers import mosaic, write_mds
 
 
@@ -91,6 +91,23 @@ def test_encodings(tmp_path):
     )
     assert np.array_equal(decode_bytes(stored(as_array)["image"][0]), pixels)
     assert stored(as_array)["label"][0].tolist() == [200, 1.5]
+
+
+@pytest.mark.parametrize("encoding", ["jpeg_array", "list[jpeg]", "list[png]", "list[pil]"])
+def test_lists_of_images_equal_mosaics_reading(samples, tmp_path, encoding):
+    files = [data for data, _ in samples[:4]]
+    items = files if encoding == "jpeg_array" else [Image.open(io.BytesIO(f)).copy() for f in files]
+    rows = [{"one": items[:1], "some": items[1:]}, {"one": items[1:2], "some": items[:1]}]
+    folder = write_mds(tmp_path / "set", rows, {"one": encoding, "some": encoding})
+    source = ingest.open(folder, image="one", columns=["some"])
+    with ingest.Loader(source, SMALL_EVAL, batch_size=3, last="pad") as loader:
+        lists = next(iter(loader))["some"]
+    for row, expected in enumerate(mosaic_rows(folder, tmp_path)):
+        found = [stored(source)["image"][row], *lists[row]]
+        for file, image in zip(found, expected["one"] + expected["some"], strict=True):
+            assert np.array_equal(Image.open(io.BytesIO(file)), image)
+    with pytest.raises(ingest.ConfigError, match=r"#0: .* holds 3 images, but a sample has one"):
+        stored(ingest.open(folder, image="some"))
 
 
 def test_text_labels_become_classes(samples, tmp_path):
