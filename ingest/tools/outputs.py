@@ -4,6 +4,7 @@ Each file appears whole, and only a file that ingest wrote is replaced, unless `
 passed. A receipt with the file's digest, in the hidden folder `RECEIPTS`, tells which those are.
 """
 
+import errno
 import fcntl
 import io
 import json
@@ -33,6 +34,10 @@ from ingest.tools.connection import require_visible
 RECEIPTS = ".ingest"
 _RECEIPT_VERSION = 1
 _LOCK = ".lock"
+_REMEDIES: dict[int | None, str] = {
+    errno.ENOENT: ". The output must be on storage that every node shares",
+    **dict.fromkeys([errno.ENOSPC, errno.EDQUOT], ". Free some space, and run it again"),
+}
 _PARTIAL = re.compile(r"\.[0-9a-f]{32}\.partial")
 
 
@@ -230,9 +235,9 @@ class Output:
             (self._rename_in if self.storage.is_local else self._upload)(name, data)
         except (OSError, Unreadable) as error:
             where, reason = self.storage.uri(self.path(name)), getattr(error, "strerror", None)
+            remedy = _REMEDIES.get(getattr(error, "errno", None), "")
             raise IngestError(
-                f"cannot write {where} from {os.uname().nodename}: {reason or error}. "
-                "The output must be on storage that every node shares"
+                f"cannot write {where} from {os.uname().nodename}: {reason or error}{remedy}"
             ) from None
 
     def write_json(self, name: str, value: Any) -> None:

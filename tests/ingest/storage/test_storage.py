@@ -1,5 +1,6 @@
 """A real S3 server behind a proxy that misbehaves, other filesystems, and the cache."""
 
+import errno
 import json
 import os
 import re
@@ -102,6 +103,14 @@ def test_an_outage_is_ridden_out(bucket, proxy, written, samples, status):
         wait_until(lambda: proxy.seen["refused"] > 8)
         proxy.refuse = 0
         assert read.result() == samples
+
+
+def test_a_full_disk_is_named_as_the_cause(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "fsync", mock.Mock(side_effect=OSError(errno.ENOSPC, "No space left")))
+    with pytest.raises(ingest.IngestError, match=r"No space left. Free some space, and [^.]*$"):
+        Output.at(str(tmp_path)).write("a", b"1")
+    with pytest.raises(ingest.IngestError, match="storage that every node shares"):
+        Output.at(str(tmp_path / "absent")).write("a", b"1")
 
 
 def test_a_write_waits_for_a_busy_store(tmp_path, monkeypatch):
@@ -291,7 +300,9 @@ def test_a_remote_manifest(bucket, proxy, photos, samples, tmp_path):
     bucket.upload(photos, "listed/photos")
     lines = ["path,label", "../photos/class0/000.jpg,1", "s3://data/listed/photos/class0/004.jpg,2"]
     (tmp_path / "a.csv").write_text("\n".join(lines))
-    source = ingest.open(bucket.upload(tmp_path, "listed/lists"), filesystem=proxy.filesystem)
+    source = ingest.open(
+        f"{bucket.upload(tmp_path, 'listed/lists')}/a.csv", filesystem=proxy.filesystem
+    )
     assert pairs(source) == [(samples[0][0], 1), (samples[1][0], 2)]
 
 
