@@ -10,7 +10,7 @@ RUN pip install --no-cache-dir --index-url https://download.pytorch.org/whl/cpu 
 ENV EXTRAS=timm,medical,azure,hub
 
 FROM rayproject/ray:${RAY}-py311-gpu AS gpu
-ENV EXTRAS=torch,dali,timm,medical,azure,hub
+ENV EXTRAS=cuda13,timm,medical,azure,hub
 
 FROM ${DEVICE}
 USER root

@@ -1,6 +1,6 @@
-# The two roles that cluster.yaml names. docs/cloud.md shows how to create them.
+# The two roles and the security group that cluster.yaml names. docs/cloud.md shows how to create them.
 AWSTemplateFormatVersion: "2010-09-09"
-Description: Roles for the head and the workers of an ingest cluster
+Description: Roles and a security group for the head and the workers of an ingest cluster
 Parameters:
   Bucket:
     Type: String
@@ -9,8 +9,29 @@ Parameters:
     Type: String
     Default: runs
     Description: The only folder in it that jobs may write to
+  SshFrom:
+    Type: String
+    AllowedPattern: '(\d{1,3}\.){3}\d{1,3}/(1[6-9]|2\d|3[0-2])'
+    Description: The addresses from which you run `ray up`, such as 203.0.113.7/32
+
+Outputs:
+  SecurityGroup:
+    Value: {Fn::GetAtt: [Firewall, GroupId]}
 
 Resources:
+  Firewall:  # in the default VPC
+    Type: AWS::EC2::SecurityGroup
+    Properties:
+      GroupDescription: The nodes of an ingest cluster
+      SecurityGroupIngress:
+        - {IpProtocol: tcp, FromPort: 22, ToPort: 22, CidrIp: {Ref: SshFrom}}
+  BetweenNodes:
+    Type: AWS::EC2::SecurityGroupIngress
+    Properties:
+      GroupId: {Fn::GetAtt: [Firewall, GroupId]}
+      SourceSecurityGroupId: {Fn::GetAtt: [Firewall, GroupId]}
+      IpProtocol: "-1"
+
   BucketAccess:
     Type: AWS::IAM::ManagedPolicy
     Properties:

@@ -5,7 +5,6 @@ cluster_name: ingest
 max_workers: 24
 idle_timeout_minutes: 3
 
-# The launcher's own security group admits SSH, and the nodes to each other.
 provider:
   type: aws
   region: us-west-2
@@ -26,11 +25,13 @@ available_node_types:
     node_config:
       InstanceType: m6i.xlarge
       IamInstanceProfile: {Name: ingest-head}
+      # From cluster-roles.yaml. The launcher's own group would open SSH to the whole internet.
+      SecurityGroupIds: &firewall [YOUR-SECURITY-GROUP]
       # The region's newest image with Docker and NVIDIA's driver. Ray's default has CUDA 11.
       ImageId: &machine resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-22.04/latest/ami-id
       BlockDeviceMappings: &disk
         - DeviceName: /dev/sda1
-          Ebs: {VolumeSize: 200, VolumeType: gp3}
+          Ebs: {VolumeSize: 200, VolumeType: gp3, Encrypted: true}
   cpu_decode:
     min_workers: 0
     max_workers: 16
@@ -38,6 +39,7 @@ available_node_types:
     node_config:
       InstanceType: c6a.8xlarge
       IamInstanceProfile: &worker {Name: ingest-worker}
+      SecurityGroupIds: *firewall
       ImageId: *machine
       InstanceMarketOptions: {MarketType: spot}
       BlockDeviceMappings: *disk
@@ -48,10 +50,11 @@ available_node_types:
     docker: &gpu_image {worker_image: "rayproject/ray:2.61.0-py311-gpu"}
     worker_setup_commands: &gpu_setup
       - &tools sudo apt-get update && sudo apt-get install -y gcc libc6-dev libjpeg-turbo-progs
-      - pip install "$(echo ~/package/*.tar.gz)[torch,dali,timm,medical]"
+      - pip install "$(echo ~/package/*.tar.gz)[cuda13,timm,medical]"
     node_config:
       InstanceType: g6.2xlarge
       IamInstanceProfile: *worker
+      SecurityGroupIds: *firewall
       ImageId: *machine
       InstanceMarketOptions: {MarketType: spot}
       BlockDeviceMappings: *disk
@@ -65,6 +68,7 @@ available_node_types:
     node_config:
       InstanceType: g5.12xlarge
       IamInstanceProfile: *worker
+      SecurityGroupIds: *firewall
       ImageId: *machine
       BlockDeviceMappings: *disk
 

@@ -1,5 +1,5 @@
 # One training run on an autoscaling KubeRay cluster: `kubectl apply -f rayjob.yaml`.
-# It has never been run on Kubernetes. docs/cloud.md says what to edit.
+# It needs KubeRay 1.5.1 or later, and has never been run on Kubernetes. docs/cloud.md says what to edit.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
@@ -12,12 +12,14 @@ spec:
   shutdownAfterJobFinishes: true
   rayClusterSpec:
     rayVersion: "2.61.0"
+    authOptions: {mode: token}  # Ray does not start without a token, which KubeRay then makes
     enableInTreeAutoscaling: true
     autoscalerOptions:
       idleTimeoutSeconds: 180
     headGroupSpec:
       rayStartParams: {num-cpus: "0"}
       template:
+        metadata: &ours {labels: {app: ingest-train}}
         spec:
           serviceAccountName: ingest  # which must have access to the bucket
           containers:
@@ -32,6 +34,7 @@ spec:
         maxReplicas: 16
         rayStartParams: {}
         template:
+          metadata: *ours
           spec:
             serviceAccountName: ingest
             containers:
@@ -45,6 +48,7 @@ spec:
         maxReplicas: 4
         rayStartParams: {}
         template:
+          metadata: *ours
           spec:
             serviceAccountName: ingest
             tolerations: &on_gpu [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
@@ -59,6 +63,7 @@ spec:
         maxReplicas: 4
         rayStartParams: {resources: '"{\"trainer\": 4}"'}
         template:
+          metadata: *ours
           spec:
             serviceAccountName: ingest
             tolerations: *on_gpu
@@ -67,3 +72,19 @@ spec:
                 image: *gpu
                 resources:
                   limits: {cpu: 44, memory: 170Gi, nvidia.com/gpu: 4}
+---
+# The token does not guard the trainers' own ports, so only these may reach the pods.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: ingest-train
+spec:
+  podSelector: &pods {matchLabels: {app: ingest-train}}
+  policyTypes: [Ingress]
+  ingress:
+    - from: [{podSelector: *pods}]
+    - ports: [{port: 8265}]  # the Jobs API
+      from:
+        - podSelector: {matchLabels: {job-name: ingest-train}}  # the pod that submits the job
+        - namespaceSelector: {}
+          podSelector: {matchLabels: {app.kubernetes.io/component: kuberay-operator}}

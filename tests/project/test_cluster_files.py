@@ -1,14 +1,19 @@
 """The cloud configurations, as far as they can be checked without a cloud."""
 
 import re
+import secrets
 import shlex
 import tomllib
 
+import boto3
 import botocore.session
 import pytest
+import requests
 import yaml
 from botocore.validate import validate_parameters
+from moto import mock_aws
 from moto.ec2.models.instance_types import INSTANCE_TYPES
+from ray.autoscaler._private.aws import config as aws
 from ray.autoscaler._private.kuberay.autoscaling_config import (
     _derive_autoscaling_config_from_ray_cr,
 )
@@ -16,7 +21,9 @@ from ray.autoscaler._private.util import prepare_config, validate_config
 from ray.autoscaler.v2.instance_manager.config import AutoscalingConfig
 
 from jobs.cli import _parser
-from tests.support.processes import BIN, REPOSITORY, run
+from tests.support import namespaces
+from tests.support.buckets import LOGIN
+from tests.support.processes import BIN, REPOSITORY, run, started
 
 
 def text(name):
@@ -36,10 +43,32 @@ def test_only_gpu_nodes_get_the_gpu_image_and_its_packages(launcher):
         has_gpu = "GPU" in kind["resources"]
         assert resolved.get_docker_config(name)["image"].endswith("-gpu" if has_gpu else "-cpu")
         commands = " ".join(resolved.get_worker_setup_commands(name))
-        assert ("dali" in commands) == has_gpu and "gcc" in commands and "nightly" not in commands
+        assert ("cuda13" in commands) == has_gpu and "gcc" in commands and "nightly" not in commands
         assert kind["node_config"]["ImageId"] and not kind.get("min_workers")
     assert launcher["available_node_types"]["head"]["resources"] == {"CPU": 0}
-    assert "security_group" not in launcher["provider"]
+
+
+def test_the_launcher_keeps_our_firewall_and_the_disks_are_encrypted(launcher, monkeypatch):
+    for name, value in {**LOGIN, "AWS_DEFAULT_REGION": launcher["provider"]["region"]}.items():
+        monkeypatch.setenv(name, value)
+    given = {"Bucket": "data", "SshFrom": "203.0.113.7/32"}
+    with mock_aws():
+        (stacks := boto3.client("cloudformation")).create_stack(
+            StackName="ingest",
+            TemplateBody=text("cluster-roles.yaml"),
+            Parameters=[{"ParameterKey": k, "ParameterValue": v} for k, v in given.items()],
+        )
+        group = stacks.describe_stacks()["Stacks"][0]["Outputs"][0]["OutputValue"]
+        filled = yaml.safe_load(text("cluster.yaml").replace("YOUR-SECURITY-GROUP", group))
+        config = aws._configure_security_group(aws._configure_subnet(prepare_config(filled)))
+        (found,) = boto3.client("ec2").describe_security_groups(GroupIds=[group])["SecurityGroups"]
+    rules = found["IpPermissions"]
+    outside = [(rule["ToPort"], one["CidrIp"]) for rule in rules for one in rule["IpRanges"]]
+    assert outside == [(22, given["SshFrom"])]
+    assert [one["GroupId"] for rule in rules for one in rule["UserIdGroupPairs"]] == [group]
+    for kind in config["available_node_types"].values():
+        assert kind["node_config"]["SecurityGroupIds"] == [group]
+        assert all(disk["Ebs"]["Encrypted"] for disk in kind["node_config"]["BlockDeviceMappings"])
 
 
 def test_every_node_may_read_the_bucket_and_the_head_may_pass_the_workers_role(launcher):
@@ -101,7 +130,7 @@ def test_nodes_and_images_get_the_package_and_nothing_else(launcher):
 
 
 def test_the_rayjob_makes_sense_to_the_autoscaler_and_to_the_command():
-    job = yaml.safe_load(text("rayjob.yaml"))["spec"]
+    job, policy = (part["spec"] for part in yaml.safe_load_all(text("rayjob.yaml")))
     cluster = {"metadata": {"name": "a", "namespace": "b"}, "spec": job["rayClusterSpec"]}
     types = _derive_autoscaling_config_from_ray_cr(cluster)["available_node_types"]
     options = _parser().parse_args(shlex.split(job["entrypoint"])[1:])
@@ -110,8 +139,30 @@ def test_the_rayjob_makes_sense_to_the_autoscaler_and_to_the_command():
         assert trainers == options.workers[1]
     assert not types["headgroup"]["resources"].get("CPU")
     for group in [cluster["spec"]["headGroupSpec"], *cluster["spec"]["workerGroupSpecs"]]:
+        assert group["template"]["metadata"]["labels"] == policy["podSelector"]["matchLabels"]
         pod = group["template"]["spec"]
         (container,) = pod["containers"]
         device = "gpu" if "nvidia.com/gpu" in container["resources"]["limits"] else "cpu"
         assert container["image"].endswith(f"/ingest:{device}") and pod["serviceAccountName"]
         assert f"docker build -t ingest:{device} " in text("Dockerfile")
+
+
+@pytest.mark.slow
+def test_the_rayjobs_head_starts_with_what_kuberay_gives_it(no_ray, tmp_path, monkeypatch):
+    cluster = next(yaml.safe_load_all(text("rayjob.yaml")))["spec"]["rayClusterSpec"]
+    for name in ("RAY_AUTH_MODE", "RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"):
+        monkeypatch.delenv(name, raising=False)
+    # A pod's home has no token. This file keeps Ray from asking which cloud it is on.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
+    pod, token = {**namespaces.ENVIRONMENT, "HOME": str(tmp_path)}, secrets.token_hex()
+    if cluster.get("authOptions", {}).get("mode") == "token":
+        pod |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": token}
+    flags = [f"--{k}={v}" for k, v in cluster["headGroupSpec"]["rayStartParams"].items()]
+    flags += [f"--{name}={namespaces.HEAD}" for name in ("node-ip-address", "dashboard-host")]
+    command = [*namespaces.START, "--head", "--no-monitor", *flags]
+    with namespaces.network(), started(*command, **pod, PYTHONUNBUFFERED="1") as head:
+        assert any("Ray runtime started" in line for line in head.stdout), head.stderr.read()
+        url, session = f"http://{namespaces.HEAD}:8265/api/jobs/", requests.Session()
+        session.trust_env = False
+        assert session.get(url).status_code == 401
+        assert session.get(url, headers={"Authorization": f"Bearer {token}"}).json() == []
