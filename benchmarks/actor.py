@@ -57,7 +57,8 @@ def costs(source: ingest.Source, recipe: ingest.Recipe, rounds: int) -> list[flo
     backend = backends.create("torch", "cpu")
     backend.kernels = {kind: timed("kernels", kernel) for kind, kernel in backend.kernels.items()}
     backend.decoder.decode = timed("decoder", backend.decoder.decode)
-    backend.decoder.native = SimpleNamespace(decode=timed("native", backend.decoder.native.decode))
+    (native,) = backend.decoder.natives
+    backend.decoder.natives = [SimpleNamespace(decode=timed("native", native.decode))]
     write, stream, rows = TicketWriter(source.catalog), Stream(len(source), 0, shuffle=True), []
     for turn in range(rounds):
         spent.clear()

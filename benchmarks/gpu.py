@@ -26,7 +26,7 @@ from actors import backends
 from actors.core import library
 from benchmarks import volumes
 from benchmarks.datasets import linked
-from benchmarks.peers import dataloader, without_ray
+from benchmarks.peers import dataloader
 
 LOADERS = {
     "torch": "ingest, torch",
@@ -43,6 +43,7 @@ TARGETS = {
 """How many times a peer's speed the faster of our GPU back ends is to reach."""
 _CORES = len(os.sched_getaffinity(0))
 _MOST_SECONDS_EACH = 75
+_NO_DALI = "not installed"
 
 
 def batches(work: str, name: str, options: argparse.Namespace) -> Iterator[Any]:
@@ -55,7 +56,14 @@ def batches(work: str, name: str, options: argparse.Namespace) -> Iterator[Any]:
         epoch = dali.build(folder, 224, size, _CORES, device != "cpu")
     else:
         recipe, size = getattr(ingest.recipes, work)(), 2 if work == "nnunet" else size
-        return without_ray.batches(folder, recipe, size, _CORES, name, device)
+        where = {} if name == "cpu" else {"device": device.split(":")[0], "placement": "trainer"}
+        settings = {
+            "batch_size": size,
+            "steps_per_epoch": 10**6,
+            "pool": ingest.Pool(name, **where),
+        }
+        loader = ingest.Loader(ingest.open(folder), recipe, **settings)
+        return (batch["image"] for batch in loader.torch(device))
     epochs = chain.from_iterable(start() for start in repeat(epoch))
     return (images.to(device, non_blocking=True) for images, _ in epochs)
 
@@ -80,9 +88,8 @@ def measure(work: str, name: str, options: argparse.Namespace) -> list[float]:
 
 def in_own_process(work: str, name: str, folder: str, options: argparse.Namespace) -> Any:
     """The rates, or why there are none: one loader's crash leaves the others' figures."""
-    needed = {"plain-dali": "dali", "dali": "dali", "torch": "torch"}.get(name)
-    if needed and needed not in backends.installed(on_gpu=options.device != "cpu"):
-        return "not installed"
+    if name.endswith("dali") and "dali" not in backends.installed():
+        return _NO_DALI
     command = [sys.executable, "-m", __spec__.name, folder, "--measure", work, name]
     for option in ("device", "rounds", "seconds", "batch_size"):
         command += [f"--{option.replace('_', '-')}", str(getattr(options, option))]
@@ -142,6 +149,7 @@ def main() -> None:
     card = "No GPU" if options.device == "cpu" else torch.cuda.get_device_name()
     core = "with" if library.load() else "WITHOUT"
     print(f"# {card}, {_CORES} cores, torch {torch.__version__}, {core} the compiled core\n")
+    failures = []
     with linked(options.data, options.links) as images, tempfile.TemporaryDirectory() as scratch:
         for work in options.work:
             is_3d = work == "nnunet"  # both back ends run volumes with the same kernels
@@ -151,6 +159,8 @@ def main() -> None:
             names = ["torch", *["dali"] * (not is_3d), *TARGETS[work]]
             found = {name: in_own_process(work, name, folder, options) for name in names}
             print(report(work, found), end="\n\n", flush=True)
+            failures += [why for why in found.values() if isinstance(why, str) and why != _NO_DALI]
+    sys.exit(bool(failures))
 
 
 if __name__ == "__main__":

@@ -18,8 +18,8 @@ class Entry(NamedTuple):
 
 
 BATCH_BACKENDS = {
-    "dali": Entry("actors.backends.dali:DaliBackend", ("nvidia.dali", "torch")),
     "torch": Entry("actors.backends.torch:TorchBackend", ("torch",), ("nvidia.nvimgcodec",)),
+    "dali": Entry("actors.backends.dali:DaliBackend", ("nvidia.dali", "torch")),
 }
 """The back ends that decode whole batches, in order of preference."""
 
@@ -44,7 +44,6 @@ def create(name: str, device: str, *, regions: bool = True, fuses: bool = False)
 
 
 def installed(*, on_gpu: bool = False) -> list[str]:
-
     def has(module: str) -> bool:
         return bool(find_spec(module.partition(".")[0]) and find_spec(module))
 

@@ -39,8 +39,13 @@ def start(name: str, device: str) -> backends.BatchBackend:
 @cache
 def trial(name: str, device: str) -> dict[str, str]:
     """Tests the back end and each further ability, and returns what is wrong with each."""
-    command = [sys.executable, "-P", "-m", "actors.worker.trial", name, device]
+    kind, _, number = device.partition(":")
+    command = [sys.executable, "-P", "-m", "actors.worker.trial", name, kind + ":0" * bool(number)]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    if number:  # it sees that card alone, since libraries open a context on the first
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        own = visible.split(",")[int(number) :][:1] if visible else [number]
+        environment["CUDA_VISIBLE_DEVICES"] = "".join(own).strip()
     try:
         done = subprocess.run(
             command,

@@ -10,8 +10,8 @@ from ingest.errors import ConfigError
 from ingest.pipeline.bound import BoundRecipe
 from ingest.pipeline.pipeline import Pipeline
 from ingest.pool import Pool
+from ingest.runtime import ranks
 from ingest.runtime.capacity import NO_CLUSTER, Capacity
-from ingest.runtime.ranks import in_ray_train
 
 _GREEDY = ("tensorflow", "jax")
 """These libraries take nearly all memory of every card that they see, and tell neither Ray nor
@@ -88,9 +88,13 @@ def _situation(
 
         own_gpu = str(device) if (device := rank_device()).type == "cuda" else None
     # Ray knows which GPUs the trainers use only if it started them.
-    avoid = (capacity.own_node,) if is_taken and capacity.own_node and not in_ray_train() else ()
+    insists = pool.placement == "cluster" or pool.gpus_per_worker
+    is_unknown = (is_taken or (own_gpu and not insists)) and not ranks.in_ray_train()
+    avoid = (capacity.own_node,) if is_unknown and capacity.own_node else ()
     spare = capacity.spare_gpus(real_only=True, avoid=avoid)
-    if (own_gpu or is_taken) and not capacity.own_node:
+    is_private = (own_gpu or is_taken) and not capacity.own_node
+    # Nothing tells on which other nodes a launcher's ranks are.
+    if is_private or (avoid and not insists and ranks.spans_machines()):
         spare = 0.0
     return Hardware(usable, own_gpu, spare, capacity.autoscales or capacity.sum("GPU") > 0, avoid)
 
@@ -102,8 +106,8 @@ def choose(pool: Pool, situation: Hardware) -> Placement:
     allows_gpu = is_installed and pool.device != "cpu"
     if demands_gpu and not is_installed:
         raise ConfigError(
-            "device='cuda' needs a GPU back end: pip install 'ray-ingest[dali]' "
-            "or 'ray-ingest[torch]'"
+            "device='cuda' needs a GPU back end: pip install 'ray-ingest[cuda12]' or "
+            "'ray-ingest[cuda13]', whichever `torch.version.cuda` starts with"
         )
     cluster_will_do = allows_gpu and pool.placement != "trainer" and pool.gpus_per_worker != 0
     own_will_do = allows_gpu and pool.placement != "cluster" and not reserves

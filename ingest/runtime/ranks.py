@@ -108,6 +108,12 @@ def local_processes() -> int:
     return _local_ranks()[0]
 
 
+def spans_machines() -> bool:
+    """Whether some of the launcher's ranks run on another machine."""
+    _, size = _torch_distributed() or _variables() or _tf_config() or _slurm() or ALONE
+    return size > _local_ranks()[0]
+
+
 def local_rank() -> int | None:
     """Returns this rank's number on its machine, if the launcher gives one."""
     return next((n for n in map(_variable, _LOCAL_RANK_VARIABLES) if n is not None), None)

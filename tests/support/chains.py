@@ -23,7 +23,8 @@ EVERYWHERE = [
         (backend, device),
         id=f"{backend}-{device}",
         marks=pytest.mark.skipif(
-            backend not in backends.installed(on_gpu=device != "cpu")
+            # With a GPU, the `torch` back end fails where its decoder is missing.
+            backend not in backends.installed()
             or (device != "cpu" and not torch.cuda.is_available()),
             reason=f"no {backend} on {device}",
         ),

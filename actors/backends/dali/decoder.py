@@ -29,8 +29,7 @@ class DaliImages:
         return replace(self, places=self.places[rows])
 
     def listed(self) -> Any:
-        is_all = np.array_equal(self.places, np.arange(len(self.made)))
-        return self.decoded if is_all else [self.decoded[at] for at in self.places.tolist()]
+        return [self.decoded[at] for at in self.places.tolist()]
 
     def packed(self) -> PackedImages:
         sizes, pitches = 3 * self.made.prod(1), 3 * self.made[:, 1]
@@ -56,21 +55,35 @@ def decoding(on_gpu: bool, files: Any, regions: Any = None) -> Any:
 
 
 class DaliDecoder:
+    """When one file fails the hardware's batch, DALI silently gives all to another decoder.
+
+    Each batch therefore ends in a probe, whose pixels show that.
+    """
+
     def __init__(self, graphs: Graphs, *, regions: bool) -> None:
         """Without `regions`, it decodes whole images and cuts them afterwards."""
         self._graphs, self._regions = graphs, regions
+        self._probe = decoder.probe()
+        self._usual_pixels = np.empty(0)
 
     def decode(
         self, files: Sequence[np.ndarray], regions: np.ndarray, sides: np.ndarray
     ) -> tuple[DaliImages | None, np.ndarray]:
-        with suppress(RuntimeError):
-            return self._decode(files, regions, sides), np.ones(len(files), bool)
-        # DALI fails a whole batch without saying for which files. The library under it does say.
-        _, taken = self._judge.decode(files, regions, sides)
-        if good := [file for file, is_good in zip(files, taken, strict=True) if is_good]:
+        def decoded(rows: np.ndarray) -> DaliImages | None:
             with suppress(RuntimeError):
-                return self._decode(good, regions[taken], sides[taken]), taken
-        return None, np.zeros(len(files), bool)
+                return self._decode([files[row] for row in rows], regions[rows], sides[rows])
+            return None
+
+        every = np.arange(len(files))
+        if images := decoded(every):
+            return images, np.ones(len(files), bool)
+        # DALI does not say which files failed, and each failure costs a pipeline. So the library
+        # under it is asked first.
+        rows = every[self._judge.decode(files, regions, sides)[1]]
+        if len(rows) and not (images := decoded(rows)):
+            rows = decoder.sifted(rows, lambda some: np.full(len(some), bool(decoded(some))))
+            images = decoded(rows) if len(rows) else None
+        return images, np.isin(every, rows) & bool(images)
 
     @cached_property
     def _judge(self) -> decoder.NvImageCodecDecoder:
@@ -79,9 +92,15 @@ class DaliDecoder:
     def _decode(
         self, files: Sequence[np.ndarray], regions: np.ndarray, sides: np.ndarray
     ) -> DaliImages:
-        if self._graphs.device.stream and not self._graphs.has(decoding, True):
-            self._run(*decoder.full_batch()[:2])
-        decoded = self._run(files, regions)
+        (probe,), its_region, its_sides = self._probe
+        if not self._graphs.has(decoding, self._graphs.device.stream is not None):
+            # The hardware never gets more files than a pipeline's first batch had.
+            count = decoder.MOST_IMAGES + 1 if self._graphs.device.stream else 1
+            self._usual_pixels = _last(self._run([probe] * count, its_region.repeat(count, 0)))
+        regions, sides = np.vstack([regions, its_region]), np.vstack([sides, its_sides])
+        decoded = self._run([*files, probe], regions)
+        if not np.array_equal(_last(decoded), self._usual_pixels):
+            raise RuntimeError("the batch went to another decoder")
         if self._regions:
             sides, regions = regions[:, 2:], regions * [0, 0, 1, 1]
         elif not np.array_equal(np.array(decoded.shape())[:, :2], sides):
@@ -97,3 +116,7 @@ class DaliDecoder:
             files=files,
             **more if self._regions else {},
         )
+
+
+def _last(images: Any) -> np.ndarray:
+    return np.array(images[len(images) - 1].as_cpu())

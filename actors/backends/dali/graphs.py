@@ -22,7 +22,7 @@ def build(
 ) -> Pipeline:
     """Builds the pipeline. The input `images` lies on the device, and the others on the host."""
     # No prefetching here: a worker runs two blocks at once, each in a thread of its own.
-    pipeline = Pipeline(MOST_IMAGES, threads, gpu, prefetch_queue_depth=1)
+    pipeline = Pipeline(MOST_IMAGES + 1, threads, gpu, prefetch_queue_depth=1)
     images = {"device": "cpu" if gpu is None else "gpu", "layout": "HWC"}
     with pipeline:
         inputs = {n: fn.external_source(name=n, **images if n == "images" else {}) for n in names}

@@ -1,7 +1,9 @@
 """JPEGs through nvImageCodec, straight into one tensor. A file that it refuses fails alone."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from glob import glob
 from types import SimpleNamespace
 from typing import Any
@@ -28,15 +30,23 @@ def host_threads(device: Device) -> int:
     return min(max(2, len(os.sched_getaffinity(0)) // sharing), _MOST_THREADS)
 
 
-def full_batch() -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
-    """Returns the files with which a new decoder on a GPU is warmed up.
+def probe() -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
+    """Returns a batch of one file that every decoder takes: noise, in which they differ most."""
+    noise = np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8)
+    return [cv2.imencode(".jpg", noise)[1]], np.array([[0, 0, 64, 64]]), np.array([[64, 64]])
 
-    nvImageCodec never gives the hardware decoder more files than its first batch had. The others
-    would go to another decoder, which is slower and would tie a sample's pixels to its row.
+
+def sifted(rows: np.ndarray, attempt: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """Returns the rows that a decoder takes, whichever others they came with.
+
+    `attempt` says which of some rows succeeded. One file can fail the hardware's whole batch, so
+    a row counts as refused only once it has failed alone.
     """
-    file = cv2.imencode(".jpg", np.zeros((64, 64, 3), np.uint8))[1]
-    regions = np.tile([0, 0, 64, 64], (MOST_IMAGES, 1))
-    return [file] * MOST_IMAGES, regions, regions[:, 2:]
+    taken = attempt(rows)
+    if taken.all() or len(rows) == 1:
+        return rows[taken]
+    parts = [rows[~taken]] if taken.any() else np.array_split(rows, 2)
+    return np.concatenate([rows[taken], *(sifted(part, attempt) for part in parts)])
 
 
 class NvImageCodecDecoder:
@@ -47,16 +57,18 @@ class NvImageCodecDecoder:
         from nvidia import nvimgcodec as codec
 
         self._codec, self._device, self._regions = codec, device, regions
-        if device.stream is None:
-            number, kinds = codec.NVIMGCODEC_DEVICE_CPU_ONLY, [codec.CPU_ONLY]
-        else:
-            number = device.place.index
-            kinds = [codec.HW_GPU_ONLY, codec.GPU_ONLY, codec.HYBRID_CPU_GPU]
-        backends = [codec.Backend(kind) for kind in kinds]
-        self.native = codec.Decoder(number, host_threads(device), backends, ":fancy_upsampling=1")
         self._settings = codec.DecodeParams(apply_exif_orientation=False, color_spec=codec.SRGB)
-        if device.stream:
-            self.decode(*full_batch())
+        self.natives: list[Any] = []
+        """The library's decoders, in order of preference. Their pixels differ, and the library's
+        own choice between them would depend on the rest of the batch."""
+        if device.stream is None:
+            self.natives.append(self._native(codec.NVIMGCODEC_DEVICE_CPU_ONLY, codec.CPU_ONLY))
+            return
+        with suppress(RuntimeError):  # many cards have no hardware decoder
+            self.natives.append(self._native(device.place.index, codec.HW_GPU_ONLY))
+        if self.natives and not self.decode(*probe())[1].all():
+            self.natives.clear()
+        self.natives.append(self._native(device.place.index, codec.GPU_ONLY, codec.HYBRID_CPU_GPU))
 
     def decode(
         self, files: Sequence[np.ndarray], regions: np.ndarray, sides: np.ndarray
@@ -75,13 +87,23 @@ class NvImageCodecDecoder:
         rooms = self._codec.as_images(self._rooms(data.data_ptr() + starts, made), stream)
         # The hardware decoder writes at once, even where the stream still reads this memory.
         device.wait()
-        images = self.native.decode(
-            streams, images=rooms, params=self._settings, cuda_stream=stream
-        )
+
+        def attempt(native: Any, rows: np.ndarray) -> np.ndarray:
+            some, into = ([values[row] for row in rows.tolist()] for values in (streams, rooms))
+            images = native.decode(some, images=into, params=self._settings, cuda_stream=stream)
+            return np.array([image is not None for image in images])
+
+        taken, is_open = np.zeros(len(files), bool), np.array([s is not None for s in streams])
+        for native in self.natives:
+            if len(rows := np.flatnonzero(is_open & ~taken)):
+                taken[sifted(rows, partial(attempt, native))] = True
         if not self._regions:
             starts = starts + regions[:, 0] * pitches + 3 * regions[:, 1]
-        taken = np.array([image is not None for image in images])
         return PackedImages(data, starts, pitches, regions[:, 2:], 3, device).take(taken), taken
+
+    def _native(self, number: int, *kinds: Any) -> Any:
+        backends, threads = [*map(self._codec.Backend, kinds)], host_threads(self._device)
+        return self._codec.Decoder(number, threads, backends, ":fancy_upsampling=1")
 
     def _opened(self, file: np.ndarray) -> Any:
         try:

@@ -31,7 +31,7 @@ class TorchLibrary:
             return torch.from_numpy(np.require(array, requirements="W")).to(self.device)
         # torch recycles pinned memory, but not before the copy out of it has finished.
         dtype = torch.from_numpy(np.empty(0, array.dtype)).dtype
-        pinned = torch.empty(array.shape, dtype=dtype, pin_memory=True)
+        pinned = torch.empty(array.shape, dtype=dtype, device="cpu", pin_memory=True)
         pinned.numpy()[...] = array
         return pinned.to(self.device, non_blocking=True)
 
@@ -75,4 +75,4 @@ def finished_on(device: str, pipeline: Pipeline, raw: RawBatch) -> dict[str, Any
     """Finishes a batch whose media fields become tensors on this device."""
     library = HostLibrary() if device == "cpu" else TorchLibrary(torch.device(device))
     batch = pipeline.finisher(library)(raw)
-    return batch | {name: torch.as_tensor(batch[name]) for name in pipeline.recipe.sizes}
+    return batch | {n: torch.as_tensor(batch[n], device=device) for n in pipeline.recipe.sizes}

@@ -2,6 +2,7 @@
 
 import logging
 import traceback
+import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -30,7 +31,7 @@ def filtered(source: Catalog, predicate: Callable[[Any], Any], key: str | None) 
         raise ConfigError("filter needs a source with labels")
     if not len(source):
         return source
-    question = key and f"filter under the key {key}"
+    question = f"filter under the key {key or uuid.uuid4()}"
     found = survey(
         source.without_images(),
         "filtering",

@@ -3,11 +3,13 @@
 import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
+import ingest
 from actors import backends, blocks
 from actors import operations as op
 from actors.backends import cpu, startup
@@ -22,12 +24,14 @@ from tests.support.chains import (
     arrays_of,
     block_of,
     drawing,
+    encoded,
     made,
     plan_of,
     rows_of,
     small_files,
     worker_of,
 )
+from tests.support.helpers import SMALL
 
 
 @pytest.fixture
@@ -57,6 +61,37 @@ def test_a_bad_file_costs_one_image(files, on, monkeypatch):
     assert {row: f["kind"] for row, f in enumerate(failures) if f} == {3: "sample", 9: "sample"}
     assert np.array_equal([one for one in arrays_of(decoded) if one is not None], expected)
     assert len(built) <= 1
+
+
+@pytest.mark.parametrize("name", backends.installed(on_gpu=True))
+def test_a_file_that_fails_the_hardwares_batch_changes_no_neighbour(files, name, monkeypatch):
+    """The CPU's decoder plays the hardware, which fails every batch with an image of one size."""
+    plan = plan_of(files[::2], lambda *_: [])
+    backend = backends.create(name, "cpu")
+    expected, bad = rows_of(backend, plan), np.flatnonzero((plan.sides == plan.sides[5]).all(1))
+    decoder, others = backend.decoder, []
+    if name == "torch":
+        (real,) = decoder.natives
+
+        def hardware(streams, **options):
+            is_failed = any([one.height, one.width] == [*plan.sides[5]] for one in streams)
+            return [None] * len(streams) if is_failed else real.decode(streams, **options)
+
+        def other(streams, **options):
+            others.extend(streams)
+            return real.decode(streams, **options)
+
+        decoder.natives = [SimpleNamespace(decode=hardware), SimpleNamespace(decode=other)]
+    else:
+        run, grey = decoder._run, np.frombuffer(encoded(np.zeros((64, 64), np.uint8)), np.uint8)
+
+        def falling_back(files, regions):
+            is_failed = (regions[:, 2:] == plan.sides[5]).all(1).any()
+            return run([*files[:-1], grey] if is_failed else files, regions)
+
+        monkeypatch.setattr(decoder, "_run", falling_back)
+    assert backend.run(plan).refused + len(others) == len(bad) < 6
+    assert are_equal(rows_of(backend, plan), expected)
 
 
 def test_whole_images_give_the_pixels_of_regions(files, on):
@@ -194,6 +229,29 @@ def test_a_decoder_that_crashes_on_regions_costs_only_the_regions(tmp_path, monk
     verdicts = startup.trial.__wrapped__("torch", "cpu")
     assert not verdicts["plain"] and "status 139" in verdicts["regions"]
     assert "decodes whole images" in caplog.text
+
+
+@pytest.mark.parametrize(("visible", "expected"), [("", "1"), ("4, GPU-ab", "GPU-ab")])
+def test_the_trial_sees_only_its_own_card(tmp_path, monkeypatch, visible, expected):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, sys\n"
+        "print(os.environ['CUDA_VISIBLE_DEVICES'], sys.argv[-1], file=sys.stderr, flush=True)\n"
+        "os._exit(1)"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert startup.trial.__wrapped__("torch", "cuda:1")["plain"].endswith(f". {expected} cuda:0")
+
+
+def test_the_trainers_default_device_changes_nothing(source, on):
+    def first_images():
+        pool = ingest.Pool(on[0], device=on[1].partition(":")[0], workers=0)
+        with ingest.Loader(source, SMALL, batch_size=4, pool=pool) as loader:
+            return next(iter(loader.torch(on[1])))["image"]
+
+    with torch.device("meta" if on[1] == "cpu" else "cuda"):
+        found = first_images()
+    assert torch.equal(found, first_images())
 
 
 def test_a_broken_back_end_is_an_error_unless_auto_chose_it(files, monkeypatch, caplog):

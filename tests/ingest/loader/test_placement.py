@@ -13,7 +13,7 @@ from ingest.runtime import devices
 from ingest.runtime.capacity import Capacity
 from tests.support.helpers import IMAGES
 
-BOTH = ["dali", "torch"]
+BOTH = [*backends.BATCH_BACKENDS]
 NO_GPU = Hardware(BOTH, None, 0, False)
 SPARE_GPU = Hardware(BOTH, "cuda:1", 1, True)
 TRAINERS_HOLD_ALL = Hardware(BOTH, "cuda:1", 0, True)
@@ -24,8 +24,8 @@ GPUS_SCALE_FROM_ZERO = Hardware(["torch"], None, 0, True)
     ("options", "situation", "expected"),
     [
         ({}, NO_GPU, "cpu cpu cluster"),
-        ({}, SPARE_GPU, "dali cuda:0 cluster"),
-        ({}, TRAINERS_HOLD_ALL, "dali cuda:1 trainer"),
+        ({}, SPARE_GPU, "torch cuda:0 cluster"),
+        ({}, TRAINERS_HOLD_ALL, "torch cuda:1 trainer"),
         ({}, Hardware(["torch"], None, 2, True), "torch cuda:0 cluster"),
         ({}, Hardware([], None, 2, True), "cpu cpu cluster"),
         ({}, GPUS_SCALE_FROM_ZERO, "cpu cpu cluster"),
@@ -33,7 +33,7 @@ GPUS_SCALE_FROM_ZERO = Hardware(["torch"], None, 0, True)
         ({"device": "cpu"}, SPARE_GPU, "cpu cpu cluster"),
         ({"backend": "cpu"}, SPARE_GPU, "cpu cpu cluster"),
         ({"backend": "torch"}, NO_GPU, "torch cpu cluster"),
-        ({"placement": "trainer"}, SPARE_GPU, "dali cuda:1 trainer"),
+        ({"placement": "trainer"}, SPARE_GPU, "torch cuda:1 trainer"),
         ({"placement": "trainer"}, NO_GPU, "cpu cpu trainer"),
         ({"placement": "cluster"}, TRAINERS_HOLD_ALL, "cpu cpu cluster"),
     ],
@@ -98,10 +98,41 @@ def test_auto_leaves_tensorflow_and_jax_their_gpus(chosen, framework):
     assert chosen(recipe, machine, framework, destination="cuda:3").device == "cuda:3"
 
 
+def test_the_gpus_of_trainers_that_ray_did_not_start_are_not_spare(chosen, monkeypatch):
+    recipe, both = ingest.recipes.imagenet().bind(IMAGES), cluster_of("here", here=2, there=2)
+    for name, value in {"RANK": "0", "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}.items():
+        monkeypatch.setenv(name, value)
+    assert chosen(recipe, cluster_of("here", here=2)).placement == "trainer"
+    assert (chosen(recipe, both).placement, chosen(recipe, both).avoid) == ("cluster", ("here",))
+    monkeypatch.setenv("WORLD_SIZE", "4")
+    assert chosen(recipe, both).placement == "trainer"
+    assert chosen(recipe, both, pool=Pool(placement="cluster")).device == "cuda:0"
+
+
+@pytest.mark.parametrize(
+    ("variable", "current", "used", "expected"),
+    [
+        ("LOCAL_RANK", 3, [], 3),  # Lightning with devices=[2, 3]
+        ("LOCAL_RANK", 0, [0], 0),  # with devices=[1, 0]
+        ("LOCAL_RANK", 0, [], 1),
+        ("LOCAL_RANK", 0, [0, 1], 1),  # a checkpoint was loaded onto card 0
+        ("SLURM_LOCALID", 0, [], 1),
+        ("OMPI_COMM_WORLD_LOCAL_RANK", 0, [], 1),
+    ],
+)
+def test_the_card_of_the_second_local_rank(monkeypatch, variable, current, used, expected):
+    monkeypatch.setenv(variable, "1")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: current)
+    monkeypatch.setattr(torch.cuda, "memory_allocated", used.count)
+    assert devices.rank_device() == torch.device("cuda", expected)
+
+
 def test_asking_for_what_is_absent(monkeypatch):
     with pytest.raises(ingest.ConfigError, match="no GPU"):
         choose(Pool(device="cuda"), NO_GPU)
-    with pytest.raises(ingest.ConfigError, match=r"pip install 'ray-ingest\[dali\]'"):
+    with pytest.raises(ingest.ConfigError, match=r"pip install 'ray-ingest\[cuda12\]'"):
         choose(Pool(device="cuda"), Hardware([], None, 1, True))
     monkeypatch.setattr(backends, "find_spec", lambda name: None)
     for backend in BOTH:
