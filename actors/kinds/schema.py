@@ -33,10 +33,10 @@ class Schema(Mapping[str, Kind]):
     """
 
     def __init__(self, fields: Mapping[str, Kind]) -> None:
-        self._fields = dict(fields)
         media = ((name, kind) for name, kind in fields.items() if isinstance(kind, Media))
         self.media = dict(sorted(media, key=lambda pair: pair[0] != IMAGE))
-        """The media fields. The first is the one that a batch erases and mixes."""
+        """The media fields. The first is the one that a batch erases."""
+        self._fields: dict[str, Kind] = {**self.media, **fields}
         if not self.media:
             raise ValueError(f"a schema needs a media field, but has only {', '.join(fields)}")
         self.lead_name, self.lead = next(iter(self.media.items()))

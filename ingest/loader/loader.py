@@ -83,8 +83,8 @@ class Loader:
         self.source = arguments.instance("source", source, Source, "ingest.open")
         self.recipe = arguments.instance("recipe", recipe, Recipe, "ingest.recipes or Recipe")
         bound = recipe.bind(source.schema, len(source.classes or ()), max_boxes)
-        mixes = any(step.mixes for step in bound.on_batches)
-        bound = replace(bound, ragged=ragged_fields(ragged, collate, mixes))
+        mixed = [*bound.schema.media] if any(step.mixes for step in bound.on_batches) else []
+        bound = replace(bound, ragged=ragged_fields(ragged, collate, mixed))
         self._collate = collate
         if (batch_size is None) == (global_batch_size is None):
             raise ConfigError("pass either batch_size, for each rank, or global_batch_size")

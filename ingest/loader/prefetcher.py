@@ -89,7 +89,10 @@ class Prefetcher:
 
     @cached_property
     def example(self) -> RawBatch:
-        """The stream's first good sample, which gives its shapes to a batch that has none."""
+        """The stream's first good sample, which gives its shapes to a batch that has none.
+
+        If all are bad, a black image stands in.
+        """
         catalog, start = self._write.catalog, 0
         while start < len(catalog):
             # One sample nearly always does, so the tries start small.
@@ -100,6 +103,10 @@ class Prefetcher:
                 # A copy does not keep the block alive.
                 return copy.deepcopy(self._pipeline.collate(Rows(block, run[:1]), 1, catalog.name))
             start += count
+        if not self._supervisor.culprits:  # what has killed a worker must not run in this process
+            stand_in = self._pipeline.stand_in(ticket[:1])
+            if not stand_in.failures:
+                return self._pipeline.collate(Rows(stand_in, range(1)), 1, catalog.name)
         name = catalog.name(int(block.ids[0]))
         raise error_for(block.failures[0], name, "No other sample of the source is good either")
 

@@ -52,16 +52,19 @@ def blank(example: RawBatch, size: int) -> RawBatch:
     return RawBatch(fields, example.kinds, np.full(size, -1, np.int64), example.keys[:0])
 
 
-def ragged_fields(ragged: Any, collate: Any, mixes: bool) -> Collection[str]:
-    """Checks a loader's `ragged` and `collate`, and returns the fields that become lists."""
+def ragged_fields(ragged: Any, collate: Any, mixed: Collection[str]) -> Collection[str]:
+    """Checks a loader's `ragged` and `collate`, and returns the fields that become lists.
+
+    `mixed` are the media fields that the recipe mixes across samples.
+    """
     names = (ragged,) if isinstance(ragged, str) else ragged
     if not isinstance(names, Collection) or not all(isinstance(name, str) for name in names):
         raise ConfigError(f"ragged must be a list of the fields' names, not {ragged!r:.80}")
     if collate is not None and not callable(collate):
         raise ConfigError(f"collate must be a function of a list of rows, not {collate!r:.80}")
-    if mixes and {IMAGE, LABEL} & {*names}:
+    if mixed and {*mixed, LABEL} & {*names}:
         raise ConfigError("a recipe that mixes samples needs images and labels that are not ragged")
-    return EVERY_FIELD if collate and not mixes else frozenset(names)
+    return EVERY_FIELD if collate and not mixed else frozenset(names)
 
 
 def rows_of(batch: dict[str, Any]) -> list[dict[str, Any]]:

@@ -1,5 +1,6 @@
 """Finishes each field as its kind says, then erases and mixes."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -24,8 +25,8 @@ class Finisher:
     settings: Settings
     steps: Sequence[Transform]
     library: ArrayLibrary
-    lead: str
-    """The field that is erased and mixed."""
+    media: Sequence[str]
+    """The fields that are mixed. Only the first is erased."""
 
     def __call__(self, raw: RawBatch, *, mixes: bool = True) -> dict[str, Any]:
         """Images and what follows them are the library's arrays. The rest stays on the host."""
@@ -35,9 +36,9 @@ class Finisher:
             if (values := self._finished(kind, raw.fields[name], len(raw.keys))) is not None:
                 (last if isinstance(_of_rows(kind), Attached) else batch)[name] = values
         if self.steps and len(raw.keys):
-            if isinstance(raw.kinds[self.lead], Ragged):
-                for row, image in enumerate(batch[self.lead][: len(raw.keys)]):
-                    self._erase_and_mix({self.lead: image[None]}, raw.keys[row : row + 1], False)
+            if isinstance(raw.kinds[lead := self.media[0]], Ragged):
+                for row, image in enumerate(batch[lead][: len(raw.keys)]):
+                    self._erase_and_mix({lead: image[None]}, raw.keys[row : row + 1], False)
             else:
                 self._erase_and_mix(batch, raw.keys, mixes)
         batch |= last
@@ -70,7 +71,7 @@ class Finisher:
                     batch[name][row] = filler
 
     def _erase_and_mix(self, batch: dict[str, Any], keys: np.ndarray, mixes: bool) -> None:
-        images, labels, library = batch[self.lead][: len(keys)], None, self.library
+        labels, library = None, self.library
         if any(step.mixes for step in self.steps) and isinstance(batch.get(LABEL), np.ndarray):
             batch[LABEL] = batch[LABEL].astype(np.float32)
             labels = batch[LABEL][: len(keys)]
@@ -78,12 +79,19 @@ class Finisher:
         def rngs(step: int) -> list[Rng]:
             return [Rng(hashing.key(key, step)) for key in keys.tolist()]
 
-        view = library.channels_last(images, self.settings.channel_axis)
-        rows = partial(Batch, view, labels, library.send, partial(library.blend, images))
+        def rows(name: str, labels: Any, step: int) -> Batch:
+            images = batch[name][: len(keys)]
+            view = library.channels_last(images, self.settings.channel_axis)
+            blend = partial(library.blend, images)
+            return Batch(view, labels, library.send, blend, partial(rngs, step))
+
         shared = Rng(xxhash.xxh3_64_intdigest(keys.astype("<u8").tobytes()))
         for number, step in enumerate(self.steps):
+            if mixes and step.mixes:
+                for name in self.media[1:]:
+                    step.on_batch(rows(name, None, number), copy.copy(shared))
             if mixes or not step.mixes:
-                step.on_batch(rows(partial(rngs, number)), shared)
+                step.on_batch(rows(self.media[0], labels, number), shared)
 
 
 def _of_rows(kind: Kind) -> Kind:

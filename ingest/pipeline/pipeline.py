@@ -1,7 +1,7 @@
 """The one way from a ticket to a batch."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import pyarrow as pa
@@ -79,14 +79,23 @@ class Pipeline:
         """Makes the ticket's block in this thread."""
         return self.open(self.make(ticket))
 
+    def stand_in(self, ticket: pa.Table) -> Block:
+        """Makes the block of a ticket for one sample, with black images in place of its files."""
+        encoded = self.read(ticket)
+        black = pa.array([b"P6 512 512 255 " + bytes(512 * 512 * 3)], pa.large_binary())
+        for name in self.recipe.schema.media:
+            if encoded[name].type == black.type:
+                encoded = encoded.set_column(encoded.column_names.index(name), name, black)
+        return self.open(replace(self, backend="cpu", device="cpu").decode(encoded))
+
     def collate(self, rows: Rows, size: int, name_of: Callable[[int], str]) -> RawBatch:
         """Makes a batch of `size` rows. At least one of `rows` must be good."""
         return collate.collate(rows, size, name_of, self.recipe.ragged)
 
     def finisher(self, library: ArrayLibrary | None = None) -> Finisher:
         """Returns the function that finishes a batch. Keep it, since it reuses its buffers."""
-        recipe, lead = self.recipe, self.recipe.schema.lead_name
-        return Finisher(recipe.settings, recipe.on_batches, library or NumpyLibrary(), lead)
+        recipe, media = self.recipe, [*self.recipe.schema.media]
+        return Finisher(recipe.settings, recipe.on_batches, library or NumpyLibrary(), media)
 
     def sample(self, ticket: pa.Table, name: str) -> dict[str, Any]:
         """Returns the finished row of a ticket for one sample, which is mixed with no other."""

@@ -14,6 +14,7 @@ from ingest import _pickling, arguments
 from ingest.errors import ConfigError, SourceError
 from ingest.runtime.parallel import parallel_map
 from ingest.sources import given, registry
+from ingest.sources.discovery.readings import Reading
 from ingest.sources.discovery.walk import is_unreadable
 from ingest.sources.formats.segmentation import ade20k
 from ingest.sources.labels.annotations import BOX_FORMATS
@@ -172,8 +173,8 @@ def open(
             )
     if not request.allow_incomplete and (kind := next(filter(is_unreadable, source.ignored), None)):
         raise SourceError(
-            f"{where} holds {source.ignored[kind]:,} {kind}. Convert them to PNG or JPEG, or pass "
-            "allow_incomplete=True to leave them out"
+            f"{where} holds {source.ignored[kind]:,} {kind}. Make such files PNGs or JPEGs with "
+            "those endings, or pass allow_incomplete=True to leave them out"
         )
     mark_unmovable(source, request.label or ())
     # MDS numbers each split from 1, so validation has a 1701 too.
@@ -207,9 +208,18 @@ def splits(location: PathOrUri, **options: Any) -> list[str]:
     >>> ingest.splits("data/imagenet")
     ['train', 'val']
     """
+    return sorted(registry.split_names(*_to_list(location, options)))
+
+
+def readings(location: PathOrUri, **options: Any) -> list[Reading]:
+    """Returns the ways in which `open` could read a location, best first."""
+    return registry.readings_at(*_to_list(location, options))
+
+
+def _to_list(location: PathOrUri, options: dict[str, Any]) -> tuple[Request, str]:
     own = {name: value for name, value in options.items() if name not in _AFTER_LISTING}
     request, (path,) = _request(location, **own)
-    return sorted(registry.split_names(request, path))
+    return request, path
 
 
 def chosen_splits(location: PathOrUri, split: str | None, **options: Any) -> list[str | None]:

@@ -145,6 +145,11 @@ def split_names(request: Request, path: str) -> set[str]:
     )
 
 
+def readings_at(request: Request, path: str) -> list[Reading]:
+    """Returns the ways in which a location could be read, best first."""
+    return _ranked(_location_at(request, [path]))
+
+
 def _location_at(request: Request, paths: Sequence[str]) -> Location:
     storage = request.storage
     if len(paths) == 1:

@@ -8,7 +8,7 @@ from ingest.sources.split_names import match_split
 from ingest.sources.stratify import stratified
 from ingest.storage.locations import RedactedUri, is_uri
 from ingest.terminal import printable, printable_lines
-from ingest.tools.checker.contents import content_digest, find_copies
+from ingest.tools.checker.contents import content_digest, find_copies, pixel_digests
 from ingest.tools.checker.report import check
 from ingest.tools.connection import connect, connect_for_tasks, connect_to_scan
 from ingest.tools.every_image import open_every_image
@@ -43,6 +43,7 @@ __all__ = [
     "match_split",
     "open_every_image",
     "pack",
+    "pixel_digests",
     "prepare",
     "printable",
     "printable_lines",

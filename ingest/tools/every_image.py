@@ -2,16 +2,24 @@
 
 import logging
 import os
+import re
+from contextlib import suppress
+from pathlib import PurePosixPath
 from typing import Any
 
 import ingest
+from ingest.sources.discovery.readings import Evidence
+from ingest.sources.discovery.shard_lists import visible
 from ingest.sources.discovery.walk import is_hidden, is_image_name
 from ingest.sources.formats.segmentation.matcher import MAP_FOLDER
-from ingest.sources.open import chosen_splits
+from ingest.sources.open import chosen_splits, readings
 from ingest.sources.split_names import match_split
 from ingest.tools.outputs import Output
 from ingest.tools.spot_check import probe
 
+_Parts = dict[str | None, ingest.Source]
+
+_MAPS = re.compile(rf"{MAP_FOLDER.pattern}|gt(fine|coarse)|segmentation\w*", re.IGNORECASE)
 _FOLDERS_OF_IMAGES = "images", "class_folders"
 _log = logging.getLogger("ingest")
 
@@ -25,7 +33,7 @@ def open_every_image(location: str, *, split: str | None = None, **options: Any)
         **options: They go to `ingest.open`.
 
     Raises:
-        SourceError: The location holds no images.
+        SourceError: The location holds no images, or some that cannot be opened.
     """
     options["label"] = False
     if is_image_name(location) and os.path.isfile(location):
@@ -34,7 +42,7 @@ def open_every_image(location: str, *, split: str | None = None, **options: Any)
         split: ingest.open(location, split=split, **options)
         for split in chosen_splits(location, split, **options)
     }
-    if None not in parts and not split:
+    if not split:
         parts |= _beside(location, options, parts)
     if len(parts) > 1:
         sizes = (f"{split} ({len(part):,})" for split, part in parts.items())
@@ -45,35 +53,73 @@ def open_every_image(location: str, *, split: str | None = None, **options: Any)
     return source
 
 
-def _beside(
-    location: str, options: dict[str, Any], splits: dict[str | None, ingest.Source]
-) -> dict[str | None, ingest.Source]:
-    """Returns the images that belong to no split."""
+def _beside(location: str, options: dict[str, Any], splits: _Parts) -> _Parts:
+    """Returns the images that belong to none of these splits."""
     taken = {part.name(sample) for part in splits.values() for sample in range(len(part))}
+    found: _Parts = {}
 
-    def rest(source: ingest.Source) -> ingest.Source:
-        return source.select(n for n in range(len(source)) if source.name(n) not in taken)
+    def add(title: str, source: ingest.Source) -> None:
+        if rest := {n: name for n in range(len(source)) if (name := source.name(n)) not in taken}:
+            found[title] = source.select(rest)
+            taken.update(rest.values())
 
-    found: dict[str | None, ingest.Source] = {}
+    first, names = min(taken, default=""), [*filter(None, splits)]
     if all(part.format in _FOLDERS_OF_IMAGES for part in splits.values()):
-        as_images: dict[str, Any] = options | {"format": "images"}
-        found["the rest"] = rest(ingest.open(location, **as_images))
-    else:
-        for folder in _folders_beside(location, [*filter(None, splits)], min(taken, default="")):
-            try:
-                found[folder] = rest(ingest.open(location, split=folder, **options))
-            except (ingest.SourceError, ingest.ConfigError) as error:
-                _log.warning("the folder %s is not predicted: %s", folder, error)
-    return {name: part for name, part in found.items() if len(part)}
+        if names:
+            add("the rest", ingest.open(location, **_as("images", options)))
+        for reading in readings(location, **options):
+            if reading.evidence == Evidence.SERIES:
+                for split in sorted(reading.splits()) or [None]:
+                    shards = ingest.open(location, split=split, **_as(reading.format, options))
+                    add(f"the shards of {split or 'no split'}", shards)
+    for place in _down_to_the_splits(location, names, first) if names else ():
+        folders, files = place.listing()
+        used = {n.removeprefix(f"{place}/").partition("/")[0].partition("#")[0] for n in taken}
+        for folder in sorted({*folders} - used):
+            if not (is_hidden(folder) or _MAPS.fullmatch(folder) or match_split(folder, names)):
+                for source in _in_folder(location, place, folder, options):
+                    add(folder, source)
+        # Images that lie among the samples are their label maps, or were left out on purpose.
+        endings = {PurePosixPath(name).suffix for name in used & files.keys()}
+        loose = [
+            str(place.below(name))
+            for name in visible(files.keys() - used)
+            if (not endings if is_image_name(name) else PurePosixPath(name).suffix in endings)
+        ]
+        if loose:
+            add(f"the files in {place}", ingest.open(loose, **_as(None, options)))
+    return found
 
 
-def _folders_beside(location: str, splits: list[str], sample: str) -> list[str]:
-    """Returns the siblings of the split's folder in which this sample lies, except those of
-    label maps."""
-    place = Output.at(location)
-    for name in sample.removeprefix(f"{place}/").split("/")[:-1]:
+def _as(format: str | None, options: dict[str, Any]) -> dict[str, Any]:
+    return options | {"format": format}
+
+
+def _down_to_the_splits(location: str, splits: list[str], sample: str) -> list[Output]:
+    """Returns the location, and the folders between it and this sample's split, if it has one."""
+    places = [Output.at(location)]
+    if places[0].storage.stat(places[0].folder):
+        return []
+    for name in sample.removeprefix(f"{places[0]}/").split("/")[:-1]:
         if match_split(name, splits):
-            others = (n for n in place.listing().folders if not match_split(n, splits))
-            return sorted(n for n in others if not (is_hidden(n) or MAP_FOLDER.fullmatch(n)))
-        place = place.below(name)
-    return []
+            return places
+        places.append(places[-1].below(name))
+    return places[:1]
+
+
+def _in_folder(
+    location: str, place: Output, folder: str, options: dict[str, Any]
+) -> list[ingest.Source]:
+    """Opens a folder as one more split, or else by itself. It may hold no images."""
+    with suppress(ingest.SourceError, ingest.ConfigError):
+        return [ingest.open(location, split=folder, **options)]
+    where, own = str(place.below(folder)), _as(None, options)
+    if all(reading.evidence < Evidence.ARCHIVE for reading in readings(where, **own)):
+        return []
+    try:
+        return [ingest.open(where, split=s, **own) for s in chosen_splits(where, None, **own)]
+    except (ingest.SourceError, ingest.ConfigError) as error:
+        raise ingest.SourceError(
+            f"{where} lies beside the splits, but cannot be opened: {error}. "
+            "To go without it, choose one split with split="
+        ) from None

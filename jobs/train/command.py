@@ -162,6 +162,7 @@ def _job(options: argparse.Namespace, framework: str, output: Output) -> Job:
         output=output,
         learning_rate=options.learning_rate,
         keeps_its_samples=data.keeps_its_samples,
+        seen=data.seen,
     )
     start = options.weights  # the name of what training starts from, or its file's digest
     if options.init:

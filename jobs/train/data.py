@@ -8,7 +8,7 @@ import ingest
 from ingest.extend import Volume
 from ingest.tools import connect_to_scan, content_digest, match_split
 from jobs.flags import has_split, main_split, open_data
-from jobs.train import holding_out, labels
+from jobs.train import holding_out, labels, trained_on
 
 _log = logging.getLogger("ingest")
 
@@ -20,6 +20,8 @@ class Data(NamedTuple):
     targets: labels.Targets
     digests: dict[str, Any]
     """These digests change with the content of the training and validation sets."""
+    seen: bytes
+    """The digests of the images that the initial weights were trained on."""
     keeps_its_samples: bool = False
 
 
@@ -31,10 +33,11 @@ def open_splits(
     `earlier` is the record of the run that the output folder holds.
     """
     split = main_split(options)
-    whole = _open_training(options, split)
+    whole, seen = _open_training(options, split), trained_on.inherited(options)
     if options.mode == "pretrain":
         train = holding_out.hold_out(whole, held_out, options.seed)[0]
-        return Data(train, None, None, labels.Targets([]), {"training_set": _digest(whole, train)})
+        own = {"training_set": _digest(whole, train)}
+        return Data(train, None, None, labels.Targets([]), own, seen)
     given, test = _open_validation(options, split, whole), _open_test(options, split, whole)
     splits = [*filter(None, (whole, given, test))]
     if options.recipe == "nnunet":
@@ -48,8 +51,9 @@ def open_splits(
         train, validation = begun
     elif given:
         train, validation = holding_out.separate(whole, given)
+        validation = validation and holding_out.new_to(seen, validation, "validation")
     else:
-        train, validation = holding_out.hold_out(whole, held_out, options.seed)
+        train, validation = holding_out.hold_out(whole, held_out, options.seed, seen)
     if not (given or held_out):
         _log.warning(
             "%s has no labelled split to validate on, so the last epoch counts as the best. "
@@ -61,7 +65,8 @@ def open_splits(
         "validation_set": validation and _digest(given or whole, validation),
     }
     test = test and holding_out.unseen(test, "test", *filter(None, (whole, given)))
-    return Data(train, validation, test, targets, digests, bool(begun))
+    test = test and holding_out.new_to(seen, test, "test")
+    return Data(train, validation, test, targets, digests, seen, bool(begun))
 
 
 def _as_begun(

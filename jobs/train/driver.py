@@ -16,7 +16,7 @@ from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig
 from ingest import ClusterError, ConfigError, cluster
 from ingest.cluster import Capacity, nodes_without
 from ingest.tools import Output, connect
-from jobs.train import checkpoints, monitor, rank, report, run_folder
+from jobs.train import checkpoints, monitor, rank, report, run_folder, trained_on
 from jobs.train.engine import engine_of
 from jobs.train.job import Job
 
@@ -35,6 +35,7 @@ def launch(job: Job, options: argparse.Namespace) -> tuple[dict[str, Any], bytes
     os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.25")
     with output.claimed():
         run_folder.prepare(job, output)
+        trained_on.record(job, output)
         connect(options.data)
         if options.output:
             output.require_shared()

@@ -7,13 +7,17 @@ import numpy as np
 
 import ingest
 from ingest.tools import class_occurrences, find_copies, label_values, stratified
+from jobs.train import trained_on
 
 Pair = tuple[ingest.Source, ingest.Source | None]
 _log = logging.getLogger("ingest")
 
 
-def hold_out(source: ingest.Source, share: float, seed: int) -> Pair:
-    """Validates on this share of each class. Copies stay together, and no class leaves training."""
+def hold_out(source: ingest.Source, share: float, seed: int, seen: bytes = b"") -> Pair:
+    """Validates on this share of each class. Copies stay together, and no class leaves training.
+
+    Images with the digests in `seen` stay in training.
+    """
     if not share:
         return source, None
     original = _originals(source)
@@ -22,6 +26,12 @@ def hold_out(source: ingest.Source, share: float, seed: int) -> Pair:
         values = np.zeros(len(source))
     strata = np.unique(values[distinct], axis=0, return_inverse=True)[1].ravel()
     is_held = np.isin(original, distinct[_draw(strata, share, seed)])
+    if is_held.any() and not (is_held := is_held & ~trained_on.among(seen, source)).any():
+        raise ingest.ConfigError(
+            "the initial weights were trained on all images that would be held out, so a score "
+            "would mean nothing. Train both runs with one --val-share and --seed, add a "
+            "validation split, or pass --val-share 0"
+        )
     samples, classes = class_occurrences(source)
     for lacking in np.setdiff1d(classes, classes[~is_held[samples]]):
         if is_held[having := samples[classes == lacking]].all():
@@ -54,9 +64,21 @@ def separate(train: ingest.Source, validation: ingest.Source) -> Pair:
 def unseen(source: ingest.Source, title: str, *seen: ingest.Source) -> ingest.Source | None:
     """Returns the samples of which no `seen` source has a copy, or None if there are none."""
     is_seen = np.logical_or.reduce([_shared(other, source)[1] for other in seen])
+    return _without(source, is_seen, title, "they are copies of images in use")
+
+
+def new_to(seen: bytes, source: ingest.Source, title: str) -> ingest.Source | None:
+    """Returns the samples whose digests are not in `seen`, or None if there are none."""
+    why = "the initial weights were trained on them"
+    return _without(source, trained_on.among(seen, source), title, why)
+
+
+def _without(
+    source: ingest.Source, is_seen: np.ndarray, title: str, why: str
+) -> ingest.Source | None:
     if is_seen.any():
-        message = "%s of %s %s images are not scored, since they are copies of images in use"
-        _log.warning(message, f"{is_seen.sum():,}", f"{len(source):,}", title)
+        counts = f"{is_seen.sum():,} of {len(source):,}"
+        _log.warning("%s %s images are not scored, since %s", counts, title, why)
     return None if is_seen.all() else _part(source, ~is_seen)
 
 

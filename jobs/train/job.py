@@ -45,6 +45,8 @@ class Job:
     """Whether the run began before copies were kept apart, and so keeps its training set."""
     initial_weights: bytes | None = None
     """A pre-trained model's file, as bytes, since other nodes may not see it."""
+    seen: bytes = b""
+    """The digests of the images that those weights were trained on."""
     preprocessing: dict[str, Any] | None = None
     learning_rate: float | None = None
 

@@ -12,7 +12,7 @@ from typing import Any
 from ingest import ConfigError, IngestError
 from ingest.tools import Output
 from jobs.flags import output_from
-from jobs.train import checkpoints, report
+from jobs.train import checkpoints, report, trained_on
 from jobs.train.job import Job
 
 PRETRAINING = "pretrain"
@@ -60,7 +60,7 @@ def prepare(job: Job, output: Output) -> None:
     """Refuses a folder that the job can neither continue nor start in, or with --overwrite
     clears the way. The caller has claimed the folder."""
     names = [checkpoints.BEST, checkpoints.best_weights(job.framework), report.PAGE]
-    names.append(checkpoints.last_weights(job.framework))
+    names += [checkpoints.last_weights(job.framework), trained_on.FILE]
     saved, earlier = [*checkpoints.saved_in(output)], earlier_run(output)
     if earlier:
         _adopt(output, earlier["framework"], [folder for folder, _ in saved])

@@ -2,17 +2,28 @@
 
 import json
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import xxhash
+from PIL import Image
 from sklearn.metrics import accuracy_score, average_precision_score, log_loss
 
 import ingest
+from jobs.train import trained_on
 from jobs.train.holding_out import hold_out
 from jobs.train.rank import best_of
 from jobs.train.validation import score_tags
-from tests.support.runs import job_for, noise, write_classes, write_pairs, write_tagged
+from tests.support.runs import (
+    TINY,
+    job_for,
+    noise,
+    write_classes,
+    write_pairs,
+    write_tagged,
+)
 
 
 def pixels_in(source):
@@ -63,6 +74,48 @@ def test_no_split_validates_itself_and_test_never_does(tmp_path):
     assert job_for(data, "--split", "val").validation is None
     with pytest.raises(ingest.ConfigError, match="hold the same images"):
         job_for(data, "--split", "val", "--val-split", "validation")
+
+
+def recorded(job):
+    """Leaves what a run leaves for the next, with any weights."""
+    (folder := Path(job.output.folder)).mkdir()
+    (folder / "model.pt").write_bytes(job.initial_weights or b"weights")
+    trained_on.record(job, job.output)
+    return folder
+
+
+def test_no_image_is_scored_that_earlier_runs_trained_the_weights_on(tmp_path):
+    data, flags = write_classes(tmp_path / "data", range(20)), ("--model", TINY, "--size", 32)
+    jobs, weights = [], "none"
+    for seed in range(3):
+        write_classes(data, range(20 * seed, 20 * seed + 20))
+        output = tmp_path / f"run{seed}"
+        jobs.append(job_for(data, *flags, "--weights", weights, "--seed", seed, output=output))
+        assert len(jobs[-1].train) + len(jobs[-1].validation) == 20 * seed + 20
+        assert not any(pixels_in(job.train) & pixels_in(jobs[-1].validation) for job in jobs)
+        weights = recorded(jobs[-1]) / "model.pt"
+    other = write_classes(tmp_path / "other/train", range(100, 104)).parent
+    old = [int(Path(jobs[0].train.name(n)).stem) for n in (0, 1)]
+    write_classes(other / "val", [old[0], 110, 111]), write_classes(other / "test", [old[1], 120])
+    job = job_for(other, *flags, "--weights", weights, output=tmp_path / "last")
+    assert (len(job.validation), len(job.test)) == (2, 1)
+
+
+def test_a_hold_out_that_was_pre_trained_on_is_refused(tmp_path):
+    data, flags = write_classes(tmp_path / "data", range(20)), ("--recipe", "simclr")
+    share, pretrain = ("--val-share", 0.2), ("--mode", "pretrain")
+    whole = recorded(job_for(data, *flags, *pretrain, output=tmp_path / "whole"))
+    part = recorded(job_for(data, *flags, *pretrain, *share, output=tmp_path / "part"))
+    assert len(job_for(data, *flags, *share, "--init", part).validation) == 4
+    with pytest.raises(ingest.ConfigError, match="trained on all images that would be held out"):
+        job_for(data, *flags, *share, "--init", whole)
+
+
+def test_the_stored_digests_of_version_1(tmp_path):
+    source = ingest.open([noise(tmp_path / f"{seed}.png", seed) for seed in (0, 1)])
+    pixels = np.asarray(Image.open(tmp_path / "1.png"))
+    stored = xxhash.xxh3_128_digest(b"(16, 16, 3)" + pixels.tobytes())
+    assert trained_on.among(stored, source).tolist() == [False, True]
 
 
 def test_a_manifests_split_column_divides_the_data(tmp_path):

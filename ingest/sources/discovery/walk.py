@@ -1,9 +1,10 @@
 """Lists the images below a folder, and counts what it passes over."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import filterfalse, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ingest.errors import SourceError
-from ingest.storage import File, Storage
+from ingest.storage import File, Storage, reading
 
 IMAGE_EXTENSIONS = frozenset(
     {
@@ -27,7 +28,10 @@ _OTHER_IMAGES = frozenset(
         *(".dng", ".cr2", ".cr3", ".nef", ".arw"),
     }
 )
-_UNREADABLE = " images, which cannot be read"
+_UNREADABLE = ", which cannot be read"
+_NO_USUAL_ENDING = re.compile(r"(?!.*\.[a-z0-9]{1,5}\Z)", re.IGNORECASE | re.DOTALL)
+_IMAGE_START = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP", re.DOTALL)
+_MOST_SNIFFED = 8
 _ENDINGS = frozenset(map(os.fsencode, IMAGE_EXTENSIONS))
 _BYTES = pa.large_binary()
 _AT_ONCE = 1 << 14
@@ -120,7 +124,9 @@ def why_left_out(path: str) -> str:
     if any(map(is_hidden, path.split("/"))):
         return "hidden"
     ending = path[path.rfind(".") :].lower()
-    return ending[1:].upper() + _UNREADABLE if ending in _OTHER_IMAGES else "not an image"
+    return (
+        f"{ending[1:].upper()} images{_UNREADABLE}" if ending in _OTHER_IMAGES else "not an image"
+    )
 
 
 def is_unreadable(reason: str) -> bool:
@@ -158,29 +164,48 @@ class Walker:
 
     def scan(self, folder: str) -> tuple[list[str], Sequence[str]]:
         """Returns the folder's own subfolders, in byte order, and its own images."""
-        entries = self.counted(entries_of(self._storage, folder))
+        entries = self.counted(folder, entries_of(self._storage, folder))
         return entries.folders, Paths(entries.images[PATH])
 
-    def counted(self, entries: Entries) -> Entries:
+    def counted(self, folder: str, entries: Entries) -> Entries:
         if entries.broken_link:  # it may have been a whole class, whose loss would shift labels
             raise SourceError(f"{entries.broken_link} is a broken link; mend or remove it")
         self.ignored += entries.ignored
+        self._count_misnamed(folder, entries.others, Paths(entries.images[PATH]))
         return entries
+
+    def _count_misnamed(self, folder: str, others: Iterable[str], images: Iterable[str]) -> None:
+        """Looks into a few files with names that downloads leave, such as `7` or `7.jpg?w=200`."""
+        odd = [n for n in others if _NO_USUAL_ENDING.match(n) and why_left_out(n) != "hidden"]
+        listed = {*images} if odd else ()
+        # Editors and exiftool keep backups as `7.jpg~` and `7.jpg_original`.
+        odd = sorted(n for n in odd if n.removesuffix("~").removesuffix("_original") not in listed)
+        for name in odd[:_MOST_SNIFFED]:
+            with reading(uri := self._storage.uri(path := os.path.join(folder, name))):
+                file = self._storage.file(path)
+                head = bytes(self._storage.fetch(file, 0, min(file.size, 12)))
+            if _IMAGE_START.match(head):
+                self.ignored[f"image with a wrong ending, {uri}{_UNREADABLE}"] += 1
+                self.ignored -= Counter(["not an image"])
+                return
 
     def images_below(self, root: str, folder: str) -> pa.Table:
         """Lists the images at any depth in `root/folder`, relative to `root`, in byte order."""
         if self._storage.is_local:
             found = pa.chunked_array(self._walk_disk(root, folder, frozenset()), _BYTES)
             return pa.table({PATH: found}).sort_by(PATH)
-        files = self._storage.list(os.path.join(root, folder).rstrip("/"), recursive=True).files
-        return _images_among(files, folder and folder + "/", self.ignored).sort_by(PATH)
+        path = os.path.join(root, folder).rstrip("/")
+        files = self._storage.list(path, recursive=True).files
+        table = _images_among(files, folder and folder + "/", self.ignored).sort_by(PATH)
+        self._count_misnamed(path, filterfalse(is_image_name, files), files)
+        return table
 
     def _walk_disk(self, root: str, folder: str, above: frozenset[str]) -> list[pa.Array]:
         path = os.path.join(root, folder)
         real = os.path.realpath(path)
         if real in above:
             raise SourceError(f"{path} links to a folder that contains it; remove the link")
-        entries, prefix = self.counted(_entries_on_disk(path)), folder and folder + "/"
+        entries, prefix = self.counted(path, _entries_on_disk(path)), folder and folder + "/"
         lead, gap = (pa.scalar(text, _BYTES) for text in (os.fsencode(prefix), b""))
         found = [*pc.binary_join_element_wise(lead, entries.images[PATH], gap).chunks]
         for name in entries.folders:

@@ -10,7 +10,7 @@ from actors.kinds.schema import Schema
 
 _SHAPES = re.compile(
     r"(.*_)?(b?box(es)?|bndbox|key_?points?|kpts?|kps|landmarks?|joints|polygons?|contours?)"
-    r"(_(xyxy|xywh|cxcywh|2d|\d+))?|points"
+    r"(_(xyxy|xywh|cxcywh|2d|\d+))?|points|rois|corners"
 )
 _COORDINATES = re.compile(
     r"(.*_)?([xy]_?(min|max|center|centre)|(min|max|center|centre)_?[xy]|b?box_[xywh]\d?)"

@@ -2,7 +2,6 @@
 
 import logging
 import traceback
-import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -31,7 +30,7 @@ def filtered(source: Catalog, predicate: Callable[[Any], Any], key: str | None) 
         raise ConfigError("filter needs a source with labels")
     if not len(source):
         return source
-    question = f"filter under the key {key or uuid.uuid4()}"
+    question = key and f"filter under the key {key}"
     found = survey(
         source.without_images(),
         "filtering",

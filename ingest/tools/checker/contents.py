@@ -38,9 +38,19 @@ def find_copies(*sources: ingest.Source) -> list[list[tuple[int, int]]]:
 
     A bad sample is in no set.
     """
-    return equal_sets(
-        [_survey(s, "looking for copies", "pixels 1", _pixel_digests) for s in sources]
-    )
+    return equal_sets([*map(_digests_of_pixels, sources)])
+
+
+def pixel_digests(source: ingest.Source) -> np.ndarray:
+    """Returns 16 bytes for each sample, which are equal for equal pixels, and zero if it is bad.
+
+    Runs store them, so they must not change.
+    """
+    return np.array([digest or b"" for digest in _digests_of_pixels(source).to_pylist()], "S16")
+
+
+def _digests_of_pixels(source: ingest.Source) -> pa.Array:
+    return _survey(source, "looking for copies", "pixels 1", _pixel_digests)
 
 
 def equal_sets(digests: Sequence[pa.Array]) -> list[list[tuple[int, int]]]:

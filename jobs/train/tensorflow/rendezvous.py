@@ -1,15 +1,13 @@
 """Joins TensorFlow's trainers without serving the network, if they share a machine."""
 
 import json
-import logging
 import os
 import socket
-import sys
 
 import psutil
 import tensorflow as tf
 
-_log = logging.getLogger("ingest")
+from ingest import ConfigError
 
 
 def join() -> tf.distribute.Strategy:
@@ -21,7 +19,7 @@ def join() -> tf.distribute.Strategy:
     config["cluster"]["worker"] = [f"127.0.0.1:{port}" for port in ports]
     os.environ["TF_CONFIG"] = json.dumps(config if len(ports) > 1 else {})  # one needs no server
     strategy = tf.distribute.MultiWorkerMirroredStrategy()
-    for found in psutil.Process().net_connections("tcp") if sys.platform == "linux" else ():
+    for found in psutil.Process().net_connections("tcp"):
         if found.status == psutil.CONN_LISTEN and str(found.laddr.port) in ports:
             _tie_to_loopback(found.fd)
     return strategy
@@ -35,5 +33,8 @@ def _tie_to_loopback(descriptor: int) -> None:
     with socket.socket(fileno=os.dup(descriptor)) as server:
         try:
             server.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
-        except OSError as error:
-            _log.warning("TensorFlow's port stays open to the network: %s", error.strerror)
+        except (OSError, AttributeError) as error:  # only Linux has that option
+            raise ConfigError(
+                f"TensorFlow's port cannot be closed to the network here ({error}). "
+                "Use --workers 1, or --framework torch"
+            ) from None

@@ -73,8 +73,13 @@ def test_one_error_over_the_budget_raises(folder, bad):
 
 def test_a_source_with_no_good_sample(folder, bad):
     source = ingest.open(folder).select([25, 51])
+    shape = SMALL_EVAL(ingest.open(folder)[0])["image"].shape
+    with ingest.Loader(source, SMALL_EVAL, batch_size=1, max_errors=9) as loader:
+        rows = [(b["image"].shape[1:], b["image"].any(), b["label"][0]) for b in loader]
+    assert rows == [(shape, False, -100)] * 2 and len(loader.errors) == 2
+    faulty = ingest.Recipe([ingest.transforms.Map(lambda sample, rng: 1 / 0)])
     with pytest.raises(ingest.SampleError, match="No other sample"):
-        list(ingest.Loader(source, SMALL_EVAL, batch_size=1, max_errors=9))
+        list(ingest.Loader(source, faulty, batch_size=1, max_errors=9))
 
 
 def test_a_storage_failure_is_retried_then_raised_and_never_skipped(folder):

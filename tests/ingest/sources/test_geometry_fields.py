@@ -87,6 +87,7 @@ def test_the_first_image_may_have_no_objects():
         {"bboxes": XYXY, "labels": [1]},
         {"boxes": XYXY},
         {"gt_boxes": np.array(XYXY)},
+        {"rois": XYXY},
         {"landmarks": np.zeros((5, 2))},
         {"keypoints": [[1, 2]], "label": 1},
         {"masks": MASK[None], "label": 1},

@@ -35,6 +35,8 @@ CASES = {
         *({}, r"does not list: .*1\.png", {"exclude": ["1.png"]}, 1),
     ),
     "HEIC": (["a/0.jpg", "b/0.jpg", "b/1.HEIC"], {}, "1 HEIC images", ALLOW, 2),
+    "no ending": (["a/0.jpg", "b/0.jpg", "b/c/1"], {}, "wrong ending, .*/b/c/1,", ALLOW, 2),
+    "a URL's query": (["0.jpg", "1.jpg?w=200"], {}, r"wrong ending, .*1\.jpg\?w", ALLOW, 1),
     "HEIC in a tar": ([{"a.tar": tar({"0.png": png(), "1.heic": b"."})}], {}, "HEIC", ALLOW, 1),
     "a table with an unusual label": (
         ["train/a.jpg", "test/b.jpg", {"labels.csv": "id,breed\na,pug"}],
@@ -153,6 +155,14 @@ def test_numbers_that_leave_no_gap(tmp_path, stems):
     [
         ["a/0.jpg", "b/0.jpg", {"a/0.CR2": "", "a/Thumbs.db": "", "logo.svg": "", "b/.0.heic": ""}],
         ["0.png", "1.png", {"0.txt": "2 cats", "0.json": "{}", "log.csv": "epoch,loss\n1,0.5"}],
+        [
+            "0.png",
+            "1.png",
+            "0.png~",
+            "1.png_original",
+            {"LICENSE": "", "1.png:Zone.Identifier": "."},
+        ],
+        ["0", "1", {"metadata.csv": "file_name,label\n0,a\n1,b"}],
         ["0.png", "1.png", {"list.csv": "path\n0.png\n1.png"}],
         ["docs/a.png", "x/0.png", "x/1.png", {"metadata.csv": "path,label\nx/0.png,a\nx/1.png,b"}],
         ["images/0.png", "images/1.png", {"labels/0.txt": YOLO, "labels/README.txt": "Hello"}],

@@ -205,6 +205,22 @@ def test_several_images_get_one_draw(format, files, tmp_path):
     np.testing.assert_array_equal(row["right"], batch["right"][batch["index"].argmax()])
 
 
+@pytest.mark.parametrize("mixing", [T.MixUp(), T.CutMix(), T.RandomChoice([T.MixUp(), T.CutMix()])])
+def test_several_images_are_mixed_alike(files, mixing):
+    items = [{"image": path, "right": path, "label": n % 2} for n, path in enumerate(files[:8])]
+    recipe = ingest.Recipe([T.CenterCrop(20), T.Normalize([0], [1]), mixing])
+
+    def loader(*images, **options):
+        source = ingest.open(items, image=[*images], columns=[], classes=["a", "b"])
+        return ingest.Loader(source, recipe, batch_size=4, pool=ingest.Pool(workers=0), **options)
+
+    for pair, single in zip(loader("image", "right"), loader("image"), strict=True):
+        for name, expected in ("image", "image"), ("right", "image"), ("label", "label"):
+            np.testing.assert_array_equal(pair[name], single[expected])
+    with pytest.raises(ingest.ConfigError, match="not ragged"):
+        loader("image", "right", ragged="right")
+
+
 def test_ragged_images_with_fillers(source, files):
     few = source.select(range(5))
     with ranks(2, few, PLAIN, batch_size=2, last="pad", ragged="image") as loaders:

@@ -105,7 +105,7 @@ def _open(location: Location, labelled: bool | None) -> FileCatalog:
             "image folders have no columns, so image=, label= and columns= do not fit"
         )
     walker, where = Walker(storage), storage.uri(root)
-    folders, loose = walker.counted(location.entries).folders, location.images
+    folders, loose = walker.counted(root, location.entries).folders, location.images
     if request.split is not None:
         find_split(request.split, folders, where)  # which says what there is instead
     is_guess = labelled is None and classes is None

@@ -27,9 +27,9 @@ for epoch in range(int(sys.argv[2])):
 
 SLOW_DECODING = """
 import sys, threading, time, torch, ingest
-from ingest.batches import handover
+from ingest.frameworks.torch import transfer
 
-decode, began, is_slow = handover.decode_for_trainer, threading.Event(), False
+decode, began, is_slow = transfer.decode_for_trainer, threading.Event(), False
 
 def slowly(*arguments):  # as on a busy machine
     if is_slow and not began.is_set():
@@ -40,7 +40,7 @@ def slowly(*arguments):  # as on a busy machine
         print("finished", flush=True)
     return decode(*arguments)
 
-handover.decode_for_trainer = slowly
+transfer.decode_for_trainer = slowly
 pool, recipe = ingest.Pool("torch", placement="trainer"), ingest.recipes.imagenet(size=16)
 source = ingest.open(sys.argv[1])
 loader = ingest.Loader(source, recipe, batch_size=8, pool=pool, steps_per_epoch=10**6)

@@ -51,7 +51,8 @@ def test_classes_and_files_are_in_byte_order_and_empty_classes_count(tmp_path):
 
 def test_clutter_is_ignored_and_counted(tmp_path):
     make(tmp_path, "a/1.jpg", "a/._1.jpg", ".cache/2.jpg", "__MACOSX/a/1.jpg", "a/.git/3.jpg")
-    make(tmp_path, "a/Thumbs.db", "labels.csv", "a/jpg")
+    make(tmp_path, "a/Thumbs.db", "labels.csv")
+    (tmp_path / "a/jpg").write_text("A name that is only an ending.")
     source = ingest.open(tmp_path)
     assert (source.classes, listing(source, tmp_path)) == (["a"], [("a/1.jpg", 0)])
     assert source.ignored == {"hidden": 4, "not an image": 3}
