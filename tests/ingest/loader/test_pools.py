@@ -106,7 +106,7 @@ def test_threads_receive_only_the_next_few_blocks(source):
         assert len(next(batches)["image"]) == 32 and loader.stats()["device_share"] == 1
         prefetcher = loader.stepper._prefetcher
         sent = [task.handle for task in prefetcher.tasks]
-        received = [prefetcher.executor._received.get(handle) for handle in sent]
+        received = [prefetcher.executor._receiver._received.get(handle) for handle in sent]
         wait_until(lambda: received[3].done() and all(handle.done() for handle in sent))
         assert len(sent) > 4 and not any(received[4:])
 
