@@ -69,7 +69,7 @@ def _beside(location: str, options: dict[str, Any], splits: _Parts) -> _Parts:
             add("the rest", ingest.open(location, **_as("images", options)))
         for reading in readings(location, **options):
             if reading.evidence == Evidence.SERIES:
-                for split in sorted(reading.splits()) or [None]:
+                for split in sorted(reading.splits()) or (None,):
                     shards = ingest.open(location, split=split, **_as(reading.format, options))
                     add(f"the shards of {split or 'no split'}", shards)
     for place in _down_to_the_splits(location, names, first) if names else ():
