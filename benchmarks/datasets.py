@@ -5,6 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
+from PIL import Image
+
+_ORIENTATION_TAG = 0x0112
+
 
 @contextmanager
 def linked(folder: str, times: int) -> Iterator[str]:
@@ -17,3 +22,26 @@ def linked(folder: str, times: int) -> Iterator[str]:
             for number in range(times):
                 Path(copy, file.parent.name, f"{number}_{file.name}").symlink_to(file)
         yield copy
+
+
+@contextmanager
+def large_photographs(folder: str, orientation: int, count: int = 6) -> Iterator[str]:
+    """A class folder of 4000×3000 JPEGs of about 3.5 MB, saved as a phone saves them.
+
+    Each is a mosaic of 16 of the folder's photographs, enlarged, with a sensor's noise.
+    """
+    rng, exif = np.random.default_rng(0), Image.Exif()
+    exif[_ORIENTATION_TAG] = orientation
+    with linked(folder, 1) as small, tempfile.TemporaryDirectory(prefix="ingest-bench-") as large:
+        paths = sorted(Path(small).glob("*/*"))
+        Path(large, "photographs").mkdir()
+        for number in range(count):
+            tiles = [
+                np.asarray(Image.open(paths[at]).convert("RGB").resize((1000, 750)))
+                for at in rng.integers(len(paths), size=16)
+            ]
+            mosaic = np.vstack([np.hstack(tiles[at : at + 4]) for at in range(0, 16, 4)])
+            noisy = mosaic + rng.integers(-3, 4, (3000, 4000, 1), np.int16)
+            photograph = Image.fromarray(noisy.clip(0, 255).astype(np.uint8))
+            photograph.save(Path(large, f"photographs/{number}.jpg"), quality=93, exif=exif)
+        yield large

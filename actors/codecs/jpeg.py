@@ -62,8 +62,10 @@ class Jpeg:
         file is a `BadSample`.
         """
         shrink = 1 if self.data[self.frame_at + 1] in jpeg_damage.LOSSLESS_FRAMES else shrink
-        if shrink == 1 and (region := self._with_core(crop)) is not None:
-            return region
+        if shrink == 1:
+            region = regions.decode(self.data, crop, self.is_checked, self.orientation)
+            if region is not None:
+                return region
         part = self._part_around(crop, _UPSAMPLING_MARGIN * shrink)
         pixels = None if self.components == 4 else self._with_libjpeg(part, shrink)
         top, left = crop.top - part.area.top, crop.left - part.area.left
@@ -84,14 +86,6 @@ class Jpeg:
     @property
     def _stored_area(self) -> Crop:
         return Crop(0, 0, *(self.height, self.width)[:: -1 if swaps_axes(self.orientation) else 1])
-
-    def _with_core(self, crop: Crop) -> np.ndarray | None:
-        if self.orientation == 1:
-            return regions.decode(self.data, crop, self.is_checked)
-        if (pixels := regions.decode(self.data, self._stored_area)) is None:
-            return None
-        upright = turn_upright(pixels, self.orientation)
-        return upright[crop.top :, crop.left :][: crop.height, : crop.width]
 
     def _part_around(self, crop: Crop, margin: int) -> tiles.Part:
         if self.is_checked and (part := tiles.cut(self, crop, margin)):

@@ -25,7 +25,15 @@ _PIXEL_BYTES = {"I;16": 2, "I;16B": 2, "I;16L": 2, "I": 4, "F": 4}
 
 def decode_label_map(data: Encoded, *, exif: bool) -> np.ndarray:
     """Returns H,W indices, as the file holds them."""
-    return indices_of(Raster(data, exif=exif))
+    return read_label_map(data, exif=exif)[0]
+
+
+def read_label_map(data: Encoded, *, exif: bool) -> tuple[np.ndarray, int]:
+    """Returns the upright indices, and the EXIF orientation that the file states."""
+    if (values := png.plain_values(data)) is not None:
+        return values, 1
+    file = Raster(data, exif=exif)
+    return indices_of(file), file.exif_orientation
 
 
 def indices_of(file: Raster, palette: Palette | None = None) -> np.ndarray:

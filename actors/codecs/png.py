@@ -1,18 +1,32 @@
-"""What Pillow lets pass in a PNG, or finds only by decoding it."""
+"""Reads a PNG's chunks: for a plain label map, and for the damage that Pillow lets pass."""
 
 import io
+import re
 import struct
 import zlib
 from collections.abc import Iterator
 
+import deflate
+import numpy as np
+
 from actors.blocks.failures import BadSample
 from actors.codecs.exif import ORIENTATION_TAG
 from actors.codecs.own_pillow import Image, PngImagePlugin
+from actors.core import labels, library
 from actors.core.regions import Encoded
 
 _CHUNK_HEAD = struct.Struct(">I4s")
 _SIGNATURE_BYTES, _HEADER_END = 8, 33
 _METADATA = frozenset({b"eXIf", b"tEXt", b"zTXt", b"iTXt"})
+# The header of 8-bit greys or palette indices, without interlacing.
+_PLAIN_START = re.compile(
+    rb"\x89PNG\r\n\x1a\n\0\0\0\rIHDR(.{4})(.{4})\x08[\0\x03]\0\0\0", re.DOTALL
+)
+_PLAIN_CHUNKS = re.compile(
+    rb"IHDR(PLTE|tRNS|bKGD|gAMA|cHRM|sRGB|pHYs|tIME|tEXt)*(IDAT)+(tIME|tEXt)*"
+)
+_ORIENTING_TEXT = re.compile(rb"exif|xmp", re.IGNORECASE)
+_MOST_PLAIN_PIXELS = 1 << 24  # a larger file may have to be refused for its memory
 _CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
 # Adam7: each pass's first column and row, and its steps across and down.
 _PASSES = [
@@ -36,6 +50,29 @@ def _chunks(data: Encoded) -> Iterator[tuple[bytes, int, int]]:
             return
         yield kind, at, (at := at + length + 12)
     raise BadSample("the PNG is cut short: it has no end chunk")
+
+
+def plain_values(data: Encoded) -> np.ndarray | None:
+    """Decodes a sound, upright PNG of one byte for each pixel. None leaves the file to Pillow."""
+    if not (header := _PLAIN_START.match(data)) or not library.load():
+        return None
+    width, height = map(int.from_bytes, header.groups())
+    whole, kinds, packed = memoryview(data), [], []
+    for kind, start, end in _chunks(data):
+        content, checksum = whole[start + 8 : end - 4], int.from_bytes(whole[end - 4 : end])
+        if deflate.crc32(whole[start + 4 : end - 4]) != checksum:
+            return None
+        if kind == b"tEXt" and _ORIENTING_TEXT.search(content):
+            return None
+        kinds.append(kind)
+        packed += [content] * (kind == b"IDAT")
+    if not 0 < height * width <= _MOST_PLAIN_PIXELS or not _PLAIN_CHUNKS.fullmatch(b"".join(kinds)):
+        return None
+    try:
+        rows = deflate.zlib_decompress(b"".join(packed), height * (1 + width))
+    except deflate.DeflateError:
+        return None
+    return labels.unfiltered(rows, height, width)
 
 
 def metadata(data: Encoded) -> bytes:

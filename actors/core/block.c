@@ -19,19 +19,7 @@ static bool fits(int height, int width) {
 
 static Image image_in(Buffer *buffer, int height, int width) {
     size_t stride = 3 * (size_t)width;
-    return (Image){buffer_reserve(buffer, height * stride), stride, height, width};
-}
-
-// No pixels, if it is left to the library.
-static Image decode(Scratch *scratch, const Task *task) {
-    if (!fits(task->height, task->width)) return (Image){0};
-    Image image = image_in(&scratch->decoded, task->height, task->width);
-    bool is_checked = task->origin == FROM_CHECKED_JPEG;
-    if (image.pixels && jpeg_decode_crop(scratch->decoder, task->input, task->size, is_checked,
-                                         task->top, task->left, image.height, image.width,
-                                         image.pixels, image.stride) == JPEG_OK)
-        return image;
-    return (Image){0};
+    return (Image){buffer_reserve(buffer, height * stride), stride, height, .width = width};
 }
 
 static bool crop(Image *image, const Step *step) {
@@ -42,6 +30,55 @@ static bool crop(Image *image, const Step *step) {
     image->pixels = row_of(*image, (int)top) + 3 * (int)left;
     image->height = step->height, image->width = step->width;
     return true;
+}
+
+Kernel kernel_resize_linear, kernel_resize_cubic, kernel_resize_antialiased;
+
+// Whether these steps start with a resize and a crop. If so, only what is `kept` needs to be made.
+static bool resizes_and_crops(const Step *step, int count, Image *kept) {
+    Kernel *kernel = count < 2 ? NULL : step->kernel;
+    if (kernel != kernel_resize_linear && kernel != kernel_resize_cubic &&
+        kernel != kernel_resize_antialiased)
+        return false;
+    const Step *next = after(step);
+    if (next->kernel || !fits(step->height, step->width) || !fits(next->height, next->width))
+        return false;
+    double top = next->arguments[0], below = step->height - top - next->height;
+    double left = next->arguments[1], right = step->width - left - next->width;
+    if (top < 0 || below < 0 || left < 0 || right < 0) return false;
+    *kept = (Image){.height = next->height,
+                    .width = next->width,
+                    .around = {(int)top, (int)below, (int)left, (int)right}};
+    return true;
+}
+
+// The source pixels that no filter reaches from the other side of so many that are `cropped`.
+static int unused(int cropped, Scaling s) {
+    double scale = (double)s.before / s.after;
+    return (int)fmax(cropped * scale - 3 * fmax(scale, 1) - 2, 0);
+}
+
+// No pixels, if it is left to the library. With `steps`, it leaves out what they do not use.
+static Image decode(Scratch *scratch, const Task *task, const Step *steps) {
+    if (!fits(task->height, task->width)) return (Image){0};
+    Image part = {.height = task->height, .width = task->width}, kept;
+    if (steps && resizes_and_crops(steps, task->steps, &kept)) {
+        Scaling down = scaling_down(part, kept), across = scaling_across(part, kept);
+        part.around =
+            (Margins){unused(kept.around.above, down), unused(kept.around.below, down),
+                      unused(kept.around.left, across), unused(kept.around.right, across)};
+    }
+    Margins around = part.around;
+    Image image = image_in(&scratch->decoded, part.height - around.above - around.below,
+                           part.width - around.left - around.right);
+    image.around = around;
+    bool is_checked = task->origin == FROM_CHECKED_JPEG;
+    if (image.pixels &&
+        jpeg_decode_crop(scratch->decoder, task->input, task->size, is_checked, task->orientation,
+                         task->top + around.above, task->left + around.left, image.height,
+                         image.width, image.pixels, image.stride) == JPEG_OK)
+        return image;
+    return (Image){0};
 }
 
 #if HAVE_AVX2
@@ -85,12 +122,17 @@ static bool run(Scratch *scratch, const Task *task, Image image, const Step *ste
             if (!crop(&image, step)) return false;
             continue;
         }
-        Image result = {task->output, 3 * (size_t)step->width, step->height, step->width};
-        if (left || task->views > 1)
-            result = image_in(&scratch->between[turn ^= 1], step->height, step->width);
-        if (!result.pixels || !step->kernel(image, result, step->arguments, &scratch->work))
+        const Step *own = step;
+        Image result = {.height = step->height, .width = step->width};
+        if (resizes_and_crops(step, left + 1, &result)) step = after(step), left--;
+        result.stride = 3 * (size_t)result.width;
+        result.pixels =
+            left || task->views > 1
+                ? image_in(&scratch->between[turn ^= 1], result.height, result.width).pixels
+                : task->output;
+        if (!result.pixels || !own->kernel(image, result, own->arguments, &scratch->work))
             return false;
-        image = result;
+        image = result, image.around = (Margins){0};
     }
     if (image.pixels != task->output) deliver(image, task->output, task->views);
     return true;
@@ -100,10 +142,11 @@ void block_run(JpegDecoder *decoder, Task *tasks, int count, const Step *steps) 
     Scratch scratch = {.decoder = decoder};
     Image source = {0};
     for (Task *task = tasks; task < tasks + count; task++) {
+        bool is_shared = task + 1 < tasks + count && task[1].origin == FROM_SAME;
         if (task->origin == FROM_JPEG || task->origin == FROM_CHECKED_JPEG)
-            source = decode(&scratch, task);
+            source = decode(&scratch, task, is_shared ? NULL : steps);
         if (task->origin == FROM_PIXELS)
-            source = (Image){task->input, task->size, task->height, task->width};
+            source = (Image){task->input, task->size, task->height, .width = task->width};
         task->done = run(&scratch, task, source, steps);
         for (int i = 0; i < task->steps; i++) steps = after(steps);
     }

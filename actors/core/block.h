@@ -13,7 +13,7 @@ typedef struct {
 } Step;
 
 typedef enum {
-    FROM_JPEG,          // `input` is a file of `size` bytes, and the rectangle is to be decoded
+    FROM_JPEG,  // `input` is a file of `size` bytes, and the upright rectangle is to be decoded
     FROM_CHECKED_JPEG,  // the same, of a file that is known to be sound
     FROM_SAME,          // another view of what the task before has decoded
     FROM_PIXELS,        // `input` is RGB of the rectangle's size, in rows `size` bytes apart
@@ -23,7 +23,7 @@ typedef struct {
     uint8_t *input;
     size_t size;
     uint8_t *output;
-    int origin, top, left, height, width;
+    int origin, orientation, top, left, height, width;
     int views;  // that lie side by side in each pixel of the output
     int steps;
     int done;  // the answer

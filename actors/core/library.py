@@ -1,4 +1,4 @@
-"""Finds and loads the compiled core. Without it, the same pixels come more slowly.
+"""Finds and loads the compiled core. Without it, pixels come more slowly, and round otherwise.
 
 The build hook runs this file on its own, so it imports only the standard library.
 """
@@ -6,11 +6,16 @@ The build hook runs this file on its own, so it imports only the standard librar
 import ctypes
 import hashlib
 import os
+import socket
 from functools import cache
 from pathlib import Path
 
 VARIABLE = "INGEST_CORE"
 SOURCES = Path(__file__).parent
+
+
+class MixedClusterError(RuntimeError):
+    """Only some nodes have the core."""
 
 
 def path() -> Path:
@@ -32,6 +37,19 @@ def load() -> ctypes.CDLL | None:
 def why_not() -> str | None:
     """Returns the reason that there is no core, in words for the user."""
     return f"{VARIABLE}=0 turns it off" if os.environ.get(VARIABLE) == "0" else _opened()[1]
+
+
+def check_same_as_trainer(why_trainer_has_none: str | None) -> None:
+    """Raises `MixedClusterError` if only one of this worker and the trainer has the core."""
+    if bool(why_not()) == bool(why_trainer_has_none):
+        return
+    sides = "the trainer's process", f"the worker on {socket.gethostname()}"
+    has, lacks = sides if why_not() else sides[::-1]
+    raise MixedClusterError(
+        f"{has} has the compiled core, but {lacks} does not ({why_not() or why_trainer_has_none}), "
+        "so pixels would depend on who makes them. Install it on every node, "
+        f"or set {VARIABLE}=0 on every node"
+    )
 
 
 @cache

@@ -28,7 +28,7 @@ class RegionDecoder:
         core.jpeg_decoder_new.restype = pointer
         self._decode, self._check = core.jpeg_decode_crop, core.jpeg_check
         self._check.argtypes = pointer, pointer, size
-        self._decode.argtypes = pointer, pointer, size, ctypes.c_bool, *[whole] * 4, pointer, size
+        self._decode.argtypes = pointer, pointer, size, ctypes.c_bool, *[whole] * 5, pointer, size
         self.handle = pointer(core.jpeg_decoder_new())
         if not self.handle:
             raise MemoryError
@@ -36,13 +36,12 @@ class RegionDecoder:
         weakref.finalize(self, core.jpeg_decoder_free, self.handle).atexit = False
 
     def decode(
-        self, data: Encoded | np.ndarray, crop: Crop, is_checked: bool = False
+        self, data: Encoded | np.ndarray, crop: Crop, is_checked: bool = False, orientation: int = 1
     ) -> np.ndarray | None:
-        """Decodes a part of the image as it is stored, or returns None to leave it to the
-        library."""
+        """Decodes a part of the upright image, or returns None to leave it to the library."""
         pixels = np.empty((crop.height, crop.width, 3), np.uint8)
         file = np.frombuffer(data, np.uint8)
-        area = crop.top, crop.left, crop.height, crop.width
+        area = orientation, crop.top, crop.left, crop.height, crop.width
         output = pixels.ctypes.data, 3 * crop.width
         status = self._decode(self.handle, file.ctypes.data, len(file), is_checked, *area, *output)
         return None if status else pixels
@@ -53,8 +52,11 @@ class RegionDecoder:
         return Status(self._check(self.handle, file.ctypes.data, len(file)))
 
 
-def decode(data: Encoded, crop: Crop, is_checked: bool = False) -> np.ndarray | None:
-    return decoder(core).decode(data, crop, is_checked) if (core := library.load()) else None
+def decode(
+    data: Encoded, crop: Crop, is_checked: bool = False, orientation: int = 1
+) -> np.ndarray | None:
+    core = library.load()
+    return decoder(core).decode(data, crop, is_checked, orientation) if core else None
 
 
 def check(data: Encoded) -> Status:

@@ -10,11 +10,11 @@ import numpy as np
 
 from actors.core import library, regions
 
-_TASK = struct.Struct("PNP8i")
+_TASK = struct.Struct("PNP9i4x")
 _FROM_JPEG, _FROM_CHECKED_JPEG, _FROM_SAME, _FROM_PIXELS = range(4)
 
-Area = tuple[int, int, int, int]
-"""Top, left, height and width."""
+Area = tuple[int, int, int, int, int]
+"""The EXIF orientation, and the top, left, height and width in the upright image."""
 Output = tuple[np.ndarray, Sequence[Sequence[bytes]]]
 """A contiguous H,W,C array, and the steps of each view that fills three of its channels."""
 
@@ -23,6 +23,22 @@ def step(kernel: str | None, sides: Sequence[int], arguments: Sequence[float]) -
     """Returns a call of the core's `kernel_NAME` with a result of these sides. None crops."""
     count = len(arguments)
     return _packer(kernel, count)(sides[0], sides[1], count, *arguments)
+
+
+class _StepWithArray(bytes):
+    array: np.ndarray
+
+
+def step_with(
+    array: np.ndarray, kernel: str, sides: Sequence[int], arguments: Sequence[float]
+) -> bytes:
+    """Makes a step whose last argument is the address of an array, which it keeps alive."""
+    assert array.flags.c_contiguous
+    made = _StepWithArray(
+        step(kernel, sides, [*arguments, 0])[:-8] + struct.pack("Q", array.ctypes.data)
+    )
+    made.array = array
+    return made
 
 
 @cache
@@ -59,7 +75,7 @@ class CoreTasks:
         self._add(file, len(file), _FROM_CHECKED_JPEG if is_checked else _FROM_JPEG, area, outputs)
 
     def add_pixels(self, image: np.ndarray, outputs: Sequence[Output]) -> None:
-        area = 0, 0, image.shape[0], image.shape[1]
+        area = 1, 0, 0, image.shape[0], image.shape[1]
         self._add(image, image.strides[0], _FROM_PIXELS, area, outputs)
 
     def _add(
@@ -108,3 +124,13 @@ def normalize(
     sizes = map(ctypes.c_size_t, (count, height * width, channels))
     core.normalize(pointer(images), pointer(out), *sizes, planes, *map(pointer, coefficients))
     return True
+
+
+def blend(rows: np.ndarray, share: float) -> None:
+    """Each float32 row keeps this share, and takes the rest from the row before it."""
+    own, other = np.float32(share), np.float32(1 - share)
+    if (core := library.load()) and rows.dtype == np.float32 and rows.flags.c_contiguous:
+        sizes = map(ctypes.c_size_t, rows.shape)
+        core.blend_rows(pointer(rows), *sizes, ctypes.c_float(own), ctypes.c_float(other))
+    else:
+        rows[...] = rows * own + np.roll(rows, 1, axis=0) * other

@@ -99,7 +99,7 @@ def decode(file: bytes, left: int, top: int, result: Rgb) -> bool:
     """Fill `result` with a part of a checked JPEG. False if a code before its end is wrong."""
     core, (address, stride, height, width, _) = _core(), result
     decoder, area = regions.decoder(core).handle, (top, left, height, width)
-    return not core.jpeg_decode_crop(decoder, file, len(file), True, *area, address, stride)
+    return not core.jpeg_decode_crop(decoder, file, len(file), True, 1, *area, address, stride)
 
 
 @cache

@@ -9,9 +9,9 @@ import numpy as np
 
 from actors.blocks import Cell
 from actors.blocks.failures import BadRecipe, BadSample
-from actors.codecs import Raster
 from actors.codecs.exif import swaps_axes, turn_upright
-from actors.codecs.label_maps import indices_of
+from actors.codecs.label_maps import read_label_map
+from actors.core import labels
 from actors.kinds.base import ArrayLibrary, Attached, FieldRows, Settings
 from actors.operations import Canvas, Sides
 from actors.operations.mappings import (
@@ -36,9 +36,8 @@ class LabelMap(Attached):
         is_in_doubt = False
         try:
             if not isinstance(pixels, np.ndarray):
-                file = Raster(pixels, exif=settings.exif)
-                is_in_doubt = canvas.orientation != 1 and file.exif_orientation == 1
-                pixels = indices_of(file)
+                pixels, orientation = read_label_map(pixels, exif=settings.exif)
+                is_in_doubt = canvas.orientation != 1 and orientation == 1
         except BadSample as failure:
             raise BadSample(f"{name}: {failure}") from None
         if is_in_doubt:
@@ -106,7 +105,18 @@ class Indices:
         else:
             self._start_from(self._warped(mapping), mapping.sides)
 
+    def settle(self) -> None:
+        """Copies out the pixels that were chosen, so that the whole map can be freed."""
+        pixels = np.require(self.array(), requirements="O")
+        self._start_from(pixels, pixels.shape[: len(self._taps)])
+
     def array(self) -> np.ndarray:
+        is_slice = all(isinstance(taps, range) for taps in self._taps)
+        if (
+            not is_slice
+            and (made := labels.chosen(self._pixels, self._taps, self.fill)) is not None
+        ):
+            return made
         spans = (as_slice(taps) if isinstance(taps, range) else slice(None) for taps in self._taps)
         pixels = self._pixels[tuple(spans)]
         for axis, taps in enumerate(self._taps):
@@ -130,6 +140,8 @@ class Indices:
         """Returns how often each value from 0 up would occur after this mapping."""
         moved = copy.copy(self)
         moved.follow(mapping)
+        if (counts := labels.counts(moved._pixels, moved._taps, self.fill)) is not None:
+            return counts
         pixels = moved.array()
         if pixels.dtype == np.uint8:
             return cv2.calcHist([pixels], [0], None, [256], [0, 256]).ravel()

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-import cv2
 import numpy as np
 
 from actors.operations.base import Geometry, Operation
@@ -17,7 +16,9 @@ class Projective(Linear):
 
     @cached_property
     def sources(self) -> np.ndarray:
-        return cv2.perspectiveTransform(Linear(np.eye(2, 3), self.sides).sources, self.matrix)
+        x, y, depth = self._products()
+        with np.errstate(all="ignore"):  # on the horizon
+            return np.nan_to_num(np.dstack([x / depth, y / depth]), False, 0, 0, 0)
 
     def points(self, points: np.ndarray) -> np.ndarray:
         centred = np.column_stack([points[:, ::-1] - 0.5, np.ones(len(points))])

@@ -71,8 +71,6 @@ class ResizeTo(Geometry):
     """
     label_floors: bool = False
     """Whether the mapping's taps are those of "nearest", as in OpenCV, beside any kernel."""
-    partial: bool = False
-    """Whether only what a following crop keeps may be resampled, which can move a value by 1."""
 
     def sides_after(self, sides: Sides) -> Sides:
         return self.height, self.width

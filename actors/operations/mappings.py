@@ -13,7 +13,6 @@ import numpy as np
 from PIL import Image
 
 from actors.blocks.failures import BadSample
-from actors.process.settings import opencv_without_threads
 
 Kernel = Literal["nearest", "nearest-exact", "bilinear", "bicubic"]
 Border = Literal["constant", "edge", "reflect", "symmetric"]
@@ -65,6 +64,36 @@ class Axes(tuple[Axis, ...]):
         return np.asarray(points * [a.scale for a in self] + [a.shift for a in self])
 
 
+class Filter(NamedTuple):
+    """For each place along an axis, a row of source places and a row of their weights."""
+
+    sources: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def cubic(cls, before: int, after: int) -> "Filter":
+        """Resizes with a = -0.75, and repeats the edges."""
+        places = ((np.arange(after) + 0.5) * before / after - 0.5)[:, None]
+        sources = np.floor(places).astype(np.int64) + np.arange(-1, 3)
+        x = np.abs(sources - places)
+        weights = np.where(x <= 1, (1.25 * x - 2.25) * x * x + 1, -0.75 * (x - 1) * (x - 2) ** 2)
+        return cls(sources.clip(0, before - 1), weights)
+
+    @classmethod
+    def gaussian(cls, side: int, taps: int, sigma: float) -> "Filter":
+        """Smooths over an odd number of taps, and mirrors the edges."""
+        padded = np.pad(np.arange(side), taps // 2, "reflect")
+        sources = np.lib.stride_tricks.sliding_window_view(padded, taps)
+        return cls(sources, np.broadcast_to(cv2.getGaussianKernel(taps, sigma).T, sources.shape))
+
+    def along(self, axis: int, values: np.ndarray) -> np.ndarray:
+        """Applies it in float32, tap by tap, so that every processor rounds alike."""
+        shape, total = (-1,) + (1,) * (values.ndim - 1 - axis), np.float32(0)
+        for sources, weights in zip(self.sources.T, self.weights.T.astype(np.float32), strict=True):
+            total = total + values.take(sources, axis) * weights.reshape(shape)
+        return np.asarray(total)
+
+
 @dataclass
 class Linear:
     matrix: np.ndarray
@@ -79,7 +108,12 @@ class Linear:
     @cached_property
     def sources(self) -> np.ndarray:
         """Returns float32 H,W,2: each resulting pixel's (x, y) in the source."""
-        return cv2.transform(_places(*self.sides), self.matrix)
+        return np.dstack(self._products())
+
+    def _products(self) -> list[np.ndarray]:
+        """Applies each row of the matrix. It rounds as the core does, on every processor."""
+        x, y = _grid(*self.sides)
+        return [a * x + b * y + c for a, b, c in self.matrix.astype(np.float32)]
 
     def points(self, points: np.ndarray) -> np.ndarray:
         forward = cv2.invertAffineTransform(self.matrix)
@@ -96,9 +130,11 @@ class Displaced:
 
     @cached_property
     def sources(self) -> np.ndarray:
-        places = _places(*self.sides)
-        with opencv_without_threads:
-            return places + cv2.resize(self.shifts, self.sides[::-1], interpolation=cv2.INTER_CUBIC)
+        shifts = self.shifts
+        for axis in (1, 0) if shifts.shape[:2] != self.sides else ():
+            shifts = Filter.cubic(shifts.shape[axis], self.sides[axis]).along(axis, shifts)
+        x, y = _grid(*self.sides)
+        return np.dstack([x + shifts[..., 0], y + shifts[..., 1]]).astype(np.float32, copy=False)
 
     def points(self, points: np.ndarray) -> np.ndarray:
         """Finds where points go by iteration, since the shifts lead from the result to the
@@ -150,9 +186,6 @@ def check_warpable(*sides: int) -> None:
         )
 
 
-@lru_cache(maxsize=1)
-def _places(height: int, width: int) -> np.ndarray:
+def _grid(height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
     check_warpable(height, width)
-    places = np.empty((height, width, 2), np.float32)
-    places[..., 0], places[..., 1] = np.arange(width), np.arange(height)[:, None]
-    return places
+    return np.arange(width, dtype=np.float32), np.arange(height, dtype=np.float32)[:, None]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from actors import operations as op
-from actors.backends.cpu.compiled import leading_steps
+from actors.backends.cpu.compiled import REMAPS, leading_steps
 from actors.codecs import Jpeg
 from actors.core import library, tasks
 from actors.kinds.label_map import Indices
@@ -49,22 +49,23 @@ def fill(work: BlockWork) -> None:
 
 def _job(row: int, sample: OpenSample) -> _Job | None:
     jpeg = sample.content
-    if not isinstance(jpeg, Jpeg) or jpeg.orientation != 1:
-        return None
-    if any(isinstance(one, Indices) for one in sample.canvas.followers.values()):
-        return None  # each waiting row would hold a whole label map
-    if sample.pause and not sample.forks_at_once:
+    if not isinstance(jpeg, Jpeg) or (sample.pause and not sample.forks_at_once):
         return None
     part, outputs = decoded_part(sample, jpeg), {}
     for name, chains in (sample.views if sample.pause else {MAIN_VIEW: [sample]}).items():
         views, sides = [], chains[0].canvas.sides
         for chain in chains:
             operations = within(part, chain.operations)
+            if any(type(operation) in REMAPS for operation in operations):
+                return None  # each waiting row would hold a large array
             steps, _ = leading_steps(operations, (part.height, part.width))
             if chain.pause or len(steps) < len(operations) or chain.canvas.sides != sides:
                 return None
             views.append(steps)
         outputs[name] = _Output((*sides, 3 * len(views)), views)
+    for follower in sample.canvas.followers.values():
+        if isinstance(follower, Indices):
+            follower.settle()
     return _Job(row, sample, jpeg, part, outputs)
 
 
@@ -78,7 +79,7 @@ def _run(field: FieldWork, jobs: list[_Job]) -> None:
     }
     call = tasks.CoreTasks()
     for at, (_, _, jpeg, part, outputs) in enumerate(jobs):
-        area = part.top, part.left, part.height, part.width
+        area = jpeg.orientation, part.top, part.left, part.height, part.width
         places = [(rooms[name][at], output.views) for name, output in outputs.items()]
         call.add_jpeg(np.frombuffer(jpeg.data, np.uint8), area, places, jpeg.is_checked)
     for at, (job, is_done) in enumerate(zip(jobs, call.run(), strict=True)):

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from actors.blocks.buffers import BufferPool
-from actors.core import tasks
+from actors.core import labels, tasks
 from actors.core.padded import normalize_padded
 from actors.kinds import Coefficients
 from actors.kinds.any_size import padded_by_copying
@@ -59,19 +59,15 @@ class NumpyLibrary:
 
     def indices(self, values: np.ndarray, offset: int, dtype: str) -> np.ndarray:
         result = self._buffers.empty(values.shape, dtype)
-        np.add(values, np.int32(offset), out=result, casting="unsafe")
+        if not labels.widen(values, offset, result):
+            np.add(values, np.int32(offset), out=result, casting="unsafe")
         return result
 
     def channels_last(self, images: np.ndarray, channel_axis: int) -> np.ndarray:
         return np.moveaxis(images, channel_axis, -1)
 
     def blend(self, images: np.ndarray, share: float) -> None:
-        rows = images.reshape(len(images), 1, -1)
-        last = rows[-1].copy()
-        for row in reversed(range(len(rows))):
-            cv2.addWeighted(
-                rows[row], share, rows[row - 1] if row else last, 1 - share, 0, rows[row]
-            )
+        tasks.blend(images.reshape(len(images), -1), share)
 
 
 def _bfloat16() -> Any:

@@ -94,7 +94,7 @@ class RandomSquare(GeometryTransform):
 
     def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
         side = max(1, int(self.base_size * rng.uniform(*self.scales)))
-        yield op.ResizeTo(side, side, "bilinear", antialias=True, partial=True)
+        yield op.ResizeTo(side, side, "bilinear", antialias=True)
 
 
 class ClassBalancedCrop(GeometryTransform):

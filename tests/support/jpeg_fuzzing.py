@@ -20,6 +20,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import cv2
@@ -28,6 +29,7 @@ from PIL import Image
 
 from actors.blocks.failures import BadSample
 from actors.codecs import open_picture
+from actors.codecs.exif import swaps_axes, turn_upright
 from actors.core import library, regions
 from actors.operations import Crop
 
@@ -123,6 +125,20 @@ def size_of(data):
     return [max(int.from_bytes(data[at + i : at + i + 2]), 1) for i in (5, 7)]
 
 
+def stated_size(data):
+    with suppress(BadSample):
+        picture = open_picture(memoryview(bytes(data)), exif=False)
+        return [picture.height, picture.width]
+
+
+def upright_crop(crop, height, width, orientation):
+    if swaps_axes(orientation):
+        crop, height, width = Crop(crop.left, crop.top, crop.width, crop.height), width, height
+    top = height - crop.top - crop.height if orientation in (3, 4, 7, 8) else crop.top
+    left = width - crop.left - crop.width if orientation in (2, 3, 6, 7) else crop.left
+    return Crop(top, left, crop.height, crop.width)
+
+
 def check(core, decoder, data, crop):
     """Whether the core decoded it."""
     results = []
@@ -131,6 +147,12 @@ def check(core, decoder, data, crop):
         # A buffer of the exact size, so that the sanitizer sees any byte too many.
         results.append(decoder.decode(np.array(data, np.uint8), crop))
     assert all(np.array_equal(results[0], other) for other in results[1:]), "the vectors differ"
+    # As of a pack, of which only the crop's restart intervals are walked.
+    orientation = 1 + (len(data) + crop.left) % 8
+    upright = upright_crop(crop, *size_of(data), orientation)
+    turned = decoder.decode(np.array(data, np.uint8), upright, True, orientation)
+    if results[0] is not None and size_of(data) == stated_size(data):
+        assert np.array_equal(turned, turn_upright(results[0], orientation)), orientation
     is_sound = decoder.check(np.array(data, np.uint8)) is regions.Status.OK
     if results[0] is None and not is_sound:
         return False

@@ -1,17 +1,15 @@
-"""Streams whose digests were recorded from release 8e96500, through its public names alone.
+"""Streams whose digests are recorded, through public names alone.
 
-With that release on the path, `python -m tests.support.streams DATA` prints stored/streams-1.json.
+stored/streams-1.json is of release 8e96500, whose pixels followed OpenCV's rounding.
+`python -m tests.support.streams DATA` prints stored/pixels-2.json, which is of the core's own.
 """
 
 import json
 import sys
 from pathlib import Path
 
-import cv2
 import numpy as np
-import simplejpeg
 import xxhash
-from PIL import Image
 
 import ingest
 from ingest import recipes
@@ -79,6 +77,23 @@ STREAMS = {
 }
 
 
+def objects(data):
+    return ingest.open(data / "coco", split="train")
+
+
+def distortions():
+    steps = [T.Resize(80, "bicubic"), T.CenterCrop(64), T.RandomPerspective(), T.ElasticTransform()]
+    return ingest.Recipe([*steps, T.AugMix(), T.RandomAdjustSharpness(2), T.RandomAutocontrast()])
+
+
+LATER_STREAMS = {
+    "detr": (objects, recipes.detection(size=96), 2),
+    "yolo": (objects, recipes.detection(size=96, style="yolo"), 2),
+    "lsj": (objects, recipes.detection(size=96, style="lsj"), 2),
+    "distortions": (photographs, distortions(), 2),
+}
+
+
 def digest(arrays):
     found = xxhash.xxh3_64()
     for array in map(np.ascontiguousarray, arrays):
@@ -88,37 +103,18 @@ def digest(arrays):
 
 
 def record(name, data, pool=None):
-    source, recipe, steps = STREAMS[name]
+    source, recipe, steps = (STREAMS | LATER_STREAMS)[name]
     options = {"batch_size": 4, "seed": 7, "steps_per_epoch": steps, "rank": 1, "world_size": 2}
     with ingest.Loader(source(data), recipe, pool=pool, **options) as loader:
         batches = list(loader)
     return {
         "state": loader.state_dict(),
-        **{key: digest(b[key] for b in batches) for key in ("index", "label", "image")},
+        **{key: digest(b[key] for b in batches if key in b) for key in ("index", "label", "image")},
         "means": [round(float(batch["image"].mean(dtype=float)), 4) for batch in batches],
     }
 
 
-def libraries(data):
-    """Pixels repeat only where these libraries do, and their rounding follows the processor."""
-    image = simplejpeg.decode_jpeg(min(data.glob("imagenet/val/*/*")).read_bytes())
-    floats, turn = image.astype(np.float32), cv2.getRotationMatrix2D((90, 70), 17, 1)
-    return digest(
-        [
-            *(cv2.resize(v, (97, 61), interpolation=n) for v in (image, floats) for n in (1, 2)),
-            cv2.warpAffine(image, turn, (97, 61)),
-            cv2.GaussianBlur(floats, (7, 7), 1.3),
-            cv2.transform(image, np.eye(3) * 0.7 + 0.11),
-            cv2.addWeighted(floats, 0.3, floats[::-1], 0.7, 0),
-            cv2.cvtColor(floats, cv2.COLOR_RGB2HSV),
-            np.asarray(Image.fromarray(image).resize((97, 61))),
-            np.random.default_rng(0).standard_normal(99, np.float32),
-        ]
-    )
-
-
 if __name__ == "__main__":
-    data = Path(sys.argv[1])
-    recorded = {"libraries": libraries(data), **{name: record(name, data) for name in STREAMS}}
-    lines = (f" {json.dumps(name)}: {json.dumps(value)}" for name, value in recorded.items())
-    print("{\n" + ",\n".join(lines) + "\n}")
+    names, pool = STREAMS | LATER_STREAMS, ingest.Pool(workers=0)
+    pixels = {name: record(name, Path(sys.argv[1]), pool)["image"] for name in names}
+    print(json.dumps(pixels, indent=1))

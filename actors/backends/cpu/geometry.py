@@ -1,8 +1,6 @@
 """The `cpu` back end's kernels that move pixels."""
 
-import math
 from contextlib import AbstractContextManager, nullcontext
-from functools import lru_cache
 from typing import Literal
 
 import cv2
@@ -20,7 +18,6 @@ _OPENCV_KERNELS = {
     "bicubic": cv2.INTER_CUBIC,
 }
 _PILLOW_KERNELS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
-_LEAD_TOLERANCE = 1 / 48
 
 
 def crop(crop: op.Crop, image: np.ndarray) -> np.ndarray:
@@ -42,22 +39,19 @@ def pad(pad: op.PadBy, image: np.ndarray) -> np.ndarray:
     return padded
 
 
-def resize(resize: op.ResizeTo, image: np.ndarray, kept: op.Crop | None = None) -> np.ndarray:
-    """Resizes. With `kept`, which needs RGB and the bilinear kernel, it makes only that part."""
+def resize(resize: op.ResizeTo, image: np.ndarray) -> np.ndarray:
     height, width = image.shape[:2]
     method = resize_method(resize, (height, width))
     if method == "none":
-        return crop(kept, image) if kept else image
+        return image
     if resize.kernel == "nearest-exact":
         rows = nearest_taps(height, resize.height, resize.kernel)
         columns = nearest_taps(width, resize.width, resize.kernel)
         return image.take(rows, axis=0).take(columns, axis=1)
     if method == "antialiased":
-        return _antialiased(resize, image, kept)
-    if kept or method == "sampled":
-        return _sampled(resize, image, kept or op.Crop(0, 0, resize.height, resize.width))
-    if method == "shifted":
-        return _shifted(resize, image)
+        return _antialiased(resize, image)
+    if method == "sampled":
+        return _sampled(resize, image)
     size = resize.width, resize.height
     with _repeatably(resize, image):
         return cv2.resize(image, size, interpolation=_OPENCV_KERNELS[resize.kernel])
@@ -71,7 +65,7 @@ def _repeatably(resize: op.ResizeTo, image: np.ndarray) -> AbstractContextManage
 
 def resize_method(
     resize: op.ResizeTo, sides: op.Sides
-) -> Literal["none", "antialiased", "plain", "shifted", "sampled"]:
+) -> Literal["none", "antialiased", "plain", "sampled"]:
     height, width = sides
     if (height, width) == (resize.height, resize.width):
         return "none"
@@ -79,67 +73,24 @@ def resize_method(
     shrinks = resize.height < height or resize.width < width
     if resize.antialias and resize.kernel in (_PILLOW_KERNELS if shrinks else ["bicubic"]):
         return "antialiased"
-    if resize.half_pixel:
-        return "plain"
-    return "shifted" if lead(height, resize.height) and lead(width, resize.width) else "sampled"
+    return "plain" if resize.half_pixel else "sampled"
 
 
-def _antialiased(resize: op.ResizeTo, image: np.ndarray, kept: op.Crop | None) -> np.ndarray:
-    kernel, size, box = _PILLOW_KERNELS[resize.kernel], (resize.width, resize.height), None
-    if kept:
-        down, across = image.shape[0] / resize.height, image.shape[1] / resize.width
-        right, bottom = (kept.left + kept.width) * across, (kept.top + kept.height) * down
-        size = kept.width, kept.height
-        box = (
-            kept.left * across,
-            kept.top * down,
-            min(right, image.shape[1]),
-            min(bottom, len(image)),
-        )
+def _antialiased(resize: op.ResizeTo, image: np.ndarray) -> np.ndarray:
+    kernel, size = _PILLOW_KERNELS[resize.kernel], (resize.width, resize.height)
     if image.dtype == np.uint8 and image.shape[2] == 3:
-        return np.array(Image.fromarray(np.ascontiguousarray(image)).resize(size, kernel, box))
+        return np.array(Image.fromarray(np.ascontiguousarray(image)).resize(size, kernel))
     planes = [Image.fromarray(plane).resize(size, kernel) for plane in np.moveaxis(image, 2, 0)]
     return np.dstack([np.asarray(plane) for plane in planes])
 
 
-@lru_cache(maxsize=4096)
-def lead(before: int, after: int) -> tuple[int, int] | None:
-    """Returns a border in source pixels, and what it becomes in the result, that undo half-
-    pixel centres.
-
-    `cv2.resize` then samples at i * scale, to within 1/48 pixel, four times faster than a warp.
-    """
-    for dropped in range(after // 2):
-        border = (dropped + 0.5) * before / after - 0.5
-        if border > -0.5 and abs(border - round(border)) <= _LEAD_TOLERANCE:
-            return round(border), dropped
-    return None
-
-
-def _shifted(resize: op.ResizeTo, image: np.ndarray) -> np.ndarray:
-    down, across = lead(image.shape[0], resize.height), lead(image.shape[1], resize.width)
-    assert down and across
-    (above, top), (before, left) = down, across
-    zoom_y, zoom_x = resize.height / image.shape[0], resize.width / image.shape[1]
-    below, after = math.ceil(2 / zoom_y), math.ceil(2 / zoom_x)
-    bordered = cv2.copyMakeBorder(image, above, below, before, after, cv2.BORDER_REPLICATE)
-    with _repeatably(resize, image):
-        whole = cv2.resize(bordered, None, None, zoom_x, zoom_y, _OPENCV_KERNELS[resize.kernel])
-    return whole[top : top + resize.height, left : left + resize.width]
-
-
-def _sampled(resize: op.ResizeTo, image: np.ndarray, kept: op.Crop) -> np.ndarray:
-    """Resizes by an affine warp, since `cv2.resize` has no choice of window or pixel centres."""
-    down, across = image.shape[0] / resize.height, image.shape[1] / resize.width
-    half = resize.half_pixel / 2
-    matrix = [
-        [across, 0, (kept.left + half) * across - half],
-        [0, down, (kept.top + half) * down - half],
-    ]
+def _sampled(resize: op.ResizeTo, image: np.ndarray) -> np.ndarray:
+    """Resizes by an affine warp, since `cv2.resize` has no choice of pixel centres."""
+    matrix = np.array([[image.shape[1] / resize.width, 0, 0], [0, len(image) / resize.height, 0]])
+    size = resize.width, resize.height
     flags = _OPENCV_KERNELS[resize.kernel] | cv2.WARP_INVERSE_MAP
-    size = kept.width, kept.height
     with opencv_without_threads:
-        return cv2.warpAffine(image, np.array(matrix), size, None, flags, cv2.BORDER_REPLICATE)
+        return cv2.warpAffine(image, matrix, size, None, flags, cv2.BORDER_REPLICATE)
 
 
 def flip(flip: op.Flip, image: np.ndarray) -> np.ndarray:

@@ -7,28 +7,6 @@ import numpy as np
 
 from actors import operations as op
 from actors.backends.cpu import any_type, colour, effects, geometry, volumes
-from actors.blocks.failures import BadRecipe
-
-
-def _paste(paste: op.Paste, image: np.ndarray) -> np.ndarray:
-    if (paste.pixels.dtype, paste.pixels.shape[2]) != (image.dtype, image.shape[2]):
-        raise BadRecipe("the images of a mosaic must have the same channels and number type")
-    image, resize = np.require(image, requirements="W"), paste.resize
-    image[paste.top :, paste.left :][: resize.height, : resize.width] = execute(
-        resize, paste.pixels
-    )
-    return image
-
-
-def _mixture(mixture: op.WeightedSum, image: np.ndarray) -> np.ndarray:
-    total = np.zeros(effects.bytes_of(image).shape, np.float32)
-    for weight, chain in zip(mixture.weights, mixture.chains, strict=True):
-        made = image.copy()
-        for operation in chain:
-            made = execute(operation, made)
-        total += made * np.float32(weight)
-    return total.round().clip(0, 255).astype(np.uint8)
-
 
 KERNELS: dict[type[op.Operation], Callable[[Any, np.ndarray], np.ndarray]] = {
     op.Crop: geometry.crop,
@@ -39,7 +17,6 @@ KERNELS: dict[type[op.Operation], Callable[[Any, np.ndarray], np.ndarray]] = {
     op.Affine: geometry.affine,
     op.BicubicAffine: geometry.affine,
     op.Erase: geometry.erase,
-    op.Paste: _paste,
     op.Deform: geometry.deform,
     op.Blur: geometry.blur,
     op.Brightness: colour.brightness,
@@ -61,7 +38,6 @@ KERNELS: dict[type[op.Operation], Callable[[Any, np.ndarray], np.ndarray]] = {
     op.Noise: volumes.noise,
     op.Smooth: volumes.smooth,
     op.Intensity: volumes.intensity,
-    op.WeightedSum: _mixture,
     **effects.KERNELS,
 }
 _INTERPOLATING = {

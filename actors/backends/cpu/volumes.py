@@ -1,15 +1,15 @@
 """The `cpu` back end's kernels for float32 D,H,W,C volumes."""
 
 import math
+from collections.abc import Sequence
 
-import cv2
 import numpy as np
 
 from actors import operations as op
 from actors.blocks.buffers import BufferPool, copy_into
-from actors.process.settings import opencv_without_threads
+from actors.core.volumes import filter_into
+from actors.operations.mappings import Filter
 
-_CUBIC = -0.75
 _buffers = BufferPool(spares=2)
 
 
@@ -34,28 +34,19 @@ def _centre(part: op.Sides, volume: np.ndarray) -> np.ndarray:
 
 
 def zoom(zoom: op.Zoom, image: np.ndarray) -> np.ndarray:
-    depth, height, width, _ = image.shape
     part = _own(_centre(zoom.part, image))
-    places = (np.arange(depth) + 0.5) * len(part) / depth - 0.5
-    taps = np.floor(places).astype(np.int64)[:, None] + np.arange(-1, 3)
-    weights = np.zeros((depth, len(part)), np.float32)
-    inside = taps.clip(0, len(part) - 1)
-    np.add.at(weights, (np.arange(depth)[:, None], inside), _cubic(np.abs(taps - places[:, None])))
-    result, rows = _buffers.empty(image.shape, np.float32), part.reshape(len(part), -1)
-    # Slice by slice, so that the second pass finds the first's result in the cache.
-    for out, weight, (first, *_, last) in zip(result, weights, inside.tolist(), strict=True):
-        plane = np.einsum("z,zv->v", weight[first : last + 1], rows[first : last + 1])
-        with opencv_without_threads:
-            resized = cv2.resize(
-                plane.reshape(part.shape[1:]), (width, height), interpolation=cv2.INTER_CUBIC
-            )
-        out[...] = resized.reshape(out.shape)
+    return filtered(part, [*map(Filter.cubic, part.shape[:3], image.shape[:3])])
+
+
+def filtered(volume: np.ndarray, filters: Sequence[Filter]) -> np.ndarray:
+    """Applies a filter along each axis. The core and NumPy give the same bits."""
+    result = _buffers.empty((*(len(f.sources) for f in filters), volume.shape[3]), np.float32)
+    if not filter_into(result, volume, filters):
+        depth, down, across = filters
+        for z, out in enumerate(result):  # slice by slice, which keeps it in the cache
+            plane = Filter(depth.sources[z : z + 1], depth.weights[z : z + 1]).along(0, volume)[0]
+            out[...] = across.along(0, down.along(0, plane).swapaxes(0, 1).copy()).swapaxes(0, 1)
     return result
-
-
-def _cubic(distance: np.ndarray) -> np.ndarray:
-    near = ((_CUBIC + 2) * distance - (_CUBIC + 3)) * distance**2 + 1
-    return np.where(distance <= 1, near, _CUBIC * (distance - 1) * (distance - 2) ** 2)
 
 
 def mirror(mirror: op.Mirror, volume: np.ndarray) -> np.ndarray:
@@ -73,15 +64,10 @@ def noise(noise: op.Noise, image: np.ndarray) -> np.ndarray:
 
 
 def smooth(smooth: op.Smooth, image: np.ndarray) -> np.ndarray:
-    image = _own(image)
-    kernel = cv2.getGaussianKernel(2 * math.ceil(3 * smooth.sigma) + 1, smooth.sigma, cv2.CV_32F)
-    for plane in image:
-        plane[...] = cv2.sepFilter2D(plane, -1, kernel, kernel).reshape(plane.shape)
-    if not smooth.planar:
-        for row in range(image.shape[1]):
-            sheet = image[:, row].reshape(len(image), -1)
-            sheet[...] = cv2.sepFilter2D(sheet, -1, np.ones(1, np.float32), kernel)
-    return image
+    taps = 2 * math.ceil(3 * smooth.sigma) + 1
+    lengths = 1 if smooth.planar else taps, taps, taps
+    axes = zip(image.shape[:3], lengths, strict=True)
+    return filtered(_own(image), [Filter.gaussian(*axis, smooth.sigma) for axis in axes])
 
 
 def intensity(intensity: op.Intensity, image: np.ndarray) -> np.ndarray:

@@ -14,7 +14,8 @@ enum {
     APP15 = 0xEF,
     COM = 0xFE,
 };
-enum { LONGEST_SIDE = 65500, MOST_PIXELS = 200000000 };
+// The largest file's bits can be counted in 31 bits.
+enum { LONGEST_SIDE = 65500, MOST_PIXELS = 200000000, LARGEST_FILE = 255 << 20 };
 
 const uint8_t ZIGZAG[64] = {
     0,  1,  8,  16, 9,  2,  3,  10, 17, 24, 32, 25, 18, 11, 4,  5,  12, 19, 26, 33, 40, 48,
@@ -143,7 +144,7 @@ static JpegStatus read_segment(Header *header, Seen *seen, int marker, Segment s
 }
 
 JpegStatus header_read(Header *header, const uint8_t *data, size_t size) {
-    if (size < 2 || two_bytes(data) != 0xFFD8 || size > INT32_MAX) return JPEG_UNSUPPORTED;
+    if (size < 2 || two_bytes(data) != 0xFFD8 || size > LARGEST_FILE) return JPEG_UNSUPPORTED;
     *header = (Header){0};
     Seen seen = {0};
     for (size_t at = 2; !header->scan;) {

@@ -21,12 +21,12 @@ typedef struct JpegDecoder JpegDecoder;
 EXPORT JpegDecoder *jpeg_decoder_new(void);  // NULL without memory
 EXPORT void jpeg_decoder_free(JpegDecoder *decoder);
 
-// The crop is of the image as stored: EXIF orientation is the caller's. Writes `height` rows of
-// exactly 3 * `width` bytes, `stride` bytes apart, and may have written some when it declines.
-// Unless the file `is_checked` already, all of its scan must be sound, and not only the crop.
+// The crop is of the upright image, as the EXIF `orientation` from 1 to 8 defines that. Writes
+// `height` rows of exactly 3 * `width` bytes, `stride` bytes apart, and may have written some when
+// it declines. Unless the file `is_checked` already, all of its scan must be sound.
 EXPORT JpegStatus jpeg_decode_crop(JpegDecoder *decoder, const uint8_t *data, size_t size,
-                                   bool is_checked, int top, int left, int height, int width,
-                                   uint8_t *rgb, size_t stride);
+                                   bool is_checked, int orientation, int top, int left, int height,
+                                   int width, uint8_t *rgb, size_t stride);
 
 // Reads the scan to its end without making pixels. It takes any subsampling of the chroma.
 EXPORT JpegStatus jpeg_check(JpegDecoder *decoder, const uint8_t *data, size_t size);

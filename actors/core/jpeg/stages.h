@@ -13,7 +13,7 @@ INLINE uint8_t to_byte(int16_t value) { return MIN(MAX(value, 0), 255); }
 
 enum { MAX_COMPONENTS = 3, MAX_UNIT_BLOCKS = 10, TABLE_IDS = 4 };
 
-// ---- jpeg_header.c: the segments before the scan
+// ---- header.c: the segments before the scan
 
 typedef struct {
     int dc, ac;                 // ids of Huffman tables
@@ -27,8 +27,7 @@ typedef struct {
     int restart_interval;  // in units, or 0
     Component component[MAX_COMPONENTS];
     uint16_t quantisers[TABLE_IDS][64];
-    // Within the file: 16 counts of codes by length, then their symbols.
-    const uint8_t *dc_codes[TABLE_IDS], *ac_codes[TABLE_IDS];
+    const uint8_t *dc_codes[TABLE_IDS], *ac_codes[TABLE_IDS];  // within the file
     const uint8_t *scan;
 } Header;
 
@@ -36,10 +35,10 @@ extern const uint8_t ZIGZAG[64];
 
 JpegStatus header_read(Header *header, const uint8_t *data, size_t size);
 
-// ---- jpeg_scan.c: the scan's bits, without stuffed bytes and markers
+// ---- scan.c: the scan's bits, without stuffed bytes and markers
 
-// The bit reader is checked after each unit, and reads no further than this past the end.
-enum { SCAN_PADDING = MAX_UNIT_BLOCKS * 64 * 4 + 64 };
+// A reader is checked after each block, and reads no further than this past the end.
+enum { SCAN_PADDING = 64 * 4 + 64 };
 
 typedef struct {
     uint8_t *bytes;    // room for the file's scan and SCAN_PADDING
@@ -58,101 +57,119 @@ INLINE uint64_t big_endian_word(const uint8_t *bytes) {
     return word;
 }
 
-// ---- jpeg_huffman.c: tables that decode several bits at once
+// The 57 or more bits from this one on, with the first on top.
+INLINE uint64_t bits_at(const uint8_t *bytes, uint32_t bit) {
+    return big_endian_word(bytes + bit / 8) << bit % 8;
+}
 
+// ---- huffman.c: tables that are indexed by the next bits
+
+// An entry describes one symbol. Its lowest byte is the length in bits of the code and its value,
+// and the next byte is its advance: the number of coefficients that it stands for. A reader adds
+// entries to its state, and so counts both at once.
 enum {
-    DC_BITS = 9,
-    AC_BITS = 11,            // with more, the tables no longer fit the first-level cache
-    WIDEST_QUICK_VALUE = 8,  // bits
-    // Advances that no run of zeros reaches, so one comparison finds them and the block's end.
-    END_OF_BLOCK = 96,
-    NOT_IN_TABLE = 255,
-    TABLE_SLACK = 16,  // tables are filled a vector at a time
+    INDEX_BITS = 11,
+    WIDEST_VALUE = 11,  // bits
+    SHORT_ENTRIES = 1 << INDEX_BITS,
+    // Longer codes are the last of all 16-bit patterns. Their entries follow, from the last back.
+    MOST_LONG_ENTRIES = 4096,
+    ENTRIES = SHORT_ENTRIES + MOST_LONG_ENTRIES,
+
+    LENGTH = 31,
+    LONG_CODE = 128,  // the entry that stands for one, among the short entries
+    ADVANCE = 256,    // by one coefficient
+    END_OF_BLOCK = 96 * ADVANCE,
+    UNKNOWN_CODE = 192 * ADVANCE,
+    BLOCK_ENDED = 192 * ADVANCE,  // a state has one of these bits after 64 coefficients
+    CODE_LENGTH_SHIFT = 16,
+    VALUE_MASK_SHIFT = 32 - WIDEST_VALUE,
 };
 
 typedef struct {
-    uint8_t counts_and_symbols[16 + 256];  // as in the file, to know the same table again
-    bool is_built;
-    // By code length: the first 16-bit pattern that needs a longer code, and where symbols are.
-    int32_t limit[17], offset[17];
-} Codes;
+    uint32_t dc[ENTRIES], ac[ENTRIES];
+    // For walking, an entry also counts a second AC symbol whose code lies within the index. The
+    // upper half then holds that symbol's own length and advance.
+    uint32_t pairs[ENTRIES];
+} Tables;
+
+// As in the file: 16 counts of codes by length, then their symbols.
+typedef uint8_t Codes[16 + 256];
 
 typedef struct {
-    Codes codes;
-    uint8_t length[1 << DC_BITS];  // of the code and its value, or 0 for a longer code
-    uint8_t size[1 << DC_BITS];    // of the value
-} DcTable;
+    Tables tables[MAX_COMPONENTS];
+    Codes dc[MAX_COMPONENTS], ac[MAX_COMPONENTS];  // that they were built from
+    bool is_built[MAX_COMPONENTS];
+} Huffman;
 
-// A step is the one or two symbols whose codes lie within the next AC_BITS bits. The last one's
-// value may reach further. With only one, `first` describes it too.
-typedef uint8_t AcColumn[(1 << AC_BITS) + 64];
+// Builds the tables with this number, unless they have these codes already.
+JpegStatus huffman_build(Huffman *huffman, int number, const uint8_t *dc, const uint8_t *ac);
+
+INLINE uint32_t entry_for(const uint32_t *table, uint64_t bits) {
+    uint32_t entry = table[bits >> (64 - INDEX_BITS)];
+    return LIKELY(entry != LONG_CODE) ? entry : table[SHORT_ENTRIES + (~bits >> 48)];
+}
+
+// ---- lanes.c: Huffman decoding at many places of a scan at once
+
+enum { MOST_LANES = 64, LOG_WIDTH = 16, MOST_TURNS = 2048 };
+#define AFTER_UNKNOWN_CODE 0x80000000u
+
+// What all readers of one scan share. Blocks are numbered in the order of the scan.
 typedef struct {
-    AcColumn length, advance;  // in bits, and in coefficients
-    AcColumn first_length, first_advance, first_value;
-    AcColumn last_mask;  // picks the last value from the end of the step's bits
-    Codes codes;
-} AcTable;
+    Scan scan;
+    const Tables *tables;
+    int unit_blocks, blocks, interval_blocks;
+    // The number of each block's tables, which repeat after `cycle` blocks.
+    uint32_t tables_of[MAX_UNIT_BLOCKS + LOG_WIDTH];
+    int cycle;
+    uint32_t *starts;  // the first bit of each block, as the walk finds them, and MOST_LANES more
+} Entropy;
 
-// False if these are no Huffman codes. A table that is the same as before is kept.
-bool dc_table_build(DcTable *table, const uint8_t *counts_and_symbols);
-bool ac_table_build(AcTable *table, const uint8_t *counts_and_symbols);
+// Each lane walks from its `start`, as if a unit began there, to about its `stop`.
+typedef struct {
+    uint32_t start[MOST_LANES], stop[MOST_LANES];
+} Legs;
 
-// For what the tables lack. Returns the length of the code that starts these 16 bits, or 0.
-INLINE int search_code(const Codes *codes, int pattern, int *symbol) {
-    int length = 1;
-    for (int shorter = 1; shorter <= 16; shorter++) length += pattern >= codes->limit[shorter];
-    if (length > 16) return 0;
-    *symbol = codes->counts_and_symbols[(pattern >> (16 - length)) + codes->offset[length]];
-    return length;
-}
+// For each turn of each lane, the bit after a block that ended in it, or 0.
+typedef uint32_t Log[MOST_LANES / LOG_WIDTH][MOST_TURNS][LOG_WIDTH];
 
-// How many coefficients an AC symbol stands for.
-INLINE int ac_advance(int symbol) {
-    return symbol & 15 || symbol == 0xF0 ? (symbol >> 4) + 1 : END_OF_BLOCK;
-}
+// Blocks whose AC coefficients are wanted. Both arrays have room for MOST_LANES more.
+typedef struct {
+    uint32_t *bits;    // where they start
+    uint32_t *places;  // 4 times the block's offset in `coefficients`, plus its tables' number
+    int count;
+    int16_t *coefficients;  // zeroed, and after them one spare pair of blocks at `spare`
+    uint32_t spare;
+} Queue;
 
-// The value that `bits` stand for, of which `mask` has as many ones.
-INLINE int signed_value(int bits, int mask) { return bits - (mask & -(2 * bits <= mask)); }
+typedef struct {
+    int count;  // of the lanes that walk
+    void (*pair_symbols)(Tables *tables);
+    int (*walk)(const Entropy *entropy, const Legs *legs, Log log);  // returns its turns
+    // Copies what one lane has logged, without the zeros. Returns their end, and writes beyond it.
+    uint32_t *(*collect)(const uint32_t *log, int turns, uint32_t *out);
+    // For whole units from the block `first`: how each DC coefficient differs from the one before,
+    // and the bit that follows it. It writes up to MOST_LANES more of both.
+    void (*read_dc)(const Entropy *entropy, int first, int count, uint32_t *changes,
+                    uint32_t *bits);
+    bool (*decode)(const Entropy *entropy, const Queue *queue);  // false if irregular
+} Lanes;
 
-// ---- jpeg_entropy.c: bits to coefficients
+const Lanes *lanes(void);  // the widest that this processor runs quickly
+
+// ---- walk.c: where each block starts
+
+typedef struct {
+    int start, stop;
+} Span;
+
+// Walks these spans of restart intervals, which must ascend. False unless they are sound.
+bool walk(const Entropy *entropy, const Span *intervals, int count, Log log);
 
 // Two neighbouring blocks lie row by row side by side, so that a vector holds a row of each.
 enum { PAIR_ROW = 16, PAIR = 8 * PAIR_ROW };
 
-typedef struct {
-    uint64_t bits;  // the next one on top
-    uint64_t count;
-    const uint8_t *next;
-} Bits;
-
-typedef struct {
-    const DcTable *dc;
-    const AcTable *ac;
-    int component;
-    int16_t *line;     // the zeroed row of blocks that it goes to
-    int column, wide;  // its place in the unit, and how many the unit has in that row
-} UnitBlock;
-
-typedef struct {
-    Scan scan;
-    int units, restart_interval, blocks;
-    UnitBlock block[MAX_UNIT_BLOCKS];
-    Bits bits;
-    int interval, left_in_interval;
-    uint16_t last_dc[MAX_COMPONENTS];
-} Entropy;
-
-void entropy_seek(Entropy *entropy, int interval);
-// Both are false at anything irregular. The first goes forward, and jumps over whole intervals.
-bool entropy_go_to(Entropy *entropy, int unit);
-bool entropy_decode(Entropy *entropy, int count);
-
-// ---- jpeg_walk.c: the rest of the scan
-
-// Whether all that was not decoded is sound too.
-bool walk_rest(const Entropy *entropy);
-
-// ---- jpeg_idct.c: coefficients to samples
+// ---- idct.c: coefficients to samples
 
 typedef struct {
     uint16_t step[64];
@@ -167,7 +184,7 @@ void quantiser_build(Quantiser *quantiser, const uint16_t *steps);
 bool idct_pairs(int16_t *coefficients, int pairs, const Quantiser *quantiser, uint8_t *samples,
                 size_t stride);
 
-// ---- jpeg_upsample.c: chroma to full size
+// ---- upsample.c: chroma to full size
 
 // Loops take so many samples at a time. Rows are padded by as many on both sides.
 enum { RUN = 32 };
@@ -178,7 +195,7 @@ void upsample_wide(const uint8_t *near, const uint8_t *far, bool is_tall, int co
 void upsample_tall(const uint8_t *near, const uint8_t *far, bool is_lower, int count, uint8_t *out);
 void upsample_fourfold(const uint8_t *near, int count, uint8_t *out);
 
-// ---- jpeg_colour.c: YCbCr to RGB
+// ---- colour.c: YCbCr to RGB
 
 void colour_convert(const uint8_t *y, const uint8_t *cb, const uint8_t *cr, int width,
                     uint8_t *rgb);

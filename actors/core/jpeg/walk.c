@@ -1,217 +1,125 @@
-// Reads a scan to its end only to learn whether it is sound. No coefficient is computed or stored.
+// Finds where each block starts, and whether the scan is sound. It reads only the codes' lengths.
 //
-// A walk is a chain of lookups, each of which waits for the one before. So the scan is cut into
-// legs, and several lanes walk different legs in turns, with no branch at the end of a block.
-// Restart intervals are such legs. Without them, a lane starts at any bit as if a block began
-// there, and soon falls into step with the true walk, as Huffman codes do. Such a guess decides
-// nothing: a leg counts only if it was walked from the very place where the one before it ended.
+// The scan is cut into legs, which lanes walk side by side. A restart interval starts a leg. Within
+// one, a lane starts at any bit as if a unit began there, and soon falls into step with the true
+// walk, as Huffman codes do. Such a guess decides nothing: a lane's blocks count only from one that
+// starts where a true block does, with the same tables. What no lane has covered is walked here.
 #include "stages.h"
 
 enum {
-    LANES = 6,
     LEAST_LEG_BITS = 2048,
-    MOST_LEGS = 128,
-    STEPS_IN_TURN = 3,  // as many as one load of 57 bits is enough for
-    MOST_BITS_IN_TURN = STEPS_IN_TURN * (DC_BITS + 15),
-    COLUMN = sizeof(AcColumn),
-    // With more coefficients read, the first of two symbols may be the last of the block.
-    MOST_READ_FOR_PAIRS = 63 - 16,
-    // A state is STATES times a block's number in the unit, plus the coefficients read in it.
-    // Adding a step's advance gives a node, which may lie past the block's end.
-    STATES = 64 + NOT_IN_TABLE + 1,
-    NODES = MAX_UNIT_BLOCKS * STATES,
+    // With more, a leg would outlast the log.
+    MOST_LEG_BITS = 16 * MOST_TURNS,
+    MOST_LEG_BLOCKS = MOST_TURNS / 3,
+    OVERLAP = 512,  // bits that a lane walks of the next leg, whose lane is not yet in step
 };
-static const int64_t UNKNOWN_CODE = 1 << 30;  // counts as more blocks than any image has
-
-// What follows from each node.
-typedef struct {
-    const uint8_t *lengths[NODES];  // of the next step. The column of its advances comes after
-    uint16_t state[NODES];
-    uint8_t ends_block[NODES], is_stuck[NODES];
-    struct {
-        AcColumn length, advance;
-    } dc[MAX_COMPONENTS];
-    const UnitBlock *block;
-    const uint8_t *bytes;
-} Machine;
-
-// With `bit` and `blocks` side by side, gcc joins them in a vector, which is four times slower.
-typedef struct {
-    int64_t bit;  // the next one
-    uint32_t node;
-    int64_t blocks;  // that have ended
-} Place;
 
 typedef struct {
-    Place from, to;
-} Leg;
+    const Entropy *entropy;
+    Legs legs;
+    int count, interval_of[MOST_LANES];
+    // The true walk has found the start of `block`, in an interval that ends before `stop`.
+    int interval, block, stop;
+    uint32_t end;
+} Walk;
 
-typedef struct {
-    Place from, at;
-    int64_t stop;  // the leg ends with the first step that reaches this bit
-    int leg;
-} Lane;
-
-static void set_node(Machine *m, int node, int block, int read) {
-    const UnitBlock *kind = &m->block[block];
-    const uint8_t *ac = read > MOST_READ_FOR_PAIRS ? kind->ac->first_length : kind->ac->length;
-    m->lengths[node] = read ? ac : m->dc[kind->component].length;
-    m->state[node] = block * STATES + read;
-    m->ends_block[node] = node % STATES >= 64 && node % STATES < NOT_IN_TABLE;
-    m->is_stuck[node] = node % STATES >= NOT_IN_TABLE;
-}
-
-static void build(Machine *m, const Entropy *e) {
-    m->block = e->block;
-    m->bytes = e->scan.bytes;
-    for (int c = 0, block = 0; block < e->blocks; block++) {
-        if (e->block[block].component != c) continue;
-        const uint8_t *restrict lengths = e->block[block].dc->length;
-        uint32_t wide[1 << DC_BITS];
-        _Static_assert(sizeof wide == 1 << AC_BITS, "each length is repeated four times");
-        for (int i = 0; i < 1 << DC_BITS; i++) wide[i] = lengths[i] * 0x01010101u;
-        memcpy(m->dc[c].length, wide, sizeof wide);
-        for (int i = 0; i < 1 << AC_BITS; i++)
-            m->dc[c].advance[i] = m->dc[c].length[i] ? 1 : NOT_IN_TABLE;
-        c++;
-    }
-    // Where all blocks share their tables, a lane could never learn which of them it is in.
-    int cycle = 1;
-    for (int block = 0; block < e->blocks; block++)
-        if (e->block[block].dc != e->block->dc || e->block[block].ac != e->block->ac)
-            cycle = e->blocks;
-    for (int block = 0; block < cycle; block++) {
-        int first = block * STATES, next = (block + 1) % cycle;
-        for (int read = 0; read < 64; read++) {
-            set_node(m, first + read, block, read);
-            set_node(m, first + read + NOT_IN_TABLE, block, read);  // tries the same again
+// False at an unknown code, or beyond the interval's end.
+static bool walk_one_block(Walk *w) {
+    const Entropy *e = w->entropy;
+    const Tables *tables = &e->tables[e->tables_of[w->block % e->cycle]];
+    uint32_t bit = e->starts[w->block], entry = entry_for(tables->dc, bits_at(e->scan.bytes, bit));
+    if (bit > w->end) return false;
+    uint32_t read = entry & 0xFF00;
+    for (bit += entry & LENGTH; !(read & BLOCK_ENDED);) {
+        uint64_t bits = bits_at(e->scan.bytes, bit);
+        for (int step = 0; step < 2 && !(read & BLOCK_ENDED); step++) {
+            entry = entry_for(tables->pairs, bits);
+            bits <<= entry & LENGTH, bit += entry & LENGTH, read += entry & 0xFF00;
         }
-        for (int past = 64; past <= 64 + END_OF_BLOCK + 16; past++)
-            set_node(m, first + past, next, 0);
     }
-}
-
-INLINE uint64_t bits_at(const Machine *m, int64_t bit) {
-    return big_endian_word(m->bytes + (bit >> 3)) << (bit & 7);
-}
-
-// At a code that the tables lack, it stays where it is.
-INLINE void take_steps(const Machine *m, Place *p, int count) {
-    size_t node = p->node;
-    uint64_t bit = p->bit, blocks = p->blocks, bits = bits_at(m, bit);
-    for (int i = 0; i < count; i++) {
-        const uint8_t *entry = m->lengths[node] + (bits >> (64 - AC_BITS));
-        bits <<= entry[0];
-        bit += entry[0];
-        node = (size_t)m->state[node] + entry[COLUMN];
-        blocks += m->ends_block[node];
-    }
-    p->bit = bit, p->node = node, p->blocks = blocks;
-}
-
-INLINE void take_long_code(const Machine *m, Place *p) {
-    size_t state = m->state[p->node];
-    const UnitBlock *kind = &m->block[state / STATES];
-    bool is_dc = state % STATES == 0;
-    const Codes *codes = is_dc ? &kind->dc->codes : &kind->ac->codes;
-    int symbol = 0, length = search_code(codes, bits_at(m, p->bit) >> 48, &symbol);
-    p->bit += length ? length + (symbol & 15) : 1;
-    p->node = state + (is_dc ? 1 : ac_advance(symbol));
-    p->blocks += length ? m->ends_block[p->node] : UNKNOWN_CODE;
-}
-
-INLINE void take_step(const Machine *m, Place *p) {
-    take_steps(m, p, 1);
-    if (m->is_stuck[p->node]) take_long_code(m, p);
-}
-
-// True once the lane has ended its leg.
-INLINE bool take_turn(const Machine *m, Lane *lane) {
-    if (UNLIKELY(m->is_stuck[lane->at.node])) take_long_code(m, &lane->at);
-    if (LIKELY(lane->at.bit + MOST_BITS_IN_TURN < lane->stop)) {
-        take_steps(m, &lane->at, STEPS_IN_TURN);
-        return false;
-    }
-    while (lane->at.bit < lane->stop) take_step(m, &lane->at);
+    if (read >= UNKNOWN_CODE) return false;
+    // A block whose last coefficient is set has no end code, so a second symbol is void.
+    if ((read - (entry >> 16 & 0xFF00)) & BLOCK_ENDED) bit -= entry >> 16 & LENGTH;
+    e->starts[++w->block] = bit;
     return true;
 }
 
-// Of a walk that has come to the last byte before `end`: whether so many blocks end in that byte.
-INLINE bool ends_there(const Machine *m, Place p, int64_t blocks, int64_t end) {
-    while (p.blocks < blocks && p.bit <= end) take_step(m, &p);
-    return p.blocks == blocks && m->state[p.node] % STATES == 0 && p.bit <= end;
+// An interval's blocks end within its last byte.
+static bool end_interval(Walk *w) {
+    while (w->block < w->stop)
+        if (!walk_one_block(w)) return false;
+    return w->interval < 0 || w->end - w->entropy->starts[w->stop] < 8;
 }
 
-INLINE Lane interval_lane(const Entropy *e, int interval) {
-    const uint32_t *starts = e->scan.starts + interval;
-    return (Lane){.at.bit = 8LL * starts[0], .stop = 8LL * starts[1] - 7, .leg = interval};
+static void start_interval(Walk *w, int interval) {
+    const Entropy *e = w->entropy;
+    w->interval = interval;
+    w->block = interval * e->interval_blocks;
+    w->stop = MIN(w->block + e->interval_blocks, e->blocks);
+    w->end = 8 * e->scan.starts[interval + 1];
+    e->starts[w->block] = 8 * e->scan.starts[interval];
 }
 
-INLINE bool walk_intervals(const Machine *m, const Entropy *e) {
-    Lane lanes[LANES];
-    int busy = MIN(LANES, e->scan.intervals), next = 0;
-    for (; next < busy; next++) lanes[next] = interval_lane(e, next);
-    while (busy)
-        for (Lane *lane = lanes; lane < lanes + busy; lane++) {
-            if (!take_turn(m, lane)) continue;
-            int units = MIN(e->restart_interval, e->units - lane->leg * e->restart_interval);
-            if (!ends_there(m, lane->at, (int64_t)units * e->blocks, lane->stop + 7)) return false;
-            *lane = next < e->scan.intervals ? interval_lane(e, next++) : lanes[--busy];
+// Walks on until it meets the blocks that a lane has found, and takes those over.
+static bool join(Walk *w, const uint32_t *found, int count) {
+    const Entropy *e = w->entropy;
+    for (int i = 0; i < count && w->block < w->stop;) {
+        uint32_t bit = found[i] & ~AFTER_UNKNOWN_CODE, true_bit = e->starts[w->block];
+        if (bit > true_bit) {
+            if (!walk_one_block(w)) return false;
+        } else if (i++, bit == true_bit && (w->block - (i - 1)) % e->cycle == 0) {
+            uint32_t *out = e->starts + w->block + 1, flags = 0;
+            int taken = MIN(count - i, w->stop - w->block);
+            for (int j = 0; j < taken; j++) flags |= out[j] = found[i + j];
+            w->block += taken;
+            return !(flags & AFTER_UNKNOWN_CODE);
         }
+    }
     return true;
 }
 
-INLINE bool starts_at(const Machine *m, const Leg *leg, Place place) {
-    return leg->from.bit == place.bit && m->state[leg->from.node] == m->state[place.node];
-}
-
-// From where decoding has stopped, in a scan without restart markers.
-INLINE bool walk_legs(const Machine *m, const Entropy *e) {
-    Place place = {.bit = 8 * (e->bits.next - e->scan.bytes) - (int64_t)e->bits.count};
-    int64_t end = 8LL * e->scan.starts[1], bits = end - 7 - place.bit, edges[MOST_LEGS + 1];
-    int count = MAX(1, MIN(bits / LEAST_LEG_BITS, MOST_LEGS)), busy = MIN(LANES, (count + 1) / 2);
-    Leg legs[MOST_LEGS];
-    Lane lanes[LANES];
-    for (int i = 0; i <= count; i++) edges[i] = place.bit + bits * i / count;
-    for (int i = 0; i < count; i++) legs[i].from.bit = -1;
-    for (int i = 0; i < busy; i++) {
-        int leg = i * count / busy;
-        lanes[i] = (Lane){{.bit = edges[leg]}, {.bit = edges[leg]}, edges[leg + 1], leg};
-    }
-    // Each lane goes on until it joins the track of one that went ahead.
-    while (busy)
-        for (Lane *lane = lanes; lane < lanes + busy; lane++) {
-            if (!take_turn(m, lane)) continue;
-            legs[lane->leg++] = (Leg){lane->from, lane->at};
-            if (lane->leg == count || starts_at(m, &legs[lane->leg], lane->at))
-                *lane = lanes[--busy];
-            else
-                lane->from = lane->at, lane->stop = edges[lane->leg + 1];
+static bool walk_legs(Walk *w, Log log) {
+    for (int lane = w->count; lane < MOST_LANES; lane++)
+        w->legs.start[lane] = w->legs.stop[lane] = 0;
+    int turns = lanes()->walk(w->entropy, &w->legs, log);
+    for (int lane = 0; lane < w->count; lane++) {
+        if (w->interval_of[lane] != w->interval) {
+            if (!end_interval(w)) return false;
+            start_interval(w, w->interval_of[lane]);
         }
-    for (int i = 0; i < count; i++) {
-        if (starts_at(m, &legs[i], place)) {
-            int64_t blocks = place.blocks + legs[i].to.blocks - legs[i].from.blocks;
-            place = (Place){legs[i].to.bit, legs[i].to.node, blocks};
-        }
-        while (place.bit < edges[i + 1]) take_step(m, &place);
+        uint32_t found[1 + MOST_TURNS + LOG_WIDTH];
+        found[0] = w->legs.start[lane];
+        uint32_t *end =
+            lanes()->collect(&log[lane / LOG_WIDTH][0][lane % LOG_WIDTH], turns, found + 1);
+        if (!join(w, found, end - found)) return false;
     }
-    return ends_there(m, place, (int64_t)e->left_in_interval * e->blocks, end);
+    w->count = 0;
+    return true;
 }
 
-INLINE bool walk(const Entropy *e) {
-    Machine machine;
-    build(&machine, e);
-    return e->scan.intervals > 1 ? walk_intervals(&machine, e) : walk_legs(&machine, e);
+// So that all lanes have work in each round.
+static uint32_t leg_bits(const Entropy *e, const Span *intervals, int count) {
+    int64_t bits = 0, blocks = 0, width = lanes()->count;
+    for (const Span *span = intervals; span < intervals + count; span++) {
+        bits += 8 * (e->scan.starts[span->stop] - e->scan.starts[span->start]);
+        blocks += MIN((int64_t)(span->stop - span->start) * e->interval_blocks, e->blocks);
+    }
+    int64_t rounds = MAX(bits / MOST_LEG_BITS, blocks / MOST_LEG_BLOCKS) / width + 1;
+    return MAX(bits / (rounds * width) + 1, LEAST_LEG_BITS);
 }
 
-#if HAVE_AVX2  // for BMI2's shifts
-AVX2 static bool walk_avx2(const Entropy *e) { return walk(e); }
-#endif
-
-bool walk_rest(const Entropy *e) {
-    if (e->scan.intervals == 1 && !e->left_in_interval) return true;
-#if HAVE_AVX2
-    if (cpu_has_avx2()) return walk_avx2(e);
-#endif
-    return walk(e);
+bool walk(const Entropy *e, const Span *intervals, int count, Log log) {
+    Walk w = {e, .interval = -1};
+    uint32_t longest = leg_bits(e, intervals, count);
+    for (const Span *span = intervals; span < intervals + count; span++)
+        for (int interval = span->start; interval < span->stop; interval++) {
+            uint64_t start = 8 * e->scan.starts[interval], end = 8 * e->scan.starts[interval + 1];
+            for (int leg = 0, legs = (end - start) / longest + 1; leg < legs; leg++) {
+                w.legs.start[w.count] = start + (end - start) * leg / legs;
+                w.legs.stop[w.count] = MIN(start + (end - start) * (leg + 1) / legs + OVERLAP, end);
+                w.interval_of[w.count++] = interval;
+                if (w.count == lanes()->count && !walk_legs(&w, log)) return false;
+            }
+        }
+    return walk_legs(&w, log) && end_interval(&w);
 }

@@ -1,6 +1,4 @@
 // Kernels that mix a pixel's channels.
-#include <float.h>
-
 #include "kernel.h"
 
 typedef struct {
@@ -88,8 +86,10 @@ AVX512 static bool mix_avx512(Image from, Image to, int m[3][3], int bits) {
 
 // By a matrix with so many bits after the point.
 INLINE bool mix(Image from, Image to, int m[3][3], int bits) {
-    if (IF_AVX512(mix_avx512(from, to, m, bits))) return true;
-    int done = IF_WIDE(mix_wide(from, to, m, bits));
+    bool is_narrow = true;  // enough for 16-bit multiplications
+    for (int i = 0; i < 9; i++) is_narrow &= m[i / 3][i % 3] == (int16_t)m[i / 3][i % 3];
+    if (is_narrow && IF_AVX512(mix_avx512(from, to, m, bits))) return true;
+    int done = is_narrow ? IF_WIDE(mix_wide(from, to, m, bits)) : 0;
     for (int y = 0; y < to.height; y++) {
         const uint8_t *row = row_of(from, y);
         uint8_t *restrict out = row_of(to, y);
@@ -102,7 +102,7 @@ INLINE bool mix(Image from, Image to, int m[3][3], int bits) {
     return true;
 }
 
-// cv2.transform. Argument: the factor.
+// Argument: the factor.
 KERNEL(saturation) {
     static const double GREY[3] = {0.299, 0.587, 0.114};
     int m[3][3];
@@ -135,33 +135,38 @@ KERNEL(hsv_saturation) {
     return true;
 }
 
-// Nested `?:` would become branches, which are not vectorised.
-INLINE uint8_t pick(bool first, uint8_t a, uint8_t b) { return (-first & (a ^ b)) ^ b; }
+INLINE int16_t smaller(int16_t a, int16_t b) { return a < b ? a : b; }
 
-// To HSV in floats and back. The highest and lowest values stay, and only change channels.
-INLINE Pixel turned(Pixel p, float degrees, float wrap) {
-    uint8_t high = highest(p), low = lowest(p);
-    bool is_red = p.red == high, is_green = p.green == high;
-    uint8_t ahead = pick(is_red, p.green, pick(is_green, p.blue, p.red));
-    uint8_t behind = pick(is_red, p.blue, pick(is_green, p.red, p.green));
-    uint8_t thirds = pick(is_red, pick(p.green < p.blue, 3, 0), pick(is_green, 1, 2));
-    float value = high, spread = (uint8_t)(high - low), saturation = spread / (value + FLT_EPSILON);
-    float hue = fmaf(ahead - behind, 60 / (spread + FLT_EPSILON), thirds * 120.0f) + degrees;
-    float sixths = (hue + ((hue >= 360) | (hue < 0) ? wrap : 0)) * (6.0f / 360);
-    int whole = (int)sixths;
-    float part = sixths - whole, fall = fabsf((~whole & 1) - part);
-    uint8_t middle = nearest(value * fmaf(-saturation, fall, 1)), sector = whole;
-    sector = pick(sector == 6, 0, sector);
-    return (Pixel){
-        pick((sector == 1) | (sector == 4), middle, pick((sector == 0) | (sector == 5), high, low)),
-        pick((sector == 0) | (sector == 3), middle, pick(sector < 3, high, low)),
-        pick((sector == 2) | (sector == 5), middle, pick(sector > 2, high, low)),
-    };
+// From -1 to 2 turns of the circle, to less than one. Unsigned, a negative value is a large one.
+INLINE int16_t around(int16_t place, int16_t circle) {
+    uint16_t a = place, b = place + circle, c = place - circle;
+    a = a < b ? a : b;
+    return a < c ? a : c;
 }
 
-// Argument: turns, from -0.5 to 0.5.
+// A channel is highest for a third of the circle about its own hue, and falls to either side.
+INLINE uint8_t channel_at(int16_t place, int16_t high, int16_t spread) {
+    int16_t circle = 6 * spread, ahead = around(place, circle);
+    int16_t fall = smaller(smaller(ahead, circle - ahead) - spread, spread);
+    return high - (fall > 0 ? fall : 0);
+}
+
+// The highest and lowest values stay. Hues lie on a circle of six times the spread between them, so
+// that one step along it moves one channel by one level. The turn is in sixths, with two bytes after the point.
+INLINE Pixel turned(Pixel p, uint8_t sixths, uint8_t coarse, uint8_t fine) {
+    int16_t red = p.red, green = p.green, blue = p.blue, high = highest(p), spread = high - lowest(p);
+    int16_t of_red = green - blue, of_green = 2 * spread + blue - red, hue = 4 * spread + red - green;
+    hue = green == high ? of_green : hue;
+    hue = red == high ? of_red : hue;
+    uint16_t part = spread * coarse + ((uint16_t)(spread * fine) >> 8) + 128;
+    hue += spread * sixths + (part >> 8);
+    return (Pixel){channel_at(hue, high, spread), channel_at(hue - 2 * spread, high, spread),
+                   channel_at(hue - 4 * spread, high, spread)};
+}
+
+// Argument: turns, from 0 to 1.
 KERNEL(hue) {
-    float degrees = (float)(360 * arguments[0]), wrap = arguments[0] > 0 ? -360 : 360;
-    EACH_PIXEL(turned, degrees, wrap)
+    int sixths = (int)(6 * 65536 * arguments[0] + 0.5);
+    EACH_PIXEL(turned, sixths >> 16, sixths >> 8, sixths)
     return true;
 }

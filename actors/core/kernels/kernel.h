@@ -1,7 +1,7 @@
 // What a pixel kernel is, and what kernels share.
 //
-// Each gives the very bytes of one OpenCV or Pillow call, so the order of floating-point
-// operations, and which of them are fused, is part of its definition.
+// A kernel's arithmetic is the definition of its operation, and gives the same bytes on every
+// processor. So the order of floating-point operations, and which are fused, must not change.
 #pragma once
 
 #include <math.h>
@@ -11,11 +11,22 @@
 
 #include "../avx512.h"
 
+typedef struct {
+    int above, below, left, right;
+} Margins;
+
 typedef struct {  // RGB
     uint8_t *pixels;
     size_t stride;
     int height, width;
+    Margins around;  // a resize may be given, and asked for, only a part of an image
 } Image;
+
+// One axis of a resize.
+typedef struct {
+    int before, given_from, given;
+    int after, wanted_from, wanted;
+} Scaling;
 
 // Memory that is used again from sample to sample.
 typedef struct {
@@ -38,23 +49,22 @@ typedef bool Kernel(Image from, Image to, const double *arguments, Buffer *work)
     Image from, Image to, __attribute__((unused)) const double *arguments, \
         __attribute__((unused)) Buffer *work
 
+#define KERNEL(name)                                                                               \
+    INLINE bool name##_body(KERNEL_PARAMETERS);                                                    \
+    FOR_EACH_PROCESSOR(kernel_##name, name##_body, (from, to, arguments, work), KERNEL_PARAMETERS) \
+    INLINE bool name##_body(KERNEL_PARAMETERS)
+
 #if HAVE_AVX2
 #define WIDE __attribute__((target("avx2,fma")))
 #define IF_WIDE(call) (cpu_has_avx2() ? (call) : 0)
-#define KERNEL(name)                                                                        \
-    INLINE bool name##_body(KERNEL_PARAMETERS);                                             \
-    WIDE static bool name##_wide(KERNEL_PARAMETERS) {                                       \
-        return name##_body(from, to, arguments, work);                                      \
-    }                                                                                       \
-    AVX512 static bool name##_avx512(KERNEL_PARAMETERS) {                                   \
-        return name##_body(from, to, arguments, work);                                      \
-    }                                                                                       \
-    EXPORT bool kernel_##name(KERNEL_PARAMETERS) {                                          \
-        if (cpu_has_avx512()) return name##_avx512(from, to, arguments, work);              \
-        return IF_WIDE(true) ? name##_wide(from, to, arguments, work)                       \
-                             : name##_body(from, to, arguments, work);                      \
-    }                                                                                       \
-    INLINE bool name##_body(KERNEL_PARAMETERS)
+// Exports `name`, which has these parameters and passes them on to `body`.
+#define FOR_EACH_PROCESSOR(name, body, passed, ...)                       \
+    WIDE static bool name##_wide(__VA_ARGS__) { return body passed; }     \
+    AVX512 static bool name##_avx512(__VA_ARGS__) { return body passed; } \
+    EXPORT bool name(__VA_ARGS__) {                                       \
+        if (cpu_has_avx512()) return name##_avx512 passed;                \
+        return cpu_has_avx2() ? name##_wide passed : body passed;         \
+    }
 
 WIDE INLINE __m256i load_32(const void *at) { return _mm256_loadu_si256(at); }
 WIDE INLINE void store_32(void *at, __m256i bytes) { _mm256_storeu_si256(at, bytes); }
@@ -85,7 +95,8 @@ WIDE INLINE __m256i pack_32(const __m256i v[4]) {
 
 #else
 #define IF_WIDE(call) 0
-#define KERNEL(name) EXPORT bool kernel_##name(KERNEL_PARAMETERS)
+#define FOR_EACH_PROCESSOR(name, body, passed, ...) \
+    EXPORT bool name(__VA_ARGS__) { return body passed; }
 #endif
 
 INLINE uint8_t *row_of(Image image, int y) { return image.pixels + y * image.stride; }
@@ -94,11 +105,30 @@ INLINE int most(int a, int b) { return a > b ? a : b; }
 INLINE int clamp(int value, int low, int high) { return least(most(value, low), high); }
 INLINE size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
 
+INLINE Scaling scaling_down(Image from, Image to) {
+    return (Scaling){
+        from.around.above + from.height + from.around.below, from.around.above, from.height,
+        to.around.above + to.height + to.around.below,       to.around.above,   to.height};
+}
+
+INLINE Scaling scaling_across(Image from, Image to) {
+    return (Scaling){
+        from.around.left + from.width + from.around.right, from.around.left, from.width,
+        to.around.left + to.width + to.around.right,       to.around.left,   to.width};
+}
+
+// Mirrored about the first and last place.
+INLINE int reflected(int at, int size) {
+    int period = most(2 * size - 2, 1);
+    at = most(at, -at) % period;
+    return at < size ? at : period - at;
+}
+
 // For work that treats each pixel alone: an image without gaps becomes one row.
 INLINE Image joined(Image image) {
     size_t row = 3 * (size_t)image.width, size = row * image.height;
     if (image.stride != row || size > INT32_MAX / 4) return image;
-    return (Image){image.pixels, size, 1, image.width * image.height};
+    return (Image){image.pixels, size, 1, .width = image.width * image.height};
 }
 
 INLINE void join_rows(Image *from, Image *to) {
@@ -108,9 +138,6 @@ INLINE void join_rows(Image *from, Image *to) {
 // Ties go to the even number. Unlike lrintf, every compiler vectorises it. For |value| < 2^22.
 INLINE int nearest(float value) { return (int)(value + 0x1.8p23f - 0x1.8p23f); }
 INLINE uint8_t nearest_byte(float value) { return clamp(nearest(value), 0, 255); }
-
-// nearest_byte() of each.
-void round_row(const float *values, uint8_t *bytes, int count);
 
 // Sets each pointer to so many zero bytes of the buffer.
 typedef struct {

@@ -105,11 +105,6 @@ KERNEL(contrast) {
     sum_channels(from, sums);
     double grey = sums[0] * 0.299 + sums[1] * 0.587 + sums[2] * 0.114;
     double mean = rint(grey * 3 / (3.0 * from.height * from.width));
-    // OpenCV rounds twice in what is left of a row after its vectors, which rarely shows.
-    float factor = (float)arguments[0], offset = (float)((1 - arguments[0]) * mean);
-    for (int level = 0; level < 256 && from.width % 32; level++)
-        if (nearest_byte(level * factor + offset) != nearest_byte(fmaf(level, factor, offset)))
-            return false;
     return scale_about(from, to, arguments[0], (double[]){mean, mean, mean});
 }
 
@@ -153,25 +148,49 @@ KERNEL(autocontrast) {
     return look_up(from, to, tables);
 }
 
-KERNEL(equalize) {
-    int pixels = from.height * from.width;
-    if (pixels > 1 << 24) return false;  // OpenCV's counts are floats, and no longer exact
-    int counts[2][3][256] = {0};         // two, so that equal neighbours do not wait for each other
-    for (int y = 0; y < from.height; y++) {
-        const uint8_t *row = row_of(from, y);
-        for (int x = 0; x < from.width; x++)
-            for (int c = 0; c < 3; c++) counts[x & 1][c][row[3 * x + c]]++;
+INLINE void count_levels(Image image, int64_t counts[3][256]) {
+    int64_t halves[2][3][256] = {0};  // two, so that equal neighbours do not wait for each other
+    for (int y = 0; y < image.height; y++) {
+        const uint8_t *row = row_of(image, y);
+        for (int x = 0; x < image.width; x++)
+            for (int c = 0; c < 3; c++) halves[x & 1][c][row[3 * x + c]]++;
     }
+    for (int c = 0; c < 3; c++)
+        for (int level = 0; level < 256; level++)
+            counts[c][level] = halves[0][c][level] + halves[1][c][level];
+}
+
+KERNEL(equalize) {
+    int64_t counts[3][256];
+    count_levels(from, counts);
     Tables tables;
     for (int c = 0; c < 3; c++) {
-        int *count = counts[0][c], highest = 0;
-        for (int level = 0; level < 256; level++)
-            if ((count[level] += counts[1][c][level])) highest = level;
-        int step = (pixels - count[highest]) / 255;
-        for (int level = 0, below = 0; level < 256; below += count[level++])
+        int highest = 255;
+        while (!counts[c][highest]) highest--;
+        int64_t step = ((int64_t)from.height * from.width - counts[c][highest]) / 255, below = 0;
+        for (int level = 0; level < 256; below += counts[c][level++])
             tables[c][level] = step ? least((below + step / 2) / step, 255) : level;
     }
     return look_up(from, to, tables);
+}
+
+Kernel kernel_grey;
+
+// Each grey becomes the share of the pixels that lie above the darkest and not above it.
+KERNEL(equalize_grey) {
+    Image grey = {.stride = 3 * (size_t)from.width, from.height, from.width};
+    if (!SHARE(work, PART(grey.pixels, grey.height * grey.stride))) return false;
+    kernel_grey(from, grey, NULL, NULL);
+    int64_t counts[3][256], darkest = 0, up_to = 0;
+    count_levels(grey, counts);
+    Tables tables;
+    double others = fmax((double)from.height * from.width - 1, 1);
+    for (int level = 0; level < 256; level++) {
+        up_to += counts[0][level];
+        if (!darkest) darkest = up_to;
+        for (int c = 0; c < 3; c++) tables[c][level] = (uint8_t)rint(255.0 * (up_to - darkest) / others);
+    }
+    return look_up(grey, to, tables);
 }
 
 // Image.point. In place of arguments, it takes the three tables.

@@ -1,6 +1,4 @@
 // Kernels that move pixels and leave their values.
-#include <float.h>
-
 #include "kernel.h"
 
 #if HAVE_AVX2
@@ -29,22 +27,6 @@ AVX512 static bool mirror_avx512(Image from, Image to) {
         }
     return last >= 0;
 }
-
-// A pixel is read as four bytes, so the image's last is treated like the fill.
-WIDE static int gather_wide(Image from, const int *offsets, const uint8_t *fill, uint8_t *out,
-                            int width) {
-    int last = (from.height - 1) * from.stride + 3 * (from.width - 1), x = 0;
-    __m256i beyond = _mm256_set1_epi32(fill[0] | fill[1] << 8 | fill[2] << 16);
-    const uint8_t *end = from.pixels + last;
-    __m256i corner = _mm256_set1_epi32(end[0] | end[1] << 8 | end[2] << 16);
-    for (; x + 8 <= width; x += 8) {
-        __m256i at = load_32(offsets + x), is_last = _mm256_cmpeq_epi32(at, _mm256_set1_epi32(last));
-        __m256i pixels = _mm256_mask_i32gather_epi32(_mm256_blendv_epi8(beyond, corner, is_last),
-                                                     (const void *)from.pixels, at, ~(at | is_last), 1);
-        store_24(out + 3 * x, SHUFFLE(pixels, 0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, 0, 0, 0, 0));
-    }
-    return x;
-}
 #endif
 
 // Argument: whether left and right swap, and not top and bottom.
@@ -57,31 +39,6 @@ KERNEL(flip) {
         else
             for (int x = IF_WIDE(mirror_wide(row, out, to.width)); x < to.width; x++)
                 memcpy(out + 3 * x, row + 3 * (to.width - 1 - x), 3);
-    }
-    return true;
-}
-
-// cv2.transform of each pixel's place, then cv2.remap with INTER_NEAREST.
-// Arguments: the 2x3 matrix, and the colour beyond the edges.
-KERNEL(affine_nearest) {
-    int *offsets;
-    if (from.height * from.stride > INT32_MAX || !SHARE(work, PART(offsets, to.width))) return false;
-    float m[6];
-    for (int i = 0; i < 6; i++) m[i] = (float)arguments[i];
-    uint8_t fill[3] = {(uint8_t)arguments[6], (uint8_t)arguments[7], (uint8_t)arguments[8]};
-    bool diagonal = fabsf(m[1]) <= FLT_EPSILON && fabsf(m[3]) <= FLT_EPSILON;
-    for (int y = 0; y < to.height; y++) {
-        for (int x = 0; x < to.width; x++) {
-            float across = diagonal ? fmaf(x, m[0], m[2]) : fmaf(x, m[0], y * m[1]) + m[2];
-            float down = diagonal ? fmaf(y, m[4], m[5]) : fmaf(x, m[3], y * m[4]) + m[5];
-            bool near = (fabsf(across) < 0x1p22f) & (fabsf(down) < 0x1p22f);
-            unsigned column = nearest(near ? across : -1), row = nearest(near ? down : -1);
-            bool inside = (column < (unsigned)from.width) & (row < (unsigned)from.height);
-            offsets[x] = inside ? (int)(row * (unsigned)from.stride + 3 * column) : -1;
-        }
-        uint8_t *out = row_of(to, y);
-        for (int x = IF_WIDE(gather_wide(from, offsets, fill, out, to.width)); x < to.width; x++)
-            memcpy(out + 3 * x, offsets[x] < 0 ? fill : from.pixels + offsets[x], 3);
     }
     return true;
 }

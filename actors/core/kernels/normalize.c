@@ -86,3 +86,22 @@ EXPORT void normalize(const uint8_t *bytes, float *out, size_t images, size_t pi
             convert_all((Run){bytes + image * size + c, channels, out + image * size + c * pixels,
                               pixels, offsets + c, scales + c, 1});
 }
+
+// Gives each row of a batch a share of the row before it, and the first of the last.
+INLINE bool blend(float *rows, size_t count, size_t length, float own, float other) {
+    enum { RUN = 1024 };
+    for (size_t start = 0; start < length; start += RUN) {
+        size_t run = length - start < RUN ? length - start : RUN;
+        float before[RUN];
+        memcpy(before, rows + (count - 1) * length + start, run * sizeof *before);
+        for (float *row = rows + start; row < rows + count * length; row += length)
+            for (size_t i = 0; i < run; i++) {
+                float value = row[i];
+                row[i] = value * own + before[i] * other, before[i] = value;
+            }
+    }
+    return true;
+}
+
+FOR_EACH_PROCESSOR(blend_rows, blend, (rows, count, length, own, other), float *rows, size_t count,
+                   size_t length, float own, float other)

@@ -45,7 +45,7 @@ WIDE static bool padded_wide(Image image, float *out, size_t rows, size_t column
 
 EXPORT void normalize_padded(uint8_t *bytes, int height, int width, float *out, int rows,
                              int columns, const float *offsets, const float *scales) {
-    Image image = {bytes, 3 * (size_t)width, height, width};
+    Image image = {bytes, 3 * (size_t)width, height, .width = width};
     if (IF_WIDE(padded_wide(image, out, rows, columns, offsets, scales))) return;
     for (int c = 0; c < 3; c++)
         for (int y = 0; y < rows; y++, out += columns) {

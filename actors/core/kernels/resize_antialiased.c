@@ -198,9 +198,11 @@ INLINE bool resize(Image from, Image to, const double arguments[10], Buffer *wor
 
 // Arguments: the filter's reach, and whether the pass down comes first.
 KERNEL(resize_antialiased) {
-    double whole[] = {arguments[0], arguments[1], from.height, to.height, 0, 0,
-                      from.width,   to.width,     0,           0};
-    return resize(from, to, whole, work);
+    Scaling y = scaling_down(from, to), x = scaling_across(from, to);
+    double all[] = {arguments[0], arguments[1],  // and as below
+                    y.before,     y.after,      y.given_from, y.wanted_from,
+                    x.before,     x.after,      x.given_from, x.wanted_from};
+    return resize(from, to, all, work);
 }
 
 // A part of the result, from a part of the input. Further arguments, for the rows and then for the

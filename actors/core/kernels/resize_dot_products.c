@@ -5,9 +5,7 @@
 #include "resize_antialiased.h"
 
 #if HAVE_AVX2
-#define VNNI               \
-    __attribute__((target( \
-        "avx2,fma,bmi,bmi2,avx512f,avx512bw,avx512dq,avx512vl,avx512vbmi,popcnt,avx512vnni")))
+#define VNNI __attribute__((target(AVX512_FEATURES ",avx512vnni")))
 
 enum { ROWS = 4, LARGEST_WEIGHT = 127 << 16 };
 

@@ -7,12 +7,13 @@ typedef struct {
 } Tap;
 
 // OpenCV gives all the weight to the outermost pixel across, but not down.
-INLINE Tap tap_at(int index, int before, int after, bool across) {
-    float place = (float)((index + 0.5) * (1 / ((double)after / before)) - 0.5);
+INLINE Tap tap_at(int index, Scaling s, bool across) {
+    int before = s.before;
+    float place = (float)((s.wanted_from + index + 0.5) * (1 / ((double)s.after / before)) - 0.5);
     int first = (int)floorf(place);
     float share = place - first;
     if (across && (first < 0 || first >= before - 1)) first = clamp(first, 0, before - 1), share = 0;
-    return (Tap){first, {nearest((1 - share) * 2048), nearest(share * 2048)}};
+    return (Tap){first - s.given_from, {nearest((1 - share) * 2048), nearest(share * 2048)}};
 }
 
 // Sixteen values of a row, whose pairs of source bytes lie within 64.
@@ -142,14 +143,14 @@ KERNEL(resize_linear) {
                PART(columns.windows, pitch / 16), PART(sums[0], pitch), PART(sums[1], pitch)))
         return false;
     for (int x = 0; x < to.width; x++) {
-        Tap tap = tap_at(x, from.width, to.width, true);
+        Tap tap = tap_at(x, scaling_across(from, to), true);
         columns.offsets[x] = 3 * tap.first;
         for (int i = 0; i < 8; i++) columns.weights[x][i] = tap.weights[i % 2];
         columns.inside += 3 * tap.first + 8 <= 3 * from.width;
     }
     if (!IF_AVX512(find_windows(columns, 3 * from.width))) columns.windows = NULL;
     for (int y = 0; y < to.height; y++) {
-        Tap tap = tap_at(y, from.height, to.height, false);
+        Tap tap = tap_at(y, scaling_down(from, to), false);
         int16_t *rows[2];
         for (int i = 0; i < 2; i++) {
             int source = clamp(tap.first + i, 0, from.height - 1), slot = source % 2;

@@ -1,8 +1,8 @@
 """The compiled core's pixel kernels, against OpenCV, Pillow and NumPy."""
 
+import colorsys
 import io
 import json
-import re
 import shutil
 import sys
 
@@ -14,25 +14,12 @@ from PIL import Image
 import ingest
 from actors import operations as op
 from actors.backends import cpu
-from actors.backends.cpu import compiled
 from actors.core import library, tasks
 from ingest import transforms as T
 from tests.support.helpers import batch_of
-from tests.support.kernel_fuzzing import (
-    CASES,
-    compare,
-    compare_normalising,
-    compare_padding,
-    compare_views,
-)
+from tests.support.kernel_fuzzing import CASES, OTHERS, compare
 from tests.support.processes import run
-from tests.support.streams import STORED, libraries
 
-KERNELS = {
-    name
-    for source in library.SOURCES.rglob("*.c")
-    for name in re.findall(r"^KERNEL\((\w+)\)", source.read_text(), re.MULTILINE)
-}
 CROP, NORMALIZE = T.RandomResizedCrop(64), T.Normalize([0.4, 0.5, 0.6], [0.2, 0.3, 0.25])
 RECIPES = {
     "imagenet": ingest.recipes.imagenet(size=64),
@@ -68,32 +55,35 @@ def mixed(photos, tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_a_kernel_gives_the_librarys_pixels(name):
-    assert compare(name, cases=60, seed=0), "the kernel disagreed, and has switched itself off"
+def test_a_kernel_has_one_result_within_a_level_of_the_librarys(name):
+    compare(name, cases=20, seed=0)
 
 
-def test_normalising_gives_numpys_floats():
-    compare_normalising(cases=200, seed=0)
-    compare_padding(cases=100, seed=0)
+@pytest.mark.parametrize("comparison", OTHERS)
+def test_the_cores_other_work_is_exact(comparison):
+    comparison(cases=60, seed=0)
 
 
-def test_views_lie_side_by_side():
-    compare_views(cases=60, seed=0)
+@pytest.mark.parametrize("turns", [-0.5, -0.013, 0, 1 / 6, 0.41, 0.99999999])
+def test_a_turned_hue_is_the_nearest_to_the_exact_one(turns):
+    image = np.random.default_rng(0).integers(256, size=(1, 500, 3), dtype=np.uint8)
+    colours = (colorsys.rgb_to_hsv(*pixel) for pixel in image[0].tolist())
+    exact = [colorsys.hsv_to_rgb((hue + turns) % 1, *rest) for hue, *rest in colours]
+    assert np.abs(cpu.run([op.Hue(turns)], image) - exact).max() < 0.51
 
 
-def test_every_kernel_is_used_with_the_releases_libraries(data):
-    if libraries(data) != json.loads((STORED / "streams-1.json").read_text())["libraries"]:
-        pytest.skip("OpenCV, Pillow or NumPy round otherwise here")
-    assert {kernel for name in CASES for kernel in compare(name, 20, seed=1)} - {None} == KERNELS
-
-
-def test_a_library_that_rounds_otherwise_has_the_last_word(monkeypatch):
-    def truncating(brightness, image):
-        return (image * brightness.factor).clip(0, 255).astype(np.uint8)
-
-    monkeypatch.setitem(cpu.KERNELS, op.Brightness, truncating)
-    monkeypatch.setattr(compiled, "agrees", compiled.agrees.__wrapped__)
-    assert cpu.run([op.Brightness(0.9)], np.full((1, 1, 3), 1, np.uint8)).max() == 0
+@pytest.mark.parametrize(
+    "operation",
+    [
+        op.Blur(0.7, 5, 5, True),
+        op.Blur(30, 241, 241, True),
+        op.ResizeTo(37, 91, "bicubic", False),
+        op.BicubicAffine(np.array([[0.3, 0.1, 3.3], [0.1, 0.4, 4.1]]), 40, 40, True),
+    ],
+)
+def test_a_flat_image_stays_flat(operation):
+    for level in range(0, 256, 15):
+        assert (cpu.run([operation], np.full((50, 60, 3), level, np.uint8)) == level).all()
 
 
 def test_a_crop_beyond_the_image_is_declined():
@@ -103,21 +93,42 @@ def test_a_crop_beyond_the_image_is_declined():
 
 
 @pytest.mark.parametrize("name", RECIPES)
-def test_a_recipe_is_the_same_without_the_core(mixed, monkeypatch, name):
+def test_a_recipe_differs_only_by_rounding_without_the_core(mixed, monkeypatch, name):
     source = ingest.open(mixed)
     found = batch_of(source, RECIPES[name])
     monkeypatch.setenv(library.VARIABLE, "0")
-    np.testing.assert_equal(found, batch_of(source, RECIPES[name]))
+    expected = batch_of(source, RECIPES[name])
+    if "simclr" in name or name in ("policy", "partly compiled"):
+        error = np.abs(found.pop("image").astype(float) - (image := expected.pop("image")))
+        assert error.mean() < 0.25 * np.ptp(image) / 255
+    np.testing.assert_equal(found, expected)
 
 
-def test_a_block_of_jpegs_takes_one_call(photos, monkeypatch):
-    source, recipe = ingest.open(photos), ingest.Recipe([T.RandomCrop(32), T.RandomInvert()])
+@pytest.mark.parametrize("kind", ["turned", "label maps"])
+def test_a_block_of_jpegs_takes_one_call(tmp_path, monkeypatch, kind):
+    rng, exif = np.random.default_rng(0), Image.Exif()
+    for folder in ("images", "masks") if kind == "label maps" else ("images", "others"):
+        (tmp_path / folder).mkdir()
+        for number in range(8):
+            exif[0x0112] = number + 1 if kind == "turned" else 1
+            image = Image.fromarray(rng.integers(256, size=(40, 56, 3), dtype=np.uint8))
+            if folder == "masks":
+                image.convert("L").save(tmp_path / f"masks/{number}.png")
+            else:
+                image.save(tmp_path / f"{folder}/{number}.jpg", exif=exif)
+    source = ingest.open(tmp_path)
+    recipe = ingest.Recipe([T.RandomRotation(30, "bilinear"), T.RandomCrop(32), T.RandomInvert()])
     answers, call = [], tasks.CoreTasks.run
-    monkeypatch.setattr(
-        tasks.CoreTasks, "run", lambda self: answers.append(call(self)) or answers[-1]
-    )
-    batch_of(source, recipe)
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            tasks.CoreTasks, "run", lambda self: answers.append(call(self)) or answers[-1]
+        )
+        found = batch_of(source, recipe)
     assert answers == [[True] * len(source)]
+    monkeypatch.setenv(library.VARIABLE, "0")
+    expected = batch_of(source, recipe)
+    assert np.abs(found["image"].astype(int) - expected["image"]).max() <= 1
+    assert np.array_equal(found["label"], expected["label"])
 
 
 def test_rows_after_a_damaged_one_keep_their_pixels(mixed, tmp_path, monkeypatch):

@@ -56,13 +56,14 @@ def test_ade20k_evaluation_is_pillows(val):
         assert np.array_equal(batch["label"][i], nearest - 1)
 
 
-def test_spade_evaluation_is_opencvs(val):
+def test_spade_evaluation_is_within_a_level_of_opencvs(val):
     batch = batch_of(val, spade(train=False, image_shape=(200, 300)))
     assert batch["label"].dtype == np.uint8
     for i in range(len(val)):
         image, labels = map(np.array, pair(val, i))
-        expected = (cv2.resize(image, (300, 200), interpolation=cv2.INTER_CUBIC) - 127.5) / 127.5
-        assert np.allclose(batch["image"][i].transpose(1, 2, 0), expected, atol=1e-6)
+        expected = cv2.resize(image, (300, 200), interpolation=cv2.INTER_CUBIC)
+        error = np.abs(batch["image"][i].transpose(1, 2, 0) * 127.5 + 127.5 - expected)
+        assert error.max() < 1.001 and error.mean() < 0.02
         assert np.array_equal(batch["label"][i], cv2.resize(labels, (300, 200), interpolation=0))
 
 
