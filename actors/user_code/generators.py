@@ -6,7 +6,7 @@ Each worker gets a copy of them, in the state that they had when the loader star
 import random
 import sys
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -17,7 +17,6 @@ from actors.user_code.modules import is_installed
 
 _MOST_OBJECTS, _LONGEST = 5000, 100
 """A dataset may hold millions of objects, but not in short containers."""
-_ODD_STEP = 0xD1B54A32D192ED03
 
 
 def generators_in(user_code: object, without: object = None) -> list[Any]:
@@ -96,16 +95,3 @@ def reseed(generator: Any, key: int) -> Any:
         undo = partial(generator.set_state, generator.get_state())
         generator.manual_seed(key ^ key >> 32)
     return undo
-
-
-def seed_all(key: int, own: Sequence[Any] = ()) -> list[Any]:
-    """Seeds Python's, NumPy's and torch's global generators, and `own`, from this 64-bit key.
-
-    Returns the functions that undo it for `own`.
-    """
-    random.seed(key)
-    # All three are Mersenne Twisters, so equal seeds would give them equal numbers.
-    np.random.seed([key & 0xFFFFFFFF, key >> 32, 1])
-    if torchs := getattr(sys.modules.get("torch"), "default_generator", None):
-        torchs.manual_seed(key ^ key >> 32)  # it reads only the lower half
-    return [reseed(one, (key + number * _ODD_STEP) % 2**64) for number, one in enumerate(own, 1)]

@@ -3,7 +3,7 @@
 import copy
 import inspect
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -36,13 +36,9 @@ def nested(root: Any, without: Any = None) -> Iterator[tuple[str, Any]]:
     waiting, seen = deque([(type(root).__name__, root)]), {id(without)}
     while waiting:
         path, value = waiting.popleft()
-        is_object = hasattr(value, "__dict__") and not isinstance(value, torch.nn.Module | type)
-        if not is_object or id(value) in seen or path.count(".") > _MOST_NESTED:
+        if id(value) in seen or path.count(".") > _MOST_NESTED or not _is_holder(value):
             continue
         seen.add(id(value))
-        names = (name for name in vars(value) if "sampler" in name)
-        if isinstance(value, torch.Tensor) or not (hasattr(value, "__iter__") or any(names)):
-            continue
         yield path, value
         for name, part in vars(value).items():
             if isinstance(part, list | tuple) and len(part) <= _LONGEST_LIST:
@@ -86,13 +82,21 @@ class Baseline:
             if path in changes and has_state(holder):
                 holder.load_state_dict(plain_data.decode(changes[path][1]))
                 vars(holder).update(now)  # or it would skip entries, which the loader does
-            changed_here = {name for name, value in first.scalars.items() if now.get(name) != value}
             if rewinds:
                 vars(holder).update(first.scalars)
-            for attribute, (_, data) in changes.items():
-                owner, _, name = attribute.rpartition(".")
-                if owner == path and (rewinds or name not in changed_here):
-                    vars(holder)[name] = _like(vars(holder).get(name), plain_data.decode(data))
+            _assign(holder, path, changes)
+            if not rewinds:
+                was = first.scalars
+                vars(holder).update({n: v for n, v in now.items() if n in was and was[n] != v})
+
+    def catch_up(self, root: Any, changes: Changes) -> None:
+        """Apply those changes that running the sampler again has not brought about."""
+        now = self.changes(root)
+        missing = {
+            path: one for path, one in changes.items() if now.get(path, [None])[1:] != one[1:]
+        }
+        for path, holder, _ in self._walk(root):
+            _assign(holder, path, missing)
 
     def shared(self, root: Any, changes: Changes) -> Changes:
         """Those of another rank's changes that began from the same value as here."""
@@ -135,6 +139,17 @@ class Baseline:
         }
 
 
+def _is_holder(value: Any) -> bool:
+    """Whether it is an iterable object, or holds one that it calls a sampler."""
+    if isinstance(value, torch.nn.Module | torch.Tensor | Mapping | type):
+        return False
+    parts = getattr(value, "__dict__", None)
+    if not isinstance(parts, dict):
+        return False
+    samplers = (part for name, part in parts.items() if "sampler" in name)
+    return any(isinstance(one, Iterable) and not isinstance(one, str) for one in (value, *samplers))
+
+
 def _digest_of_state(generator: Any) -> str:
     return xxhash.xxh3_64_hexdigest(random_states.get(generator))
 
@@ -145,6 +160,13 @@ def _scalars(holder: Any) -> dict[str, Any]:
 
 def _is_flat(value: Any) -> bool:
     return type(value[0] if type(value) is list and value else value) in SCALARS
+
+
+def _assign(holder: Any, path: str, changes: Changes) -> None:
+    for attribute, (_, data) in changes.items():
+        owner, _, name = attribute.rpartition(".")
+        if owner == path:
+            vars(holder)[name] = _like(vars(holder).get(name), plain_data.decode(data))
 
 
 def _like(old: Any, new: Any) -> Any:

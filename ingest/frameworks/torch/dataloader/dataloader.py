@@ -151,8 +151,8 @@ class DataLoader(torchs.DataLoader[T]):
         if self._is_data_pipe:
             return super().__iter__()
         if self._progress.next and self._progress.next.is_loaded:
-            return LateIterator(self._begin, self.__len__)
-        return self._begin()
+            return LateIterator(self._next_epoch, self.__len__)
+        return self._next_epoch()
 
     def __len__(self) -> int:
         sampling = self._sampling()
@@ -226,9 +226,6 @@ class DataLoader(torchs.DataLoader[T]):
 
         Returns:
             JSON data, unless the dataset's own `state_dict` holds objects of other types.
-
-        Raises:
-            ConfigError: The dataset is a `DataPipe`.
         """
         return state.save(self._progress, self._sampling(), self.generator, self._describe())
 
@@ -239,8 +236,11 @@ class DataLoader(torchs.DataLoader[T]):
             state_dict: What `state_dict()` gave, with any number of workers.
 
         Raises:
-            ConfigError: The state is of another dataset, seed or kind of sampler.
+            ConfigError: The state is of another dataset, seed or kind of sampler, or the dataset is
+                a `DataPipe`.
         """
+        if self._is_data_pipe:
+            raise ConfigError("a DataPipe cannot be resumed; use a Dataset or an IterableDataset")
         state.load(state_dict, self._progress, self._sampling(), self.generator, self._describe())
         self._iterator = None
 
@@ -262,29 +262,31 @@ class DataLoader(torchs.DataLoader[T]):
         if hasattr(self, "_options") and not self._is_on_cluster:
             super().check_worker_number_rationality()
 
-    def _get_iterator(self) -> Any:
-        return super()._get_iterator() if self._is_data_pipe else self._begin(reuses=False)
-
-    def _begin(self, reuses: bool = True) -> EpochIterator:
+    def _next_epoch(self) -> Any:
+        """Persistent workers are kept, unless the epoch is resumed or their number has changed."""
         sampling, progress = self._sampling(), self._progress
         if self._options.shuffles and not (self._options.shards or self._options.rank):
             _warn_of_no_sharding(launchers_rank().world_size)
-        start, usual = progress.next_start(sampling), self._worker_count()
-        persists, kept = self.persistent_workers and usual > 0, self._iterator
-        if isinstance(kept, EpochIterator) and reuses and kept.workers == usual and not start.begun:
-            workers = kept.epoch.workers.for_next_epoch()
-            epoch = progress.begin(
-                start, sampling, self.generator, workers, kept.epoch.base_seed, True
-            )
-            kept.restart(self, epoch)
-            return kept.start(start)
-        workers = _workers_for(start, usual, persists)
-        base_seed = start.base_seed if start.begun or persists else None
-        epoch = progress.begin(start, sampling, self.generator, workers, base_seed, persists)
-        iterator = self._iterate(epoch).start(start)
-        if persists and reuses:
-            self._iterator = iterator
-        return iterator
+        if not (self.persistent_workers and self.num_workers):
+            return self._get_iterator()
+        start, count = progress.next_start(sampling), self._worker_count()
+        kept = self._iterator
+        if not isinstance(kept, EpochIterator) or start.begun or kept.workers != count:
+            self._iterator = self._get_iterator()
+            return self._iterator
+        start_here = replace(start, base_seed=kept.epoch.base_seed)
+        workers = kept.epoch.workers.for_next_epoch()
+        kept.restart(self, progress.begin(start_here, sampling, self.generator, workers, True))
+        return kept.start(start)
+
+    def _get_iterator(self) -> Any:
+        if self._is_data_pipe:
+            return super()._get_iterator()
+        sampling, count = self._sampling(), self._worker_count()
+        start, persists = self._progress.next_start(sampling), self.persistent_workers and count > 0
+        workers = _workers_for(start, count, persists, sampling.is_stream)
+        epoch = self._progress.begin(start, sampling, self.generator, workers, persists)
+        return self._iterate(epoch).start(start)
 
     def _iterate(self, epoch: Epoch) -> EpochIterator:
         saved, progress = dict(epoch.workers.states), self._progress
@@ -332,12 +334,7 @@ class DataLoader(torchs.DataLoader[T]):
         return Sampling.of(self, share, self._progress.seed)
 
     def _describe(self) -> str:
-        if self._is_data_pipe:
-            raise ConfigError("a DataPipe cannot be resumed; use a Dataset or an IterableDataset")
-        is_sized = self._dataset_kind == torchs._DatasetKind.Map and hasattr(
-            self.dataset, "__len__"
-        )
-        size = len(self.dataset) if is_sized else None  # type: ignore[arg-type]
+        size = state.size_of(self.dataset)
         if not self._description or self._description[0] != size:
             self._description = size, state.describe(self.dataset)
         return self._description[1]
@@ -380,12 +377,12 @@ def _workers_of(pool: Pool, num_workers: int) -> int:
     return count
 
 
-def _workers_for(start: Start, usual: int, persists: bool) -> WorkerStates:
+def _workers_for(start: Start, usual: int, persists: bool, is_stream: bool) -> WorkerStates:
     """An epoch whose workers had states of their own is finished by as many workers."""
     saved = start.workers
     if saved and (start.begun or (saved.count == usual and (persists or not usual))):
         return replace(saved, states=dict(saved.states))
-    return WorkerStates(usual)
+    return WorkerStates(usual, turn=0 if is_stream else start.step % max(1, usual))
 
 
 @cache

@@ -6,6 +6,7 @@ With no workers, the script's own process does the same.
 import random
 import time
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -16,12 +17,11 @@ from torch.utils import data
 from torch.utils.data._utils import worker as torch_worker
 from torch.utils.data._utils.pin_memory import pin_memory
 
-from actors.user_code.generators import seed_all
-from actors.user_code.seeds import seeded
 from ingest.errors import IngestError, SampleError, as_sample_error
 from ingest.frameworks.torch.dataloader import plain_data, random_states
 from ingest.frameworks.torch.dataloader.attributes import has_state
 from ingest.frameworks.torch.dataloader.fast import Collated, FastPath, recognise
+from ingest.frameworks.torch.dataloader.random_states import seed_all
 from ingest.frameworks.torch.dataloader.tracing import Obstacle
 from ingest.order import hashing
 from ingest.pool import Pool
@@ -101,13 +101,13 @@ class MapFetcher(Fetcher):
 
     def __getitem__(self, task: Task) -> Fetched:
         started = time.perf_counter()
-        if (saved := self.saved.pop(self.worker, None)) is not None:
-            self.dataset.load_state_dict(plain_data.decode(saved["dataset"]))
         fetched = Fetched(start=task.start, worker=self.worker)
-        with seeded(task.key, self._generators):  # it restores the generators afterwards
+        with nullcontext() if self.is_in_worker else random_states.restoring(self._generators):
+            if (saved := self.saved.pop(self.worker, None)) is not None:
+                self.dataset.load_state_dict(plain_data.decode(saved["dataset"]))
             self._fetch(task, fetched)
-        if self._has_state:
-            fetched.state = {"dataset": plain_data.encode(self.dataset.state_dict())}
+            if self._has_state:
+                fetched.state = {"dataset": plain_data.encode(self.dataset.state_dict())}
         fetched.seconds = time.perf_counter() - started
         return fetched
 

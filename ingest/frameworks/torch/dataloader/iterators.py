@@ -18,6 +18,7 @@ from ingest.frameworks.torch.dataloader.fetching import Fetched, Fetcher
 from ingest.frameworks.torch.dataloader.progress import Progress, Start
 from ingest.stats import Meter, Times
 
+_QUICKLY_REPEATED = 100
 _log = logging.getLogger("ingest")
 
 
@@ -36,7 +37,10 @@ class Tally:
                 continue
             if len(self.skipped) >= self.max_errors or not fetched.has_batch:
                 error._remedy = self._remedy() if can_skip else ""
-                raise error
+                try:
+                    raise error
+                finally:  # or its traceback would keep the workers until a garbage collection
+                    del error, fetched.failures
             self.skipped[error.name] = copy.copy(error)  # without the frames, which hold the batch
             _log.warning("skipping %s", error)
 
@@ -71,7 +75,8 @@ class EpochIterator(torchs._BaseDataLoaderIter):
             "dataset": fetcher,
             "collate_fn": _unchanged,
             "worker_init_fn": partial(fetcher.set_up_worker, workers=workers),
-            "generator": torch.Generator(),  # the workers' seed has been drawn already
+            # The workers' seed has been drawn already, so torch draws from a spare generator.
+            "generator": torch.Generator(torch.get_default_device()),
             "num_workers": workers,
             "prefetch_factor": 2 if loader.prefetch_factor is None else loader.prefetch_factor,
             "timeout": loader.timeout if workers or not loader.num_workers else 0,
@@ -87,10 +92,21 @@ class EpochIterator(torchs._BaseDataLoaderIter):
     def start(self, start: Start) -> Self:
         """Become the loader's current iteration."""
         self._run = self._progress.run(self.epoch, start, self)
+        if self.epoch.sampling.is_stream and start.step > _QUICKLY_REPEATED and self._starts_over:
+            _log.warning(
+                "making the first %d batches of the stream again, to resume after them. To avoid "
+                "that, give the dataset state_dict and load_state_dict, and save on every rank",
+                start.step,
+            )
         while self.epoch.sampling.is_stream and self.epoch.step < start.step and self.has_more():
             self._next.clear()
             self.epoch.step += 1
         return self
+
+    @property
+    def _starts_over(self) -> bool:
+        states = self.epoch.workers.states.values()
+        return not states or any("log" in state for state in states)
 
     def restart(self, loader: torchs.DataLoader[Any], epoch: Epoch) -> None:
         """Give persistent workers their next epoch."""
@@ -105,8 +121,9 @@ class EpochIterator(torchs._BaseDataLoaderIter):
             except StopIteration:
                 return False
             except Exception as error:
-                fetched = error
-            if isinstance(fetched, Exception) or fetched.has_batch or fetched.failures:
+                self._next.append(error)
+                break
+            if fetched.has_batch or fetched.failures:
                 self._next.append(fetched)
             else:
                 self.epoch.note_worker(fetched)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ingest.frameworks.torch.dataloader import random_states, version_1
-from ingest.frameworks.torch.dataloader.attributes import Baseline
+from ingest.frameworks.torch.dataloader.attributes import Baseline, Changes
 from ingest.frameworks.torch.dataloader.epoch import Epoch, WorkerStates
 from ingest.frameworks.torch.dataloader.random_states import GLOBALS, TORCH, States
 from ingest.frameworks.torch.dataloader.recording import Recording
@@ -28,8 +28,10 @@ class Start:
     workers: WorkerStates | None = None
     begun: dict[str, Any] | None = None
     """What `Epoch.state` gave, if the epoch had begun."""
-    version_1_seed: int | None = None
-    """If the epoch has the order of a version 1 state."""
+    version_1: dict[str, Any] | None = None
+    """What fixes the order, if the epoch began under a version 1 state."""
+    attributes: Changes | None = None
+    """The sampler's when the state was saved. It gets them once it has been run up to there."""
     is_loaded: bool = False
 
 
@@ -99,7 +101,7 @@ class Progress:
         if epoch.is_finished:
             return Start(epoch.number + 1, 0, 0, epoch.base_seed, epoch.workers.for_next_epoch())
         fields = epoch.step, epoch.position, epoch.base_seed, epoch.workers, epoch.state()
-        return Start(epoch.number, *fields, run.start.version_1_seed)
+        return Start(epoch.number, *fields, run.start.version_1)
 
     def upcoming(self) -> Start:
         """A first look moves nothing, so that one rank may take it alone. Further ones move on."""
@@ -134,13 +136,13 @@ class Progress:
         sampling: Sampling,
         generator: torch.Generator | None,
         workers: WorkerStates,
-        base_seed: int | None,
         persists: bool,
     ) -> Epoch:
         """Draws from the script's generators what torch's loader would, and in the same order."""
         self._follow_reseeding()
-        if start.version_1_seed is not None:
-            sampling = version_1.sampling_of(sampling, start.version_1_seed)
+        base_seed = start.base_seed if start.begun or persists else None
+        if start.version_1:
+            sampling = version_1.sampling_of(sampling, start.epoch, **start.version_1)
         if start.begun:
             self.sampler_baseline.restore(sampling.sampler, start.begun["attributes"])
         if self.seed is not None:
@@ -155,8 +157,11 @@ class Progress:
             key = hashing.key(hashing.ORDER, sampling.seed, start.epoch)
             states = random_states.seeded_states(generators, key)
         attributes = self.sampler_baseline.changes(sampling.sampler)
-        epoch = Epoch(start.epoch, sampling, Recording(generators, states), attributes, workers)
+        recording = Recording(generators, states, TORCH if sampling.is_torchs_own else 0)
+        epoch = Epoch(start.epoch, sampling, recording, attributes, workers)
         self._open(epoch, start)
+        if start.attributes:
+            self.sampler_baseline.catch_up(sampling.sampler, start.attributes)
         if base_seed is None:
             base_seed = self._draw(lambda: _base_seed(generator))
         epoch.base_seed = base_seed

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from actors.user_code.generators import generators_in, reseed
+from actors.user_code.seeds import seeded
 from ingest.frameworks.torch.dataloader import plain_data
 from ingest.order import hashing
 
@@ -66,6 +67,29 @@ def seeded_states(generators: list[Any], key: int) -> States:
         states[place] = get(generator)
         undo()
     return states
+
+
+@contextmanager
+def restoring(own: list[Any]) -> Iterator[None]:
+    """Afterwards, the global generators and `own` are as before. Other threads that enter wait."""
+    initial = torch.initial_seed()
+    with seeded(0, own):
+        torch.default_generator.manual_seed(initial)
+        yield
+
+
+def seed_all(key: int, own: list[Any]) -> None:
+    """Seed the global generators and `own` from a 64-bit key, quickly enough for every sample."""
+    random.seed(key)
+    # Both read 32 bits, and would give equal numbers for equal ones.
+    np.random.seed(key >> 32)
+    # Datasets read the worker's seed from `torch.initial_seed()`, which is its state's first word.
+    initial = torch.default_generator.initial_seed()
+    state = torch.default_generator.manual_seed(key).get_state()
+    state.numpy().view(np.uint64)[0] = initial
+    torch.default_generator.set_state(state)
+    for place, generator in enumerate(own):
+        reseed(generator, hashing.key(key, place))
 
 
 def was_just_seeded(generator: Any) -> bool:

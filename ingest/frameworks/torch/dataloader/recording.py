@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from itertools import islice, pairwise
 from typing import Any
 
@@ -21,8 +21,10 @@ class Recording:
     generator, the iteration draws from that and leaves the generator alone.
     """
 
-    def __init__(self, generators: list[Any], states: States) -> None:
+    def __init__(self, generators: list[Any], states: States, first: int = 0) -> None:
+        """The iteration is known not to draw from the generators before the place `first`."""
         self.generators, self.states = generators, states
+        self._places = range(first, len(generators))
         self.position = 0
         """How many entries have been asked for."""
         self.log: list[list[Any]] = []
@@ -67,12 +69,16 @@ class Recording:
 
     @contextmanager
     def _watching(self, position: int, states: States) -> Iterator[None]:
-        with random_states.swapped(self.generators, states) if states else nullcontext():
-            before = [*map(random_states.get, self.generators)]
+        swaps = {place: states[place] for place in self._places if place in states}
+        with random_states.swapped(self.generators, swaps):
+            before = {place: random_states.get(self.generators[place]) for place in self._places}
             try:
                 yield
             finally:
-                for place, after in enumerate(map(random_states.get, self.generators)):
+                for place in self._places:
+                    after = random_states.get(self.generators[place])
+                    if place in swaps:
+                        states[place] = after
                     if after == before[place]:
                         continue
                     if before[place] != self.left.get(place):

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import repeat
 from numbers import Integral
 from typing import Any
 
@@ -73,6 +74,12 @@ class Sampling:
         return type(self.sampler) is data.DistributedSampler
 
     @property
+    def is_torchs_own(self) -> bool:
+        """Whether the sampler is one of torch's, which draw from torch's generators alone."""
+        is_wrapper = isinstance(self.sampler, data.BatchSampler)
+        return type(self.sampler).__module__.startswith(data.__name__) and not is_wrapper
+
+    @property
     def is_dealt(self) -> bool:
         """Whether all ranks go through one order, so that a position suits any number of them."""
         return self.is_distributed or self.share != ALONE
@@ -110,7 +117,9 @@ class Sampling:
         """Of all ranks. As in torch, a sampler within a `BatchSampler` starts on first use."""
         if self.seed is not None and self.is_plain_shuffle:
             return shuffled(len(self.dataset), self.seed, epoch)
-        return self._entries() if self.batch_size or self.is_distributed else iter(self.sampler)
+        if self.batch_size or self.is_distributed:
+            return self._entries()
+        return only_next(iter(self.sampler))
 
     def _steps_from(self, position: int) -> int:
         sized = self.dataset if self.is_stream else self.sampler
@@ -123,6 +132,11 @@ class Sampling:
 
     def _with_epochs(self) -> list[Any]:
         return [one for _, one in nested(self.sampler, self.dataset) if hasattr(one, "set_epoch")]
+
+
+def only_next(iterator: Iterator[Any]) -> Iterator[Any]:
+    """Shields an iterator from further calls of `__iter__`, which would start some again."""
+    return map(next, repeat(iterator))
 
 
 def shuffled(samples: int, seed: int, epoch: int) -> Iterator[int]:

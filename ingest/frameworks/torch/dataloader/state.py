@@ -2,8 +2,8 @@
 
 import logging
 import os
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sized
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,14 @@ VERSION = 2
 _log = logging.getLogger("ingest")
 
 
+def size_of(dataset: Any) -> int | None:
+    """None for a stream, whose length may be a guess, and for a dataset that has none."""
+    if isinstance(dataset, Sized) and not isinstance(dataset, data.IterableDataset):
+        with suppress(NotImplementedError, TypeError):
+            return len(dataset)
+    return None
+
+
 def describe(dataset: Any) -> str:
     """What must be equal for an index to mean the same sample. Its location is no part of that."""
     digest = xxhash.xxh3_64()
@@ -32,8 +40,7 @@ def describe(dataset: Any) -> str:
         files = (sample[0] for sample in dataset.samples if isinstance(sample, tuple))
         names = ["/".join(str(file).rsplit(os.sep, 2)[-2:]) for file in files]
         digest.update(os.fsencode("\0".join(names)))
-    has_length = hasattr(dataset, "__len__") and not isinstance(dataset, data.IterableDataset)
-    size = f" of {len(dataset)} samples" if has_length else ""
+    size = "" if size_of(dataset) is None else f" of {len(dataset)} samples"
     return f"{type(dataset).__name__}{size} ({digest.hexdigest()})"
 
 
@@ -54,8 +61,8 @@ def save(progress: Progress, sampling: Sampling, generator: Any, dataset: str) -
         "step_size": sampling.step_size,
         "base_seed": start.base_seed,
         "begun": start.begun,
-        "version_1_seed": start.version_1_seed,
-        "attributes": progress.sampler_baseline.changes(sampling.sampler),
+        "version_1": start.version_1,
+        "attributes": start.attributes or progress.sampler_baseline.changes(sampling.sampler),
         "origins": progress.sampler_baseline.origins(generators),
         "generators": [*map(random_states.encode, now)],
         "workers": workers.count,
@@ -69,11 +76,11 @@ def load(state: Any, progress: Progress, sampling: Sampling, generator: Any, dat
     if not isinstance(state, Mapping) or "version" not in state:
         raise ConfigError(f"this is no result of DataLoader.state_dict(): {state!r:.80}")
     if state["version"] == 1:
-        epoch, position, seed = version_1.load(state, sampling)
-        step = version_1.sampling_of(sampling, seed).steps_before(position)
+        epoch, position, order = version_1.load(state, sampling)
+        step = version_1.sampling_of(sampling, epoch, **order).steps_before(position)
         sampling.set_epoch(epoch)
-        start = Start(epoch, step, position, version_1_seed=seed if position else None)
-        progress.move_to(replace(start, is_loaded=True), sampling)
+        start = Start(epoch, step, position, version_1=order if position else None, is_loaded=True)
+        progress.move_to(start, sampling)
         return
     if state["version"] != VERSION:
         raise ConfigError(
@@ -113,11 +120,19 @@ def _load(
     )
     if state["step_size"] != sampling.step_size and position and not sampling.is_stream:
         step = sampling.steps_before(position)
-    progress.sampler_baseline.restore(sampling.sampler, state["attributes"], rewinds=rewinds)
+    progress.sampler_baseline.restore(
+        sampling.sampler, (begun or state)["attributes"], rewinds=rewinds
+    )
     for place in places - {*range(len(GLOBALS))}:
         random_states.put(generators[place], saved.pop(place))
     progress.detach(saved)
-    fields = state["base_seed"], workers, begun, state["version_1_seed"]
+    fields = (
+        state["base_seed"],
+        workers,
+        begun,
+        state["version_1"],
+        state["attributes"] if begun else None,
+    )
     progress.move_to(Start(epoch, step, position, *fields, is_loaded=True), sampling)
 
 

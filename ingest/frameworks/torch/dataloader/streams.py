@@ -15,6 +15,7 @@ from ingest.frameworks.torch.dataloader.attributes import Baseline, has_state
 from ingest.frameworks.torch.dataloader.fetching import Fetched, Fetcher
 from ingest.frameworks.torch.dataloader.random_states import GLOBALS, States
 from ingest.frameworks.torch.dataloader.recording import Recording
+from ingest.frameworks.torch.dataloader.sampling import only_next
 
 
 @dataclass
@@ -74,10 +75,11 @@ class _Stream:
         return fetched
 
     def _open(self) -> Iterator[Fetched | Exception]:
-        self._items = iter(self._dataset)
-        parts = {"dataset": self._dataset}
-        if self._items is not self._dataset:
-            parts["iterator"] = self._items
+        self._items = only_next(iterator := iter(self._dataset))
+        # As in torchdata, a dataset that is its own iterator gets its state after `__iter__`.
+        parts = {"iterator": iterator}
+        if iterator is not self._dataset:
+            parts["dataset"] = self._dataset
         self._stateful = {name: part for name, part in parts.items() if has_state(part)}
         return iter(self._fetch, None)
 

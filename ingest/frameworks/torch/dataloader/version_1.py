@@ -5,7 +5,7 @@ That loader always sharded, and drew each epoch's order from a seeded copy of th
 
 import copy
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -29,52 +29,63 @@ from ingest.sources.readers import known_datasets
 
 @dataclass(frozen=True)
 class _Sampling(Sampling):
+    order: Iterable[Any] = ()
+
     def entries(self, epoch: int) -> Iterator[Any]:
-        assert self.seed is not None
-        if self.is_plain_shuffle:
-            return shuffled(len(self.dataset), self.seed, epoch)
-        key = hashing.key(hashing.ORDER, self.seed, epoch)
-        with seeded(key):
-            entries = _copy_for(self.sampler, epoch, key)
-            return iter([[*entry] if type(entry) is list else entry for entry in entries])
+        return iter(self.order)
 
 
-def sampling_of(sampling: Sampling, seed: int) -> Sampling:
-    """With the order and the sharding of version 1."""
+def sampling_of(sampling: Sampling, epoch: int, seed: int, shuffle: bool | None) -> Sampling:
+    """With the order and the sharding of version 1. `shuffle` is None for a sampler's order."""
     share = sampling.share
+    order: Iterable[Any]
     if sampling.seed is None and not sampling.is_distributed:
         share = ALONE if _replicas(sampling.sampler) else launchers_rank()
-    changed: dict[str, Any] = {"share": share, "seed": seed}
+    if shuffle is None:
+        with seeded(key := hashing.key(hashing.ORDER, seed, epoch)):
+            entries = _copy_for(sampling.sampler, epoch, key)
+            order = [[*entry] if type(entry) is list else entry for entry in entries]
+    else:
+        samples = len(sampling.dataset)
+        order = [*shuffled(samples, seed, epoch)] if shuffle else range(samples)
+    changed: dict[str, Any] = {"share": share, "seed": seed, "order": order}
     return _Sampling(**vars(sampling) | changed)
 
 
-def load(state: Mapping[str, Any], sampling: Sampling) -> tuple[int, int, int]:
-    """The epoch, the position within it, and the seed."""
+def load(state: Mapping[str, Any], sampling: Sampling) -> tuple[int, int, dict[str, Any]]:
+    """The epoch, the position within it, and the last arguments of `sampling_of`."""
     epoch, position, samples, seed = (
         arguments.integer(f"the state's {name}", state.get(name))
         for name in ("epoch", "position", "samples", "seed")
     )
-    is_sized = not sampling.is_stream and hasattr(sampling.sampler, "__len__")
-    has_length = is_sized and (sampling.is_distributed or samples == len(sampling.sampler))
-    if not has_length or state.get("source", "") not in _fingerprints(sampling):
+    source, sampler = state.get("source"), sampling.sampler
+    is_sized = not sampling.is_stream and isinstance(sampler, Sized)
+    # A script that relied on the sharding may now have a DistributedSampler, as Lightning adds one.
+    is_plain = sampling.is_plain_shuffle or type(sampler) is data.SequentialSampler
+    shuffle = None
+    if is_sized and (is_plain or sampling.is_distributed) and source == _source(sampling, None):
+        shuffle, fits = bool(state.get("shuffle")), samples == len(sampling.dataset)
+    else:
+        fits = is_sized and source == _source(sampling, sampler)
+        fits = fits and (sampling.is_distributed or samples == len(sampler))
+    if not fits:
         raise ConfigError(
             "the loader state does not fit this loader: it is of another dataset or sampler. "
             "Build the loader as it was, or start from set_epoch instead"
         )
     if not 0 <= position - epoch * samples < samples:
         raise ConfigError("the loader state is damaged: its position lies outside its epoch")
-    return epoch, position - epoch * samples, seed
+    return epoch, position - epoch * samples, {"seed": seed, "shuffle": shuffle}
 
 
-def _fingerprints(sampling: Sampling) -> Iterator[str]:
+def _source(sampling: Sampling, sampler: Any) -> str:
+    """The state's hash of the dataset and the sampler, which is None if the script gave none."""
     inner, ids = known_datasets.without_subsets(sampling.dataset)
-    sampler, replicas = sampling.sampler, _replicas(sampling.sampler)
-    is_plain = sampling.is_plain_shuffle or type(sampler) is data.SequentialSampler
-    for one in [None, sampler] if is_plain else [sampler]:
-        parts = [type(inner).__name__, len(inner), type(one).__name__, getattr(one, "seed", 0)]
-        parts += [replicas] if replicas and not sampling.is_distributed else []
-        indices = b"" if ids is None else ids.astype("<i8").tobytes()
-        yield hashlib.sha256(repr(parts).encode() + indices).hexdigest()[:32]
+    parts = [type(inner).__name__, len(inner), type(sampler).__name__, getattr(sampler, "seed", 0)]
+    if (replicas := _replicas(sampler)) and not sampling.is_distributed:
+        parts.append(replicas)
+    indices = b"" if ids is None else ids.astype("<i8").tobytes()
+    return hashlib.sha256(repr(parts).encode() + indices).hexdigest()[:32]
 
 
 def _chain(sampler: Any) -> Iterator[Any]:

@@ -10,7 +10,9 @@ import random
 import subprocess
 import sys
 import threading
+from argparse import Namespace
 from collections import namedtuple
+from contextlib import suppress
 from itertools import count, islice
 
 import numpy as np
@@ -79,6 +81,17 @@ class Eager:
         return (random.sample(order[:9], np.random.randint(1, 5)) for _ in range(6))
 
 
+class OwnIterator:
+    def __iter__(self):
+        self.left = [*np.random.permutation(12).reshape(4, 3)]
+        return self
+
+    def __next__(self):
+        if not self.left:
+            raise StopIteration
+        return self.left.pop()
+
+
 ORDERS = {
     "shuffled": lambda: {"batch_size": 4, "shuffle": True},
     "generator": lambda: {"batch_size": 4, "shuffle": True, "generator": torch.Generator()},
@@ -86,6 +99,7 @@ ORDERS = {
     "weighted": lambda: {"batch_size": 3, "sampler": D.WeightedRandomSampler(range(20), 30)},
     "distributed": lambda: {"batch_size": 3, "sampler": D.DistributedSampler(range(20), 3, 1)},
     "batches": lambda: {"batch_sampler": RandomBatches()},
+    "own iterator": lambda: {"batch_sampler": OwnIterator()},
     "eager": lambda: {"batch_sampler": Eager()},
 }
 WORKERS = [{}, {"num_workers": 2}, {"num_workers": 2, "persistent_workers": True}]
@@ -141,6 +155,7 @@ class Informed:
             info.id,
             info.num_workers,
             info.seed,
+            torch.initial_seed(),
             info.dataset is self,
             self.mark,
             SETTINGS["size"],
@@ -163,6 +178,13 @@ def test_workers_see_what_torchs_see(context, monkeypatch):
     assert run(ingest.DataLoader) == run(D.DataLoader)
 
 
+def test_without_workers_the_dataset_sees_the_scripts_initial_seed():
+    dataset = numbers(2)
+    type(dataset).__getitem__ = lambda self, i: torch.initial_seed()
+    torch.manual_seed(5)
+    assert next(iter(ingest.DataLoader(dataset, 2))).tolist() == [5, 5]
+
+
 def test_one_machine_needs_no_ray(monkeypatch):
     monkeypatch.delenv("INGEST_EXECUTOR")
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
@@ -181,14 +203,16 @@ def test_workers_end_with_their_loader():
             ends(loader)
             assert len({*multiprocessing.active_children()} - before) == (ends is id)
             del loader
+        with suppress(KeyError):
+            list(ingest.DataLoader(numbers(bad={0}), num_workers=1))
         assert {*multiprocessing.active_children()} <= before
     finally:
         gc.enable()
 
 
 def test_augmentations_follow_torchs_seed():
-    def run(seed, **options):
-        torch.manual_seed(seed)
+    def run(manual_seed, **options):
+        torch.manual_seed(manual_seed)
         loader = ingest.DataLoader(numbers(), 3, sampler=[0, 0, 1, 1, 2, 2], **options)
         return rows(loader) + rows(loader)
 
@@ -259,6 +283,7 @@ def test_bad_samples(workers):
         next(batches)
     assert isinstance(caught.value, ingest.SampleError) and caught.value.args == ("no item 0",)
     assert ids([next(batches)]) == [[2, 3]]
+    del caught  # its traceback holds the workers
     with pytest.raises(ZeroDivisionError):
         list(ingest.DataLoader(numbers(), num_workers=workers, collate_fn=lambda items: 1 / 0))
 
@@ -288,8 +313,9 @@ def test_an_exception_keeps_its_type(error, workers):
                 raise error
             return indices
 
-    with pytest.raises(type(error)) as caught:
-        next(iter(ingest.DataLoader(Batched(), 4, sampler=range(4), num_workers=workers)))
+    loader = ingest.DataLoader(Batched(), 4, sampler=range(4), num_workers=workers)
+    with loader, pytest.raises(type(error)) as caught:
+        next(iter(loader))
     for found in (caught.value, pickle.loads(pickle.dumps(caught.value))):
         assert isinstance(found, ingest.SampleError) and found.name == "Batched[2]"
         assert getattr(found, "errno", None) == getattr(error, "errno", None)
@@ -332,6 +358,52 @@ def test_a_subclass_keeps_its_own_attributes():
     loader = Own()
     assert torch.cat([*loader]).tolist() == [*range(6)]
     assert (loader.epoch, loader.seed) == (9, "mine")
+
+
+def test_a_subclass_that_repeats_its_sampler_and_keeps_one_iterator():
+    """Ultralytics and timm do so, to keep their workers from epoch to epoch."""
+
+    def run(kind):
+        class Endless(kind):
+            def __init__(self, *arguments, **options):
+                super().__init__(*arguments, **options)
+                self.batches = self.batch_sampler
+                repeated = (batch for _ in count() for batch in self.batches)
+                object.__setattr__(self, "batch_sampler", repeated)
+                self.iterator = super().__iter__()
+
+            def __len__(self):
+                return len(self.batches)
+
+            def __iter__(self):
+                return islice(self.iterator, len(self))
+
+        torch.manual_seed(0)
+        loader = Endless(dataset := numbers(), 4, True, num_workers=1)
+        seen = ids(loader) + ids(loader)
+        dataset.offset, loader.iterator = 100, loader._get_iterator()
+        return seen + ids(loader), len(loader.iterator._workers)
+
+    assert run(ingest.DataLoader) == run(D.DataLoader)
+
+
+def test_a_samplers_settings_are_not_taken_for_a_sampler():
+    class Settings(dict):
+        __getattr__ = dict.__getitem__
+
+    sampler = D.SequentialSampler(range(8))
+    sampler.settings = Settings(rank=0, world_size=4)
+    sampler.arguments = Namespace(rank=0, world_size=4, sampler="plain")
+    loader = ingest.DataLoader(numbers(8), 8, sampler=sampler, rank=1, world_size=2)
+    assert ids(loader) == [[1, 3, 5, 7]]
+
+
+def test_a_data_pipe_runs_and_is_saved_but_not_resumed():
+    loader = ingest.DataLoader(D.datapipes.iter.IterableWrapper(range(4)), 2)
+    assert torch.cat([*loader]).tolist() == [0, 1, 2, 3]
+    state = loader.state_dict()  # as trainers do unasked
+    with pytest.raises(ingest.ConfigError, match="DataPipe"):
+        loader.load_state_dict(state)
 
 
 def test_a_copy_starts_the_next_epoch():

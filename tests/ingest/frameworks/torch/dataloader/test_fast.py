@@ -1,5 +1,6 @@
 """The fast path of `ingest.DataLoader` gives what the dataset itself would."""
 
+import builtins
 import logging
 import random
 import shutil
@@ -118,13 +119,13 @@ def outcomes(loader):
         try:
             yield next(batches)
         except Exception as error:
-            yield next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
+            yield next(kind for kind in type(error).__mro__ if kind in vars(builtins).values())
 
 
 def assert_as_with_torch(dataset, size, **options):
     ours = ingest.DataLoader(dataset, size, **options)
     assert ours.path == "fast", ours
-    theirs = outcomes(D.DataLoader(dataset, size, **options))
+    theirs = outcomes(D.DataLoader(dataset, size, **options | {"num_workers": 0}))
     for one, other in zip(outcomes(ours), theirs, strict=True):
         assert_same(one, other)
 

@@ -105,6 +105,23 @@ class Seeking(D.IterableDataset):
         self.at = state["at"]
 
 
+class OwnIterator(D.IterableDataset):
+    def __iter__(self):
+        self.left = [*range(9)]
+        return self
+
+    def __next__(self):
+        if not self.left:
+            raise StopIteration
+        return {"id": self.left.pop(), "draws": torch.rand(2)}
+
+    def state_dict(self):
+        return {"left": self.left}
+
+    def load_state_dict(self, state):
+        self.left[:] = state["left"]
+
+
 LOADERS = {
     "shuffled": lambda: (numbers(20), {"shuffle": True}),
     "seed": lambda: (numbers(20), {"shuffle": True, "seed": 2}),
@@ -117,8 +134,10 @@ LOADERS = {
     "stream": lambda: (stream(20), {}),
     "seeded stream": lambda: (stream(20), {"seed": 1}),
     "seeking": lambda: (Seeking(), {}),
+    "own iterator": lambda: (OwnIterator(), {}),
 }
 WORKERS = [{}, {"num_workers": 2}, {"num_workers": 2, "persistent_workers": True}]
+USUAL = "shuffled", "seeking"
 
 
 def build(name, **workers):
@@ -127,8 +146,15 @@ def build(name, **workers):
 
 
 @pytest.mark.filterwarnings("ignore:Length of IterableDataset")
-@pytest.mark.parametrize("workers", WORKERS, ids=str)
-@pytest.mark.parametrize("name", LOADERS)
+@pytest.mark.parametrize(
+    ("name", "workers"),
+    [
+        pytest.param(name, workers, marks=[pytest.mark.slow] * bool(workers and name not in USUAL))
+        for name in LOADERS
+        for workers in WORKERS
+    ],
+    ids=str,
+)
 def test_a_resume_gives_the_rest_of_the_run(name, workers):
     seed_all(0)
     loader, batches, stops = build(name, **workers), [], []
@@ -142,7 +168,9 @@ def test_a_resume_gives_the_rest_of_the_run(name, workers):
         seed_all(99)
         resumed = build(name, **workers)
         resumed.load_state_dict(state)
-        assert saved(resumed) == state | {"origins": saved(resumed)["origins"]}
+        if done % 2:  # a run that is stopped again before its first batch
+            state, resumed = saved(resumed), build(name, **workers)
+            resumed.load_state_dict(state)
         rest = [rows([batch]) for _ in range(resumed.epoch, 3) for batch in resumed]
         assert rest == batches[done:], (state["epoch"], state["step"])
 
@@ -155,10 +183,11 @@ def test_a_resume_with_other_workers_and_a_second_one(name, before, after):
     batches = iter(loader)
     next(batches)
     second, third = build(name, num_workers=after), build(name, num_workers=after)
-    second.load_state_dict(saved(loader))
+    state, rest = saved(loader), rows(batches)
+    second.load_state_dict(state)
     found = rows(islice(second, 2))
     third.load_state_dict(saved(second))
-    assert found + rows(third) == rows(batches)
+    assert found + rows(third) == rest
 
 
 class Endless:
@@ -207,6 +236,34 @@ def test_a_resume_leaves_the_global_generators_alone():
     found = random.random(), np.random.rand(), torch.rand(())
     seed_all(5)
     assert found == (random.random(), np.random.rand(), torch.rand(()))
+
+
+def test_weights_that_were_changed_in_mid_epoch_count_from_the_next():
+    loader, resumed = (
+        ingest.DataLoader(numbers(), 3, sampler=D.WeightedRandomSampler([1] * 9 + [0] * 9, 9))
+        for _ in range(2)
+    )
+    next(batches := iter(loader)), next(batches)
+    loader.sampler.weights = loader.sampler.weights.flip(0)
+    state, rest = saved(loader), rows(batches) + rows(loader)
+    resumed.load_state_dict(state)
+    assert rows(resumed) + rows(resumed) == rest and min(rest[3:])[0] >= 9
+
+
+def test_each_batch_goes_to_the_worker_that_it_would_have_gone_to():
+    dataset = numbers(5)
+    type(dataset).__getitem__ = lambda self, i: D.get_worker_info().seed
+    loader, resumed = (ingest.DataLoader(dataset, num_workers=2) for _ in range(2))
+    next(batches := iter(loader))
+    resumed.load_state_dict(saved(loader))
+    assert [*resumed] == [*batches]
+
+
+def test_a_stream_says_that_it_makes_its_batches_again(caplog):
+    loader, resumed = (ingest.DataLoader(stream(120)) for _ in range(2))
+    list(islice(loader, 110))
+    resumed.load_state_dict(saved(loader))
+    assert len(ids(resumed)) == 10 and "first 110 batches" in caplog.text
 
 
 def test_looks_do_not_move_the_position():
@@ -339,3 +396,14 @@ def test_a_version_1_state_finishes_its_epoch(name, photos, monkeypatch):
     again.load_state_dict(saved(loader))
     assert listed(batches) == listed(again) == rest[1:]
     assert loader.epoch == 2 and len([*loader]) == len(loader)
+
+
+@pytest.mark.parametrize("how", ["shard", "sampler"])
+def test_a_version_1_state_resumes_in_a_script_that_now_asks_for_sharding(how, monkeypatch):
+    monkeypatch.setenv("RANK", "1"), monkeypatch.setenv("WORLD_SIZE", "2")
+    sampler, stored = D.DistributedSampler(range(23), 2, 1), STORED["launched ranks"]
+    options = {"shuffle": True, "shard": True} if how == "shard" else {"sampler": sampler}
+    loader = ingest.DataLoader(range(23), 3, **options)
+    loader.load_state_dict(stored["state"])
+    assert [batch.tolist() for batch in loader] == stored["rest"]
+    assert loader.epoch == 2 and len([*loader]) == 4
