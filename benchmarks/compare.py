@@ -12,7 +12,7 @@ from itertools import count
 from tempfile import TemporaryDirectory
 
 from benchmarks import reports, usage
-from benchmarks.datasets import linked
+from benchmarks.datasets import large_photographs, linked
 from benchmarks.peers import Epoch
 from benchmarks.reports import Rounds
 
@@ -40,12 +40,22 @@ LOADERS = {
         "ours": ("ingest", "ours.randaugment"),
         "timm": ("timm", "timm.build"),
     },
+    **dict.fromkeys(
+        ["upright", "rotated"],
+        {
+            "ours": ("ingest", "ours.build"),
+            "dataloader": ("torch DataLoader", "dataloader.upright"),
+        },
+    ),
     "script": {
         "ours": ("ingest.DataLoader", "scripts.fast"),
         "as-written": ("ingest.DataLoader, as written", "scripts.as_written"),
         "dataloader": ("torch DataLoader", "scripts.theirs"),
     },
 }
+# The works on 12-megapixel photographs, by their EXIF orientation. With larger batches, a slow
+# loader would make too few in a round.
+_ORIENTATIONS, _LARGE_BATCH = {"upright": 1, "rotated": 6}, 8
 _PATIENCE = 300  # seconds, for a loader to start and stop
 
 
@@ -126,6 +136,12 @@ def compare(work: str, folder: str, options: argparse.Namespace) -> dict[str, Ro
     return results
 
 
+def _compare_on_large(work: str, options: argparse.Namespace) -> dict[str, Rounds]:
+    options = argparse.Namespace(**vars(options) | {"batch_size": _LARGE_BATCH})
+    with large_photographs(options.data, _ORIENTATIONS[work]) as few, linked(few, 400) as many:
+        return compare(work, many, options)
+
+
 def main() -> None:
     names = list(dict.fromkeys(name for loaders in LOADERS.values() for name in loaders))
     parser = argparse.ArgumentParser(description=__doc__)
@@ -147,7 +163,9 @@ def main() -> None:
     results: dict[str, dict[str, Rounds]] = {}
     with linked(options.data, options.links) as folder:
         for work in options.work:
-            if not (found := compare(work, folder, options)):
+            is_large = work in _ORIENTATIONS
+            found = _compare_on_large(work, options) if is_large else compare(work, folder, options)
+            if not found:
                 continue
             print(f"{work}:\n{reports.loaders(found)}\n", flush=True)
             if options.chart and not results:

@@ -26,7 +26,7 @@ def linked(folder: str, times: int) -> Iterator[str]:
 
 @contextmanager
 def large_photographs(folder: str, orientation: int, count: int = 6) -> Iterator[str]:
-    """A class folder of 4000×3000 JPEGs of about 3.5 MB, saved as a phone saves them.
+    """Class folders of 4000×3000 JPEGs of about 3.5 MB, saved as a phone saves them.
 
     Each is a mosaic of 16 of the folder's photographs, enlarged, with a sensor's noise.
     """
@@ -34,8 +34,8 @@ def large_photographs(folder: str, orientation: int, count: int = 6) -> Iterator
     exif[_ORIENTATION_TAG] = orientation
     with linked(folder, 1) as small, tempfile.TemporaryDirectory(prefix="ingest-bench-") as large:
         paths = sorted(Path(small).glob("*/*"))
-        Path(large, "photographs").mkdir()
         for number in range(count):
+            (place := Path(large, str(number % 2))).mkdir(exist_ok=True)
             tiles = [
                 np.asarray(Image.open(paths[at]).convert("RGB").resize((1000, 750)))
                 for at in rng.integers(len(paths), size=16)
@@ -43,5 +43,5 @@ def large_photographs(folder: str, orientation: int, count: int = 6) -> Iterator
             mosaic = np.vstack([np.hstack(tiles[at : at + 4]) for at in range(0, 16, 4)])
             noisy = mosaic + rng.integers(-3, 4, (3000, 4000, 1), np.int16)
             photograph = Image.fromarray(noisy.clip(0, 255).astype(np.uint8))
-            photograph.save(Path(large, f"photographs/{number}.jpg"), quality=93, exif=exif)
+            photograph.save(place / f"{number}.jpg", quality=93, exif=exif)
         yield large

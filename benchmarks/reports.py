@@ -7,13 +7,15 @@ from statistics import median
 OURS = "ours", "pack", "tensorflow"
 # The work, our loader, the peers of which the fastest counts, and the least ratio.
 TARGETS = [
-    ("imagenet", "ours", ["tfdata"], 2),
+    ("imagenet", "ours", ["tfdata"], 3.8),
     ("imagenet", "ours", ["grain", "grain-processes"], 2),
     ("imagenet", "ours", ["dali"], 2.7),
-    ("imagenet", "ours", ["dataloader"], 3.6),
-    ("imagenet", "pack", ["tfdata"], 2.4),
+    ("imagenet", "ours", ["dataloader"], 7),
+    ("imagenet", "pack", ["tfdata"], 4.5),
     ("imagenet", "tensorflow", ["tfdata"], 1.8),
-    ("simclr", "ours", ["tfdata", "grain", "spdl"], 2.5),
+    ("simclr", "ours", ["tfdata", "grain", "spdl"], 3),
+    ("upright", "ours", ["dataloader"], 5),
+    ("rotated", "ours", ["dataloader"], 5),
     ("randaugment", "ours", ["timm"], 3),
 ]
 

@@ -22,9 +22,10 @@ def transform(size: int) -> v2.Compose:
     )
 
 
-def build(folder: str, size: int, batch_size: int, cores: int) -> Epoch:
+def build(folder: str, size: int, batch_size: int, cores: int, exif: bool = False) -> Epoch:
+    decode = partial(decode_image, mode="RGB", apply_exif_orientation=exif)
     loader = DataLoader(
-        ImageFolder(folder, transform(size), loader=partial(decode_image, mode="RGB")),
+        ImageFolder(folder, transform(size), loader=decode),
         batch_size,
         shuffle=True,
         drop_last=True,
@@ -33,3 +34,6 @@ def build(folder: str, size: int, batch_size: int, cores: int) -> Epoch:
         pin_memory=torch.cuda.is_available(),
     )
     return lambda: loader
+
+
+upright = partial(build, exif=True)
