@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from math import floor
 
 
 @dataclass
@@ -28,18 +27,15 @@ class Usage:
         return self.deferred / total if total else None
 
     def __str__(self) -> str:
-        if self.share is None:
-            return "no file was decoded with Pillow or torchvision"
-        parts = [
-            f"the core decoded {self.deferred:,} of {self.deferred + self.files.total():,} images"
-        ]
-        parts[0] += f" ({floor(100 * self.share)}%)"
-        for title, counts in (("The others were", self.files), ("Pillow took over in", self.steps)):
+        if not (total := self.deferred + self.files.total()):
+            return "No file has been decoded with Pillow or torchvision."
+        share = 100 * self.deferred // total
+        sentences = [f"{self.deferred:,} of {total:,} images ({share}%) went through the core."]
+        for start, counts in (("The others were", self.files), ("Pillow took over in", self.steps)):
             if counts:
-                parts.append(
-                    f"{title} " + ", ".join(f"{n} ({c:,})" for n, c in counts.most_common(_SHOWN))
-                )
-        return ". ".join(parts)
+                listed = (f"{name} ({count:,})" for name, count in counts.most_common(_SHOWN))
+                sentences.append(f"{start} {', '.join(listed)}.")
+        return " ".join(sentences)
 
 
 _SHOWN = 5
@@ -52,6 +48,11 @@ def note_file(reason: str | None = None) -> None:
         _current.files[reason] += 1
     else:
         _current.deferred += 1
+
+
+def note_decoded(count: int) -> None:
+    """Count files that went through the core in another way."""
+    _current.deferred += count
 
 
 def note_step(name: str) -> None:

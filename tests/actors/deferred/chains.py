@@ -267,5 +267,5 @@ if __name__ == "__main__":
     for turn, vectors in enumerate((512, 256, 0)):
         first = options.seed + turn * options.cases
         wrong, used = compare(range(first, first + options.cases), vectors)
-        print(f"With vectors of {vectors} bits, {used}", flush=True)
+        print(f"With vectors of {vectors} bits: {used}", flush=True)
         assert not wrong, f"these seeds differ: {wrong}"

@@ -154,8 +154,8 @@ def test_the_usage_names_what_was_left_to_pillow():
             Image.open(io.BytesIO(photo(**options))).getpixel((0, 0))
 
     assert str(in_worker(opened)[1]) == (
-        "the core decoded 2 of 4 images (50%). The others were a progressive JPEG (1), "
-        "in PNG format (1). Pillow took over in Image.getpixel (2)"
+        "2 of 4 images (50%) went through the core. The others were a progressive JPEG (1), "
+        "in PNG format (1). Pillow took over in Image.getpixel (2)."
     )
 
 

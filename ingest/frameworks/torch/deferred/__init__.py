@@ -3,10 +3,11 @@
 What is patched stays so for the life of the process. Never call this in the script's own.
 """
 
+import gc
 from collections.abc import Callable
 from functools import cache
 from multiprocessing import parent_process
-from typing import NamedTuple
+from typing import Any
 
 from torch.utils.data import get_worker_info
 
@@ -24,21 +25,29 @@ def speed_up_images() -> None:
         vision.install()
 
 
-def speed_up_worker() -> None:
-    """For one of torch's worker processes: also change how its batches travel."""
-    speed_up_images()
-    batches.install()
-    sending.install()
+class WorkerStart:
+    """A `worker_init_fn` that runs the script's own, if any, and then speeds the worker up.
 
+    It has the attributes of the script's own.
+    """
 
-class WorkerStart(NamedTuple):
-    """A `worker_init_fn`, which takes the speed along when a trainer builds torch's loader anew."""
-
-    own: Callable[[int], None] | None
-    """The script's."""
+    def __init__(self, own: Callable[[int], None] | None) -> None:
+        vars(self)["__wrapped__"] = own
 
     def __call__(self, worker: int) -> None:
-        if self.own is not None:
-            self.own(worker)
+        if self.__wrapped__ is not None:
+            self.__wrapped__(worker)
         if get_worker_info() is not None and parent_process() is not None:
-            speed_up_worker()
+            gc.freeze()  # or a collection would copy every page of objects that the fork shares
+            speed_up_images()
+            batches.install()
+            sending.install()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self.__wrapped__, name, value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return WorkerStart, (self.__wrapped__,)

@@ -12,7 +12,7 @@ from torch.multiprocessing import reductions
 
 from ingest.frameworks.torch.deferred import segments
 
-SMALL = 64 << 10
+SMALL = 256 << 10
 """In bytes. Up to this, a copy through the pipe is the faster way."""
 _HUGE = 512 << 20  # more likely the dataset's own memory than a batch
 
