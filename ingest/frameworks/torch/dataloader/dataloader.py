@@ -11,6 +11,7 @@ import torch
 from torch.utils.data import IterDataPipe, MapDataPipe
 from torch.utils.data import dataloader as torchs
 
+from actors.core import library
 from ingest import arguments
 from ingest.errors import ConfigError, SampleError
 from ingest.frameworks.torch.dataloader import fast, state
@@ -27,6 +28,7 @@ from ingest.frameworks.torch.dataloader.progress import Progress, Start
 from ingest.frameworks.torch.dataloader.sampling import Sampling, launchers_rank
 from ingest.frameworks.torch.dataloader.streams import StreamFetcher
 from ingest.frameworks.torch.dataloader.tracing import Obstacle
+from ingest.frameworks.torch.deferred import WorkerStart
 from ingest.pool import Pool
 from ingest.runtime import executors, ranks
 from ingest.stats import Stats
@@ -66,7 +68,8 @@ class DataLoader(torchs.DataLoader[T]):
 
     It gives the samples that torch's would, in the same order. A plain `ImageFolder` or Hugging
     Face image dataset takes the fast path if we have all its transforms. Any other dataset runs as
-    it is written. The arguments up to `in_order` are torch's.
+    it is written, in workers where Pillow and torchvision give the same bytes sooner. The
+    arguments up to `in_order` are torch's.
 
     Args:
         seed: Fixes the order and the augmentations, in place of torch's generator.
@@ -159,9 +162,7 @@ class DataLoader(torchs.DataLoader[T]):
         return len(sampling) if sampling.is_dealt else super().__len__()
 
     def __repr__(self) -> str:
-        path, reason = self._path_and_reason()
-        how = "takes the fast path" if path == "fast" else "runs the dataset as written"
-        return f"ingest.DataLoader {how}: {reason}"
+        return self._summary(*self._path_and_reason())
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_iterator": None, "_cluster": None}
@@ -171,6 +172,18 @@ class DataLoader(torchs.DataLoader[T]):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    @property
+    def worker_init_fn(self) -> Callable[[int], None] | None:
+        """The script's own, wrapped so that a loader that a trainer builds anew is fast too."""
+        own = vars(self)["worker_init_fn"]
+        is_left_to_lightning = own is None and os.environ.get("PL_SEED_WORKERS", "0") != "0"
+        return WorkerStart(own) if self.num_workers and not is_left_to_lightning else own
+
+    @worker_init_fn.setter
+    def worker_init_fn(self, function: Any) -> None:
+        is_wrapped = isinstance(function, WorkerStart)
+        vars(self)["worker_init_fn"] = function.__wrapped__ if is_wrapped else function
 
     @_computed
     def path(self) -> str:
@@ -245,9 +258,17 @@ class DataLoader(torchs.DataLoader[T]):
         self._iterator = None
 
     def stats(self) -> Stats:
-        """A dict of this rank's speed and times. It ends in `diagnosis`, and prints as a report."""
+        """A dict of this rank's speed and times. It ends in `diagnosis`, and prints as a report.
+
+        Its `core_share` is the share of the images that went through the compiled core, or None.
+        """
         rank, size = self._sampling().rank
-        return self._tally.meter.stats(rank=rank, world_size=size, skipped=len(self._tally.skipped))
+        stats = self._tally.meter.stats(
+            rank=rank, world_size=size, skipped=len(self._tally.skipped)
+        )
+        diagnosis = f"{stats.pop('diagnosis')} {self._use_of_core()}"
+        stats.update(core_share=self._tally.used.share, diagnosis=diagnosis)
+        return stats
 
     def close(self) -> None:
         """End the workers. The position stays, and iterating starts new ones."""
@@ -290,7 +311,7 @@ class DataLoader(torchs.DataLoader[T]):
 
     def _iterate(self, epoch: Epoch) -> EpochIterator:
         saved, progress = dict(epoch.workers.states), self._progress
-        common = self.dataset, self.collate_fn, self._auto_collation, self.worker_init_fn
+        common = self.dataset, self.collate_fn, self._auto_collation, vars(self)["worker_init_fn"]
         fetcher: Fetcher
         if epoch.sampling.is_stream:
             own = self.batch_size, self.drop_last, progress.stream_baseline, progress.states
@@ -345,6 +366,20 @@ class DataLoader(torchs.DataLoader[T]):
         except Obstacle as obstacle:
             return "as written", str(obstacle)
 
+    def _summary(self, path: str, reason: str) -> str:
+        if path == "fast":
+            return f"ingest.DataLoader takes the fast path: {reason}"
+        return f"ingest.DataLoader runs the dataset as written: {reason}. {self._use_of_core()}"
+
+    def _use_of_core(self) -> str:
+        if why_not := library.why_not():
+            return f"Images are no faster without the compiled core: {why_not}."
+        if self._tally.used.share is not None or (self.num_workers and self._progress.latest):
+            return str(self._tally.used)
+        if self.num_workers:
+            return "Its workers run Pillow's and torchvision's steps in the core."
+        return "Only workers run Pillow's and torchvision's steps in the core, so set num_workers."
+
     def _check_and_report(self) -> None:
         pool, shards, given, _ = self._options
         sampling = Sampling.of(self, None, None)
@@ -360,10 +395,8 @@ class DataLoader(torchs.DataLoader[T]):
         path, reason = self._path_and_reason()
         if path != "fast" and fast.needs_fast_path(pool):
             raise _Refused(f"this pool needs the fast path, but {reason}")
-        if path == "fast":
-            _log.info("ingest.DataLoader takes the fast path: %s", reason)
-        else:
-            _log.warning("ingest.DataLoader runs the dataset as written: %s", reason)
+        is_faster = path == "fast" or (self.num_workers and library.load())
+        _log.log(logging.INFO if is_faster else logging.WARNING, "%s", self._summary(path, reason))
         self.check_worker_number_rationality()
 
 

@@ -20,6 +20,7 @@ from torch.utils.data import default_collate
 
 from actors import blocks, kinds
 from actors.codecs.jpeg import read_jpeg_header
+from actors.deferred import usage
 from actors.kinds.schema import IMAGE, Schema
 from actors.process import memory
 from actors.user_code.seeds import seeded
@@ -112,6 +113,7 @@ class FastPath(ABC):
         except Exception:  # the dataset raises its own error, or knows what such an index means
             return None
         runs = [run for rows in self._pieces(files) for run in self._decode(rows, keys)]
+        usage.note_decoded(sum(len(rows) for rows, _ in runs))
         if self._collate is default_collate and [len(rows) for rows, _ in runs] == [len(ids)]:
             return Collated(self._batch(_travelling(self._recipe, runs[0][1]), others))
         items = [None] * len(ids)

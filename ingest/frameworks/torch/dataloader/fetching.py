@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,12 +17,16 @@ from torch.utils import data
 from torch.utils.data._utils import worker as torch_worker
 from torch.utils.data._utils.pin_memory import pin_memory
 
+from actors.deferred import usage
 from ingest.errors import IngestError, SampleError, as_sample_error
+from ingest.frameworks.torch import deferred
 from ingest.frameworks.torch.dataloader import plain_data, random_states
 from ingest.frameworks.torch.dataloader.attributes import has_state
 from ingest.frameworks.torch.dataloader.fast import Collated, FastPath, recognise
 from ingest.frameworks.torch.dataloader.random_states import seed_all
+from ingest.frameworks.torch.dataloader.seeding import Seeding
 from ingest.frameworks.torch.dataloader.tracing import Obstacle
+from ingest.frameworks.torch.deferred import batches
 from ingest.order import hashing
 from ingest.pool import Pool
 from ingest.sources.readers import known_datasets
@@ -53,6 +57,8 @@ class Fetched:
     state: dict[str, Any] | None = None
     """With which the worker's dataset would resume after this batch."""
     seconds: float = 0
+    used: usage.Usage | None = None
+    """How its images were decoded."""
 
     def pin_memory(self) -> "Fetched":
         return replace(self, batch=pin_memory(self.batch))
@@ -81,6 +87,7 @@ class Fetcher:
         np.random.seed(torch_worker._generate_state(self.base_seed, worker))
         if self.worker_init_fn is not None:
             self.worker_init_fn(worker)
+        deferred.speed_up_images()
 
     def show_worker_info(self, workers: int) -> None:
         """Make `get_worker_info` give the script's dataset."""
@@ -108,13 +115,14 @@ class MapFetcher(Fetcher):
             self._fetch(task, fetched)
             if self._has_state:
                 fetched.state = {"dataset": plain_data.encode(self.dataset.state_dict())}
-        fetched.seconds = time.perf_counter() - started
+        fetched.seconds, fetched.used = time.perf_counter() - started, usage.take()
         return fetched
 
     def _fetch(self, task: Task, fetched: Fetched) -> None:
         indices = [*task.index] if self.is_batched else [task.index]
         positions = np.array(task.positions or range(len(indices)))
         keys, fetched.samples = hashing.keys(task.key, positions).tolist(), len(indices)
+        collate = batches.collate if self._places_rows else self.collate
         items: Any = self._fast_path and self._fast_path.fetch(indices, keys)
         if isinstance(items, Collated):
             fetched.batch = items.batch
@@ -124,10 +132,12 @@ class MapFetcher(Fetcher):
         elif self._takes_batches:
             items = self._at_once(task.index, indices, keys, fetched)
         else:
-            items = self._one_by_one(indices, keys, [None] * len(indices), fetched)
+            items = self._seeding.batch(len(keys), partial(self._each, indices, keys, fetched))
         if fetched.has_batch:
             seed_all(hashing.key(*keys[:1]), self._generators)
-            fetched.batch = self.collate(items if self.is_batched else items[0])
+            if self._places_rows and type(items) is list:
+                items = [*items]  # which `collate` empties
+            fetched.batch = collate(items if self.is_batched else items[0])
 
     def _at_once(self, batch: Any, indices: list[Any], keys: list[int], fetched: Fetched) -> Any:
         seed_all(keys[0] if keys else 0, self._generators)
@@ -140,6 +150,10 @@ class MapFetcher(Fetcher):
         if not fetched.failures:
             fetched.failures, fetched.has_batch = [failure], False
         return items
+
+    def _each(self, indices: list[Any], keys: list[int], fetched: Fetched) -> list[Any]:
+        fetched.failures, fetched.has_batch = [], True
+        return self._one_by_one(indices, keys, [None] * len(indices), fetched)
 
     def _one_by_one(
         self, indices: list[Any], keys: list[int], items: list[Any], fetched: Fetched
@@ -172,10 +186,10 @@ class MapFetcher(Fetcher):
         return []
 
     def _item(self, index: Any, key: int) -> Any:
-        seed_all(key, self._generators)
         if self._takes_batches:
+            seed_all(key, self._generators)
             return self.dataset.__getitems__([index])[0]
-        return self.dataset[index]
+        return self._seeding.sample(key, index)
 
     def _failure(self, error: Exception, index: Any) -> SampleError:
         if isinstance(error, IngestError | MemoryError) and not isinstance(error, SampleError):
@@ -188,8 +202,17 @@ class MapFetcher(Fetcher):
         return found[len(random_states.GLOBALS) :]
 
     @cached_property
+    def _seeding(self) -> Seeding:
+        return Seeding(self.dataset, self._generators, self._has_state)
+
+    @cached_property
     def _has_state(self) -> bool:
         return has_state(self.dataset)
+
+    @cached_property
+    def _places_rows(self) -> bool:
+        is_usual = self.is_batched and self.collate is data.default_collate
+        return self.is_in_worker and is_usual and batches.start_placing()
 
     @cached_property
     def _takes_batches(self) -> bool:

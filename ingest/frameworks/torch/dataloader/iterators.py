@@ -12,10 +12,12 @@ from typing import Any, Self
 import torch
 from torch.utils.data import dataloader as torchs
 
+from actors.deferred.usage import Usage
 from ingest.errors import SampleError
 from ingest.frameworks.torch.dataloader.epoch import Epoch
 from ingest.frameworks.torch.dataloader.fetching import Fetched, Fetcher
 from ingest.frameworks.torch.dataloader.progress import Progress, Start
+from ingest.frameworks.torch.deferred import WorkerStart
 from ingest.stats import Meter, Times
 
 _QUICKLY_REPEATED = 100
@@ -29,6 +31,7 @@ class Tally:
     max_errors: int
     skipped: dict[str, SampleError] = field(default_factory=dict)
     meter: Meter = field(default_factory=Meter)
+    used: Usage = field(default_factory=Usage)
 
     def charge(self, fetched: Fetched, can_skip: bool) -> None:
         """Record the batch's bad samples, or raise the first that cannot be skipped."""
@@ -74,7 +77,7 @@ class EpochIterator(torchs._BaseDataLoaderIter):
         settings = vars(loader) | {
             "dataset": fetcher,
             "collate_fn": _unchanged,
-            "worker_init_fn": partial(fetcher.set_up_worker, workers=workers),
+            "worker_init_fn": WorkerStart(partial(fetcher.set_up_worker, workers=workers)),
             # The workers' seed has been drawn already, so torch draws from a spare generator.
             "generator": torch.Generator(torch.get_default_device()),
             "num_workers": workers,
@@ -147,6 +150,8 @@ class EpochIterator(torchs._BaseDataLoaderIter):
     def _hand_out(self, fetched: Fetched, started: float) -> Any:
         epoch = self.epoch
         self._tally.charge(fetched, can_skip=not epoch.sampling.is_stream)
+        if fetched.used:
+            self._tally.used.add(fetched.used)
         epoch.advance(fetched, self._keeps_order or not self.workers)
         epoch.note_worker(fetched)
         self._progress.latest = self._run

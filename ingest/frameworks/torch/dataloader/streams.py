@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+from actors.deferred import usage
 from ingest.errors import as_sample_error
 from ingest.frameworks.torch.dataloader import plain_data, random_states
 from ingest.frameworks.torch.dataloader.attributes import Baseline, has_state
@@ -71,7 +72,7 @@ class _Stream:
         if isinstance(fetched, Exception):
             raise fetched
         fetched.worker, fetched.state = self._fetcher.worker, self._state()
-        fetched.seconds = time.perf_counter() - started
+        fetched.seconds, fetched.used = time.perf_counter() - started, usage.take()
         return fetched
 
     def _open(self) -> Iterator[Fetched | Exception]:
