@@ -1,0 +1,1 @@
+"""The same training scripts under torch's `DataLoader` and ours."""
