@@ -52,4 +52,4 @@ def is_lossy(image: Any, data: Encoded) -> bool:
     if image.format == "JPEG2000":
         return bool((style := _CODING_STYLE.search(data)) and style[1] == b"\0")
     is_jpeg_within = image.info.get("compression") in ("jpeg", "tiff_jpeg", "webp")
-    return is_jpeg_within or image.format in ("JPEG", "MPO", "AVIF")
+    return is_jpeg_within or image.format in ("JPEG", "MPO", "AVIF", "HEIC")

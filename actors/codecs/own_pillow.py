@@ -37,16 +37,16 @@ def _import_quietly(name: str) -> Any:
 
 
 if TYPE_CHECKING:
-    from PIL import Image, ImageFile, ImageMode, PngImagePlugin
+    from PIL import Image, ImageFile, ImageMode, PngImagePlugin, TiffImagePlugin
 else:
     _import_package()
     Image, ImageFile, ImageMode, PngImagePlugin = map(
         _import_quietly, ["Image", "ImageFile", "ImageMode", "PngImagePlugin"]
     )
     _import_quietly("JpegImagePlugin")
-    _import_quietly("TiffImagePlugin")
+    TiffImagePlugin = _import_quietly("TiffImagePlugin")
 
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS
 PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY = MOST_METADATA
 
-__all__ = ["MOST_METADATA", "Image", "ImageFile", "ImageMode", "PngImagePlugin"]
+__all__ = ["MOST_METADATA", "Image", "ImageFile", "ImageMode", "PngImagePlugin", "TiffImagePlugin"]

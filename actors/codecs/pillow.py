@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from actors.blocks.failures import MAX_PIXELS, BadSample, RowFailure, check_size
-from actors.codecs import headers, jpeg_damage, png, rgb, tiff
+from actors.codecs import headers, heic, jpeg_damage, png, rgb, tiff
 from actors.codecs.exif import inverse, read_orientation, swaps_axes, turn_upright
 from actors.codecs.own_pillow import MOST_METADATA, Image, ImageFile, ImageMode
 from actors.core.regions import Encoded
@@ -19,9 +19,9 @@ from actors.operations import Crop
 from actors.process import memory
 
 # A fixed list: some of Pillow's other plug-ins hand the file to an outside program.
-_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "JPEG2000", "AVIF")
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "JPEG2000", "AVIF", heic.FORMAT)
 # Measured: bytes for each pixel that these decoders hold besides Pillow's image.
-_DECODER_BYTES = {"WEBP": 12, "AVIF": 10, "JPEG2000": 16}
+_DECODER_BYTES = {"WEBP": 12, "AVIF": 10, "JPEG2000": 16, heic.FORMAT: 10}
 _BAND_PIXELS = 1 << 21
 _WORTH_NO_COPY = 16 << 20
 

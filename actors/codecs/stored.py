@@ -20,20 +20,22 @@ _MOST_CHANNELS_OF_A_SAVED_ARRAY = 32
 _CHANNELS = {"RGB": [0, 1, 2], "RGBA": [0, 1, 2, 3], "LA": [0, 3]}
 
 
-def open_tiff(data: Encoded, *, exif: bool) -> Bitmap | None:
+def open_tiff(data: Encoded, *, exif: bool, first_page: bool = False) -> Bitmap | None:
+    """Decodes a TIFF of plain levels. Any other file gives None."""
     if bytes(data[:4]) not in tiff.STARTS:
         return None
     import tifffile
 
     try:
         with tifffile.TiffFile(io.BytesIO(data)) as file:
-            series, page = file.series[0], file.pages.first
+            page = file.pages.first
+            series = page if first_page else file.series[0]
             kind = getattr(page.photometric, "name", None)
             if kind not in _LEVELS_AS_THEY_ARE or page.bitspersample < 8:
                 return None
             check_size(page.imagelength, page.imagewidth)
             memory.need(len(data) + 2 * series.nbytes)
-            pixels = _channels_last(_whole(file, data), series.axes)
+            pixels = _channels_last(_whole(file, series, data), series.axes)
             stated = page.tags.valueof(ORIENTATION_TAG, 1)
     except (RowFailure, MemoryError):
         raise
@@ -45,16 +47,16 @@ def open_tiff(data: Encoded, *, exif: bool) -> Bitmap | None:
     return _bitmap(turn_upright(pixels, orientation), orientation)
 
 
-def _whole(file: Any, data: Encoded) -> np.ndarray:
+def _whole(file: Any, series: Any, data: Encoded) -> np.ndarray:
     """Refuses missing pages and strips, which tifffile would leave out or fill with zeros."""
 
     def is_there(page: Any) -> bool:
         spans = zip(page.dataoffsets, page.databytecounts, strict=True)
         return bool(page.dataoffsets) and all(at + size <= len(data) for at, size in spans)
 
-    series, link = file.series[0], file.pages.next_page_offset
+    link, pages = file.pages.next_page_offset, [series] if series is file.pages.first else series
     leads_on = any(data[link : link + file.tiff.offsetsize])
-    if leads_on or not all(page is not None and is_there(page) for page in series):
+    if leads_on or not all(page is not None and is_there(page) for page in pages):
         raise BadSample("the TIFF is cut short")
     if series.dtype.kind not in "iuf":
         raise BadSample(f"its pixels are {series.dtype}, not real numbers")

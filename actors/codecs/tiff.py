@@ -9,7 +9,8 @@ from actors.core.regions import Encoded
 
 STARTS = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
 BITS_PER_SAMPLE, PHOTOMETRIC, MAX_SAMPLE_VALUES = 258, 262, (281, 341)
-_WIDTH, _LENGTH, _SAMPLES_PER_PIXEL, _PLANAR, _JPEG_TABLES = 256, 257, 277, 284, 347
+_WIDTH, _LENGTH, _JPEG_TABLES = 256, 257, 347
+SAMPLES_PER_PIXEL, PLANAR = 277, 284
 _STRIP_OFFSETS, _ROWS_PER_STRIP, _STRIP_BYTES = 273, 278, 279
 _TILE_WIDTH, _TILE_LENGTH, _TILE_OFFSETS, _TILE_BYTES = 322, 323, 324, 325
 _YCBCR = 6
@@ -49,7 +50,7 @@ def check_strips(data: Encoded, image: Any) -> None:
 def _strip_sizes(tags: Any) -> tuple[int, int]:
     """Returns the bytes of a full strip or tile, and those of the last strip, once they are
     unpacked."""
-    samples = 1 if tags.get(_PLANAR) == 2 else tags.get(_SAMPLES_PER_PIXEL, 1)
+    samples = 1 if tags.get(PLANAR) == 2 else tags.get(SAMPLES_PER_PIXEL, 1)
     bits = (tags.get(_TILE_WIDTH) or tags[_WIDTH]) * samples * tags.get(BITS_PER_SAMPLE, (1,))[0]
     rows, row_bytes = strip_rows(tags), -(-bits // 8)
     return rows * row_bytes, ((tags[_LENGTH] - 1) % rows + 1) * row_bytes
