@@ -1,6 +1,7 @@
 """An object's pixels, from COCO's polygons and run lengths. Only the rectangle around is kept."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import cv2
@@ -8,13 +9,17 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from actors.blocks.failures import BadSample
+from actors.blocks.failures import BadSample, check_size
 from actors.operations import Sides
+from actors.process import memory
 
 _CODEC = pa.Codec("zstd", 1)
 _FARTHEST = 4
 """No point may lie farther away than so many long sides, since rasterising covers the whole
 outline."""
+_MOST_OUTLINE, _MOST_PARTS = 1 << 23, 4096
+_OUTLINE_BYTES = 80
+"""What pycocotools allocates for each pixel of an outline. It crashes if that fails."""
 
 
 class Patch(NamedTuple):
@@ -28,6 +33,8 @@ class Runs(msgspec.Struct):
     size: tuple[int, int]
     counts: str | list[int]
     """The lengths of the runs of zeros and ones in turn, down each column."""
+    corner: tuple[int, int] | None = None
+    """With this top and left, they run along each row of a rectangle of that size."""
 
 
 Shape = Runs | list[list[float] | float] | None
@@ -46,12 +53,29 @@ def read(cell: memoryview, sides: Sides, units: tuple[int, int]) -> list[Any]:
     """Returns each object's shape, checked and ready for `patch_of`."""
     try:
         shapes = _decode(_CODEC.decompress(cell[4:], int.from_bytes(cell[:4], "little")))
-        return [_checked(shape, sides, units) for shape in shapes]
+        shapes = [_checked(shape, sides, units) for shape in shapes]
     except (msgspec.DecodeError, TypeError, OverflowError) as error:
         raise BadSample(f"a mask is neither polygons nor run lengths: {error}") from None
+    _check_outlines([*chain.from_iterable(s for s in shapes if isinstance(s, list))], sides)
+    return shapes
+
+
+def corners_around(segmentation: Any) -> tuple[float, ...] | None:
+    """Returns x₀, y₀, x₁ and y₁ from a shape's JSON, or None if it is empty."""
+    (shape,) = _decode(b"[%b]" % segmentation)
+    if isinstance(shape, Runs):
+        check_size(*shape.size)
+        top, left, pixels = patch_of(_checked(shape, shape.size, (1, 1)), shape.size)
+        return (left, top, left + pixels.shape[1], top + len(pixels)) if pixels.size else None
+    points = np.hstack(shape or [[]]).reshape(-1, 2)
+    return (*points.min(0), *points.max(0)) if len(points) else None
 
 
 def patch_of(shape: Any, sides: Sides) -> Patch:
+    if isinstance(shape, Runs):
+        assert shape.corner
+        pixels = np.repeat(np.arange(len(shape.counts), dtype=np.uint8) & 1, shape.counts)
+        return Patch(*shape.corner, pixels.reshape(shape.size))
     if isinstance(shape, list):
         if not shape:
             return NOTHING
@@ -68,17 +92,20 @@ def cut_out(mask: np.ndarray) -> Patch:
 
 def _checked(shape: Any, sides: Sides, units: tuple[int, int]) -> Any:
     if isinstance(shape, Runs):
-        if shape.size != sides:
+        check_size(*shape.size)
+        if shape.size != sides and not shape.corner:
             raise BadSample(
                 f"it is {sides[1]}×{sides[0]} pixels, but a mask is {shape.size[1]}×{shape.size[0]}"
             )
         given = shape.counts
         counts = _counts_in(given.encode()) if isinstance(given, str) else np.array(given, np.int64)
-        pixels = sides[0] * sides[1]
+        pixels = shape.size[0] * shape.size[1]
         if counts.sum() != pixels or counts.min() < 0 or counts.max() > pixels:
             raise BadSample("the run lengths of a mask do not add up to its size")
-        return counts
+        return Runs(shape.size, counts.tolist(), shape.corner) if shape.corner else counts
     polygons = [shape] if shape and not isinstance(shape[0], list) else shape or []
+    if len(polygons) > _MOST_PARTS:
+        raise BadSample(f"a mask has more than the limit of {_MOST_PARTS:,} polygons")
     if any(len(polygon) % 2 for polygon in polygons):
         raise BadSample("a polygon has an odd number of coordinates")
     polygons = [polygon for polygon in polygons if len(polygon) >= 6]  # others have no area
@@ -87,6 +114,19 @@ def _checked(shape: Any, sides: Sides, units: tuple[int, int]) -> Any:
     if any(max(max(p), -min(p)) > _FARTHEST * max(sides) for p in polygons):
         raise BadSample("a polygon reaches far outside the image")
     return polygons
+
+
+def _check_outlines(polygons: list[list[float]], sides: Sides) -> None:
+    longest_step = 2 * _FARTHEST * max(sides)
+    if sum(map(len, polygons)) // 2 * longest_step * _OUTLINE_BYTES <= memory.LARGE_BYTES:
+        return
+    points = (np.reshape(polygon, (-1, 2)) for polygon in polygons)
+    lengths = [np.abs(p - np.roll(p, 1, 0)).max(1).sum() for p in points]
+    if sum(lengths) > _MOST_OUTLINE:
+        raise BadSample(
+            f"the outlines of its polygons are longer than the limit of {_MOST_OUTLINE:,} pixels"
+        )
+    memory.need(int(max(lengths)) * _OUTLINE_BYTES)
 
 
 def _counts_in(text: bytes) -> np.ndarray:

@@ -15,6 +15,7 @@ from actors.kinds.base import ArrayLibrary, Settings
 from actors.kinds.objects import KeepMask, Objects, PerObject, keep_mask_of
 from actors.operations import Canvas, Sides
 from actors.operations.mappings import Axes, Displaced, Linear, Mapping, Taps, as_array, chosen_taps
+from actors.process import memory
 
 _buffers = BufferPool(spares=1, headroom=3)
 
@@ -41,6 +42,11 @@ class Masks(PerObject):
         return [shapes.cut_out((mask != 0).astype(np.uint8, order="C")) for mask in masks]
 
     def packed(self, follower: Any) -> np.ndarray:
+        count, (height, width) = int(follower.keep_mask.kept.sum()), follower.sides
+        try:
+            memory.need(count * height * width)  # once they are unpacked
+        except BadSample as failure:
+            raise BadSample(f"with {count:,} masks of {width}×{height}, {failure}") from None
         return _packed(follower.patches(), follower.sides)
 
     def unpacked(self, value: np.ndarray) -> np.ndarray:
@@ -55,11 +61,11 @@ class Masks(PerObject):
             sides = common_sides([shape[1:] for shape in found], settings)
             found = [(settings.max_boxes or shape[0], *sides) for shape in found]
         ends = np.prod(found, axis=1).cumsum()
-        memory = _buffers.empty((int(ends[-1]),), bool)
-        memory[:] = False
-        parts = zip(values, np.split(memory, ends[:-1]), found, strict=True)
+        whole = _buffers.empty((int(ends[-1]),), bool)
+        whole[:] = False
+        parts = zip(values, np.split(whole, ends[:-1]), found, strict=True)
         masks = [_paint(row, part.reshape(shape)) for row, part, shape in parts]
-        return memory.reshape(len(values), *found[0]) if settings.max_boxes else masks
+        return whole.reshape(len(values), *found[0]) if settings.max_boxes else masks
 
     def fixed_shape(self, example: Sides, sides: list[int | None]) -> list[int | None]:
         return [example[0], *sides]
@@ -102,10 +108,14 @@ class Patches(Objects):
 
     def _all(self) -> list[Patch]:
         rows, columns = map(as_array, self._taps)
+        held = 0
 
         def made(shape: Any) -> Patch:
+            nonlocal held
             patch = shape if isinstance(shape, Patch) else shapes.patch_of(shape, self._source)
-            return _picked(patch, rows, columns)
+            patch = _picked(patch, rows, columns)
+            memory.need(held := held + patch.pixels.size)
+            return patch
 
         pairs = zip(self._shapes, self.keep_mask.kept, strict=False)  # the boxes join first
         return [made(shape) if kept else NOTHING for shape, kept in pairs]

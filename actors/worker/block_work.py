@@ -110,8 +110,8 @@ class FieldWork:
         """Appends the next row. It has no images if it failed, or if a device makes them."""
         arrays = {self.column_of(view): image for view, image in (images or {}).items()}
         canvas = self._canvases.pop(self._written, None)
-        if canvas and not self._failures[self._written]:
-            arrays |= {n: kind.packed(canvas.followers[n]) for n, kind in self._followers.items()}
+        if canvas and self._followers:
+            arrays |= self.attempt(self._written, self._packed, canvas) or {}
         for name in self._arrays | arrays:
             self._writer(name).append(arrays.get(name))
         self._written += 1
@@ -119,6 +119,9 @@ class FieldWork:
 
     def columns(self) -> dict[str, pa.Array]:
         return {name: writer.finish() for name, writer in self._arrays.items()}
+
+    def _packed(self, canvas: Canvas) -> dict[str, np.ndarray]:
+        return {name: kind.packed(canvas.followers[name]) for name, kind in self._followers.items()}
 
     def _writer(self, column: str) -> blocks.ArrayWriter:
         if column not in self._arrays:
