@@ -12,7 +12,7 @@ from actors.kinds.schema import IMAGE, LABEL, Schema
 from actors.operations import Canvas, Operation, UserFunction, levels
 from actors.user_code import calls
 from ingest.errors import ConfigError
-from ingest.transforms.foreign import conversions, from_torchvision
+from ingest.transforms.foreign import conversions, from_torchvision, with_objects
 from ingest.transforms.foreign.forms import ImageForm, descends_from, family_of, library_of, name_of
 from ingest.transforms.map import UserStep
 from ingest.transforms.normalize import dtype_name
@@ -62,7 +62,8 @@ class ForeignCall(UserStep):
 
     def __init__(self, pieces: Sequence[Any], held: ImageForm) -> None:
         self.pieces, self._held = tuple(pieces), held
-        self._has_label_map = False
+        self._followers: list[str] = []
+        """The label map or the objects' fields, which go through the transforms too."""
         self.final_dtype = "float32"
         """The type that the recipe's floats are converted to at its end."""
 
@@ -75,8 +76,16 @@ class ForeignCall(UserStep):
 
     def bound(self, schema: Schema, classes: int) -> Self:
         placed = [*schema.followers, *schema.unmovable]
+        objects = [name for name in with_objects.FIELDS if name in schema.followers]
         for piece in self.pieces:
             if not placed or _leaves_pixels_in_place(piece):
+                continue
+            if family_of(piece) == "albumentations" and objects and {*placed} == {*objects}:
+                if lacking := with_objects.lacking_arguments(piece, objects):
+                    raise ConfigError(
+                        f"{name_of(piece)} may move pixels, and {', '.join(placed)} could not "
+                        f"follow. Put it in a Compose with {' and '.join(lacking)}"
+                    )
                 continue
             if not schema.has_label_maps or len(placed) > 1:
                 raise ConfigError(
@@ -89,7 +98,9 @@ class ForeignCall(UserStep):
                     "ingest.transforms, torchvision v2 or albumentations, or call it in a Map"
                 )
         bound = type(self)(self.pieces, self._held)
-        bound._has_label_map, bound.final_dtype = schema.has_label_maps, self.final_dtype
+        takes_objects = any(map(with_objects.expects_objects, self.pieces))
+        bound._followers = [LABEL] * schema.has_label_maps + objects * takes_objects
+        bound.final_dtype = self.final_dtype
         return bound
 
     def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
@@ -97,15 +108,15 @@ class ForeignCall(UserStep):
         yield UserFunction(partial(self._call, rng.key()), name, is_foreign=True)
 
     def _call(self, key: int, sample: dict[str, Any]) -> dict[str, Any]:
-        image, labels = self._given(sample[IMAGE]), sample[LABEL] if self._has_label_map else None
+        image, fields = self._given(sample[IMAGE]), {name: sample[name] for name in self._followers}
         with self._seeded(key):
             for piece in self.pieces:
                 try:
-                    image, labels = _through(piece, image, labels)
+                    image, fields = _through(piece, image, fields)
                 except Exception as error:
                     raise calls.failure(name_of(piece), error) from None
         pixels = _pixels(image, sample[IMAGE].shape, name_of(self.pieces[-1]), self.final_dtype)
-        return {IMAGE: pixels} if labels is None else {IMAGE: pixels, LABEL: labels}
+        return {IMAGE: pixels, **fields}
 
     def _given(self, pixels: np.ndarray) -> Any:
         held = self._held
@@ -121,16 +132,19 @@ class ForeignCall(UserStep):
         return tensors.channels_first(pixels, held.float_dtype)
 
 
-def _through(piece: Any, image: Any, labels: np.ndarray | None) -> tuple[Any, Any]:
-    moves = labels is not None and not _leaves_pixels_in_place(piece)
+def _through(piece: Any, image: Any, fields: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    moves = LABEL in fields and not _leaves_pixels_in_place(piece)
     if family_of(piece) == "albumentations":
-        result = piece(image=image, mask=labels) if moves else piece(image=image)
-        return result["image"], np.asarray(result["mask"]) if moves else labels
-    if labels is None or not moves:
-        return piece(image), labels
+        if with_objects.expects_objects(piece):
+            return with_objects.call(piece, image, fields)
+        result = piece(image=image, mask=fields[LABEL]) if moves else piece(image=image)
+        return result["image"], {**fields, LABEL: np.asarray(result["mask"])} if moves else fields
+    if not moves:
+        return piece(image), fields
     from ingest.transforms.foreign import tensors
 
-    return tensors.with_mask(piece, image, labels)
+    image, labels = tensors.with_mask(piece, image, fields[LABEL])
+    return image, {**fields, LABEL: labels}
 
 
 def _pixels(image: Any, given: tuple[int, ...], name: str, final_dtype: str) -> np.ndarray:
