@@ -47,6 +47,9 @@ def describe(result: dict[str, Any]) -> str:
         return shown + (f", and {len(values) - 6:,} others" if len(values) > 6 else "")
 
     lines = _heading(result["splits"], result["unpaired"], result["warnings"])
+    for kind, names in result["unused"].items():
+        lines.append(f"not used: {len(names):,} {kind}")
+        lines += _some(names)
     for name, split in result["splits"].items():
         line, sizes = f"{name or 'all'}: {split['samples']:,} samples", split["classes"].values()
         line += f", {len(sizes):,} classes of {min(sizes):,} to {max(sizes):,}" if sizes else ""

@@ -102,6 +102,10 @@ class Catalog(ABC):
         """Returns a reader that may leave out what these operations would cut away."""
         return self.reader()
 
+    def files(self) -> Iterable[str]:
+        """Returns the files that its samples are read from, perhaps with repeats."""
+        return (self.name(i).rpartition("#")[0] or self.name(i) for i in range(len(self)))
+
     def without_images(self) -> "Catalog":
         """Returns the same labels, perhaps cheaper to read."""
         return self

@@ -15,7 +15,7 @@ from ingest.errors import ConfigError, SourceError
 from ingest.runtime.parallel import parallel_map
 from ingest.sources import given, registry
 from ingest.sources.discovery.readings import Reading
-from ingest.sources.discovery.walk import is_unreadable
+from ingest.sources.discovery.walk import is_unreadable, remedy_for
 from ingest.sources.formats.segmentation import ade20k
 from ingest.sources.labels.annotations import BOX_FORMATS
 from ingest.sources.request import IndexCache, Request, SourceSettings
@@ -35,7 +35,7 @@ _CACHE_VERSION = "ingest-v1"
 _INDEX_CACHE_BYTES = 4 << 30
 _MOST_LANES = 4096
 _SIZE = re.compile(r"(\d+(?:\.\d*)?) *(?:([kmgt])(i)?)?b?", re.IGNORECASE)
-_NO_SAMPLES = {"hidden", "not an image", "not a sample", "lines above the header"}
+_NO_SAMPLES = {"hidden", "not an image", "not a sample", "lines above the header", "repeated lines"}
 """Files that are left out for these reasons are no samples."""
 _AFTER_LISTING = {"classes", "columns", "labels", "exclude", "palette", "label_orientation"}
 _AFTER_LISTING |= {"skip_grey", "outdoor_only", "subset_labels"}
@@ -173,8 +173,14 @@ def open(
             )
     if not request.allow_incomplete and (kind := next(filter(is_unreadable, source.ignored), None)):
         raise SourceError(
-            f"{where} holds {source.ignored[kind]:,} {kind}. Make such files PNGs or JPEGs with "
-            "those endings, or pass allow_incomplete=True to leave them out"
+            f"{where} holds {source.ignored[kind]:,} {kind}. {remedy_for(kind)}, or pass "
+            "allow_incomplete=True to leave them out"
+        )
+    is_unlabelled = request.label is None and not ({"label", "boxes"} & {*source.schema} or columns)
+    if is_unlabelled and (box := next((n for n in source.field_names if "bbox" in n), None)):
+        raise SourceError(
+            f"{where} has objects in fields such as {box!r}, which cannot be read. Export them as "
+            "COCO, or for the images alone pass label=False"
         )
     mark_unmovable(source, request.label or ())
     # MDS numbers each split from 1, so validation has a 1701 too.

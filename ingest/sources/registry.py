@@ -5,6 +5,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from actors.blocks.failures import Unreadable
 from ingest.errors import ConfigError, IngestError, SourceError
@@ -13,7 +14,7 @@ from ingest.sources.discovery import shard_lists
 from ingest.sources.discovery.location import Location
 from ingest.sources.discovery.readings import Evidence, Format, Reading
 from ingest.sources.formats import detection, features, packs, volumes
-from ingest.sources.formats.folders import folders, imagenet, split_lists
+from ingest.sources.formats.folders import folders, imagenet, split_lists, unread
 from ingest.sources.formats.manifest import manifests
 from ingest.sources.formats.mds import mds
 from ingest.sources.formats.segmentation import cityscapes, pairs, voc
@@ -23,6 +24,7 @@ from ingest.sources.formats.webdataset import timm_shards, webdataset
 from ingest.sources.labels.classes import shared_names
 from ingest.sources.request import Request
 from ingest.sources.split_names import match_split, split_meant
+from ingest.storage.documents import recording
 
 _log = logging.getLogger("ingest")
 
@@ -93,9 +95,26 @@ def best_reading(request: Request, paths: Sequence[str]) -> Reading:
             + ", or ".join(f"format={r.format!r} because {r.reason}" for r in (best, rivals[0]))
         )
     if best.format == "images":
-        for within in _searched(location):
-            manifests.refuse_unread_labels(within)
+        with recording():
+            for within in _searched(location):
+                manifests.refuse_unread_labels(within)
+    if best.format in folders.FORMAT.names and best.evidence <= Evidence.IMAGES:
+        return best._replace(
+            open=lambda: unread.refuse_annotations([*_searched(location)], best.open())
+        )
+    if not location.given and any(best.format in one.names[:1] for one in detection.FORMATS):
+        return best._replace(open=partial(_or_images_alone, best))
     return best
+
+
+def _or_images_alone(reading: Reading) -> Catalog:
+    """Adds the last way out to a refusal that names none."""
+    try:
+        return reading.open()
+    except SourceError as error:
+        if re.search(r"\b(split|label|format|root|allow_incomplete)=|=True", str(error)):
+            raise
+        raise SourceError(f"{error}. For the images alone, pass label=False") from None
 
 
 def with_shared_classes(request: Request, paths: Sequence[str], catalog: Catalog) -> Catalog:
@@ -169,9 +188,8 @@ def _location_at(request: Request, paths: Sequence[str]) -> Location:
 
 def _ranked(location: Location) -> list[Reading]:
     asked = [format for format in FORMATS if location.request.format in (None, *format.names)]
-    found = [
-        r for within in _searched(location) for format in asked for r in format.recognise(within)
-    ]
+    with recording():  # a look at a file is no use of it
+        found = [r for within in _searched(location) for f in asked for r in f.recognise(within)]
     return sorted(found, key=lambda reading: -reading.evidence)
 
 

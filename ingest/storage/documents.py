@@ -1,10 +1,15 @@
-"""The text files that describe a dataset."""
+"""The text files that describe a dataset. `open_text` decodes all of them."""
 
 import io
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
+from xml.etree import ElementTree
+
+import yaml
 
 from ingest.errors import SourceError
 from ingest.storage import Storage, check_length, reading
@@ -12,6 +17,26 @@ from ingest.storage import Storage, check_length, reading
 _MOST_DEPTH = 64
 TOO_DEEP = f"it is nested deeper than the limit of {_MOST_DEPTH} levels"
 _STEP_BYTES = 1 << 20
+_MOST_YAML = 1 << 22
+"""The limit on its characters, and on its values once aliases are written out."""
+_DECLARED = re.compile(rb"""<\?xml[^>]*encoding=["'](?!utf)([\w.-]+)""", re.IGNORECASE)
+_MISSHAPEN = LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError
+_used: ContextVar[set[str] | None] = ContextVar("used", default=None)
+
+
+@contextmanager
+def recording() -> Iterator[set[str]]:
+    """Gathers the paths of the documents that this thread opens, or marks as used."""
+    token = _used.set(paths := set[str]())
+    try:
+        yield paths
+    finally:
+        _used.reset(token)
+
+
+def mark_used(paths: Iterable[str]) -> None:
+    if (used := _used.get()) is not None:
+        used.update(paths)
 
 
 @contextmanager
@@ -23,8 +48,12 @@ def open_text(
         file = storage.file(path)
         check_length(file.size)
         raw = storage.stream(file)
-        encoding = encoding or json.detect_encoding(raw.peek(4)[:4])
-        with io.TextIOWrapper(raw, encoding, newline="") as text:
+        mark_used([path])
+        declared = _DECLARED.match(head := raw.peek(256))
+        encoding = encoding or (declared[1].decode() if declared else json.detect_encoding(head))
+        with described_by(storage.uri(path), "text"):
+            text = io.TextIOWrapper(raw, encoding, newline="")
+        with text:
             try:
                 yield text
             except UnicodeDecodeError as error:
@@ -34,13 +63,55 @@ def open_text(
                 line = 1 + sum(piece.count(b"\n") for piece in pieces)
                 raise SourceError(
                     f"{storage.uri(path)}, line {line}: the text is not {error.encoding}. "
-                    "Save it as UTF-8, or name a manifest's encoding, as in encoding='cp1252'"
+                    "Save it as UTF-8, or name its encoding, as in encoding='cp1252'"
                 ) from None
 
 
 def read_text(storage: Storage, path: str, encoding: str | None = None) -> str:
     with open_text(storage, path, encoding) as text:
         return "".join(iter(lambda: text.read(_STEP_BYTES), ""))
+
+
+def read_utf8(storage: Storage, path: str, encoding: str | None = None) -> memoryview:
+    """Returns the text as UTF-8, which for a large file takes less memory than a string."""
+    data = bytearray()
+    with open_text(storage, path, encoding) as text:
+        while piece := text.read(_STEP_BYTES):
+            data += piece.encode()
+    return memoryview(data)
+
+
+def read_xml(storage: Storage, path: str, encoding: str | None = None) -> ElementTree.Element:
+    """Returns the root, without namespaces. The parser refuses entities that swell."""
+    try:
+        root = ElementTree.fromstring(read_text(storage, path, encoding).strip())
+    except ElementTree.ParseError as error:
+        raise SourceError(f"{storage.uri(path)} cannot be read as XML: {error}") from None
+    for element in root.iter() if "}" in root.tag else ():
+        element.tag = element.tag.rpartition("}")[2]
+    return root
+
+
+def parse_yaml(text: str) -> Any:
+    """Every value stays text, so that a class may be called "no". It raises `ValueError`."""
+    if len(text) > _MOST_YAML:
+        raise ValueError(f"it is longer than the limit of {_MOST_YAML:,} characters")
+    values, sizes, unclosed = 0, dict[str | None, int](), []
+    try:
+        for event in yaml.parse(text, yaml.BaseLoader):
+            values += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+            if isinstance(event, yaml.CollectionStartEvent):
+                unclosed.append((event.anchor, values))
+            elif isinstance(event, yaml.CollectionEndEvent):
+                anchor, start = unclosed.pop()
+                sizes[anchor] = values - start
+            if len(unclosed) > _MOST_DEPTH:
+                raise ValueError(TOO_DEEP)
+            if values > _MOST_YAML:
+                raise ValueError(f"its aliases swell past the limit of {_MOST_YAML:,} values")
+        return yaml.load(text, yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        raise ValueError(" ".join(str(error).split())) from None
 
 
 def shallow(value: Any) -> Any:
@@ -62,8 +133,8 @@ def parse_json(text: str) -> Any:
         raise ValueError(TOO_DEEP) from None
 
 
-def read_json(storage: Storage, path: str) -> Any:
-    text = read_text(storage, path)
+def read_json(storage: Storage, path: str, encoding: str | None = None) -> Any:
+    text = read_text(storage, path, encoding)
     with described_by(storage.uri(path), "JSON"):
         return json.loads(text)
 
@@ -74,7 +145,7 @@ def described_by(where: str, kind: str) -> Iterator[None]:
     `SourceError`."""
     try:
         yield
-    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+    except _MISSHAPEN as error:
         cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
         cause = TOO_DEEP if isinstance(error, RecursionError) else cause
         raise SourceError(f"{where} cannot be read as {kind}: {cause}") from None

@@ -144,6 +144,16 @@ class Location:
         return next((location for location in self.tree() if location.images), None)
 
     @cached_property
+    def has_image_folders(self) -> bool:
+        """Whether its images lie in several folders that could be classes."""
+        if self.images or self.split_folders:
+            return False
+        filled = (
+            name for name in self.folders[:_MOST_LOOKED_INTO] if self.below(name).first_with_images
+        )
+        return len([*islice(filled, 2)]) == 2
+
+    @cached_property
     def has_many_images(self) -> bool:
         """Whether it holds more images than would illustrate a README."""
         count = 0

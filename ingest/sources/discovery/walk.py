@@ -2,8 +2,11 @@
 
 import os
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from importlib.util import find_spec
 from itertools import filterfalse, islice
 from typing import Any, NamedTuple
 
@@ -14,7 +17,8 @@ import pyarrow.compute as pc
 from ingest.errors import SourceError
 from ingest.storage import File, Storage, reading
 
-IMAGE_EXTENSIONS = frozenset(
+_HEIC = frozenset({".heic", ".heif", ".hif"})
+IMAGE_EXTENSIONS = _HEIC | frozenset(
     {
         *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".jp2", ".png", ".apng", ".gif", ".bmp"),
         *(".tif", ".tiff", ".webp", ".avif", ".avifs", ".ppm", ".pgm", ".pbm", ".pnm"),
@@ -24,7 +28,7 @@ IMAGE_EXTENSIONS = frozenset(
 PATH, SIZE, STAMP = "path", "size", "stamp"
 _OTHER_IMAGES = frozenset(
     {
-        *(".heic", ".heif", ".jxl", ".j2k", ".dcm", ".exr", ".hdr", ".tga"),
+        *(*_HEIC, ".jxl", ".j2k", ".dcm", ".exr", ".hdr", ".tga"),
         *(".dng", ".cr2", ".cr3", ".nef", ".arw"),
     }
 )
@@ -32,13 +36,23 @@ _UNREADABLE = ", which cannot be read"
 _NO_USUAL_ENDING = re.compile(r"(?!.*\.[a-z0-9]{1,5}\Z)", re.IGNORECASE | re.DOTALL)
 _IMAGE_START = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP", re.DOTALL)
 _MOST_SNIFFED = 8
-_ENDINGS = frozenset(map(os.fsencode, IMAGE_EXTENSIONS))
+_ENDINGS = frozenset(map(os.fsencode, IMAGE_EXTENSIONS - _HEIC))
 _BYTES = pa.large_binary()
 _AT_ONCE = 1 << 14
 
 
 def is_image_name(name: str) -> bool:
-    return name[name.rfind(".") :].lower() in IMAGE_EXTENSIONS
+    return ending_of(name) in IMAGE_EXTENSIONS
+
+
+def ending_of(name: str) -> str:
+    return name[name.rfind(".") :].lower()
+
+
+def file_name(text: str) -> str:
+    """Returns a name from a text file as Python lists it. Only an ASCII locale changes it."""
+    is_ascii = sys.getfilesystemencoding() == "ascii"
+    return os.fsdecode(text.encode(errors="surrogateescape")) if is_ascii else text
 
 
 def is_hidden(name: str) -> bool:
@@ -65,7 +79,7 @@ class Paths(Sequence[str]):
 
 def path_column(paths: Iterable[str]) -> pa.Array:
     """Bytes, because a file's name need not be UTF-8."""
-    encoded = map(os.fsencode, paths)
+    encoded = map(os.fsencode, map(file_name, paths))
     pieces = iter(lambda: [*islice(encoded, _AT_ONCE)], [])
     return pa.chunked_array([pa.array(piece, _BYTES) for piece in pieces], _BYTES).combine_chunks()
 
@@ -111,19 +125,19 @@ def _entries_on_disk(folder: str) -> Entries:
                         folders.append(name)
                     else:
                         left_out.append(name)
-                        others += [name] if not is_named and entry.is_file() else []
+                        others += [name] if not is_image_name(name) and entry.is_file() else []
                 pieces.append(pa.array(images, _BYTES))
     except OSError as error:
         raise SourceError(f"cannot list {folder}: {error.strerror}") from None
-    table = pa.table({PATH: pa.chunked_array(pieces, _BYTES)})
-    ignored = _counted(left_out, Paths(table[PATH]))
+    heic, ignored = _sorted_out(left_out, Paths(pa.chunked_array(pieces, _BYTES)))
+    table = pa.table({PATH: pa.chunked_array([*pieces, path_column(heic)], _BYTES)})
     return Entries(sorted(folders, key=os.fsencode), table, others, ignored, broken)
 
 
 def why_left_out(path: str) -> str:
     if any(map(is_hidden, path.split("/"))):
         return "hidden"
-    ending = path[path.rfind(".") :].lower()
+    ending = ending_of(path)
     return (
         f"{ending[1:].upper()} images{_UNREADABLE}" if ending in _OTHER_IMAGES else "not an image"
     )
@@ -134,33 +148,74 @@ def is_unreadable(reason: str) -> bool:
     return reason.endswith(_UNREADABLE)
 
 
-def _counted(left_out: Sequence[str], images: Iterable[str]) -> Counter[str]:
-    reasons = [*map(why_left_out, left_out)]
+@cache
+def _reads_heic() -> bool:
+    return find_spec("pi_heif") is not None
+
+
+def _sorted_out(others: Sequence[str], images: Iterable[str]) -> tuple[list[str], Counter[str]]:
+    """Returns the HEICs that are samples, and counts the rest by reason.
+
+    A HEIC or a raw file beside an ordinary image of its name is the same picture again.
+    """
+    reasons = [*map(why_left_out, others)]
     if not any(map(is_unreadable, {*reasons})):
-        return Counter(reasons)
+        return [], Counter(reasons)
     stems = {name.rpartition(".")[0] for name in images}
-    return Counter(
+    heic = {n for n in others if ending_of(n) in _HEIC and n.rpartition(".")[0] not in stems}
+    heic = {name for name in heic if is_unreadable(why_left_out(name)) and _reads_heic()}
+    stems |= {name.rpartition(".")[0] for name in heic}
+    return [*heic], Counter(
         "not an image" if is_unreadable(reason) and name.rpartition(".")[0] in stems else reason
-        for name, reason in zip(left_out, reasons, strict=True)
+        for name, reason in zip(others, reasons, strict=True)
+        if name not in heic
     )
+
+
+def remedy_for(reason: str) -> str:
+    """Says how to read the images that were left out for this reason."""
+    if f".{reason.partition(' ')[0].lower()}" in _HEIC:
+        return "Install the extra with pip install 'ray-ingest[heic]'"
+    return "Make such files PNGs or JPEGs with those endings"
 
 
 def _images_among(files: Mapping[str, File], prefix: str, ignored: Counter[str]) -> pa.Table:
     names: list[str] = []
     left_out: list[str] = []
     for name in files:
-        is_listed = is_image_name(name) and not any(map(is_hidden, name.split("/")))
+        is_listed = is_image_name(name) and ending_of(name) not in _HEIC
+        is_listed = is_listed and not any(map(is_hidden, name.split("/")))
         (names if is_listed else left_out).append(name)
-    ignored.update(_counted(left_out, names))
+    heic, counts = _sorted_out(left_out, names)
+    ignored.update(counts)
+    names += heic
     sizes = np.fromiter((files[name].size for name in names), np.int64)
     stamps = np.fromiter((files[name].stamp for name in names), np.int64)
     return pa.table({PATH: path_column(prefix + n for n in names), SIZE: sizes, STAMP: stamps})
+
+
+class FolderTree(NamedTuple):
+    """The visible files at any depth in a folder, by their paths from it, in byte order."""
+
+    images: list[str]
+    others: list[str]
+    unreadable: dict[str, int]
+    """How many pictures cannot be read, by kind."""
+
+
+def tree_of(storage: Storage, folder: str) -> FolderTree:
+    walker = Walker(storage)
+    images = [*Paths(walker.images_below(folder, "")[PATH])]
+    unreadable = {kind: count for kind, count in walker.ignored.items() if is_unreadable(kind)}
+    return FolderTree(images, sorted(walker.others, key=os.fsencode), unreadable)
 
 
 class Walker:
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
         self.ignored: Counter[str] = Counter()
+        self.others: list[str] = []
+        """The visible files that are no images, which `images_below` has passed."""
 
     def scan(self, folder: str) -> tuple[list[str], Sequence[str]]:
         """Returns the folder's own subfolders, in byte order, and its own images."""
@@ -196,8 +251,10 @@ class Walker:
             return pa.table({PATH: found}).sort_by(PATH)
         path = os.path.join(root, folder).rstrip("/")
         files = self._storage.list(path, recursive=True).files
-        table = _images_among(files, folder and folder + "/", self.ignored).sort_by(PATH)
-        self._count_misnamed(path, filterfalse(is_image_name, files), files)
+        prefix, others = folder and folder + "/", [*filterfalse(is_image_name, files)]
+        table = _images_among(files, prefix, self.ignored).sort_by(PATH)
+        self._count_misnamed(path, others, files)
+        self.others += [prefix + name for name in others if why_left_out(name) != "hidden"]
         return table
 
     def _walk_disk(self, root: str, folder: str, above: frozenset[str]) -> list[pa.Array]:
@@ -206,6 +263,7 @@ class Walker:
         if real in above:
             raise SourceError(f"{path} links to a folder that contains it; remove the link")
         entries, prefix = self.counted(path, _entries_on_disk(path)), folder and folder + "/"
+        self.others += [prefix + name for name in entries.others if not is_hidden(name)]
         lead, gap = (pa.scalar(text, _BYTES) for text in (os.fsencode(prefix), b""))
         found = [*pc.binary_join_element_wise(lead, entries.images[PATH], gap).chunks]
         for name in entries.folders:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +17,7 @@ from ingest.errors import SourceError
 BOX_FORMATS = "xywh", "xyxy", "cxcywh"
 MOST_SHARE = 1.5
 """Boxes with no number above this are in shares of the image's sides."""
+MOST_KEYPOINTS, _MOST_PADDING = 4096, 1 << 26
 
 IMAGE_ID = "image_id"
 SIZES = blocks.NOTES + BOXES
@@ -47,12 +48,15 @@ class Annotations:
     """How many objects have no mask."""
     category_ids: list[Any] | None = None
     names: list[str] = field(default_factory=list)
+    """The images' paths, as the annotations give them."""
 
     def table(self) -> pa.Table:
         count = len(self.counts)
         if self.masks is not None and self.unmasked == len(self.boxes) > 0:
             raise SourceError(f"{self.where} has boxes, but no masks; leave masks=True out")
         sides = np.zeros((count, 2), np.int64) if self.sides is None else self.sides
+        if not (np.abs(sides) < 2**31).all():
+            raise SourceError(f"{self.where} states an image's size that is no number of pixels")
         notes = [*np.array(sides.T, np.int64, order="C"), np.full(count, self.is_relative)]
         crowd = np.zeros(len(self.boxes)) if self.crowd is None else self.crowd
         columns = {
@@ -117,6 +121,31 @@ def box_flaws(corners: np.ndarray, limits: np.ndarray) -> dict[str, np.ndarray]:
         "lie outside their image, and are left out": is_outside,
         "reach over their image's edge, and are clipped": reaches_out,
     }
+
+
+def padded_keypoints(
+    where: str, rows: Callable[[], Iterable[Sequence[float]]], count: int = 0
+) -> np.ndarray:
+    """Returns `count` keypoints for each object, or as many as the longest of `rows` has.
+
+    An object with fewer gets zeros for the rest.
+    """
+    lengths = [*map(len, rows())]
+    if not (count := count or max(lengths, default=0) // 3):
+        raise SourceError(f"{where} has no keypoints; leave keypoints=True out")
+    if count > MOST_KEYPOINTS or 3 * count * len(lengths) - sum(lengths) > _MOST_PADDING:
+        raise SourceError(
+            f"{where}: {count:,} keypoints for each object are over the limit of "
+            f"{MOST_KEYPOINTS:,}, or those with fewer need over {_MOST_PADDING:,} zeros"
+        )
+    keypoints = np.zeros((len(lengths), 3 * count), np.float32)
+    for at, numbers in enumerate(rows()):
+        if len(numbers) % 3 or len(numbers) > 3 * count:
+            raise SourceError(
+                f"{where}: object {at} has {len(numbers)} numbers for {count} keypoints"
+            )
+        keypoints[at, : len(numbers)] = numbers
+    return keypoints.reshape(-1, count, 3)
 
 
 def corners_of(numbers: np.ndarray, form: str) -> np.ndarray:

@@ -61,9 +61,11 @@ def typed(
     found = {*filter(None, cells)}
     if not found or (classes is not None and found <= set(classes)):
         return names
-    if all(text[0] + text[-1] == "[]" for text in found):
+    bare = {text for text in found if text[0] + text[-1] != "[]"}
+    if bare != found and are_numbers(bare):  # a number among lists is a list of one
         with suppress(ValueError, TypeError, OverflowError):
-            return pa.array([text and _list_in(text) for text in cells]).take(rows)
+            lists = [text and _list_in(f"[{text}]" if text in bare else text) for text in cells]
+            return pa.array(lists).take(rows)
     if request.tags:
         return names
 

@@ -1,7 +1,6 @@
 """Turns the label columns of a listing into class ids or numbers."""
 
 import logging
-import os
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -17,6 +16,7 @@ from ingest.sources.split_names import match_split, summarise
 
 _MOST_TAG_CELLS = 1 << 29
 _CELLS_AT_ONCE = 1 << 20
+_UNSEEN = "[\u200b\u2060\ufeff]"
 _log = logging.getLogger("ingest")
 
 NameRow = Callable[[int], str]
@@ -93,23 +93,32 @@ def distinct(column: pa.Array) -> tuple[list[Any], np.ndarray]:
 
 
 def renumbering(stored: Sequence[str], wanted: Sequence[str]) -> np.ndarray:
-    label_of = {name: label for label, name in enumerate(wanted)}
-    if unknown := [name for name in stored if name not in label_of]:
+    ids = ids_among(stored, wanted)
+    if unknown := [name for name, label in zip(stored, ids, strict=True) if label < 0]:
         raise ConfigError(f"the data has classes that classes= does not name: {summarise(unknown)}")
-    return np.array([label_of[name] for name in stored], np.int64)
+    return ids
+
+
+def ids_among(names: Iterable[str], classes: Sequence[str]) -> np.ndarray:
+    """Returns each name's id, or -1 if it is no class."""
+    known = _ids_of(classes)
+    return np.array([known.get(n, known.get(_joined(n), -1)) for n in names], np.int64)
 
 
 def sorted_names(names: Iterable[str], numerically: bool = False) -> list[str]:
-    """Sorts in byte order. One name may be written with its accents joined or apart."""
+    """Sorts in byte order. One name may be written in ways that look the same."""
     found = set(names)
     found -= {n for n in found if _joined(n) != n and _joined(n) in found}
     if numerically and all(name.isdecimal() for name in found):
         return sorted(found, key=lambda name: (len(name.lstrip("0")), name.lstrip("0"), name))
-    return sorted(found, key=os.fsencode)
+    return sorted(found, key=lambda name: name.encode(errors="surrogateescape"))
 
 
 def _joined(name: str) -> str:
-    return unicodedata.normalize("NFC", name)
+    """Joins accents to their letters, and makes all spaces plain ones."""
+    if name.isascii():
+        return name
+    return re.sub(r"\s", " ", unicodedata.normalize("NFC", re.sub(_UNSEEN, "", name))).strip()
 
 
 def shared_names(
@@ -122,6 +131,15 @@ def shared_names(
         _check_spellings(where, names, unseen)
         _log.warning("%s: training lacks classes of other splits: %s", where, summarise(unseen))
     return names
+
+
+def joined_lists(where: str, lists: Sequence[list[str]]) -> list[str]:
+    """Returns one class map for splits that each list their own. The first list keeps its ids."""
+    first, names = lists[0], [*dict.fromkeys(name for own in lists[1:] for name in own)]
+    more = [name for name, label in zip(names, ids_among(names, first), strict=True) if label < 0]
+    if more:
+        _check_spellings(where, [*first, *more], more)
+    return [*first, *more]
 
 
 def names_in(column: pa.Array, tags: str | None) -> set[str] | None:
@@ -139,7 +157,7 @@ def _lists_names(column: pa.Array) -> bool:
     return hasattr(column.type, "value_field") and _is_text(column.type.value_type)
 
 
-def _ids_of(classes: list[str]) -> dict[str, int]:
+def _ids_of(classes: Sequence[str]) -> dict[str, int]:
     """Maps names to ids. Where two classes share a name, the first has it."""
     listed = [*enumerate(classes)][::-1]
     return {_joined(name): label for label, name in listed} | {n: label for label, n in listed}
@@ -148,9 +166,7 @@ def _ids_of(classes: list[str]) -> dict[str, int]:
 def _named(column: pa.Array, classes: list[str] | None, name_row: NameRow) -> Labels:
     found, rows = distinct(column)
     names = classes or sorted_names(found)
-    known = _ids_of(names)
-    table = np.array([known.get(name, known.get(_joined(name), -1)) for name in found], np.int32)
-    ids = table[rows]
+    ids = ids_among(found, names).astype(np.int32)[rows]
     for row in np.flatnonzero(ids < 0)[:1].tolist():
         raise ConfigError(f"{name_row(row)} has the class {column[row].as_py()!r}, not in classes=")
     if classes is None:
@@ -257,7 +273,8 @@ def _numbers(name: str, column: pa.Array, name_row: NameRow) -> np.ndarray:
             if (odd := np.flatnonzero(lengths != lengths[0])).size:
                 raise SourceError(
                     f"{name_row(int(odd[0]))} has {lengths[odd[0]]} values in {name!r}, and the "
-                    f"first sample has {lengths[0]}; a label of several numbers needs one length"
+                    f"first sample has {lengths[0]}; a label of several numbers needs one length. "
+                    "If they are several classes, pass tags=' '"
                 )
             shape, column = (len(column), int(lengths[0])), column.flatten()
         return np.asarray(column.cast(pa.float32(), safe=False), np.float32).reshape(shape)

@@ -14,7 +14,7 @@ from actors import blocks
 from actors.blocks.failures import BadSample, RowFailure, Unreadable
 from actors.process import heartbeat, memory
 from ingest.sources.catalog import Catalog, Load, Reader, load_now
-from ingest.sources.discovery.walk import PATH, SIZE, STAMP
+from ingest.sources.discovery.walk import PATH, SIZE, STAMP, Paths, file_name, path_column
 from ingest.sources.labels.classes import Labels
 from ingest.sources.readers.row_by_row import encoded_block, read_rows
 from ingest.sources.request import Request, version_of
@@ -26,7 +26,7 @@ _MAP_NAME = blocks.NOTES + "label"
 
 
 def file_table(paths: Iterable[str]) -> pa.Table:
-    return pa.table({PATH: pa.array(map(os.fsencode, paths), pa.large_binary())})
+    return pa.table({PATH: path_column(paths)})
 
 
 class FileCatalog(Catalog):
@@ -91,6 +91,10 @@ class FileCatalog(Catalog):
         ]
         return key_of(versions, self.fingerprint, columns)
 
+    def files(self) -> Iterable[str]:
+        paths = (path for files in self._files.values() for path in Paths(files.field(PATH)))
+        return (self._storage.uri(join(self._root, path)) for path in paths)
+
     def without_images(self) -> Catalog:
         if "label" not in self._files:
             return self
@@ -106,7 +110,7 @@ class FileCatalog(Catalog):
 def join(root: str, path: str | bytes) -> str:
     """Joins paths without "..", which a bucket takes for a name and a linked folder leads
     astray."""
-    return os.path.normpath(os.path.join(root, os.fsdecode(path)))
+    return os.path.normpath(os.path.join(root, file_name(os.fsdecode(path))))
 
 
 def _listed(root: str, entry: Mapping[str, bytes | int]) -> File:

@@ -16,7 +16,7 @@ from actors.operations import Draw
 from ingest.errors import ConfigError, SourceError
 from ingest.sources.catalog import Catalog, Load, Reader, load_now
 from ingest.sources.labels import annotations
-from ingest.sources.labels.classes import renumbering
+from ingest.sources.labels.classes import ids_among, renumbering
 from ingest.sources.request import Request
 from ingest.sources.wrappers.selection import Selection
 
@@ -31,7 +31,9 @@ class Annotated(Selection):
         about, classes = annotations.about(table), request.classes
         self.classes, ids = classes or about["classes"], about["category_ids"]
         if classes and about["classes"]:
-            renumbered = renumbering(about["classes"], classes)
+            used = np.unique(annotations.flat(table[BOX_LABELS], np.int32)[0])
+            renumbering([about["classes"][label] for label in used], classes)  # only these must fit
+            renumbered = ids_among(about["classes"], classes)
             table = annotations.relabelled(table, renumbered)
             own = dict(zip(renumbered.tolist(), ids or (), strict=False))
             ids = ids and [own.get(label, -1) for label in range(len(classes))]

@@ -43,6 +43,9 @@ class Selection(Catalog):
     def version(self) -> str:
         return self._parent.version() + self.fingerprint
 
+    def files(self) -> Iterable[str]:
+        return self._parent.files()
+
     def without_images(self) -> Catalog:
         return Selection(self._parent.without_images(), self._ids)
 

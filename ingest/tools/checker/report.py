@@ -20,9 +20,11 @@ from ingest.sources.open import chosen_splits
 from ingest.sources.scan import scan
 from ingest.sources.split_names import split_meant, summarise, twin_splits
 from ingest.sources.wrappers.palette import doubt_about
+from ingest.storage.documents import recording
 from ingest.terminal import printable
 from ingest.tools.checker.contents import equal_sets
 from ingest.tools.checker.findings import FINDINGS, examine
+from ingest.tools.checker.unused import unused_files
 from ingest.tools.connection import WORTH_A_CLUSTER, connect_for_tasks
 from ingest.tools.outputs import Output
 from ingest.transforms import PadToLargest
@@ -58,8 +60,9 @@ def check(
     bad: list[dict[str, Any]] = []
     opened: dict[str | None, ingest.Source] = {}
     splits: dict[str, Any] = {}
+    is_whole = split is None
     with _warnings_kept() as warnings:
-        chosen = chosen_splits(location, split, **options)
+        chosen, documents = chosen_splits(location, split, **options), set[str]()
         for split in chosen:
 
             def note(name: str, lack: str, split: str | None = split) -> bool:
@@ -67,7 +70,9 @@ def check(
                 return True
 
             more: Any = {} if options.get("exclude") else {"_on_unpaired": note}
-            source = opened[split] = ingest.open(location, split=split, **options, **more)
+            with recording() as read:
+                source = opened[split] = ingest.open(location, split=split, **options, **more)
+            documents |= read
             splits[split or ""] = {
                 "format": source.format,
                 "reason": source.reason,
@@ -75,6 +80,14 @@ def check(
                 "ignored": source.ignored,
             }
     unpaired = [entry["name"] for entry in bad]
+    # The files of one split say nothing about those of the others.
+    is_whole = is_whole and all(s.schema.lead.name == "image" for s in opened.values())
+    unused = (
+        unused_files(location, opened.values(), documents, options.get("filesystem"))
+        if is_whole
+        else {}
+    )
+    is_reported = {*unpaired}.__contains__
     if on_opened and sum(map(len, opened.values())) > WORTH_A_CLUSTER:
         on_opened(splits, unpaired, warnings)
     sources: list[tuple[str | None, ingest.Source, pa.Table]] = []
@@ -83,7 +96,8 @@ def check(
         found = _scan(source, split, location, recipe)
         for sample in np.flatnonzero(found["reason"].is_valid()).tolist():
             reason = found["reason"][sample].as_py()
-            bad.append({"name": source.name(sample), "reason": reason, "split": split})
+            if not is_reported(name := source.name(sample)):
+                bad.append({"name": name, "reason": reason, "split": split})
         splits[split or ""]["classes"] = _class_counts(source, found)
         doubts = (
             d for d in _doubts(source, found, pads) if not any(d in said for said in warnings)
@@ -104,6 +118,7 @@ def check(
         "warnings": warnings,
         "bad": bad,
         "unpaired": unpaired,
+        "unused": unused,
         **{f"{name}s": _counts(everything[name]) for name in ("format", "mode", "size", "result")},
         "classes": dict(classes),
         "flaws": _counts(pc.list_flatten(everything["flaws"])),

@@ -34,10 +34,11 @@ CASES = {
         ["0.png", "1.png", {"metadata.csv": "file_name,label\n0.png,a"}],
         *({}, r"does not list: .*1\.png", {"exclude": ["1.png"]}, 1),
     ),
-    "HEIC": (["a/0.jpg", "b/0.jpg", "b/1.HEIC"], {}, "1 HEIC images", ALLOW, 2),
+    "DICOM": (["a/0.jpg", "b/0.jpg", "b/1.DCM"], {}, "1 DCM images", ALLOW, 2),
     "no ending": (["a/0.jpg", "b/0.jpg", "b/c/1"], {}, "wrong ending, .*/b/c/1,", ALLOW, 2),
     "a URL's query": (["0.jpg", "1.jpg?w=200"], {}, r"wrong ending, .*1\.jpg\?w", ALLOW, 1),
-    "HEIC in a tar": ([{"a.tar": tar({"0.png": png(), "1.heic": b"."})}], {}, "HEIC", ALLOW, 1),
+    "DICOM in a tar": ([{"a.tar": tar({"0.png": png(), "1.dcm": b"."})}], {}, "DCM", ALLOW, 1),
+    "DICOM beside YOLO's images": (["0.png", "1.dcm", {"0.txt": YOLO}], {}, "DCM", ALLOW, 1),
     "a table with an unusual label": (
         ["train/a.jpg", "test/b.jpg", {"labels.csv": "id,breed\na,pug"}],
         *({"split": "train"}, "labels.csv lists .*'breed'", {"label": "breed"}, 1),
@@ -46,11 +47,39 @@ CASES = {
         ["0.png", {"metadata.csv": "file_name,text\n0.png,a cat"}],
         *({}, "'text'", {"columns": ["text"]}, 1),
     ),
-    "YOLO beside images": (["0.png", {"0.txt": YOLO}], {}, r"0\.txt holds", {"label": False}, 1),
-    "labelme": (["0.png", {"0.json": '{"shapes": []}'}], {}, "objects", {"format": "images"}, 1),
-    "a row for each box": (
-        ["0.png", {"a.csv": "filename,class,xmin,ymin,xmax,ymax\n0.png,a,0,0,2,2"}],
-        *({}, "has boxes", {"label": "class"}, 1),
+    "YOLO in class folders": (
+        ["a/0.png", "b/1.png", {"b/1.txt": YOLO}],
+        *({}, r"1\.txt, pass format='yolo'.*'class_folders'", {"format": "yolo"}, 2),
+    ),
+    "XML in class folders": (
+        ["a/0.png", "b/1.png", {"b/1.xml": VOC}],
+        *({}, "two ways", {"format": "class_folders"}, 2),
+    ),
+    "a confidence": (["0.png", {"0.txt": "0 .5 .5 .5 .5 .9"}], {}, "a confidence", ALLOW, 1),
+    "a line among labelme's shapes": (
+        ["0.png", {"0.json": '{"shapes": [{"label": "a", "points": [], "shape_type": "line"}]}'}],
+        *({}, r"a line in 0\.png", ALLOW, 1),
+    ),
+    "a class among boxes": (coco(BOX, {}), {}, "classes without a box", ALLOW, 1),
+    "a row for each polygon": (
+        ["0.png", {"a.csv": "filename,class,polygon\n0.png,a,0 0 2 2 0 2\n0.png,b,1 1 2 2 0 2"}],
+        *({}, "a row for each shape", {"label": "class"}, 2),
+    ),
+    "a table opened without its label": (
+        ["0.png", {"a.csv": "filename,breed\n0.png,pug"}],
+        *({}, "'breed'.*label=", {"label": "breed"}, 1),
+    ),
+    "a box table's lost image": (
+        ["0.png", {"a.csv": "filename,xmin,ymin,xmax,ymax\n0.png,0,0,2,2\n1.png,0,0,2,2"}],
+        *({}, r"is missing: .*1\.png", {"exclude": ["1.png"]}, 1),
+    ),
+    "a YOLO label in a folder without images": (
+        ["images/0.png", {"labels/0.txt": YOLO, "labels/day/1.txt": YOLO}],
+        *({}, r"without an image: .*day/1\.txt", ALLOW, 1),
+    ),
+    "a data.yaml without names": (
+        ["images/0.png", {"labels/0.txt": YOLO, "data.yaml": "dataset: {kinds: [a]}"}],
+        *({}, r"data\.yaml cannot be read", {"classes": ["a"]}, 1),
     ),
     "maps of any name": (
         ["rgb/0.jpg", "depth/0.png"],
@@ -100,9 +129,9 @@ CASES = {
         *({}, r"without an image: .*1\.txt", {"exclude": ["1.txt"]}, 1),
     ),
     "XML without an image": (["0.png", {"0.xml": VOC, "1.xml": VOC}], {}, r"1\.xml", ALLOW, 1),
-    "XML in subfolders": (
-        ["0.png", "day/1.png", {"0.xml": VOC, "day/1.xml": VOC}],
-        *({}, r"subfolders: .*1\.xml", ALLOW, 1),
+    "images in a subfolder without XML": (
+        ["0.png", "day/1.png", {"0.xml": VOC}],
+        *({}, r"folders without XML files: .*1\.png", ALLOW, 1),
     ),
     "boxes beside the image": (coco(BOX, {"bbox": [9, 9, 2, 2]}), {}, "50% of all", ALLOW, 1),
     "an object without a mask": (
@@ -120,6 +149,31 @@ def test_a_refusal_and_its_way_out(tmp_path, case):
     with pytest.raises(ingest.SourceError, match=message):
         ingest.open(location, **options)
     assert len(ingest.open(location, **options, **settling)) == length
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("train/photo.txt", "Car 0.00 0 -1.58 587.01 173.33 614.12 200.12 1.65 1.67"),  # KITTI
+        ("train/photo.txt", "3"),
+        ("train/gt_photo.txt", "377,117,463,117,465,130,378,130,Theatre"),  # ICDAR
+        ("train/photo.mat", "MATLAB"),
+        ("train/ann/photo.png.json", '{"objects": [{"classTitle": "a"}]}'),  # Supervisely
+        ("train/_annotations.txt", "photo.png 1,1,3,3,0"),  # Keras' YOLO
+        ("train/_annotations.csv", "photo.png,1,1,3,3,a"),  # RetinaNet
+        ("train/via.json", '{"photo.png71": {"filename": "photo.png", "regions": []}}'),
+        ("train/_createml.json", '[{"image": "photo.png", "annotations": []}]'),
+        ("tasks.json", '[{"data": {"image": "/data/upload/1/photo.png"}}]'),  # Label Studio
+        ("train_labels/photo.txt", "0 0.5 0.5 0.5 0.5"),
+        ("annotations/train.txt", "photo.png\n1\n1 1 2 2 0 0"),  # WIDER
+    ],
+)
+def test_annotations_that_are_not_read_are_named(tmp_path, name, text):
+    write(tmp_path, "train/photo.png", "test/photo.png", {name: text})
+    with pytest.raises(ingest.SourceError, match=f"{name.rpartition('/')[2]}.*label=False"):
+        ingest.open(tmp_path, split="train")
+    assert len(ingest.open(tmp_path, split="train", label=False)) == 1
+    assert len(ingest.open(tmp_path, split="test")) == 1
 
 
 @pytest.mark.parametrize(
@@ -163,6 +217,7 @@ def test_numbers_that_leave_no_gap(tmp_path, stems):
             {"LICENSE": "", "1.png:Zone.Identifier": "."},
         ],
         ["0", "1", {"metadata.csv": "file_name,label\n0,a\n1,b"}],
+        ["0.png", "1.png", {"all.txt": "0.png\n1.png", "md5.txt": "9f 0.png", "0.json": "[1]"}],
         ["0.png", "1.png", {"list.csv": "path\n0.png\n1.png"}],
         ["docs/a.png", "x/0.png", "x/1.png", {"metadata.csv": "path,label\nx/0.png,a\nx/1.png,b"}],
         ["images/0.png", "images/1.png", {"labels/0.txt": YOLO, "labels/README.txt": "Hello"}],

@@ -1,5 +1,9 @@
-"""Images with boxes, masks and keypoints in files of annotations."""
+"""Images with boxes, masks and keypoints in files of annotations.
 
-from ingest.sources.formats.detection import coco, voc, yolo
+A format only parses its files. `images` finds and accounts for the images, `objects` makes the
+source, and `classes` gives all splits one class map.
+"""
 
-FORMATS = [coco.FORMAT, yolo.FORMAT, voc.FORMAT]
+from ingest.sources.formats.detection import coco, cvat, labelme, voc, yolo
+
+FORMATS = [coco.FORMAT, yolo.FORMAT, voc.FORMAT, cvat.FORMAT, labelme.FORMAT]

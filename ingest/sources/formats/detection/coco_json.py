@@ -1,8 +1,6 @@
 """Reads a COCO file, a few thousand objects at a time. Masks stay compressed JSON until used."""
 
-import codecs
-import json
-import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, pairwise
 from operator import attrgetter
@@ -14,15 +12,21 @@ import pyarrow as pa
 from msgspec import Raw
 
 from actors.codecs import shapes
-from ingest.errors import SourceError
-from ingest.sources.labels.annotations import Annotations, corners_of, counterparts
+from ingest.sources.formats.detection.objects import NO_BOX, around, turned
+from ingest.sources.labels.annotations import (
+    Annotations,
+    corners_of,
+    counterparts,
+    padded_keypoints,
+)
 from ingest.sources.request import Request
-from ingest.storage import File, reading
-from ingest.storage.documents import described_by
+from ingest.storage import reading
+from ingest.storage.documents import described_by, read_utf8
 
 Id = int | str
-_OBJECTS_AT_ONCE, _BYTES_AT_ONCE = 4096, 8 << 20
+_OBJECTS_AT_ONCE = 4096
 _ABSENT = Raw(b"[]")
+_TEXT_OR_NAN = re.compile(rb'("(?:[^"\\]|\\.)*+"?)|NaN|-?Infinity')
 
 
 class _Image(msgspec.Struct, gc=False):
@@ -37,44 +41,66 @@ class _Category(msgspec.Struct):
     id: Id
     name: str | int
     keypoints: list[str | int] | None = None
+    supercategory: Any = None
 
 
-class _File(msgspec.Struct):
-    images: list[_Image]
+class _Categories(msgspec.Struct):
     categories: list[_Category]
+
+
+class _File(_Categories):
+    images: list[_Image]
     annotations: list[Raw] = []
 
 
 class _Object(msgspec.Struct, gc=False):
     image_id: Id
     category_id: Id
-    bbox: tuple[float, float, float, float]
+    bbox: tuple[float, ...] | None = None
     iscrowd: int | bool | None = 0
     segmentation: Raw = _ABSENT
     keypoints: Raw = _ABSENT
+    attributes: Any = None
+    """CVAT notes a box's rotation here."""
 
 
 _decode_object = msgspec.json.Decoder(_Object, strict=False).decode
 _decode_numbers = msgspec.json.Decoder(list[float] | None).decode
 
 
-def read(request: Request, file: File) -> Annotations:
-    where = request.storage.uri(file.path)
-    with reading(where):
-        data = np.empty(file.size, np.uint8).data
-        for at in range(0, file.size, _BYTES_AT_ONCE):  # or the parts would double its memory
-            length = min(_BYTES_AT_ONCE, file.size - at)
-            data[at : at + length] = request.storage.fetch(file, at, length).cast("B")
-    with described_by(where, "COCO's annotations"):
-        if (encoding := json.detect_encoding(bytes(data[:4]))) != "utf-8":
-            data = memoryview(codecs.decode(data, encoding).encode())
-        return _read(request, where, data)
+def read(request: Request, path: str) -> Annotations:
+    where = request.storage.uri(path)
+    with reading(where), described_by(where, "COCO's annotations"):
+        return _read(request, where, *_parsed(request, path, _File))
 
 
-def _read(request: Request, where: str, data: memoryview) -> Annotations:
-    file = msgspec.json.decode(data, type=_File, strict=False)
-    images = sorted(file.images, key=lambda image: os.fsencode(_name_of(image)))
-    categories = sorted(file.categories, key=lambda c: (len(str(c.id).lstrip("-")), str(c.id)))
+def read_classes(request: Request, path: str) -> list[str]:
+    with described_by(request.storage.uri(path), "COCO's annotations"):
+        return _class_names(_parsed(request, path, _Categories)[1].categories)
+
+
+def _parsed(request: Request, path: str, form: type[_Categories]) -> tuple[memoryview, Any]:
+    """Returns the file's text and its content, with the categories in the order of their ids."""
+    data = read_utf8(request.storage, path, request.encoding)
+    try:
+        file = msgspec.json.decode(data, type=form, strict=False)
+    except msgspec.DecodeError:  # Python writes NaN, which JSON does not have
+        data = memoryview(_TEXT_OR_NAN.sub(lambda found: found[1] or b"null", data))
+        file = msgspec.json.decode(data, type=form, strict=False)
+    file.categories.sort(key=lambda c: (len(str(c.id).lstrip("-")), str(c.id)))
+    return data, file
+
+
+def _class_names(categories: list[_Category]) -> list[str]:
+    """Roboflow's first category is only a heading for the others, and may be called like one."""
+    names = [str(category.name) for category in categories]
+    if names and names[0] in names[1:] and categories[-1].supercategory == names[0]:
+        names[0] += " (supercategory)"
+    return names
+
+
+def _read(request: Request, where: str, data: memoryview, file: _File) -> Annotations:
+    images, categories = sorted(file.images, key=_name_of), file.categories
     row_of, label_of = _places("image", images), _places("category", categories)
     count, points = (
         len(file.annotations),
@@ -92,7 +118,7 @@ def _read(request: Request, where: str, data: memoryview) -> Annotations:
         rows[part] = _looked_up(row_of, "image_id", objects)
         labels[part] = _looked_up(label_of, "category_id", objects)
         crowd[part] = [bool(one.iscrowd) for one in objects]
-        numbers = np.fromiter(chain.from_iterable(one.bbox for one in objects), float)
+        numbers = np.fromiter(chain.from_iterable(one.bbox or () for one in objects), float)
         boxes[part] = corners_of(numbers, "xywh")
         if request.masks:
             masks[part] = _spans(data, [one.segmentation for one in objects])
@@ -106,7 +132,7 @@ def _read(request: Request, where: str, data: memoryview) -> Annotations:
         counts,
         boxes[order],
         labels[order],
-        [str(category.name) for category in categories],
+        _class_names(categories),
         ids if all(isinstance(i, int) and abs(i) < 2**63 for i in ids) else [*map(str, ids)],
         crowd[order],
         np.array([(image.height or 0, image.width or 0) for image in images]).reshape(-1, 2),
@@ -119,7 +145,9 @@ def _read(request: Request, where: str, data: memoryview) -> Annotations:
         found.masks = [shapes.stored([*_texts(data, masks[order[a:b]])]) for a, b in spans]
         found.unmasked = int((np.diff(masks) <= len("null")).sum())
     if request.keypoints:
-        found.keypoints = _keypoints(where, data, poses, points)[order]
+        found.keypoints = padded_keypoints(
+            where, lambda: (_decode_numbers(pose) or () for pose in _texts(data, poses)), points
+        )[order]
         found.mirrored = _mirrored(categories, found.keypoints.shape[1])
     return found
 
@@ -147,10 +175,29 @@ def _places(kind: str, entries: Sequence[_Image | _Category]) -> dict[Id, int]:
 def _decoded(entries: Iterable[Raw], start: int) -> list[_Object]:
     objects: list[_Object] = []
     try:
-        objects.extend(map(_decode_object, entries))
-    except msgspec.ValidationError as error:
+        for one in map(_decode_object, entries):
+            if one.attributes or not one.bbox or len(one.bbox) != 4 or not one.bbox[2]:
+                x, y, right, bottom = _corners(one)
+                one.bbox = x, y, right - x, bottom - y
+            objects.append(one)
+    except (ValueError, TypeError) as error:
         raise ValueError(f"annotations[{start + len(objects)}]: {error}") from None
     return objects
+
+
+def _corners(one: _Object) -> Sequence[float]:
+    """Returns the upright box, which lies around the mask or the keypoints if none is given."""
+    if one.bbox and len(one.bbox) != 4:
+        raise ValueError(f"its bbox has {len(one.bbox)} numbers, not 4")
+    if one.bbox and any(one.bbox):
+        x, y, width, height = one.bbox
+        degrees = one.attributes.get("rotation") if isinstance(one.attributes, dict) else None
+        is_turned = isinstance(degrees, int | float)
+        return turned((x, y, x + width, y + height), degrees if is_turned else 0)
+    points = np.reshape(_decode_numbers(one.keypoints) or [], (-1, 3))
+    if corners := shapes.corners_around(one.segmentation):
+        return corners
+    return around(points[points[:, 2] > 0, :2]) if points[:, 2].any() else one.bbox or NO_BOX
 
 
 def _looked_up(places: Mapping[Id, int], field: str, objects: list[_Object]) -> list[int]:
@@ -169,21 +216,6 @@ def _spans(data: memoryview, values: list[Raw]) -> np.ndarray:
 
 def _texts(data: memoryview, spans: np.ndarray) -> Iterator[memoryview | bytes]:
     return (data[start:end] if start < end else b"[]" for start, end in spans.tolist())
-
-
-def _keypoints(where: str, data: memoryview, poses: np.ndarray, named: int) -> np.ndarray:
-    """Reads the keypoints. An object with fewer points than others has zeros for the rest."""
-    lengths = (len(_decode_numbers(pose) or ()) for pose in _texts(data, poses))
-    count = named or max(lengths, default=0) // 3
-    if not count:
-        raise SourceError(f"{where} has no keypoints; leave keypoints=True out")
-    keypoints = np.zeros((len(poses), 3 * count), np.float32)
-    for at, pose in enumerate(_texts(data, poses)):
-        numbers = _decode_numbers(pose) or ()
-        if len(numbers) % 3 or len(numbers) > 3 * count:
-            raise ValueError(f"annotations[{at}] has {len(numbers)} numbers for {count} keypoints")
-        keypoints[at, : len(numbers)] = numbers
-    return keypoints.reshape(-1, count, 3)
 
 
 def _mirrored(categories: list[_Category], count: int) -> list[int] | None:

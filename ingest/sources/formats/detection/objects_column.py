@@ -20,13 +20,14 @@ from ingest.sources.labels.annotations import (
     Annotations,
     corners_of,
 )
-from ingest.sources.labels.classes import sorted_names
+from ingest.sources.labels.classes import ids_among, sorted_names
 from ingest.sources.request import Request
 from ingest.sources.split_names import summarise
 from ingest.sources.wrappers.annotated import Annotated
 from ingest.storage.documents import described_by
 
 OBJECTS = "objects"
+COLUMNS = OBJECTS, "height", "width", IMAGE_ID
 _LEAST_FIT = 0.95
 _BOXES = "bbox", "bboxes", "box", "boxes"
 _CLASSES = "category", "categories", "label", "labels", "category_id", "class", "classes", "name"
@@ -48,7 +49,7 @@ def needed_columns(request: Request, schema: pa.Schema) -> list[str]:
             f"the table has both {label!r} and {OBJECTS!r}. For the first, pass label={label!r}; "
             "for the objects, pass box_format="
         )
-    return [name for name in (OBJECTS, "height", "width", IMAGE_ID) if name in schema.names]
+    return [name for name in COLUMNS if name in schema.names]
 
 
 def with_objects(
@@ -89,7 +90,7 @@ def _read(request: Request, where: str, table: pa.Table, feature: Any) -> Annota
     areas = values("area", needed=False)
     areas = None if areas is None or is_relative else areas.to_numpy(zero_copy_only=False)
     limits = np.inf if sides is None else np.where(sides, sides, np.inf)[:, ::-1].repeat(counts, 0)
-    form = request.box_format or _form(where, numbers, areas, 1 if is_relative else limits)
+    form = request.box_format or box_form(where, numbers, areas, 1 if is_relative else limits)
     labels, classes = _labels(values(*_CLASSES), _names_in(feature, _CLASSES))
     crowd = values("iscrowd", "is_crowd", "crowd", needed=False)
     has_ids = IMAGE_ID in table.column_names and not table[IMAGE_ID].null_count
@@ -142,7 +143,7 @@ def _rows(lists: pa.Array, what: str) -> np.ndarray:
     return rows
 
 
-def _form(where: str, numbers: np.ndarray, areas: np.ndarray | None, limits: Any) -> str:
+def box_form(where: str, numbers: np.ndarray, areas: np.ndarray | None, limits: Any) -> str:
     """Finds the one format in which the boxes fit their images and areas, since datasets do not
     say."""
     fitting, exact = [], []
@@ -154,7 +155,7 @@ def _form(where: str, numbers: np.ndarray, areas: np.ndarray | None, limits: Any
             agrees = np.isclose((ends - starts).prod(1), areas, rtol=0.01, atol=1)
             exact += [form] * bool(agrees.sum() >= _LEAST_FIT * len(agrees))
     if len(forms := exact or fitting) == 1 or not len(numbers):
-        return forms[0]
+        return (forms or BOX_FORMATS)[0]
     raise SourceError(
         f"{where}: the box {numbers[0].round(3).tolist()} could be "
         f"{' or '.join(map(repr, forms or BOX_FORMATS))}; say which with box_format=, or pass "
@@ -182,5 +183,4 @@ def _labels(values: pa.Array, names: list[str] | None) -> tuple[np.ndarray, list
             raise ValueError(f"an object has the class {odd[0]}, which is not among the classes")
         return labels, names
     names = sorted_names(found := [*map(str, values.to_pylist())])
-    label_of = {name: label for label, name in enumerate(names)}
-    return np.array([label_of[name] for name in found]), names
+    return ids_among(found, names), names

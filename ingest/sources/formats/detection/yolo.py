@@ -1,6 +1,5 @@
-"""YOLO: a text file for each image, with a line for each object, and perhaps a `data.yaml`."""
+"""YOLO: a text file for each image, and perhaps a `data.yaml` or Darknet's `obj.data`."""
 
-import json
 import posixpath
 import re
 from collections.abc import Iterator, Mapping
@@ -8,248 +7,265 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-import yaml
-
 from actors.blocks.failures import Unreadable
-from actors.codecs import shapes
 from ingest.errors import SourceError
 from ingest.sources.catalog import Catalog
 from ingest.sources.discovery.location import Location
 from ingest.sources.discovery.readings import Evidence, Format, Reading
-from ingest.sources.discovery.walk import is_hidden
-from ingest.sources.formats.detection.images import annotated, images_below, stem_of, wants_objects
-from ingest.sources.labels import annotations
+from ingest.sources.discovery.shard_lists import visible
+from ingest.sources.discovery.walk import ending_of, is_image_name, tree_of
+from ingest.sources.formats.detection import images, objects, yolo_labels
+from ingest.sources.formats.detection.classes import with_shared_classes
+from ingest.sources.labels.annotations import MOST_KEYPOINTS, counterparts
 from ingest.sources.readers.files import join
 from ingest.sources.request import Request
-from ingest.sources.split_names import find_split, split_meant, summarise
-from ingest.storage.documents import described_by, read_text
+from ingest.sources.split_names import find_split, is_split_name, split_meant, summarise
+from ingest.storage.documents import described_by, mark_used, parse_yaml, read_text
 
-_NAME_LISTS = "classes.txt", "obj.names"
-_NO_LABELS = re.compile(r"(classes|labels|readme.*|licen[sc]e|notes|train|val|test)\.txt", re.I)
-_MOST_SHARE = 2
-"""A coordinate beyond this is in pixels."""
+_NAME_LISTS = re.compile(r"(classes|labels)\.txt|.*\.(names|labels)", re.IGNORECASE)
+_NAME_KEYS = "names", "class_names", "classes", "labels", "categories"
 _MOST_CLASSES = 1 << 20
+_MOST_LOOKED_AT = 8
 
 
 class _Layout(NamedTuple):
     home: Location
-    where: str
+    path: str
+    """The description, or else the folder."""
     settings: Mapping[str, Any]
     splits: Mapping[str, Any]
-    """Each split's folders or lists of images, from `home`. "" is data without splits."""
+    """Each split's folders or lists of images, from `home`. "" is all of the data."""
 
 
 def _recognise(location: Location) -> Iterator[Reading]:
-    if not wants_objects(location) or len(location.given) > 1:
+    if not images.wants_objects(location):
         return
-    described = _described(location)
-    if layout := described[0] if described else _undescribed(location):
-        reason = f"{layout.where} " + ("describes it" if described else "holds YOLO's text files")
-        evidence = Evidence.DESCRIPTION if described else Evidence.LAYOUT
-        opener = partial(_open, location.request, layout, [other.where for other in described[1:]])
-        yield Reading("yolo", evidence, reason, opener, lambda: {*layout.splits} - {""})
+    request, pictures, labels = location.request, location.find("images"), location.find("labels")
+    lists = {
+        name[:-4]: name for name in location.files if _is_list(name) and is_split_name(name[:-4])
+    }
+    if described := [one for one in _descriptions(location) if one.splits]:
+        reason, splits = (
+            f"{location.storage.uri(described[0].path)} describes it",
+            described[0].splits,
+        )
+        yield Reading(
+            "yolo", Evidence.DESCRIPTION, reason, partial(_open, request, described), splits.keys
+        )
+    elif pictures and labels and not labels.first_with_images and _has_text(labels):
+        folders = {name: f"{pictures.name}/{name}" for name in pictures.split_folders}
+        opener = partial(
+            _open_undescribed, location, labels, folders or {"": pictures.name, **lists}
+        )
+        reason = f"{labels.where} holds YOLO's text files"
+        yield Reading("yolo", Evidence.LAYOUT, reason, opener, (folders or lists).keys)
+    elif lists or request.split is None:
+        sidecar = images.first_sidecar(location, location, ".txt", yolo_labels.LINE)
+        opener = partial(_open_undescribed, location, pictures or location, lists or {"": "."})
+        for reading in images.beside_images(location, "yolo", sidecar, opener):
+            yield reading._replace(splits=lists.keys)
 
 
 FORMAT = Format(("yolo",), _recognise)
 
 
-def _described(location: Location) -> list[_Layout]:
+def _is_list(entry: Any) -> bool:
+    return isinstance(entry, str) and ending_of(entry) == ".txt"
+
+
+def _has_text(folder: Location) -> bool:
+    return any(_is_list(name) for part in folder.tree() for name in part.files)
+
+
+def _descriptions(location: Location) -> Iterator[_Layout]:
+    """Yields its YAML and Darknet files. One has splits only if it surely describes YOLO's data."""
     home = location.above if location.given else location
-    names = [location.name] if location.given else location.files
-    names = [name for name in names if re.search(r"\.ya?ml$", name, re.I) and not is_hidden(name)]
-    found = []
-    for name in ["data.yaml"] if "data.yaml" in names else names[:8]:
-        where, text = home.storage.uri(home.join(name)), read_text(home.storage, home.join(name))
-        if not all(re.search(rf"\b({keys})\W?\s*:", text) for keys in ("names|nc", "train|val")):
-            continue
-        try:  # every value stays text, so that a class may be called "no" or "007"
-            settings = yaml.load(text, yaml.BaseLoader)
-        except yaml.YAMLError as error:
-            raise SourceError(f"{where} cannot be read as YAML: {error}") from None
-        if isinstance(settings, dict) and {"names", "nc"} & {*settings}:
-            splits = {k: v for k, v in settings.items() if split_meant(k) and v not in ("", "null")}
-            found += [_Layout(home, where, settings, splits)] * bool(splits)
-    return found
+    names = [location.name] if location.given else visible(location.files)
+    names = [name for name in names if ending_of(name) in (".yaml", ".yml", ".data")]
+    for name in ["data.yaml"] if "data.yaml" in names else names[:_MOST_LOOKED_AT]:
+        settings = _settings(home, home.join(name))
+        lower = {key.lower(): value for key, value in settings.items()}
+        splits = {
+            split: entry
+            for key, entry in settings.items()
+            if {"names", "nc"} & {*lower} and entry not in ("", "null", "~", [])
+            for split in [re.sub("[-_](path|dir|folder|list|file)$", "", key)]
+            # CVAT writes a list for each subset, whatever it is called.
+            if split_meant(split)
+            or (_is_list(entry) and key == images.stem_of(posixpath.basename(entry)))
+        }
+        yield _Layout(home, home.join(name), lower, splits)
 
 
-def _undescribed(location: Location) -> _Layout | None:
-    images, labels = location.find("images"), location.find("labels")
-    if not images or not labels or labels.first_with_images:
-        return None
-    if not any(name.lower().endswith(".txt") for part in labels.tree() for name in part.files):
-        return None
-    splits = {name: f"{images.name}/{name}" for name in images.split_folders}
-    above = _described(location.above)  # of which this is one split's folder
-    settings = dict(above[0].settings, path="") if above else {}
-    for folder in (location, labels):
-        for name in {*_NAME_LISTS} & {*folder.files}:
-            lines = read_text(
-                location.storage, folder.join(name), location.request.encoding
-            ).splitlines()
-            settings["names"] = [line.strip() for line in lines if line.strip()]
-    return _Layout(location, labels.where, settings, splits or {"": images.name})
+def _settings(home: Location, path: str) -> dict[str, Any]:
+    storage, is_darknets = home.storage, ending_of(path) == ".data"
+    if is_darknets and not re.search(rb"classes\s*=", home.head(storage.files([path]))):
+        return {}
+    text = read_text(storage, path, home.request.encoding)
+    if is_darknets:
+        found = dict(
+            re.findall(r"(?m)^[ \t]*([^#=\s]+)[ \t]*=[ \t]*(.*\S)", text.replace("\r", "\n"))
+        )
+        return {"nc": found.pop("classes", 0), **found}
+    if not re.search(rf"(?i)\b(nc|{'|'.join(_NAME_KEYS)})\W?\s*:", text):
+        return {}
+    # One that is broken matters only if it seems to be the dataset's.
+    is_ours = all(re.search(rf"(?i)\b({keys})\W?\s*:", text) for keys in ("names|nc", "train|val"))
+    with suppress(*[SourceError] * (not is_ours)), described_by(storage.uri(path), "YAML"):
+        return found if isinstance(found := parse_yaml(text.rstrip("\x1a")), dict) else {}
+    return {}
 
 
-def _open(request: Request, layout: _Layout, rivals: list[str]) -> Catalog:
-    home, where, settings, splits = layout
-    if rivals:
-        raise SourceError(f"{home.where} could be {summarise([where, *rivals])}; open one of them")
-    if request.split is None and len(splits) > 1:
+def _open_undescribed(location: Location, labels: Location, splits: Mapping[str, str]) -> Catalog:
+    """Takes the names from a list or a YAML file, which may lie above a split's folder."""
+    request, path, settings = location.request, labels.path, dict[str, Any]()
+    is_part = split_meant(location.name) or location.is_wrapped or not location.folders
+    above = [one for one in _descriptions(location.above) if one.splits or is_part]
+    for one in (*_descriptions(location), *above):
+        if {"nc", *_NAME_KEYS} & {*one.settings}:
+            path, settings = one.path, {**one.settings, "path": ""}
+            break
+        if one.path == location.join("data.yaml") and not request.classes:
+            raise SourceError(
+                f"{location.storage.uri(one.path)} cannot be read as YOLO's description, or has no "
+                "names. Mend it, or give the names with classes="
+            )
+    for folder in (labels, location, *[location.above] * bool(is_part and not settings)):
+        if names := [*filter(_NAME_LISTS.fullmatch, visible(folder.files))]:
+            name = min(names, key=lambda name: name not in ("classes.txt", "obj.names"))
+            settings["names"] = posixpath.relpath(f"/{folder.join(name)}", f"/{location.path}")
+            break
+    return _open(request, [_Layout(location, path, settings, splits)])
+
+
+def _open(request: Request, layouts: list[_Layout]) -> Catalog:
+    layout, uri = layouts[0], request.storage.uri
+    (home, path, settings, splits), where = layout, uri(layout.path)
+    if layouts[1:]:
+        paths = summarise([uri(one.path) for one in layouts])
+        raise SourceError(f"{home.where} could be {paths}; open one of them")
+    if request.split is None and len(splits) > 1 and "" not in splits:
         raise SourceError(f"{where} has the splits {summarise(splits)}; choose one with split=")
-    split = min(splits) if request.split is None else find_split(request.split, splits, where)
+    split = (
+        min(splits) if request.split is None else find_split(request.split, {*splits} - {""}, where)
+    )
+    mark_used([path])
     with described_by(where, "YOLO's description"):
         entries = [splits[split]] if isinstance(splits[split], str) else splits[split]
-        paths = sorted({path for entry in entries for path in _images(request, layout, entry)})
-        classes, points = _classes(settings), [*map(int, settings.get("kpt_shape") or (0, 3))]
-        count, numbers = points
+        places = [_found(layout, entry) for entry in dict.fromkeys(entries)]
+        request, classes = _classes(request, layout)
+        count, each = map(int, settings.get("kpt_shape") or (0, 3))
+        if not (0 <= count <= MOST_KEYPOINTS and each in (2, 3)):
+            raise ValueError(
+                f"kpt_shape must be up to the limit of {MOST_KEYPOINTS:,} points, of 2 or 3 numbers"
+            )
         mirrored = _mirrored(settings, count)
-    if not paths:
-        raise SourceError(f"{where}: the split {split!r} has no images")
     if request.keypoints and not count:
         raise SourceError(f"{where} gives no kpt_shape, so it has no keypoints")
-    files, orphans = _label_files(request, paths)
+    found, files = _files(request, layout, places)
     if not any(files) and split_meant(split) != "test" and request.label != ():
         raise SourceError(
-            f"{where}: no image of {split!r} has a label file, such as {_label_path(paths[0])}. "
+            f"{where}: no image of {split!r} has a label file, beside it or in a folder 'labels'. "
             "For the images alone, pass label=False"
         )
     most = len(classes or request.classes or ()) or _MOST_CLASSES
-    read = partial(_objects, request, most, (count, numbers))
-    by_image = request.storage.map(read, files)
-    objects = [one for some in by_image for one in some]
-    found = annotations.Annotations(
-        where,
-        np.array([*map(len, by_image)]),
-        np.array([one.corners for one in objects]),
-        np.array([one.label for one in objects]),
-        classes,
-        annotations.ids_from(paths),
-        is_relative=True,
-        mirrored=mirrored,
+    by_image, ignored = yolo_labels.read(request, files, most, (count, each))
+    found = found._replace(ignored={**found.ignored, **ignored})
+    catalog = objects.open_objects(
+        request, where, found, by_image, classes, count, is_relative=True, mirrored=mirrored
     )
-    if request.masks:
-        found.masks = [shapes.stored([one.polygons for one in some]) for some in by_image]
-        found.unmasked = sum(one.polygons == b"[]" for one in objects)
-    if request.keypoints:
-        found.keypoints = _with_visibility([one.points for one in objects], count, numbers)
-    root = posixpath.commonpath([*map(posixpath.dirname, paths)])
-    names = [path[len(root) :].lstrip("/") for path in paths]
-    uris = [*map(request.storage.uri, orphans)] if _is_folder(entries) else []
-    ignored = request.leave_out(where, "label files without an image", uris, "no image for it")
-    return annotated(request, root, names, found.table(), where, ignored)
+    catalog.has_gathered_classes = False
+    return catalog
 
 
-def _is_folder(entries: list[str]) -> bool:
-    return not any(entry.lower().endswith(".txt") for entry in entries)
+def _found(layout: _Layout, entry: str) -> tuple[str, bool]:
+    """Returns the path that an entry means, and whether it is a file.
 
-
-def _images(request: Request, layout: _Layout, entry: str) -> list[str]:
-    """Finds the images.
-
-    `path` often names a folder on its author's machine, and Roboflow starts with "../".
+    It often starts on its author's machine, or with Roboflow's "../" or Darknet's "data/".
     """
-    home, entry = layout.home.path, entry.replace("\\", "/")
+    request, home, entry = layout.home.request, layout.home.path, entry.replace("\\", "/")
     bases = [request.root or join(home, layout.settings.get("path") or ""), home]
+    own = [*filter(split_meant, entry.split("/"))][-1:]  # or another split's folder could fit
+    shorter = [tail for tail in images.tails(entry) if {*own} <= {*tail.split("/")}]
     tried = [join(base, way) for way in (entry.removeprefix("../"), entry) for base in bases]
-    for path in tried:
+    for path in (*tried, *(join(home, way) for way in shorter if own or "." in way)):
         with suppress(Unreadable, SourceError):
-            if request.storage.stat(path) is None:
-                if found := images_below(request, path):
-                    return [f"{path}/{name}" for name in found]
-                continue
-            lines = read_text(request.storage, path, request.encoding).replace("\\", "/")
-            names = filter(None, map(str.strip, lines.splitlines()))
-            return [join(posixpath.dirname(path), name) for name in names]
+            is_file = request.storage.stat(path) is not None
+            if is_file or Location(request, path).first_with_images:
+                return path, is_file
     raise SourceError(
-        f"{layout.where} names {entry!r}, but there are no images at {summarise({*tried})}; "
-        "name the folder that its paths start from with root="
+        f"{request.storage.uri(layout.path)} names {entry!r}, but there are no images or lists at "
+        f"{summarise({*tried})}; name the folder that its paths start from with root="
     )
 
 
-def _classes(settings: Mapping[str, Any]) -> list[str] | None:
-    names = settings.get("names")
+def _files(
+    request: Request, layout: _Layout, places: list[tuple[str, bool]]
+) -> tuple[images.ImageFiles, list[str | None]]:
+    """Returns the images in these folders and lists, and their label files."""
+    storage, labels, where = (
+        request.storage,
+        yolo_labels.LabelFiles(request),
+        request.storage.uri(layout.path),
+    )
+    paths, expected, ignored = set[str](), set[str](), dict[str, int]()
+    for place, is_list in places:
+        if is_image_name(place) and is_list:
+            home, names = posixpath.dirname(place), [posixpath.basename(place)]
+        elif is_list:
+            folders = [posixpath.dirname(place), request.root or layout.home.path]
+            home, names, *_ = images.locate(
+                request, storage.uri(place), folders, _lines(request, place)
+            )
+        else:
+            home, (names, _, unreadable) = place, tree_of(storage, place)
+            expected, ignored = expected | {*labels.all_for(place)}, ignored | unreadable
+        paths |= {join(home, name) for name in names}
+    files = [*map(labels.of, ordered := sorted(paths))]
+    orphans = [*map(storage.uri, expected - {*files})]
+    ignored |= request.leave_out(where, "label files without an image", orphans, "no image for it")
+    root = posixpath.commonpath([*map(posixpath.dirname, ordered)])
+    found = images.ImageFiles(root, [path[len(root) :].lstrip("/") for path in ordered], ignored)
+    has_lists = any(is_list for _, is_list in places)
+    return images.accounted(request, where, found) if has_lists else found, files
+
+
+def _lines(request: Request, path: str) -> list[str]:
+    lines = read_text(request.storage, path, request.encoding).rstrip("\x1a").splitlines()
+    return [*filter(None, map(str.strip, lines))]
+
+
+def _classes(request: Request, layout: _Layout) -> tuple[Request, list[str] | None]:
+    names = next(filter(None, map(layout.settings.get, _NAME_KEYS)), None)
+    count = int(layout.settings.get("nc") or 0)
+    if isinstance(names, str) and _NAME_LISTS.fullmatch(posixpath.basename(names)):
+        names = _lines(request, path := _found(layout, names)[0])
+        request = with_shared_classes(request, path, names, partial(_lines, request))
     if isinstance(names, dict):
         names = {int(label): name for label, name in names.items()}
         if not 0 <= min(names) <= max(names) < _MOST_CLASSES:
             raise ValueError(f"class ids must lie between 0 and {_MOST_CLASSES - 1:,}")
         names = [names.get(label, str(label)) for label in range(max(names) + 1)]
-    if names and not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
+    if names and not _are_names(names):
         raise ValueError("names must be a list of names")
-    return names or [*map(str, range(min(int(settings.get("nc", 0)), _MOST_CLASSES)))] or None
+    if names and count not in (0, len(names)):
+        raise ValueError(
+            f"nc says {count} classes, but there are {len(names)} names: {summarise(names)}"
+        )
+    return request, names or [*map(str, range(min(count, _MOST_CLASSES)))] or None
+
+
+def _are_names(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(name, str) for name in value)
 
 
 def _mirrored(settings: Mapping[str, Any], count: int) -> list[int] | None:
     if not settings.get("flip_idx"):
-        named = {
-            (*annotations.counterparts(n),) for n in (settings.get("kpt_names") or {}).values()
-        }
+        lists = [*(settings.get("kpt_names") or {}).values()]
+        if not all(map(_are_names, lists)):
+            raise ValueError("kpt_names must give a list of names for each class")
+        named = {(*counterparts(names),) for names in {*map(tuple, lists)}}
         return [*named.pop()] if len(named) == 1 else None
     if sorted(order := [*map(int, settings["flip_idx"])]) != [*range(count)]:
         raise ValueError(f"flip_idx must name each of the {count} keypoints once")
     return order
-
-
-def _label_path(image: str) -> str:
-    return stem_of(re.sub("(.*)/images/", r"\1/labels/", image, count=1, flags=re.I)) + ".txt"
-
-
-def _label_files(request: Request, images: list[str]) -> tuple[list[str | None], list[str]]:
-    wanted, present = [*map(_label_path, images)], {}
-    for folder in {*map(posixpath.dirname, wanted)}:
-        home, _, below = folder.rpartition("/labels") if "/labels" in folder else (folder, "", "")
-        with suppress(SourceError):
-            location = Location(request, folder) if home == folder else Location(request, home)
-            found = location if home == folder else location.find(f"labels{below}")
-            for name in found.files if found else ():
-                if name.lower().endswith(".txt") and not is_hidden(name):
-                    present[f"{folder}/{name[:-4]}.txt"] = (found or location).join(name)
-    unused = (present[path] for path in present.keys() - {*wanted})
-    orphans = [path for path in unused if not _NO_LABELS.fullmatch(posixpath.basename(path))]
-    return [*map(present.get, wanted)], orphans
-
-
-class _Object(NamedTuple):
-    label: int
-    corners: tuple[float, ...]
-    polygons: bytes = b"[]"
-    points: tuple[float, ...] = ()
-
-
-def _objects(
-    request: Request, classes: int, pose: tuple[int, int], path: str | None
-) -> list[_Object]:
-    lines = read_text(request.storage, path, request.encoding).splitlines() if path else []
-    objects = []
-    for number, line in enumerate(lines, 1):
-        if words := line.partition("#")[0].split():
-            try:
-                objects.append(_object([*map(float, words)], classes, pose, request.masks))
-            except ValueError as error:
-                where = request.storage.uri(path or "")
-                raise SourceError(f"{where}, line {number}: {error}") from None
-    return objects
-
-
-def _object(numbers: list[float], classes: int, pose: tuple[int, int], masks: bool) -> _Object:
-    label, *rest = numbers
-    if not (label.is_integer() and 0 <= label < classes):
-        raise ValueError(f"the class {label:g} is not one of 0 to {classes - 1}")
-    is_box = len(rest) == 4 + pose[0] * pose[1]
-    if not is_box and (pose[0] or len(rest) < 6 or len(rest) % 2):
-        wanted = f"a box and {pose[0]} keypoints" if pose[0] else "a box or a polygon"
-        raise ValueError(f"{len(rest)} numbers after the class are not {wanted}")
-    if not all(abs(share) <= _MOST_SHARE for share in (rest[:4] if is_box else rest)):
-        raise ValueError("coordinates must be shares of the image's sides, from 0 to 1")
-    if is_box:
-        x, y, width, height = rest[:4]
-        corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
-        return _Object(int(label), corners, points=tuple(rest[4:]))
-    corners = min(rest[::2]), min(rest[1::2]), max(rest[::2]), max(rest[1::2])
-    return _Object(int(label), corners, json.dumps([rest]).encode() if masks else b"[]")
-
-
-def _with_visibility(rows: list[tuple[float, ...]], count: int, numbers: int) -> np.ndarray:
-    """Adds visibility where it is missing: a point is visible unless it lies at the origin."""
-    points = np.array(rows).reshape(-1, count, numbers)
-    return points if numbers == 3 else np.dstack([points, 2 * points.any(2)])

@@ -15,8 +15,6 @@ _PART = re.compile(
     r"(.*[-_ ])?(images?|imgs?|part|shard|batch|chunk|fold|subset)[-_ ]?\d+", re.IGNORECASE
 )
 _MARKED_SPLIT = re.compile(r"([Tt]rain|[Vv]al|[Tt]est)([A-Z]|[-_]?\d+)")
-# A line of YOLO, labelme's JSON, or Pascal VOC's XML.
-_OBJECTS = re.compile(rb'\A\d+( +[-\d.e]+){4}|"shapes"\s*:|<bndbox')
 _LOOKED_AT, _MOST_KINDS = 4, 12
 _log = logging.getLogger("ingest")
 
@@ -138,20 +136,4 @@ def refuse_flat_validation(location: Location) -> None:
                 "and no file of labels "
                 "that is known. Open a manifest that lists them, or for the images alone pass "
                 "label=False or format='images'"
-            )
-
-
-def refuse_unread_annotations(location: Location) -> None:
-    """Looks for a labelling tool's files beside the images, which have the same stems."""
-    if not (folder := location.first_with_images):
-        return
-    notes = [name for name in folder.files if name.lower().endswith((".txt", ".json", ".xml"))]
-    stems = {name.rpartition(".")[0] for name in folder.images} if notes else set()
-    beside = [name for name in notes if name.rpartition(".")[0] in stems][:_LOOKED_AT]
-    for file in location.storage.files(map(folder.join, beside)):
-        if file.size and _OBJECTS.search(folder.head([file])):
-            raise SourceError(
-                f"{location.storage.uri(file.path)} holds objects, "
-                "in a layout that cannot be read. "
-                "Export them as COCO, or for the images alone pass label=False or format='images'"
             )

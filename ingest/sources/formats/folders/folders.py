@@ -14,16 +14,24 @@ from ingest.errors import ConfigError, SourceError
 from ingest.sources.discovery import shard_lists
 from ingest.sources.discovery.location import Location
 from ingest.sources.discovery.readings import Evidence, Format, Reading
-from ingest.sources.discovery.walk import IMAGE_EXTENSIONS, PATH, Walker, is_hidden, is_unreadable
+from ingest.sources.discovery.walk import (
+    IMAGE_EXTENSIONS,
+    PATH,
+    Walker,
+    is_hidden,
+    is_unreadable,
+    remedy_for,
+)
 from ingest.sources.formats.folders import ambiguity
 from ingest.sources.formats.segmentation.matcher import IMAGE_FOLDERS as IMAGE_FOLDERS
 from ingest.sources.labels import columns
-from ingest.sources.labels.classes import Labels, shared_names
+from ingest.sources.labels.classes import Labels, ids_among, shared_names, sorted_names
 from ingest.sources.readers.files import FileCatalog
 from ingest.sources.request import Request
 from ingest.sources.split_names import (
     find_split,
     is_split_name,
+    match_split,
     split_meant,
     summarise,
     twin_splits,
@@ -71,7 +79,7 @@ def _why_no_classes(location: Location) -> str | None:
         return "its folders are img2dataset's shards"
     is_root = location.split_folders and not location.is_split
     if (
-        _names_no_class(location.folders)
+        (_names_no_class(location.folders) or _holds_unlabelled_tests(location))
         and not is_root
         and location.below(location.folders[0]).images
     ):
@@ -81,6 +89,15 @@ def _why_no_classes(location: Location) -> str | None:
 
 def _names_no_class(folders: Sequence[str]) -> bool:
     return len(folders) == 1 and columns.match(_NO_CLASS, folders) is not None
+
+
+def _holds_unlabelled_tests(location: Location) -> bool:
+    """Whether it is like test/all, which people make because torchvision needs a class folder."""
+    if split_meant(location.name) != "test" or len(location.folders) != 1:
+        return False
+    above = location.above.above if location.above.name == location.name else location.above
+    trained = (above.below(name).undoubled.folders for name in match_split("train", above.folders))
+    return any(len(own) > 1 and not columns.match(location.folders, own) for own in trained)
 
 
 def open_classes(location: Location) -> FileCatalog:
@@ -128,7 +145,9 @@ def _open(location: Location, labelled: bool | None) -> FileCatalog:
             )
         labelled = bool(filled)
     if not filled and (labelled or not loose):
-        unreadable = "".join(f", among them {kind}" for kind in filter(is_unreadable, ignored))
+        unreadable = "".join(
+            f", among them {kind}. {remedy_for(kind)}" for kind in filter(is_unreadable, ignored)
+        )
         raise SourceError(
             f"{where} holds no images{' in class folders' if labelled else ''} "
             f"({ignored.total()} other entries were ignored{unreadable}). "
@@ -137,7 +156,6 @@ def _open(location: Location, labelled: bool | None) -> FileCatalog:
     if not labelled:
         if request.label != () and not request.format:
             ambiguity.refuse_flat_validation(location)
-            ambiguity.refuse_unread_annotations(location)
         images = pa.concat_tables([location.entries.images, below]).sort_by(PATH)
         return FileCatalog(request, root, images, Labels(None, classes), ignored=ignored)
 
@@ -147,13 +165,13 @@ def _open(location: Location, labelled: bool | None) -> FileCatalog:
         classes = shared_classes(request, root, folders, is_split)
     if is_guess:
         ambiguity.check_classes(location, filled, len(classes) > len(folders))
-    label_of = {name: label for label, name in enumerate(classes)}
-    if unknown := [name for name in filled if name not in label_of]:
+    ids = ids_among(filled, classes).astype(np.int32)
+    if unknown := [name for name, label in zip(filled, ids, strict=True) if label < 0]:
         raise ConfigError(
             f"{where} has class folders that classes= does not name: {summarise(unknown)}. "
             "Name them all, and use .select() to keep only some samples"
         )
-    labels = np.array([label_of[n] for n in filled], np.int32).repeat([counts[n] for n in filled])
+    labels = ids.repeat([counts[n] for n in filled])
     return FileCatalog(request, root, below, Labels(labels, classes), ignored=ignored)
 
 
@@ -195,7 +213,7 @@ def shared_classes(request: Request, root: str, own: list[str], is_split: bool) 
     if not is_split and not split_meant(name):
         above = Location(request, root).above.folders if shard_lists.splits_named([name]) else ()
         if name not in twin_splits(above):
-            return own
+            return sorted_names(own)
     if os.path.basename(parent) == name:
         parent = os.path.dirname(parent)
     try:
@@ -210,10 +228,13 @@ def shared_classes(request: Request, root: str, own: list[str], is_split: bool) 
     by_split = {}
     for sibling in usual or listing.folders:
         if sibling in listing.folders and not is_hidden(sibling):
-            folders = Location(request, os.path.join(parent, sibling)).undoubled.folders
-            is_apart = set(own).isdisjoint(folders)
-            if not is_apart or (usual and not _names_no_class(folders)):
-                by_split[sibling] = folders
+            other = Location(request, os.path.join(parent, sibling)).undoubled
+            if not set(own).isdisjoint(other.folders) or (
+                usual and not (_names_no_class(other.folders) or _holds_unlabelled_tests(other))
+            ):
+                by_split[sibling] = other.folders
     shared = shared_names(storage.uri(parent), by_split)
     # A split of another name comes last, since the usual ones do not look at it.
-    return shared + sorted(set(own) - set(shared), key=os.fsencode)
+    return shared + sorted_names(
+        n for n, i in zip(own, ids_among(own, shared), strict=True) if i < 0
+    )

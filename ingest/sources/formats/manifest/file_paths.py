@@ -31,6 +31,7 @@ from ingest.sources.labels.classes import NameRow
 from ingest.sources.readers.files import join
 from ingest.sources.split_names import split_meant, summarise
 
+TABLE_FOLDERS = "annotations", "labels"
 _SPOT_CHECKS = 256
 _MOST_FOLDERS = 64
 _IMAGE_ENDING = f"(?i)({'|'.join(map(re.escape, sorted(IMAGE_EXTENSIONS)))})$"
@@ -45,9 +46,17 @@ def is_file(root: Location, path: str) -> bool:
 
 
 def resolved(
-    root: Location, paths: pa.Array, rows: np.ndarray, splits: Sequence[str], name_row: NameRow
+    root: Location,
+    paths: pa.Array,
+    rows: np.ndarray,
+    splits: Sequence[str],
+    name_row: NameRow,
+    may_lack: bool = False,
 ) -> pa.Array:
-    """Rewrites the paths of `rows` to start from `root`. `splits` has each row's split, or ""."""
+    """Rewrites the paths of `rows` to start from `root`. `splits` has each row's split, or "".
+
+    With `may_lack`, a path that fits no file stays as it is, if others fit.
+    """
     # Checking every file would be slow, but some show whether the paths start from here.
     is_odd = pc.or_(
         pc.match_substring(paths, "\\"), pc.invert(pc.match_substring_regex(paths, _IMAGE_ENDING))
@@ -70,7 +79,9 @@ def resolved(
     def find(row: int, path: str) -> str:
         wanted = _plain(path)
         fitting = _fitting(wanted, images.named_like(wanted), splits[row], is_anchored)
-        if path in fitting or (len(fitting) != 1 and is_file(root, path)):
+        if (path in fitting and not images.lead) or (len(fitting) != 1 and is_file(root, path)):
+            return path
+        if not fitting and may_lack and (is_anchored or images.has_any):
             return path
         if not fitting:
             where = root.storage.uri(join(root.path, path))
@@ -83,7 +94,7 @@ def resolved(
                 f"{name_row(row)}: {path!r} could be {summarise(fitting, 3)}. "
                 "Write the whole path, or name the images' folder with root="
             )
-        return fitting[0]
+        return images.lead + fitting[0]
 
     example = find(probes[lost], probed[lost])
     _log.info("%s: %r is %s, and so on", name_row(probes[lost]), probed[lost], example)
@@ -118,10 +129,13 @@ class _Images:
     """
 
     def __init__(self, root: Location, stems: set[int]) -> None:
-        near = (root.below(name).first_with_images for name in root.folders[:_MOST_FOLDERS])
-        names = (name for location in chain([root], filter(None, near)) for name in location.images)
-        self._paths = path_column([])
-        if any(stem_key(name) in stems for name in names):
+        self._paths, self.lead = path_column([]), ""
+        if root.name.lower() in TABLE_FOLDERS and not root.first_with_images:
+            root, self.lead = root.above, "../"
+        near = (part for name in root.folders[:_MOST_FOLDERS] for part in root.below(name).tree())
+        names = (name for location in chain([root], near) for name in location.images)
+        self.has_any = any(stem_key(name) in stems for name in names)
+        if self.has_any:
             self._paths = Walker(root.storage).images_below(root.path, "")[PATH].combine_chunks()
         self._indexes: dict[int, tuple[Any, np.ndarray]] = {}
 

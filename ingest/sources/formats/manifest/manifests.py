@@ -1,5 +1,6 @@
 """A CSV, JSONL or text file that lists images, with a class, numbers or a label map for each."""
 
+import os
 import posixpath
 import re
 from collections.abc import Iterator
@@ -15,12 +16,19 @@ from ingest.sources.discovery.location import Location
 from ingest.sources.discovery.readings import Evidence, Format, Reading, refuse
 from ingest.sources.discovery.shard_lists import MANIFEST_NAME, splits_named
 from ingest.sources.discovery.walk import Paths
+from ingest.sources.formats.manifest.boxes import open_boxes
+from ingest.sources.formats.manifest.class_columns import open_class_columns
+from ingest.sources.formats.manifest.file_paths import TABLE_FOLDERS
 from ingest.sources.formats.manifest.samples import Manifest
 from ingest.sources.readers.files import join
 from ingest.sources.request import Request
 from ingest.sources.split_names import match_split, split_meant, summarise
 
 _OTHER_ENDINGS = (".txt", ".json", ".lst")
+_ABOUT_IMAGES = re.compile(
+    rb"(?i)^(train|val|labels?|metadata|_\w+)\.|\.(jpe?g|png|tiff?|bmp|webp)\b"
+)
+"""Fits the name and the start of a table that cannot be about something else."""
 _HEAD_ROWS = 1024
 _MOST_LOOKED_AT = 8
 
@@ -40,6 +48,12 @@ def _recognise(location: Location) -> Iterator[Reading]:
     tables = [name for name in visible if MANIFEST_NAME.search(name)]
     lists = [n for n in visible if n == "metadata.parquet" or _is_list_of_a_split(n)]
     names = [name for name in tables if "submission" not in name.lower()] + lists
+    for folder in filter(None, map(location.find, () if names else TABLE_FOLDERS)):
+        names += [
+            f"{folder.name}/{n}"
+            for n in shard_lists.visible(folder.files)
+            if MANIFEST_NAME.search(n)
+        ]
     if request.label != () and (found := _with_labels(location, names)):
         yield found
     elif tables:
@@ -86,8 +100,8 @@ def _with_labels(location: Location, names: list[str]) -> Reading | None:
     if not heads:
         return None
     name, head = next(iter(heads.items()))
-    if not is_asked_for and _may_be_classes(scope):
-        if not _differs_from_folders(head, scope):
+    if not is_asked_for and not head.has_objects and _may_be_classes(scope):
+        if not (head.class_columns or _differs_from_folders(head, scope)):
             return None
         if not name.startswith("metadata."):  # which Hugging Face puts before the folders
             message = (
@@ -117,8 +131,11 @@ def refuse_unread_labels(location: Location) -> None:
         try:
             head = Manifest(replace(request, split=None), location.join(name), _HEAD_ROWS)
             unread = head.other_columns if _lies_in(head, scope) else []
-        except IngestError:  # it is about something else
-            continue
+        except IngestError as error:
+            start = location.head(location.storage.files([location.join(name)]))
+            if b"://" in start or not _ABOUT_IMAGES.search(os.fsencode(name) + b" " + start):
+                continue
+            raise SourceError(f"{error}. For the images alone, pass label=False") from None
         if unread:
             raise SourceError(
                 f"{name} lists the images of {scope.where}, with {summarise(unread, 20)}. Choose "
@@ -199,4 +216,9 @@ def _open(
     if len(paths) > 1:
         names = summarise([posixpath.basename(path) for path in paths])
         raise SourceError(f"there are several manifests, {names}; open one of them")
-    return Manifest(request, paths[0]).open(is_whole, is_guess)
+    manifest = Manifest(request, paths[0])
+    if manifest.has_objects:
+        return open_boxes(manifest, is_whole, is_guess)
+    if manifest.class_columns:
+        return open_class_columns(manifest, is_whole, is_guess)
+    return manifest.open(is_whole, is_guess)

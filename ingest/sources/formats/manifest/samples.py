@@ -4,6 +4,7 @@ import copy
 import json
 import logging
 import posixpath
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -21,9 +22,9 @@ from ingest.sources.discovery.location import Location
 from ingest.sources.discovery.shard_lists import sibling_splits, split_of
 from ingest.sources.discovery.walk import PATH, Paths, path_column
 from ingest.sources.formats.folders import folders
-from ingest.sources.formats.manifest import json_rows
+from ingest.sources.formats.manifest import box_columns, json_rows
 from ingest.sources.formats.manifest.file_paths import is_file, resolved, stem_key
-from ingest.sources.formats.manifest.sheets import ID_NAMES, Sheet, SheetWriter
+from ingest.sources.formats.manifest.sheets import ID_NAMES, Column, Sheet, SheetWriter
 from ingest.sources.formats.manifest.text_rows import read_cells
 from ingest.sources.formats.tables import table_files
 from ingest.sources.labels import columns
@@ -37,32 +38,33 @@ from ingest.sources.labels.classes import (
 )
 from ingest.sources.readers.files import FileCatalog, join
 from ingest.sources.request import Request
-from ingest.sources.split_names import is_split_name, split_meant
+from ingest.sources.split_names import is_split_name, split_meant, summarise
 from ingest.sources.wrappers.selection import Selection
 from ingest.storage import reading
-from ingest.storage.documents import described_by, open_text
+from ingest.storage.documents import described_by, mark_used, open_text
 from ingest.storage.locations import is_uri, path_in
 
-_BOX_COLUMNS = ("xmin", "x_min", "x1", "x_center", "bbox", "bbox_x", "bboxes", "boxes")
+_NO_LABELS = (*ID_NAMES, *split_columns.SPLIT_NAMES, "width", "height", "index", "unnamed:_0")
 _log = logging.getLogger("ingest")
 
 
 class Manifest:
     def __init__(self, request: Request, path: str, most_rows: int | None = None) -> None:
-        self._request, self._path, self._where = request, path, request.storage.uri(path)
+        self.request, self.path, self.where = request, path, request.storage.uri(path)
         self.root = Location(request, request.root or posixpath.dirname(path))
         self._sheet = self._read(path, most_rows)
         if not len(self):
-            raise SourceError(f"{self._where} lists no images")
-        self._ignored = {"lines above the header": n} if (n := self._sheet.title_lines) else {}
+            raise SourceError(f"{self.where} lists no images")
+        self.ignored = {"lines above the header": n} if (n := self._sheet.title_lines) else {}
 
     def __len__(self) -> int:
         return len(self._sheet.lines)
 
     def _read(self, path: str, most_rows: int | None = None) -> Sheet:
-        request, storage = self._request, self._request.storage
+        request, storage = self.request, self.request.storage
         new = partial(SheetWriter, request, storage.uri(path), most_rows)
         if path.endswith(".parquet"):
+            mark_used([path])
             with reading(storage.uri(path)):
                 return _read_parquet(request, path, new())
         with open_text(storage, path, request.encoding) as text:
@@ -80,12 +82,14 @@ class Manifest:
     def chosen(self) -> columns.ChosenColumns:
         names, paths = self._sheet.names, self._sheet.paths
         # Images need no ending, if their column has a usual name.
-        named = columns.match((*columns.IMAGE_NAMES, *ID_NAMES), names)
+        numbers = box_columns.coordinates(names)[0]  # of which one may be called x
+        rest = [name for name in names if name not in numbers]
+        named = columns.match((*columns.IMAGE_NAMES, *ID_NAMES), rest)
         if named and all(columns.match(columns.LABEL_NAMES, [name]) for name in paths):
             paths = [*dict.fromkeys([*paths, named])]
-        chosen = columns.choose(self._request, self._where, dict.fromkeys(names), paths)
+        chosen = columns.choose(self.request, self.where, dict.fromkeys(names), paths)
         if chosen.image is None:
-            raise SourceError(columns.no_image(self._where, names))
+            raise SourceError(columns.no_image(self.where, names))
         return chosen
 
     @property
@@ -94,7 +98,50 @@ class Manifest:
 
     @property
     def has_labels(self) -> bool:
-        return bool(columns.match(self._request.label or columns.LABEL_NAMES, self._sheet.names))
+        named = columns.match(self.request.label or columns.LABEL_NAMES, self._sheet.names)
+        return bool(named or self.has_objects or self.class_columns)
+
+    @property
+    def has_objects(self) -> bool:
+        """Whether it has a row for each box, or Hugging Face's column of objects."""
+        is_asked = not (self.request.label or self.request.columns) or self.request.box_format
+        return bool(is_asked and box_columns.has_boxes(self._sheet.names, self.request.box_format))
+
+    @property
+    def class_columns(self) -> list[str]:
+        """The columns that each mark one class with 0 or 1, if the table has no other label."""
+        if self.request.label is not None or self.names[0] == "0":
+            return []
+        if posixpath.basename(self.path) == "_classes.csv":  # Roboflow's, whatever they are called
+            names = [name for name in self.other_columns if name not in self.request.columns]
+        elif self.chosen.labels in ((), ("mask",)) and len(self._unread_columns) > 1:
+            names = self._unread_columns
+        else:
+            return []
+        return names if {*names} <= {*self._sheet.flags} else []
+
+    @property
+    def _unread_columns(self) -> list[str]:
+        read = {*self.chosen.columns.values(), *self._split_candidates[: bool(self.splits)]}
+        return [
+            n for n in self.other_columns if n not in read and columns.plain(n) not in _NO_LABELS
+        ]
+
+    @property
+    def names(self) -> Sequence[str]:
+        return self._sheet.names
+
+    def with_columns(self, names: Sequence[str], label: str | None = None) -> "Manifest":
+        """Returns it with the cells of these columns too, and with this column as its label."""
+        other, chosen = copy.copy(self), self.chosen._replace(labels=(label,) if label else ())
+        other.request = replace(self.request, label=(*chosen.labels, *names))
+        other._sheet, other.chosen = other._read(self.path), chosen
+        other.request = replace(self.request, label=chosen.labels)
+        return other
+
+    def values(self, name: str) -> Column:
+        """Returns a column's cells as the file has them."""
+        return self._sheet.columns[name]
 
     @property
     def other_columns(self) -> list[str]:
@@ -110,7 +157,7 @@ class Manifest:
     def _split_candidates(self) -> list[str]:
         """The columns that could hold the splits, the likeliest first."""
         kept = self._sheet.columns
-        labels = [columns.match([n], kept) for n in self._request.label or columns.LABEL_NAMES]
+        labels = [columns.match([n], kept) for n in self.request.label or columns.LABEL_NAMES]
         others = [name for name in kept if name not in (*self._sheet.paths, *labels)]
         others = [name for name in others if not columns.match([name], ID_NAMES)]
         texts = [name for name in others if not isinstance(kept[name], list)]
@@ -126,7 +173,7 @@ class Manifest:
     def shown_splits(self) -> list[str]:
         """Returns each row's, from a column, or else from folders if its images lie in several
         splits."""
-        if self.splits or split_of(self._path):  # a train.csv may draw on any folders
+        if self.splits or split_of(self.path):  # a train.csv may draw on any folders
             return self.splits
         splits = split_columns.splits_of_paths(self._all_images)
         return splits if len(split_columns.shown(splits)) > 1 else []
@@ -137,14 +184,12 @@ class Manifest:
 
     @cached_property
     def rows(self) -> np.ndarray:
-        if self._request.split is None:
+        if self.request.split is None:
             splits = self.shown_splits
         else:
             splits = self.splits or split_columns.splits_of_paths(self._all_images)
-        rows, ignored = split_columns.chosen_rows(
-            self._request, splits, self._where, self._name_row
-        )
-        self._ignored |= ignored
+        rows, ignored = split_columns.chosen_rows(self.request, splits, self.where, self.name_row)
+        self.ignored |= ignored
         return np.arange(len(self)) if rows is None else rows
 
     @cached_property
@@ -153,7 +198,7 @@ class Manifest:
 
         Only those of the split that was asked for are sure to be found.
         """
-        is_whole = self._request.split is None or len(self.rows) == len(self)
+        is_whole = self.request.split is None or len(self.rows) == len(self)
         return self._all_images if is_whole else self._found(self.rows)
 
     def texts(self, name: str) -> pa.Array:
@@ -167,27 +212,34 @@ class Manifest:
         try:
             return pa.array(map(_text, column), pa.large_string())
         except UnicodeError as error:
-            raise SourceError(f"{self._where}: {name!r} holds no text: {error}") from None
+            raise SourceError(f"{self.where}: {name!r} holds no text: {error}") from None
 
-    def open(self, is_whole: bool = False, is_guess: bool = False) -> Catalog:
+    def open(
+        self, is_whole: bool = False, is_guess: bool = False, labels: Labels | None = None
+    ) -> Catalog:
         """Opens the samples. `is_whole` says that it should list all images in the folders that
         it uses.
 
         `is_guess` if the user named only a folder, so that training may come from class folders.
+        `labels` stand in for a column of labels.
         """
-        request, rows, labels = self._request, self.rows, Labels(None, self._request.classes)
+        request, rows, labels = (
+            self.request,
+            self.rows,
+            labels or Labels(None, self.request.classes),
+        )
         names, part, images = self.chosen.labels, self, self.images
         if len(rows) < len(self) and any(self._blanks(name) for name in names):
             # Another split, or this one, has no labels.
             part, images, rows = self._only(rows), images.take(rows), np.arange(len(rows))
-        self._refuse_rows_of_boxes()
+        self._refuse_unread_columns()
         maps = None
         if self.has_maps and part._blanks(names[0]) < len(part):
             maps = pa.table({PATH: part._found(rows, names[0])})
         elif names and not self.has_maps:
             labels = self._labels(part, is_guess)
         if is_whole:
-            self._account_for_unlisted(is_guess)
+            self.account_for_unlisted(is_guess)
         passed = {key: part._column(name) for key, name in self.chosen.columns.items()}
         catalog = FileCatalog(
             request,
@@ -196,14 +248,14 @@ class Manifest:
             labels,
             maps=maps,
             columns=passed,
-            ignored=self._ignored,
+            ignored=self.ignored,
         )
         return catalog if len(rows) == len(catalog) else Selection(catalog, rows)
 
-    def _account_for_unlisted(self, is_guess: bool) -> None:
+    def account_for_unlisted(self, is_guess: bool) -> None:
         """Refuses images that no row lists, unless the user asked for the manifest or its
         columns."""
-        request = self._request if is_guess else replace(self._request, allow_incomplete=True)
+        request = self.request if is_guess else replace(self.request, allow_incomplete=True)
         listed = {*Paths(self.images)}
         own = listed if len(self.rows) == len(self) else Paths(self.images.take(self.rows))
         found = (
@@ -216,24 +268,35 @@ class Manifest:
             cells = (self.texts(name) for name in self._sheet.paths if name != self.chosen.image)
             stems = {stem_key(path) for column in (self.images, *cells) for path in Paths(column)}
             unlisted = [path for path in unlisted if stem_key(path) not in stems]
-        self._ignored |= request.leave_out(
+        self.ignored |= request.leave_out(
             self.root.where,
-            f"images that {posixpath.basename(self._path)} does not list",
+            f"images that {posixpath.basename(self.path)} does not list",
             [request.storage.uri(join(self.root.path, path)) for path in unlisted],
-            lack=f"no row in {self._where}",
-            remedy=f"open {self._where} itself, or ",
+            lack=f"no row in {self.where}",
+            remedy=f"open {self.where} itself, or ",
         )
 
-    def _refuse_rows_of_boxes(self) -> None:
-        """Refuses a table with a row for each box, whose images would come several times and
-        without boxes."""
-        box = columns.match(_BOX_COLUMNS, self._sheet.names)
-        if box and self.chosen.labels and not (self._request.label or self._request.columns):
+    def _refuse_unread_columns(self) -> None:
+        """Refuses a table whose label has no usual name, unless its images are to be predicted,
+        and one with a row for each shape."""
+        request, unread = self.request, self._unread_columns
+        if request.label is not None or request.columns or not unread:
+            return
+        if not self.chosen.labels and split_meant(request.split or split_of(self.path)) != "test":
             raise SourceError(
-                f"{self._where} has boxes, as in {box!r}, and a table of boxes cannot be read. "
-                f"Convert it to COCO, or for one class in each row pass "
-                f"label={self.chosen.labels[0]!r}"
+                f"{self.where} has no label of a usual name, but {summarise(unread, 20)}. Choose "
+                "among those with label= or columns=, or for the images alone pass label=False"
             )
+        shapes = [name for name in unread if box_columns.SHAPE.search(name)]
+        if shapes and self.chosen.labels and len(self.images.unique()) < len(self):
+            raise SourceError(
+                f"{self.where} has a row for each shape, and {summarise(shapes, 4)} cannot be read "
+                "as boxes. Call a box's columns xmin, ymin, xmax and ymax, or for one class in "
+                f"each row pass label={self.chosen.labels[0]!r}"
+            )
+
+    def labels_of(self, rows: np.ndarray) -> Labels:
+        return self._labels(self._only(rows), is_guess=False)
 
     def _blanks(self, name: str) -> int:
         return int(pc.equal(self.texts(name), "").true_count)
@@ -244,39 +307,40 @@ class Manifest:
         part.splits = self.splits and [self.splits[row] for row in rows]
         return part
 
-    def _name_row(self, row: int) -> str:
-        return f"{self._where}, line {self._sheet.lines[row]}"
+    def name_row(self, row: int) -> str:
+        return f"{self.where}, line {self._sheet.lines[row]}"
 
     def _found(self, rows: np.ndarray, column: str | None = None) -> pa.Array:
         name = column or str(self.chosen.image)
         if isinstance(cells := self._sheet.columns[name], list):
-            with described_by(self._where, "a list of paths"):
+            with described_by(self.where, "a list of paths"):
                 paths = path_column(map(_text, cells))
         else:
             paths = self.texts(name).view(pa.large_binary())
         is_blank = pc.or_(pc.equal(pc.binary_length(paths), 0), pc.match_substring(paths, "\0"))
         if (row := pc.index(is_blank, True).as_py()) >= 0:
-            raise SourceError(f"{self._name_row(row)}: {name!r} holds no path")
+            raise SourceError(f"{self.name_row(row)}: {name!r} holds no path")
         if pc.match_substring(paths, "://").true_count:
             paths = path_column(starmap(self._without_scheme, enumerate(Paths(paths))))
-        own = split_meant(split_of(self._path) or self._request.split or "") or ""
+        own = split_meant(split_of(self.path) or self.request.split or "") or ""
         meant = {split: split_meant(split) or "" for split in {*self.splits}}
         splits = [*map(meant.__getitem__, self.splits)] or [own] * len(paths)
-        return resolved(self.root, paths, rows, splits, self._name_row)
+        may_lack = self.has_objects and box_columns.OBJECTS not in self.names  # as in COCO
+        return resolved(self.root, paths, rows, splits, self.name_row, may_lack)
 
     def _without_scheme(self, row: int, path: str) -> str:
-        storage = self._request.storage
+        storage = self.request.storage
         if not is_uri(path):
             return path
         if not path.startswith(storage.scheme or "file://"):
             raise SourceError(
-                f"{self._name_row(row)}: {path} must lie in the manifest's own storage"
+                f"{self.name_row(row)}: {path} must lie in the manifest's own storage"
             )
         return posixpath.relpath(f"/{path_in(storage, path)}", f"/{self.root.path}")
 
     def _labels(self, part: "Manifest", is_guess: bool) -> Labels:
         """Reads the labels of some rows, with the classes of all rows."""
-        request, names = self._request, self.chosen.labels
+        request, names = self.request, self.chosen.labels
         values = {name: self._typed(name, request.classes) for name in names}
         classes = request.classes
         if not classes and len(names) == 1:
@@ -284,11 +348,11 @@ class Manifest:
             classes = classes or self._shared_classes(*values.items())
         if part is not self or (classes and pa.types.is_integer(values[names[0]].type)):
             values = {name: part._typed(name, classes) for name in names}
-        labels = make_labels(values, classes, part._name_row, tags=request.tags)
+        labels = make_labels(values, classes, part.name_row, tags=request.tags)
         if labels.classes and not request.classes and labels.values is not None:
-            check_gathered(self._where, labels.classes if labels.values.ndim == 1 else ())
+            check_gathered(self.where, labels.classes if labels.values.ndim == 1 else ())
         if labels.values is None and part is self:
-            _log.warning("%s: %r is empty, so there are no labels", self._where, names[0])
+            _log.warning("%s: %r is empty, so there are no labels", self.where, names[0])
         return labels
 
     def _spellings(self, name: str) -> set[str]:
@@ -296,13 +360,13 @@ class Manifest:
 
     def _classes_of_folders(self, name: str, is_guess: bool) -> list[str] | None:
         """Returns the class folders of the training split, if these labels name them."""
-        request, own = self._request, split_meant(split_of(self._path))
+        request, own = self.request, split_meant(split_of(self.path))
         if own not in ("val", "test") or request.tags:
             return None
-        siblings = sibling_splits(request.storage, self._path)
+        siblings = sibling_splits(request.storage, self.path)
         if not is_guess and any(split_meant(split_of(path)) == "train" for path in siblings):
             return None
-        here = Location(replace(request, split="train"), posixpath.dirname(self._path))
+        here = Location(replace(request, split="train"), posixpath.dirname(self.path))
         with suppress(SourceError):
             train = (here.above if split_meant(here.name) else here).of_split
             if train and not train.images and self._spellings(name) <= {*train.folders}:
@@ -312,45 +376,45 @@ class Manifest:
     def _shared_classes(self, label: tuple[str, pa.Array]) -> list[str] | None:
         """Returns with the same manifest of other splits, where a name makes names of all
         numbers."""
-        (name, column), request = label, self._request
+        (name, column), request = label, self.request
         are_ids = bool(self._sheet.separator) and pa.types.is_integer(column.type)
         if (names := names_in(column, request.tags)) is None and not are_ids:
             return None
-        siblings = sibling_splits(request.storage, self._path)
+        siblings = sibling_splits(request.storage, self.path)
         if not (names or siblings):
             return None
-        by_split, has_names = {split_of(self._path): names or self._spellings(name)}, bool(names)
+        by_split, has_names = {split_of(self.path): names or self._spellings(name)}, bool(names)
         for path in siblings:
             # A test's labels are often a stand-in.
             if are_ids and split_meant(split_of(path)) == "test":
                 continue
             with suppress(*[SourceError] * are_ids):
                 other = copy.copy(self)
-                other._sheet, other._where = self._read(path), request.storage.uri(path)
+                other._sheet, other.where = self._read(path), request.storage.uri(path)
                 if match := columns.match([name], other._sheet.columns):
                     names = names_in(other._typed(match, None), request.tags)
                     by_split[split_of(path)] = names or other._spellings(match)
                     has_names = has_names or bool(names)
         by_split = {split: own - {""} for split, own in by_split.items()}
-        return shared_names(self._where, by_split, bool(request.tags)) if has_names else None
+        return shared_names(self.where, by_split, bool(request.tags)) if has_names else None
 
     def _typed(self, name: str, classes: list[str] | None) -> pa.Array:
-        values, request = self._sheet.columns[name], replace(self._request, classes=classes)
+        values, request = self._sheet.columns[name], replace(self.request, classes=classes)
         if self._sheet.separator:
-            return typed(name, self.texts(name), request, self._name_row, self._sheet.separator)
+            return typed(name, self.texts(name), request, self.name_row, self._sheet.separator)
         if not isinstance(values, list):
             names = self.texts(name)
             if not (classes or request.tags):
-                report_numbers_as_names(self._where, name, self._spellings(name))
+                report_numbers_as_names(self.where, name, self._spellings(name))
             return pc.if_else(pc.equal(names, ""), None, names)
         kinds = {*map(type, values)}
         are_whole = float in kinds and kinds <= {int, float} and len(self.chosen.labels) == 1
         if str in kinds or (are_whole and not any(value % 1 > 0 for value in values)):
-            return typed(name, self.texts(name), request, self._name_row)
+            return typed(name, self.texts(name), request, self.name_row)
         try:
             return pa.array(values)
         except (pa.ArrowException, OverflowError, UnicodeError) as error:
-            raise SourceError(f"{self._where}: {name!r} is no label: {error}") from None
+            raise SourceError(f"{self.where}: {name!r} is no label: {error}") from None
 
     def _column(self, name: str) -> pa.Array:
         if not isinstance(values := self._sheet.columns[name], list):

@@ -23,6 +23,7 @@ MOST_COLUMNS = 1 << 15
 MOST_CHARACTERS = 1 << 24
 TOO_WIDE = f"there are more than the limit of {MOST_COLUMNS:,} columns"
 TOO_LONG = f"the row is longer than the limit of {MOST_CHARACTERS:,} characters"
+FLAGS = {"0": 0, "0.0": 0, "0,0": 0, "false": 0, "1": 1, "1.0": 1, "1,0": 1, "true": 1}
 _USUAL = {*columns.IMAGE_NAMES, *ID_NAMES, *columns.LABEL_NAMES, *SPLIT_NAMES}
 _MOST_SPARE = 32
 _LOOKED_AT = 20
@@ -41,6 +42,8 @@ class Sheet(NamedTuple):
     separator: str = ""
     """Empty if the file has types, so that not every value is a string."""
     title_lines: int = 0
+    flags: Sequence[str] = ()
+    """The columns whose first cells are all 0 or 1."""
 
     def only(self, rows: np.ndarray) -> "Sheet":
         found = {
@@ -57,6 +60,7 @@ class SheetWriter:
         self._asked = {*map(columns.plain, asked)}
         self._names: list[str] = []
         self._paths: list[str] = []
+        self._flags: list[str] = []
         self._parts: dict[str, list[Column]] = {}
         self._lines = array("I")
 
@@ -65,7 +69,9 @@ class SheetWriter:
         self._names.append(name)
         if len(self._names) > MOST_COLUMNS:
             raise SourceError(f"{self.where}: {TOO_WIDE}")
-        texts = [cell.strip() for cell in islice(cells, _LOOKED_AT) if isinstance(cell, str)]
+        cells = [*islice(cells, _LOOKED_AT)]
+        self._flags += [name] * all(str(cell).strip().lower() in FLAGS for cell in cells)
+        texts = [cell.strip() for cell in cells if isinstance(cell, str)]
         has_paths, plain = any(map(is_image_name, texts)), columns.plain(name)
         has_splits = any(map(is_split_name, texts))
         if not (has_paths or has_splits or plain in _USUAL or plain in self._asked):
@@ -89,7 +95,7 @@ class SheetWriter:
         for name in [*self._parts]:
             found[name] = _joined(self._parts.pop(name))
             pa.default_memory_pool().release_unused()
-        return Sheet(self._names, found, self._paths, np.asarray(self._lines))
+        return Sheet(self._names, found, self._paths, np.asarray(self._lines), flags=self._flags)
 
 
 def _packed(values: list[Any]) -> Column:

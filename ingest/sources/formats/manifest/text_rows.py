@@ -172,7 +172,9 @@ def _header(
         at = next(at for at, cell in enumerate(head[first]) if _has_path([cell]))
         while first and any(is_file(cell.strip()) for cell in head[first - 1][at : at + 1]):
             first -= 1
-    for names in ([image] if image else columns.IMAGE_NAMES, (*ID_NAMES, *columns.LABEL_NAMES)):
+    others = *ID_NAMES, *columns.LABEL_NAMES
+    # Without paths to show where the rows start, a class called "x" must not make a header.
+    for names in ([image] if image else columns.IMAGE_NAMES + others * (first is None), others):
         if headers := [n for n, row in enumerate(head[:first]) if columns.match(names, row)]:
             # A title may hold such a word too, but has fewer cells.
             start = max(headers, key=lambda n: sum(map(bool, head[n])))

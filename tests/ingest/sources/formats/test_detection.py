@@ -160,15 +160,16 @@ def test_annotations_that_ignore_the_exif_rotation(tmp_path):
     assert np.array_equal(batch["boxes"][0], expected)
 
 
-def test_images_that_are_missing_or_unlisted_are_named(tmp_path, caplog):
+def test_images_that_are_missing_or_unlisted_are_named(tmp_path):
     (write_coco(tmp_path) / "train/104.png").rename(tmp_path / "train/extra.png")
-    with pytest.raises(ingest.SourceError, match=r"do not list: .*extra\.png.*allow_incomplete"):
+    with pytest.raises(ingest.SourceError, match=r"is missing: .*104\.png.*allow_incomplete"):
         ingest.open(tmp_path)
-    assert len(ingest.open(tmp_path, exclude=["extra.png", "104.png"])) == 11
-    source = ingest.open(tmp_path, allow_incomplete=True)
-    assert "104.png" in caplog.text and len(source.ignored) == 1
-    with pytest.raises(ingest.SourceError, match=r"104.png"):
-        source[4]
+    with pytest.raises(ingest.SourceError, match=r"do not list: .*extra\.png.*allow_incomplete"):
+        ingest.open(tmp_path, exclude=["104.png"])
+    rest = [number for number in range(12) if number != 4]
+    assert_is_the_scenes(ingest.open(tmp_path, exclude=["extra.png", "104.png"]), rest)
+    assert_is_the_scenes(source := ingest.open(tmp_path, allow_incomplete=True), rest)
+    assert [*source.ignored.values()] == [1, 1]
 
 
 def test_the_yolo_sample(data):

@@ -1,0 +1,51 @@
+"""One class map for splits whose files each list their own classes."""
+
+import posixpath
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from ingest.errors import SourceError
+from ingest.sources.formats.detection.images import is_file
+from ingest.sources.labels.classes import joined_lists
+from ingest.sources.request import Request
+
+_SPLIT = re.compile("(?<![a-z])(train(ing)?|val(id(ation)?)?|test(ing)?)(?![a-z])", re.IGNORECASE)
+_LAST_NAMES = 3
+
+
+def with_shared_classes(
+    request: Request, path: str, own: list[str], read_classes: Callable[[str], list[str]]
+) -> Request:
+    """Asks for the classes of all splits, training's first, unless they are this file's `own`."""
+    if request.classes or request.label == ():
+        return request
+    lists = {}
+    for split, other in sorted(_of_each_split(request, path)):
+        try:
+            lists[split.lower()[:2] != "tr", other] = own if other == path else read_classes(other)
+        except SourceError as error:
+            if split.lower().startswith("train"):
+                raise SourceError(
+                    f"the ids of {request.storage.uri(path)} must be those of training, but "
+                    f"{error}. Name the classes with classes= instead"
+                ) from None
+    shared = joined_lists(request.storage.uri(path), [*map(lists.__getitem__, sorted(lists)), own])
+    return request if shared == own else replace(request, classes=shared)
+
+
+def _of_each_split(request: Request, path: str) -> Iterator[tuple[str, str]]:
+    """Yields the files whose paths differ from this only in a split's name, with that name."""
+    folder, rest = path, ""
+    for _ in range(_LAST_NAMES):
+        folder, name = posixpath.split(folder)
+        with suppress(SourceError):  # a folder above may be closed
+            listing = request.storage.list(folder) if _SPLIT.search(name) else None
+            for other in (*listing.folders, *listing.files) if listing else ():
+                if (split := _SPLIT.search(other)) and _SPLIT.sub("", other) == _SPLIT.sub(
+                    "", name
+                ):
+                    found = posixpath.join(folder, other) + _SPLIT.sub(split[0], rest)
+                    yield from [(split[0], found)] * is_file(request, found)
+        rest = f"/{name}{rest}"

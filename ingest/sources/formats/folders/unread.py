@@ -1,0 +1,119 @@
+"""Refuses images that would open without the annotations beside them, which no format has read."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from functools import cache
+
+from ingest.errors import SourceError
+from ingest.sources.catalog import Catalog
+from ingest.sources.discovery.location import Location
+from ingest.sources.discovery.shard_lists import splits_named, visible
+from ingest.sources.discovery.walk import ending_of, is_image_name, tree_of
+from ingest.sources.formats.detection.images import spread, stem_of
+from ingest.sources.split_names import split_meant
+from ingest.storage import reading
+
+_TEXT = ".txt", ".json", ".jsonl", ".ndjson", ".xml", ".csv", ".tsv", ".yaml", ".yml", ".odgt"
+_ONLY_ANNOTATIONS = ".mat", ".pts", ".geojson", ".cat", ".roi"
+_TELLING = re.compile(r"annot|label|^ann$|^gt|gt$|truth|bbox|json|xml|split", re.IGNORECASE)
+_OTHER_MATTERS = re.compile(r"readme|licen[sc]e|submission|md5|sha\d|checksum", re.IGNORECASE)
+_GEOMETRY = re.compile(
+    r'"(shapes|objects|b?box(es|2d)?|bounding_?box(es)?|points|keypoints|polygons?|segmentation'
+    r'|regions|coordinates|annotations|xmin|x1)"\s*:\s*[\[{\d]|<(bndbox|box|polygon|object)\b',
+    re.IGNORECASE,
+)
+_CLASS = re.compile(r'"(labels?|class(es)?|category|tags)"\s*:|\A\s*\d+\s*\Z', re.IGNORECASE)
+_FOUR_NUMBERS = re.compile(r"(?m)(^|[ \t,;])(-?[\d.]+[ \t,;]+){3}-?[\d.]+")
+_OURS = re.compile(r'\s*\{\s*"location".*"warnings"', re.DOTALL)
+"""The report of `ingest check`."""
+_PEEKED_BYTES, _MOST_LOOKED_AT, _TELLING_LENGTH = 1 << 16, 32, 6
+
+
+def refuse_annotations(searched: Sequence[Location], catalog: Catalog) -> Catalog:
+    """Returns the catalog of a folder of images, unless files near it describe these.
+
+    `searched` leads from the location that the user gave to the folder. Class folders have their
+    labels, so there only objects count.
+    """
+    request, storage = searched[0].request, searched[0].storage
+    has_classes = catalog.listed_labels() is not None
+    if request.format or request.label == () or (has_classes and request.classes):
+        return catalog
+    kinds: dict[tuple[str, bool], list[str]] = {}
+    for path in sorted({*_candidates(searched, catalog, has_classes)}):
+        is_named = bool(_TELLING.search(stem_of(posixpath.basename(path))))
+        kinds.setdefault((ending_of(path), is_named), []).append(path)
+
+    @cache
+    def images() -> tuple[set[str], set[str]]:
+        return (names := {*map(posixpath.basename, catalog.files())}), {*map(stem_of, names)}
+
+    def is_sidecar(path: str) -> bool:  # such as a.txt, a.jpg.json or gt_a.txt
+        stem = re.sub(r"^gt_|_(gt|labels?)$", "", stem_of(posixpath.basename(path)))
+        return any(stem in known for known in images())
+
+    for file in storage.files(p for some in kinds.values() for p in spread(some, _MOST_LOOKED_AT)):
+        with reading(storage.uri(file.path)):
+            head = bytes(storage.fetch(file, 0, min(file.size, _PEEKED_BYTES)))
+        text = head.replace(b"\0", b"").decode("ascii", "ignore")  # keys and numbers are enough
+        is_unread = _describes_an_image(file.path, text, has_classes) and is_sidecar(file.path)
+        if not is_unread and (not has_classes or _GEOMETRY.search(text)):
+            is_unread = _lists_images(text, *images()) and not is_sidecar(file.path)
+        if is_unread:
+            way_out = "format='class_folders' for the folders as classes, or " * has_classes
+            raise SourceError(
+                f"{storage.uri(file.path)} holds annotations of the images, in a form that is not "
+                f"read. Export them as COCO, or pass {way_out}label=False for the images alone"
+            )
+    return catalog
+
+
+def _candidates(searched: Sequence[Location], catalog: Catalog, has_classes: bool) -> Iterator[str]:
+    at = max(n for n, one in enumerate(searched) if not n or one.is_split)
+    scope, split = searched[at], split_meant(searched[at].name) if at else None
+    found = [*map(scope.join, scope.files)]
+    if catalog.ignored.get("not an image", 0) > len(visible(scope.files)):
+        found = [*map(scope.join, tree_of(scope.storage, scope.path).others)]
+    for outer in () if has_classes else searched[:at]:
+        near = [outer.below(name).tree() for name in outer.folders if _TELLING.search(name)]
+        for folder in (outer, *(part for tree in near for part in tree)):
+            for name in folder.files:
+                named = {*map(split_meant, splits_named([folder.join(name)[len(outer.path) :]]))}
+                # A file of no split may list the images that are to be predicted.
+                found += [folder.join(name)] * (
+                    split in named if named or split == "test" else True
+                )
+    for path in found:
+        name = posixpath.basename(path)
+        is_possible = ending_of(name) in (*_TEXT, *_ONLY_ANNOTATIONS) and name[0] != "."
+        is_table_of_tests = split_meant(scope.name) == "test" and ending_of(name) in (
+            ".csv",
+            ".tsv",
+        )
+        if is_possible and not (is_table_of_tests or _OTHER_MATTERS.search(name)):
+            yield path
+
+
+def _describes_an_image(path: str, text: str, has_classes: bool) -> bool:
+    """Captions and a camera's metadata do not count."""
+    if ending_of(path) in _ONLY_ANNOTATIONS or _GEOMETRY.search(text):
+        return True
+    has_numbers = ending_of(path) in (".txt", ".csv", ".tsv") and _FOUR_NUMBERS.search(text)
+    return bool(has_numbers or (not has_classes and _CLASS.search(text)))
+
+
+def _lists_images(text: str, names: set[str], stems: set[str]) -> bool:
+    """Whether it names one of the images, and is more than a list of paths."""
+    lines = [line.strip() for line in text.splitlines()[1:-1] or text.splitlines()]
+    is_list = all(
+        (is_image_name(line) and "," not in line) or line in stems or not line for line in lines
+    )
+    if is_list or _OURS.match(text):
+        return False
+    words = {
+        word.strip()
+        for pattern in (r"[\w.-]+", r'[^\\/"<>,;\t\n]+')
+        for word in re.findall(pattern, text)
+    }
+    return any(word in names or (len(word) >= _TELLING_LENGTH and word in stems) for word in words)
