@@ -16,6 +16,10 @@ from benchmarks.datasets import large_photographs, linked
 from benchmarks.peers import Epoch
 from benchmarks.reports import Rounds
 
+_ON_LARGE_PHOTOGRAPHS = {
+    "ours": ("ingest", "ours.build"),
+    "dataloader": ("torch DataLoader", "dataloader.upright"),
+}
 # By work and name: the label, and the builder in benchmarks.peers. Ours come first.
 LOADERS = {
     "imagenet": {
@@ -40,13 +44,8 @@ LOADERS = {
         "ours": ("ingest", "ours.randaugment"),
         "timm": ("timm", "timm.build"),
     },
-    **dict.fromkeys(
-        ["upright", "rotated"],
-        {
-            "ours": ("ingest", "ours.build"),
-            "dataloader": ("torch DataLoader", "dataloader.upright"),
-        },
-    ),
+    "upright": _ON_LARGE_PHOTOGRAPHS,
+    "rotated": _ON_LARGE_PHOTOGRAPHS,
     "script": {
         "ours": ("ingest.DataLoader", "scripts.fast"),
         "as-written": ("ingest.DataLoader, as written", "scripts.as_written"),
