@@ -89,6 +89,15 @@ class Baseline:
                 was = first.scalars
                 vars(holder).update({n: v for n, v in now.items() if n in was and was[n] != v})
 
+    def before(self, root: Any, changes: Changes) -> Changes:
+        """The changes that would undo these, for attributes that still have their first value."""
+        return {
+            f"{path}.{name}": [digest, plain_data.encode(vars(holder)[name])]
+            for path, holder, first in self._walk(root)
+            for name, digest in self._digests(holder).items()
+            if f"{path}.{name}" in changes and digest == first.digests.get(name)
+        }
+
     def catch_up(self, root: Any, changes: Changes) -> None:
         """Apply those changes that running the sampler again has not brought about."""
         now = self.changes(root)

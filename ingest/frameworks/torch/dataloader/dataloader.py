@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar
@@ -14,7 +15,7 @@ from torch.utils.data import dataloader as torchs
 from actors.core import library
 from ingest import arguments
 from ingest.errors import ConfigError, SampleError
-from ingest.frameworks.torch.dataloader import fast, state
+from ingest.frameworks.torch.dataloader import fast, lightning_loop, state
 from ingest.frameworks.torch.dataloader.epoch import Epoch, WorkerStates
 from ingest.frameworks.torch.dataloader.fetching import Fetcher, MapFetcher
 from ingest.frameworks.torch.dataloader.iterators import (
@@ -153,6 +154,8 @@ class DataLoader(torchs.DataLoader[T]):
         """The next epoch, or the rest of one that was resumed."""
         if self._is_data_pipe:
             return super().__iter__()
+        if not (self._progress.next or self._progress.latest):
+            self._follow_lightning()
         if self._progress.next and self._progress.next.is_loaded:
             return LateIterator(self._next_epoch, self.__len__)
         return self._next_epoch()
@@ -282,6 +285,16 @@ class DataLoader(torchs.DataLoader[T]):
         """Warn of more workers than this machine has cores, unless they run on a cluster."""
         if hasattr(self, "_options") and not self._is_on_cluster:
             super().check_worker_number_rationality()
+
+    def _follow_lightning(self) -> None:
+        epoch, saved = lightning_loop.standing(self) or (0, None)
+        if saved:
+            # Between epochs, a script may go on with other data, as it can with torch's loader.
+            with suppress(ConfigError):
+                self.load_state_dict(saved)
+        start = self._progress.upcoming()
+        if start.epoch != epoch:  # as after limit_train_batches, which leaves an epoch unfinished
+            self._progress.move_to(Start(epoch, is_loaded=start.is_loaded), self._sampling())
 
     def _next_epoch(self) -> Any:
         """Persistent workers are kept, unless the epoch is resumed or their number has changed."""

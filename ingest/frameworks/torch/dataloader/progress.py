@@ -1,12 +1,15 @@
 """Where a loader stands: which epoch comes next, how it is seeded, and its saved state."""
 
 import weakref
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 import torch
 
+from ingest.errors import ConfigError
 from ingest.frameworks.torch.dataloader import random_states, version_1
 from ingest.frameworks.torch.dataloader.attributes import Baseline, Changes
 from ingest.frameworks.torch.dataloader.epoch import Epoch, WorkerStates
@@ -31,7 +34,7 @@ class Start:
     version_1: dict[str, Any] | None = None
     """What fixes the order, if the epoch began under a version 1 state."""
     attributes: Changes | None = None
-    """The sampler's when the state was saved. It gets them once it has been run up to there."""
+    """The sampler's when the state was saved. It gets them again once it is run up to there."""
     is_loaded: bool = False
 
 
@@ -69,6 +72,8 @@ class Progress:
         self._scripts_states: States = {}
         self._scripts_seed = 0
         self._told = sampling.told_epoch
+        self.passes: list[int] | None = [] if sampling.keeps_iterator else None
+        """How many entries each iteration before the latest took from such a sampler."""
         self.sampler_baseline = Baseline(sampling.dataset)
         self.sampler_baseline.note(sampling.sampler)
         self.sampler_baseline.origins(self.generators(sampling, generator))
@@ -113,6 +118,26 @@ class Progress:
 
     def move_to(self, start: Start, sampling: Sampling) -> None:
         self.next, self._told = start, sampling.told_epoch
+
+    def passes_before(self, start: Start) -> list[int]:
+        """The iterations that must be repeated for a sampler that keeps an iterator."""
+        if self.passes is None or not self.latest or (start.begun and not self.next):
+            return [*(self.passes or ())]
+        return [*self.passes, self.latest.epoch.recording.position]
+
+    def repeat(self, passes: list[int], sampling: Sampling) -> None:
+        """Bring the iterator that a sampler keeps to where these iterations left it."""
+        if self.passes is None:
+            return
+        if self.latest or self.passes:
+            raise ConfigError(
+                f"{type(sampling.sampler).__name__} keeps an iterator that has moved on and "
+                "cannot go back. Load the state into a loader with a new sampler"
+            )
+        with random_states.restoring([]):
+            for epoch, count in enumerate(passes):
+                deque(islice(sampling.entries(epoch), count), maxlen=0)
+        self.passes = [*passes]
 
     def detach(self, saved: States) -> None:
         """Go on from these states of the global generators, unless the script has restored them."""
@@ -173,6 +198,8 @@ class Progress:
 
     def run(self, epoch: Epoch, start: Start, iterator: Any) -> Run:
         """Make this the current iteration."""
+        if self.latest and self.passes is not None:
+            self.passes.append(self.latest.epoch.recording.position)
         before = self.current()
         repeats_look = bool(before and before.is_look and not self.next)
         interrupts = before._replace(interrupts=None) if before and before.is_open else None

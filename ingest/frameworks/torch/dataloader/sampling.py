@@ -80,6 +80,14 @@ class Sampling:
         return type(self.sampler).__module__.startswith(data.__name__) and not is_wrapper
 
     @property
+    def keeps_iterator(self) -> bool:
+        """Whether the sampler holds a running iterator, whose place cannot be saved."""
+        holders = (one for _, one in nested(self.sampler, self.dataset))
+        parts = [part for one in holders for part in vars(one).values()]
+        parts += [part[0] for part in parts if isinstance(part, list) and part]
+        return any(isinstance(part, Iterator) for part in parts)
+
+    @property
     def is_dealt(self) -> bool:
         """Whether all ranks go through one order, so that a position suits any number of them."""
         return self.is_distributed or self.share != ALONE

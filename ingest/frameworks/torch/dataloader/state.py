@@ -60,9 +60,10 @@ def save(progress: Progress, sampling: Sampling, generator: Any, dataset: str) -
         "position": start.position,
         "step_size": sampling.step_size,
         "base_seed": start.base_seed,
+        "passes": progress.passes_before(start),
         "begun": start.begun,
         "version_1": start.version_1,
-        "attributes": start.attributes or progress.sampler_baseline.changes(sampling.sampler),
+        "attributes": progress.sampler_baseline.changes(sampling.sampler),
         "origins": progress.sampler_baseline.origins(generators),
         "generators": [*map(random_states.encode, now)],
         "workers": workers.count,
@@ -120,19 +121,16 @@ def _load(
     )
     if state["step_size"] != sampling.step_size and position and not sampling.is_stream:
         step = sampling.steps_before(position)
-    progress.sampler_baseline.restore(
-        sampling.sampler, (begun or state)["attributes"], rewinds=rewinds
-    )
+    progress.repeat(state["passes"], sampling)
+    baseline, attributes = progress.sampler_baseline, state["attributes"]
+    if begun:
+        begun["attributes"] = baseline.before(sampling.sampler, attributes) | begun["attributes"]
+    baseline.restore(sampling.sampler, attributes, rewinds=rewinds or bool(state["passes"]))
     for place in places - {*range(len(GLOBALS))}:
         random_states.put(generators[place], saved.pop(place))
     progress.detach(saved)
-    fields = (
-        state["base_seed"],
-        workers,
-        begun,
-        state["version_1"],
-        state["attributes"] if begun else None,
-    )
+    later = attributes if begun else None
+    fields = state["base_seed"], workers, begun, state["version_1"], later
     progress.move_to(Start(epoch, step, position, *fields, is_loaded=True), sampling)
 
 

@@ -4,7 +4,7 @@ import io
 import json
 import random
 import time
-from itertools import islice
+from itertools import cycle, islice
 
 import numpy as np
 import pytest
@@ -71,6 +71,19 @@ class Protocol:
         self.hidden.passes, self.skip = state["passes"], state["given"]
 
 
+class Cycling:
+    """Each epoch goes on where the last one ended."""
+
+    def __init__(self):
+        self.indices = cycle(range(19))
+
+    def __len__(self):
+        return 14
+
+    def __iter__(self):
+        return islice(self.indices, 14)
+
+
 class Counting(D.Dataset):
     calls = 0
 
@@ -129,6 +142,7 @@ LOADERS = {
     "generator": lambda: (numbers(20), {"shuffle": True, "generator": torch.Generator()}),
     "stateful": lambda: (numbers(20), {"sampler": Stateful()}),
     "protocol": lambda: (numbers(20), {"sampler": Protocol()}),
+    "cycling": lambda: (numbers(20), {"sampler": Cycling()}),
     "batches": lambda: (numbers(), {"batch_sampler": RandomBatches(), "batch_size": 1}),
     "counting": lambda: (Counting(), {"shuffle": True}),
     "stream": lambda: (stream(20), {}),
@@ -264,6 +278,21 @@ def test_a_stream_says_that_it_makes_its_batches_again(caplog):
     list(islice(loader, 110))
     resumed.load_state_dict(saved(loader))
     assert len(ids(resumed)) == 10 and "first 110 batches" in caplog.text
+
+
+def test_a_sampler_whose_iterator_cannot_go_back_is_refused():
+    state = saved(loader := build("cycling"))
+    list(loader)
+    with pytest.raises(ingest.ConfigError, match="Cycling keeps an iterator"):
+        loader.load_state_dict(state)
+
+
+def test_leaving_a_resumed_epoch_keeps_what_the_sampler_did_in_it():
+    loader, resumed = build("stateful"), build("stateful")
+    list(islice(loader, 2))
+    resumed.load_state_dict(saved(loader))
+    resumed.set_epoch(1)
+    assert ids(resumed) == ids(loader)
 
 
 def test_looks_do_not_move_the_position():
