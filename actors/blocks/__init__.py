@@ -171,8 +171,9 @@ class BytesWriter:
             self._memory = larger
         return self._memory[used : used + size]
 
-    def commit(self, size: int) -> None:
-        self._offsets.append(self._offsets[-1] + size)
+    def commit(self, *sizes: int) -> None:
+        """Ends a row of each size."""
+        self._offsets[-1:] = accumulate(sizes, initial=self._offsets[-1])
 
     def append(self, *pieces: bytes | memoryview) -> None:
         room, size = self.reserve(sum(map(len, pieces))).data, 0
@@ -194,16 +195,16 @@ class BytesReader:
 
     def __init__(self, column: pa.Array) -> None:
         _, offsets, data = column.buffers()
-        self._offsets = np.frombuffer(offsets, np.int64)[column.offset :][: len(column) + 1]
-        self._data = np.frombuffer(data or b"", np.uint8)
-        self._data.flags.writeable = False
+        self.offsets = np.frombuffer(offsets, np.int64)[column.offset :][: len(column) + 1]
+        self.data = np.frombuffer(data or b"", np.uint8)
+        self.data.flags.writeable = False
 
     def span(self, start: int, stop: int) -> np.ndarray:
-        return self._data[self._offsets[start] : self._offsets[stop]]
+        return self.data[self.offsets[start] : self.offsets[stop]]
 
     def each(self, rows: np.ndarray) -> list[np.ndarray]:
-        spans = map(slice, self._offsets[rows].tolist(), self._offsets[rows + 1].tolist())
-        return [self._data[span] for span in spans]
+        spans = map(slice, self.offsets[rows].tolist(), self.offsets[rows + 1].tolist())
+        return [self.data[span] for span in spans]
 
 
 class ArrayWriter:
@@ -238,6 +239,15 @@ class ArrayWriter:
         self._bytes.commit(0 if array is None else array.nbytes)
         self._shapes.append(None if array is None else array.shape)
         self._dtypes.append(None if array is None else array.dtype.str)
+
+    def extend(self, stack: np.ndarray) -> None:
+        """Appends each row of the array. Rows that lie where they belong are not copied."""
+        if count := len(stack):
+            self.room(stack.shape, stack.dtype, rows=count)[...] = stack
+            self._room = None
+            self._bytes.commit(*[stack[0].nbytes] * count)
+            self._shapes += [stack.shape[1:]] * count
+            self._dtypes += [stack.dtype.str] * count
 
     def finish(self) -> pa.Array:
         _, shape, dtype = _ARRAY_FIELDS

@@ -10,8 +10,8 @@ import numpy as np
 
 from actors.core import library, regions
 
-_TASK = struct.Struct("PNP9i4x")
-_FROM_JPEG, _FROM_CHECKED_JPEG, _FROM_SAME, _FROM_PIXELS = range(4)
+TASK = struct.Struct("PNP9i4x")
+FROM_JPEG, FROM_CHECKED_JPEG, FROM_SAME, FROM_PIXELS = range(4)
 
 Area = tuple[int, int, int, int, int]
 """The EXIF orientation, and the top, left, height and width in the upright image."""
@@ -72,11 +72,11 @@ class CoreTasks:
     def add_jpeg(
         self, file: np.ndarray, area: Area, outputs: Sequence[Output], is_checked: bool = False
     ) -> None:
-        self._add(file, len(file), _FROM_CHECKED_JPEG if is_checked else _FROM_JPEG, area, outputs)
+        self._add(file, len(file), FROM_CHECKED_JPEG if is_checked else FROM_JPEG, area, outputs)
 
     def add_pixels(self, image: np.ndarray, outputs: Sequence[Output]) -> None:
         area = 1, 0, 0, image.shape[0], image.shape[1]
-        self._add(image, image.strides[0], _FROM_PIXELS, area, outputs)
+        self._add(image, image.strides[0], FROM_PIXELS, area, outputs)
 
     def _add(
         self, source: np.ndarray, size: int, origin: int, area: Area, outputs: Sequence[Output]
@@ -86,10 +86,10 @@ class CoreTasks:
         for output, views in outputs:
             place = ctypes.addressof(ctypes.c_char.from_buffer(output.data))  # `.ctypes` is slower
             for steps in views:
-                task = _TASK.pack(address, size, place, origin, *area, len(views), len(steps), 0)
+                task = TASK.pack(address, size, place, origin, *area, len(views), len(steps), 0)
                 self._tasks.append(task)
                 self._steps += steps
-                place, origin = place + 3, _FROM_SAME
+                place, origin = place + 3, FROM_SAME
 
     def run(self) -> list[bool]:
         """Runs without the GIL, and says of each image whether it is done or left to the
@@ -97,7 +97,7 @@ class CoreTasks:
         core, count = _core(), len(self._tasks)
         tasks = np.frombuffer(bytearray().join(self._tasks), np.uint8)
         core.block_run(regions.decoder(core).handle, pointer(tasks), count, b"".join(self._steps))
-        done = [task[-1] for task in _TASK.iter_unpack(tasks.data)]
+        done = [task[-1] for task in TASK.iter_unpack(tasks.data)]
         return [all(done[first:stop]) for first, stop in pairwise([*self._firsts, count])]
 
 

@@ -126,6 +126,14 @@ class BlockBudget:
         is_spent, self._sure_rows = self.is_spent, self._sure_rows - 1
         return not is_spent
 
+    def admits_all(self, rows: int, shape: tuple[int, ...]) -> bool:
+        """Counts these rows of bytes at once, unless one of them might have to be postponed."""
+        size = rows * math.prod(shape)
+        if rows > self._sure_rows and max(self.drawn, self.written) + size > BLOCK_BYTES:
+            return False
+        self._sure_rows, self.drawn = self._sure_rows - rows, self.drawn + size
+        return True
+
 
 _budget: ContextVar[BlockBudget | None] = ContextVar("budget", default=None)
 

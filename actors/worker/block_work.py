@@ -117,6 +117,20 @@ class FieldWork:
         self._written += 1
         self._budget.written += sum(array.nbytes for array in arrays.values())
 
+    def failed_rows(self) -> list[int]:
+        return [row for row, failure in enumerate(self._failures) if failure]
+
+    def room_for_all(self, shape: tuple[int, ...]) -> np.ndarray:
+        """Reserves memory for a uint8 image of this shape in every row."""
+        rows = len(self._keys)
+        return self._arrays[self.name].room((rows, *shape), np.dtype(np.uint8), rows=rows)
+
+    def write_many(self, images: np.ndarray) -> None:
+        """Appends rows that have no views and no followers."""
+        self._arrays[self.name].extend(images)
+        self._written += len(images)
+        self._budget.written += images.nbytes
+
     def columns(self) -> dict[str, pa.Array]:
         return {name: writer.finish() for name, writer in self._arrays.items()}
 

@@ -20,7 +20,7 @@ from actors.kinds import Settings
 from actors.kinds.schema import Schema
 from actors.operations import Draw
 from actors.process.settings import opencv_without_threads
-from actors.worker import for_device, on_host
+from actors.worker import for_device, on_host, whole_block
 from actors.worker.block_work import BlockWork
 
 _log = logging.getLogger("ingest")
@@ -40,6 +40,8 @@ class Worker:
     device: str = "cpu"
     optional: bool = False
     """Whether another stands in for a back end that cannot start, because nobody asked for it."""
+    draw_block: whole_block.DrawBlock | None = None
+    """The same draws for all rows at once, if the recipe has them."""
     users_process: int = field(default_factory=os.getpid, compare=False)
     why_user_has_no_core: str | None = field(default_factory=library.why_not, compare=False)
 
@@ -55,7 +57,9 @@ class Worker:
         backend = None if self.backend == "cpu" else self._backend()
         with self._on_one_core():
             if backend is None:
-                on_host.fill(work := self._work(device_plan.encoded_of(block)))
+                work = self._work(encoded := device_plan.encoded_of(block))
+                if not (self.draw_block and whole_block.fill(encoded, work, self.draw_block)):
+                    on_host.fill(work)
                 return work.block(), {}
             planned, started, results = self.plan(block), time.perf_counter(), Results()
             for name in self.schema.media:

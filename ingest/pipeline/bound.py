@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from actors.kinds import Kind, Settings
+from actors.kinds import Image, Kind, Settings
 from actors.kinds.schema import Schema
 from actors.operations import Canvas, Operation
 from actors.operations.host import MAIN_VIEW
-from ingest.transforms import Mosaic, Views
+from actors.worker.whole_block import DrawBlock
+from ingest.transforms import Mosaic, Views, whole_block
 from ingest.transforms.base import SampleTransform, Size, Transform, draw_all, size_after
 from ingest.transforms.rng import Rng
 
@@ -31,6 +32,16 @@ class BoundRecipe:
 
     def draw(self, key: int, canvas: Canvas) -> Iterator[Operation]:
         return draw_all(self.in_worker, Rng(key), canvas)
+
+    @cached_property
+    def draw_block(self) -> DrawBlock | None:
+        """The draws for a whole block, if a sample is one RGB image that ends in a fixed size."""
+        schema, settings = self.schema, self.settings
+        is_plain = [*map(type, schema.media.values())] == [Image] and not schema.followers
+        if not is_plain or settings.as_stored or settings.reduced:
+            return None
+        is_known = whole_block.can_draw_block(self.in_worker) and all(self.sizes[schema.lead_name])
+        return partial(whole_block.draw_block, self.in_worker) if is_known else None
 
     @property
     def partners(self) -> ChoosePartners | None:

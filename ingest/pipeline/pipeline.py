@@ -49,9 +49,8 @@ class Pipeline:
     @property
     def worker(self) -> Worker:
         recipe, backend = self.recipe, "cpu" if self.recipe.needs_host else self.backend
-        return Worker(
-            recipe.schema, recipe.draw, recipe.settings, backend, self.device, self.optional
-        )
+        where = backend, self.device, self.optional
+        return Worker(recipe.schema, recipe.draw, recipe.settings, *where, recipe.draw_block)
 
     def make(self, ticket: pa.Table) -> pa.Table:
         """Reads and decodes, in pieces that fit in memory."""

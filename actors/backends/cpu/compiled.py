@@ -21,8 +21,16 @@ Plan = Callable[[Any, Sides], bytes | None]
 
 REMAPS = op.Deform, op.Displace, op.Perspective
 """The step of each holds eight bytes for each pixel."""
-
-_MOST_FACTOR = 1000  # beyond it, the core's sums could overflow
+BY_FACTOR: dict[type[op.Operation], str] = {
+    op.Brightness: "brightness",
+    op.Contrast: "contrast",
+    op.ChannelContrast: "channel_contrast",
+    op.Saturation: "saturation",
+    op.HsvSaturation: "hsv_saturation",
+    op.Sharpness: "sharpness",
+}
+"""The kernels whose only argument is the operation's factor."""
+MOST_FACTOR = 1000  # beyond it, the core's sums could overflow
 _PILLOW_MAY_START_DOWN = int(PIL.__version__.split(".")[0]) >= 13
 _NEAREST, _BILINEAR, _BICUBIC = 1, 2, 4
 
@@ -33,7 +41,7 @@ def _plain(kernel: str) -> Plan:
 
 def _by_factor(kernel: str) -> Plan:
     return lambda one, sides: (
-        step(kernel, sides, (one.factor,)) if 0 <= one.factor <= _MOST_FACTOR else None
+        step(kernel, sides, (one.factor,)) if 0 <= one.factor <= MOST_FACTOR else None
     )
 
 
@@ -112,12 +120,7 @@ COMPILED: dict[type[op.Operation], Plan] = {
     op.Deform: _deform,
     op.Displace: _remap,
     op.Perspective: _remap,
-    op.Brightness: _by_factor("brightness"),
-    op.Contrast: _by_factor("contrast"),
-    op.ChannelContrast: _by_factor("channel_contrast"),
-    op.Saturation: _by_factor("saturation"),
-    op.HsvSaturation: _by_factor("hsv_saturation"),
-    op.Sharpness: _by_factor("sharpness"),
+    **{kind: _by_factor(kernel) for kind, kernel in BY_FACTOR.items()},
     op.Hue: lambda hue, sides: step("hue", sides, (hue.turns % 1,)),
     op.Blur: _blur,
     op.Grey: lambda grey, sides: step("grey", sides, ()) if grey.channels == 3 else None,
