@@ -31,7 +31,7 @@ class ParallelMap(Protocol):
         name: Callable[[Any], str] = ...,
         killed: Callable[[Any, dict[str, str]], pa.Table] | None = None,
     ) -> list[pa.Table]:
-        """Returns the results in order: from Ray workers if the work is large, else from threads.
+        """Returns the results in order: from workers if the work is large, else from threads.
 
         If it `decodes`, a core takes one item at a time, since more would only take memory.
         """

@@ -6,13 +6,14 @@ import stat
 import time
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import pyarrow.fs
 import xxhash
 
 from ingest.storage.changes import Opening, stamp_of
 
+T = TypeVar("T")
 # Where fsspec's filesystems put what changes with a file's content.
 _VERSION_KEYS = ("ETag", "etag", "generation", "md5Hash", "mtime", "LastModified", "created")
 
@@ -95,11 +96,18 @@ class DiskDriver:
         return listing
 
     def read(self, file: File, offset: int, length: int) -> bytes:
+        return self._with(file, lambda descriptor: os.pread(descriptor, length, offset))
+
+    def read_into(self, room: memoryview, file: File, offset: int) -> int:
+        """Returns how many bytes were read."""
+        return self._with(file, lambda descriptor: os.preadv(descriptor, [room], offset))
+
+    def _with(self, file: File, read: Callable[[int], T]) -> T:
         descriptor = os.open(file.path, os.O_RDONLY)
         try:
-            data = os.pread(descriptor, length, offset)
+            result = read(descriptor)
             self.opening.check(file.size, file.stamp, os.fstat(descriptor))
-            return data
+            return result
         finally:
             os.close(descriptor)
 

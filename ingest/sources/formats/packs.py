@@ -1,7 +1,9 @@
 """What `ingest pack` writes: Arrow IPC shards, and an index of where each file lies in them."""
 
 import posixpath
+import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,18 +13,21 @@ import pyarrow as pa
 from crc32c import crc32c
 
 from actors import blocks
-from actors.blocks.failures import BadSample
+from actors.blocks.failures import BadSample, RowFailure
 from actors.kinds.schema import Schema
+from actors.process import heartbeat, memory
 from ingest.errors import ConfigError, SourceError
-from ingest.sources.catalog import Catalog, Load, load_now
+from ingest.sources.catalog import Catalog, Load, Reader, load_now
 from ingest.sources.discovery.location import Location
 from ingest.sources.discovery.readings import Evidence, Format, Reading
 from ingest.sources.labels.classes import Labels, make_labels
 from ingest.sources.readers.records import Index, Parts, RecordCatalog
+from ingest.sources.readers.row_by_row import encoded_block
 from ingest.sources.request import Request
 from ingest.sources.split_names import match_split, summarise
-from ingest.storage import File, reading
+from ingest.storage import MAX_SAMPLE_BYTES, File, reading
 from ingest.storage.documents import described_by, read_json
+from ingest.storage.drivers import DiskDriver
 
 VERSION = 1
 # pyarrow's datasets pass over names that start with an underscore.
@@ -118,6 +123,44 @@ class _Pictures:
         return dict(zip(self.types, parts, strict=True))
 
 
+@dataclass(frozen=True)
+class _DiskReader:
+    """Reads images from a disk straight into their block."""
+
+    driver: DiskDriver
+    general: Reader
+    """It takes over after any failure, since it retries and names the sample."""
+
+    def __call__(self, ticket: pa.Table) -> pa.Table:
+        with suppress(OSError, RowFailure):
+            return self._read(ticket)
+        return self.general(ticket)
+
+    def _read(self, ticket: pa.Table) -> pa.Table:
+        started, images = (
+            time.perf_counter(),
+            blocks.BytesWriter(len(ticket), bytes_per_row=1 << 17),
+        )
+        spans = blocks.whole(ticket["__spans"]).flatten().to_numpy().reshape(-1, 2).tolist()
+        checksums = ticket["__checksums"].to_pylist()
+        files = [*map(File, *(ticket[n].to_pylist() for n in ("__path", "__size", "__stamp")))]
+
+        def read(row: int) -> int:
+            offset, length = spans[row]
+            if not 0 <= length <= MAX_SAMPLE_BYTES:
+                raise OSError("not read in one go")
+            memory.will_read(length)
+            room = images.reserve(length).data
+            size = self.driver.read_into(room, files[row], offset)
+            if size != length or [crc32c(room)] != checksums[row]:
+                raise OSError("not read soundly")
+            return length
+
+        for length in map(heartbeat.reading(ticket, read), range(len(ticket))):
+            images.commit(length)
+        return encoded_block(ticket, {"image": images.finish()}, [None] * len(ticket), started)
+
+
 class _Pack(RecordCatalog):
     def __init__(
         self,
@@ -155,3 +198,10 @@ class _Pack(RecordCatalog):
         for name, column in self._columns.items():
             ticket = ticket.append_column(name, column.take(ids))
         return ticket
+
+    def reader(self) -> Reader:
+        storage, general = self._storage, super().reader()
+        is_plain = not storage.cache and [*self._parser.types] == ["image"]
+        if is_plain and isinstance(storage.driver, DiskDriver):
+            return _DiskReader(storage.driver, general)
+        return general

@@ -169,16 +169,21 @@ class _FileReader:
     def _read_in_place(self, ticket: pa.Table) -> pa.Table:
         started = time.perf_counter()
         files = blocks.BytesWriter(len(ticket), bytes_per_row=1 << 17)
-        root = os.fsencode(self.root)
+        root = os.fsencode(os.path.join(self.root, ""))
         paths = blocks.whole(ticket["__image"]).field(PATH).to_pylist()
 
         def read(row: int) -> int:
-            whole = os.path.join(root, path := paths[row])
-            with open(os.path.normpath(whole) if b".." in path else whole, "rb", 0) as file:
-                size = os.fstat(file.fileno()).st_size
-                memory.will_read(size)
-                if size > MAX_SAMPLE_BYTES or file.readinto(files.reserve(size).data) != size:
+            whole = path if (path := paths[row])[:1] == b"/" else root + path
+            file = os.open(os.path.normpath(whole) if b".." in path else whole, os.O_RDONLY)
+            try:
+                size = os.lseek(file, 0, os.SEEK_END)
+                if size > MAX_SAMPLE_BYTES:
                     raise OSError("not read in one go")
+                memory.will_read(size)
+                if os.preadv(file, [files.reserve(size)], 0) != size:
+                    raise OSError("not read in one go")
+            finally:
+                os.close(file)
             return size
 
         for size in map(heartbeat.reading(ticket, read), range(len(paths))):
