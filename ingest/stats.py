@@ -59,7 +59,7 @@ class Meter:
         self._waited = 0.0
         self._total, self._steady = np.zeros((2, len(Times._fields)))
         self._recent: deque[tuple[float, ...]] = deque(maxlen=_REMEMBERED_BATCHES)
-        self._handed_out = 0.0
+        self.handed_out = 0.0
         self._made = self._made_on_device = 0
         self._has_warned = False
         self._why_no_core: str | None = None
@@ -92,10 +92,10 @@ class Meter:
         """`follows` says that the trainer has spent the time since the last batch on it."""
         now = time.perf_counter()
         times = times._replace(
-            trainer=started - self._handed_out if follows else 0,
+            trainer=started - self.handed_out if follows else 0,
             transfer=now - started - times.staging - times.workers,
         )
-        self._handed_out = now
+        self.handed_out = now
         self._batches += 1
         self._samples += samples
         self._waited += now - started

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import ingest
-from ingest.runtime import executors
+from ingest.runtime import executors, ranks
 from tests.support.helpers import write_photos
 from tests.support.writers import WRITERS, samples_of
 
@@ -119,6 +119,13 @@ def ray_executor(request, monkeypatch):
 
 
 @pytest.fixture
+def local_workers(without_ray_unless_asked_for, monkeypatch):
+    """Worker processes on two cores, as on a machine with no cluster."""
+    monkeypatch.setenv(executors.VARIABLE, executors.LOCAL)
+    monkeypatch.setattr(ranks, "cores", lambda: 2)
+
+
+@pytest.fixture
 def shared_ray():
     """The address of a Ray with 2 CPUs and a logical GPU, which stays up between tests."""
     import ray
@@ -128,7 +135,7 @@ def shared_ray():
     if not ray.is_initialized():
         with pytest.MonkeyPatch.context() as patch:
             patch.delenv("RAY_ADDRESS", raising=False)
-            patch.setattr(cluster.ranks, "cores", lambda: 2)
+            patch.setattr(ranks, "cores", lambda: 2)
             cluster.connect(num_gpus=1)
     return ray.get_runtime_context().gcs_address
 

@@ -122,7 +122,7 @@ class Loader:
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """Returns one epoch, as dicts of NumPy arrays."""
-        return self.stepper.iterate(partial(_chained, self._finish, self._shaper(None)))
+        return self.stepper.iterate(self._shaper(None) or dict, self._finish)
 
     def torch(
         self, device: Any = None, *, map: Callable[[dict[str, Any]], Any] | None = None

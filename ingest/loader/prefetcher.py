@@ -2,6 +2,7 @@
 
 import copy
 import time
+from concurrent.futures import Future
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +12,7 @@ from actors import blocks
 from actors.blocks.failures import Postponed
 from actors.worker import pieces
 from ingest.errors import error_for
+from ingest.loader.finishing_ahead import FinishingAhead
 from ingest.loader.shard_prefetcher import ShardPrefetcher
 from ingest.order.batcher import Batcher
 from ingest.order.state import Place
@@ -22,8 +24,7 @@ from ingest.runtime.executor import Executor
 from ingest.runtime.supervisor import Supervisor, Task
 from ingest.stats import Times
 
-# Large blocks spread Ray's cost per task; small ones come sooner after a seek.
-_BLOCK_BYTES = 40 << 20
+# Large blocks spread the cost of a task; small ones come sooner after a seek.
 _BLOCK_SECONDS = 0.5
 _BLOCK_ROWS = 2048
 _FIRST_BLOCK_ROWS = 32
@@ -42,6 +43,7 @@ class Prefetcher:
         """The open tasks in order, each with the rows that its block has for each step."""
         self._block: Block | None = None
         """The first task's block, once it has been taken."""
+        self.finishing = FinishingAhead()
         self._checked = CheckedSamples(len(write.catalog))
         self._next = self._expected = Place(0, 0, 0)
         self._rows_since_seek = 0
@@ -87,6 +89,17 @@ class Prefetcher:
         read, decode = share * block.read_seconds, share * (block.seconds - block.read_seconds)
         return Rows(block, steps[place]), Times(0, staging, workers, 0, read, decode)
 
+    def rows_if_ready(self, place: Place) -> Rows | None:
+        """Returns the rows of the step after the latest, if they are made and all good."""
+        task = next((task for task, steps in self.tasks.items() if place in steps), None)
+        handle = task and task.handle
+        is_made = isinstance(handle, Future) and handle.done() and not handle.exception()
+        if not is_made or self._supervisor.culprits or self.executor.plan.threads:
+            return None
+        rows, _ = self.rows(place)
+        self._expected = place
+        return rows if rows.span and not rows.block.failures else None
+
     @cached_property
     def example(self) -> RawBatch:
         """The stream's first good sample, which gives its shapes to a batch that has none.
@@ -112,6 +125,7 @@ class Prefetcher:
 
     def close(self) -> None:
         self.tasks, self._block = {}, None
+        self.finishing.close()
         if self._shards:
             self._shards.close()
         self._supervisor.close()
@@ -182,7 +196,7 @@ class Prefetcher:
         if not self._row_bytes:
             return self._first_rows
         plan = self.executor.plan
-        by_bytes = min(_BLOCK_BYTES, plan.open_bytes / plan.open_tickets) / self._row_bytes
+        by_bytes = min(plan.block_bytes, plan.open_bytes / plan.open_tickets) / self._row_bytes
         by_time = _BLOCK_SECONDS / max(self._row_seconds, 1e-6)
         ramp = max(self._first_rows, 4 * self._rows_since_seek // plan.open_tickets)
         return int(min(by_bytes, by_time, ramp, _BLOCK_ROWS))

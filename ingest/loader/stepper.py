@@ -6,12 +6,14 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from ingest import arguments
 from ingest.errors import ConfigError, IngestError
 from ingest.loader.error_budget import ErrorBudget
+from ingest.loader.finishing_ahead import Finish
 from ingest.loader.planner import LoaderPlanner
 from ingest.loader.prefetcher import Prefetcher
 from ingest.order.batcher import Batching
@@ -32,6 +34,8 @@ from ingest.stats import Meter, Stats, Times
 T = TypeVar("T")
 _PUBLISH_SECONDS = 5
 _CLOSE_SECONDS = 2
+_BUSY_SECONDS = 0.01
+"""After a step this long, the next batch is finished during the trainer's step."""
 _CLOSED = "the loader was closed during this iteration; start another"
 _steppers: "weakref.WeakSet[Stepper]" = weakref.WeakSet()
 
@@ -122,23 +126,29 @@ class Stepper:
         cursor = self.cursor
         cursor.move_to(cursor.batcher.restore(state, self.source.catalog.fingerprint))
 
-    def iterate(self, finish: Callable[[RawBatch], T]) -> Iterator[T]:
-        yield from self.cursor.iterate(lambda place: self.produce(place, finish))
+    def iterate(self, finish: Callable[[Any], T], on_host: Finish | None = None) -> Iterator[T]:
+        yield from self.cursor.iterate(lambda place: self.produce(place, finish, on_host))
 
-    def produce(self, place: Place, finish: Callable[[RawBatch], T]) -> T:
-        """Returns the batch at this place. The cursor does not move."""
+    def produce(self, place: Place, finish: Callable[[Any], T], on_host: Finish | None = None) -> T:
+        """Returns the batch at this place. The cursor does not move.
+
+        `on_host` comes before `finish`, and another thread may run it ahead of time.
+        """
         started = time.perf_counter()
         try:
             with self.lock:
                 is_cold = self._prefetcher is None or self._last_place is None
                 prefetcher = self._open()
                 raw, times = self._collate(prefetcher, place)
-            batch = finish(raw)
+                follows = (self._last_place or ())[:2] == (place.epoch, place.step - 1)
+                made = prefetcher.finishing.take(place, on_host, raw) if on_host else raw
+                if on_host and follows and started - self.meter.handed_out > _BUSY_SECONDS:
+                    self._finish_ahead(prefetcher, self.cursor.batcher.after(place), on_host)
+            batch = finish(made)
         except IngestError as error:
             self.failure = copy.copy(error)  # without the trace, which would keep blocks alive
             raise
-        before, self._last_place = self._last_place, place
-        follows = before is not None and before[:2] == (place.epoch, place.step - 1)
+        self._last_place = place
         samples = int((raw.index >= 0).sum())
         self.meter.record(started, times, samples, is_cold=is_cold, follows=follows)
         ends_long_epoch = place.step + 1 == self.cursor.batcher.steps > 8
@@ -203,6 +213,14 @@ class Stepper:
                 raise ConfigError(_CLOSED) from None
             self._stop()  # so that another attempt reads again, and nothing runs on meanwhile
             raise
+
+    def _finish_ahead(self, prefetcher: Prefetcher, place: Place, finish: Finish) -> None:
+        if any(step.calls_user_code for step in self.recipe.on_batches):
+            return
+        with suppress(IngestError):  # it is raised at its own step
+            if rows := prefetcher.rows_if_ready(place):
+                raw = self.pipeline.collate(rows, self.cursor.batcher.rows(place), self.source.name)
+                prefetcher.finishing.begin(place, finish, raw)
 
     def _open(self) -> Prefetcher:
         prefetcher, closings = self._prefetcher, self.closings

@@ -54,6 +54,8 @@ class Plan:
 
     That code borrows the global random generators, which all threads of a process share.
     """
+    block_bytes: int = 40 << 20
+    """The size to which a block of several batches may grow."""
 
 
 Planner = Callable[[Capacity], Plan]

@@ -9,7 +9,6 @@ import torch
 
 from ingest.errors import ConfigError
 from ingest.frameworks.torch.arrays import HostLibrary, TorchLibrary
-from ingest.pipeline.collate import RawBatch
 from ingest.pipeline.finish import Finisher
 from ingest.runtime.devices import rank_device
 
@@ -38,7 +37,10 @@ class TorchView:
 
     def __iter__(self) -> Iterator[Any]:
         self._stepper.destination = str(self._library.device)
-        yield from self._stepper.iterate(self._convert)
+        if self._library.device.type == "cpu":
+            yield from self._stepper.iterate(self._convert, self._finish)
+        else:  # on the caller's own stream
+            yield from self._stepper.iterate(lambda raw: self._convert(self._finish(raw)))
 
     def set_epoch(self, epoch: int, *, step: int | None = None) -> None:
         self._stepper.set_epoch(epoch, step=step)
@@ -61,8 +63,8 @@ class TorchView:
         is_host = self._library.device.type == "cpu"
         return self._stepper.pipeline.finisher(HostLibrary() if is_host else self._library)
 
-    def _convert(self, raw: RawBatch) -> Any:
-        batch = {name: self._sent(value) for name, value in self._finish(raw).items()}
+    def _convert(self, finished: dict[str, Any]) -> Any:
+        batch = {name: self._sent(value) for name, value in finished.items()}
         return batch if self._map is None else self._map(batch)
 
     def _sent(self, value: Any) -> Any:

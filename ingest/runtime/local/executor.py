@@ -7,6 +7,7 @@ import threading
 from collections.abc import Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, InvalidStateError, wait
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from typing import Any
 
 import cloudpickle
@@ -25,6 +26,7 @@ from ingest.runtime.receiver import Receiver
 from ingest.runtime.shipment import pickled_stages
 
 Sent = Future[pa.Table]
+_BLOCK_BYTES = 20 << 20  # a task costs far less than on Ray
 
 
 class LocalExecutor:
@@ -35,7 +37,8 @@ class LocalExecutor:
     def __init__(self, planner: Planner) -> None:
         server = launcher.server()  # first, since it takes longest
         self._scratch = server.scratch
-        self.plan = planner(capacity := machine.survey(server.scratch))
+        capacity = machine.survey(server.scratch)
+        self.plan = replace(planner(capacity), block_bytes=_BLOCK_BYTES)
         functions = pickled_stages(self.plan.stages, cloudpickle.dumps)
         self._numbers = itertools.count()
         self._open: dict[int, Sent] = {}

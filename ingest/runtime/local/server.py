@@ -19,6 +19,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 import psutil
+import pyarrow as pa
 
 from ingest.runtime.local import worker
 from ingest.runtime.local.shared_memory import mapped
@@ -34,6 +35,7 @@ def main(descriptor: int, scratch: str) -> NoReturn:
     events.register(control, select.POLLIN)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # dead workers leave no zombies
     workers: dict[int, list[psutil.Process]] = {}
+    _do_without_pandas()
     try:
         while True:
             for ready, _ in events.poll():
@@ -56,6 +58,27 @@ def main(descriptor: int, scratch: str) -> NoReturn:
     _kill(psutil.Process().children())
     shutil.rmtree(scratch, ignore_errors=True)
     os._exit(0)
+
+
+def _do_without_pandas() -> None:
+    """Keeps pyarrow from importing pandas at its first array, which takes as long as all the rest.
+
+    It is told to look again if the user's code imports pandas.
+    """
+
+    class Finder:
+        hides = True
+
+        def find_spec(self, name: str, *where: object) -> None:
+            if name == "pandas" and self.hides:
+                raise ModuleNotFoundError(name)
+            if name == "pandas":
+                shim.__init__()
+
+    if shim := getattr(pa.lib, "_pandas_api", None):
+        sys.meta_path.insert(0, finder := Finder())
+        pa.array([0])
+        finder.hides = False
 
 
 def _fork(

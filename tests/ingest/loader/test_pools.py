@@ -117,7 +117,7 @@ def test_auto_ignores_logical_gpus_and_logs_one_line(source, caplog):
     with caplog.at_level(logging.INFO, "ingest"), ingest.Loader(source, SMALL, batch_size=50) as it:
         list(it), list(it)
     ours = [record.message for record in caplog.records if record.name == "ingest"]
-    assert ours == ["decoding with the cpu back end on cpu, in Ray workers"]
+    assert ours == ["decoding with the cpu back end on cpu, in workers"]
 
 
 @pytest.mark.slow

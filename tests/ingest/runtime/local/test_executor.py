@@ -17,13 +17,14 @@ import pytest
 import ingest
 from actors import blocks
 from ingest import transforms as T
-from ingest.runtime import executors, parallel, ranks
+from ingest.runtime import parallel
 from ingest.runtime.executor import Plan, Stage
 from ingest.runtime.local import launcher
 from ingest.runtime.local.executor import LocalExecutor
 from tests.support.helpers import SMALL, epoch_of, ids_of
 from tests.support.processes import run, started, wait_until
 
+pytestmark = pytest.mark.usefixtures("local_workers")
 HERE = ingest.Pool(workers=0)
 SCRIPT = """
 import sys, time
@@ -40,12 +41,6 @@ print(next(batches)["image"].shape, flush=True)
 if sys.argv[2] != "exit":
     list(batches)
 """
-
-
-@pytest.fixture(autouse=True)
-def local(without_ray_unless_asked_for, monkeypatch):
-    monkeypatch.setenv(executors.VARIABLE, executors.LOCAL)
-    monkeypatch.setattr(ranks, "cores", lambda: 2)
 
 
 def workers():
@@ -195,3 +190,14 @@ def test_a_recipe_that_cannot_reach_the_workers_blames_no_sample(source):
         recipe = with_step(lambda sample, thing=thing: thing)
         with pytest.raises(error, match=message):
             list(ingest.Loader(source, recipe, batch_size=10, max_errors=100))
+
+
+def test_pandas_is_imported_only_by_the_users_code_and_pyarrow_then_knows_it():
+    def look(_):
+        pa.array([1])
+        was_imported = "pandas" in sys.modules
+        import pandas
+
+        return was_imported, pa.array(pandas.Series([1.0, np.nan])).null_count
+
+    assert [*parallel.map_on_workers(look, [0])] == [(False, 1)]

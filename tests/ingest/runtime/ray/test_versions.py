@@ -44,7 +44,9 @@ def oldest(no_ray):
 
 
 def assert_plain_ray_gives_the_same(data, script, **environment):
-    printed = run(sys.executable, "-c", script, data, INGEST_EXECUTOR="", **environment).stdout
+    printed = run(
+        sys.executable, "-c", script, data, INGEST_EXECUTOR="ray-data", **environment
+    ).stdout
     found, executor = json.loads(printed.splitlines()[-1])
     assert executor == "ray"
     assert found == record("simclr options", data, ingest.Pool(workers=0))
