@@ -1,4 +1,4 @@
-"""What a loader costs besides pixels: Ray's share of the CPU time, and memory."""
+"""What a loader costs besides pixels: its executor's share of the CPU time, and memory."""
 
 import argparse
 import time
@@ -13,19 +13,19 @@ import pyarrow as pa
 import ingest
 from actors import blocks
 from benchmarks.datasets import linked
-from benchmarks.usage import family
+from benchmarks.usage import family, memory
 from ingest.loader import stepper
 
 
 def peak_memory(batches: Iterable[object]) -> float:
-    """In MiB: the proportional set size of this process and Ray's, taken every half second."""
+    """In MiB: the memory of all processes, taken every half second."""
     peak = looked = 0.0
     for _ in batches:
         if time.monotonic() - looked > 0.5:
             with suppress(psutil.Error):
-                peak = max(peak, sum(process.memory_full_info().pss for process in family()))
+                peak = max(peak, memory())
             looked = time.monotonic()
-    return peak / 2**20
+    return peak
 
 
 def cpu_by_process() -> Counter[str]:
@@ -38,8 +38,8 @@ def cpu_by_process() -> Counter[str]:
     return used
 
 
-def rays_share(folder: str) -> None:
-    """All CPU time that is not reading, decoding or normalising counts as Ray's."""
+def executors_share(folder: str) -> None:
+    """All CPU time that is not reading, decoding or normalising counts as the executor's."""
 
     class Timed(stepper.Pipeline):
         def make(self, ticket: pa.Table) -> pa.Table:
@@ -65,7 +65,7 @@ def rays_share(folder: str) -> None:
                 pass
         used, stats = cpu_by_process() - before, loader.stats()
     useful["workers"] = sum(stats[n] - earlier[n] for n in ("read_seconds", "decode_seconds"))
-    print(f"Ray's share of the CPU time: {1 - useful.total() / used.total():.1%}")
+    print(f"The executor's share of the CPU time: {1 - useful.total() / used.total():.1%}")
     for name, seconds in (*useful.items(), *used.most_common(6)):
         print(f"  {name}: {seconds / 12.8:.3f} ms per image")
 
@@ -80,7 +80,7 @@ def main() -> None:
             with ingest.Loader(source, recipe, batch_size=64, steps_per_epoch=384) as loader:
                 print(f"{len(source):,} images: peak PSS {peak_memory(loader):,.0f} MiB")
     with linked(data, 20) as folder:
-        rays_share(folder)
+        executors_share(folder)
 
 
 if __name__ == "__main__":

@@ -40,8 +40,8 @@ def main() -> None:
                     )
                 return first_batch(loader)
 
-        print(f"| First batch, starting a private Ray | {fresh(0):.1f} s | |")
-        report("First batch on a warm cluster", fresh)
+        print(f"| The process's first batch | {fresh(0):.1f} s | |")
+        report("A further loader's first batch", fresh)
         report("After a resume at step 100,000", lambda turn: fresh(turn, steps_per_epoch=10**6))
         with ingest.Loader(source, recipe, batch_size=BATCH_SIZE) as loader:
 

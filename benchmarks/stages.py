@@ -1,16 +1,18 @@
-"""The CPU time that each stage spends on an image, in one process and without Ray."""
+"""The CPU time that each stage spends on an image, in one thread."""
 
 import argparse
 import time
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from statistics import median
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 import ingest
-from actors.core.tasks import CoreTasks
+from actors.core import library
 from benchmarks.datasets import linked
 from benchmarks.peers.ours import randaugment_recipe
 from benchmarks.reports import markdown
@@ -47,8 +49,8 @@ def milliseconds(folder: str, recipe: ingest.Recipe, blocks: int) -> list[float]
         spent[-1].update({stage: 1000 * (time.thread_time() - started) / BLOCK})
         return result
 
-    run = CoreTasks.run
-    CoreTasks.run = lambda tasks: timed(CORE, run, tasks)
+    core = library.load() or SimpleNamespace(block_run=None)
+    run, core.block_run = core.block_run, partial(timed, CORE, core.block_run)
     try:
         for number in range(blocks + 1):
             spent.append(Counter())
@@ -61,7 +63,7 @@ def milliseconds(folder: str, recipe: ingest.Recipe, blocks: int) -> list[float]
                 rows = Rows(block, range(start, start + BATCH))
                 timed(FINISH, finish, timed(FINISH, pipeline.collate, rows, BATCH, source.name))
     finally:
-        CoreTasks.run = run
+        core.block_run = run
     return [median(one[stage] for one in spent[1:]) for stage in STAGES]
 
 

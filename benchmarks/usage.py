@@ -13,6 +13,11 @@ def family() -> list[psutil.Process]:
     return [psutil.Process(), *psutil.Process().children(recursive=True)]
 
 
+def memory() -> float:
+    """In MiB: the proportional set size of this process and all that it has started."""
+    return sum(process.memory_full_info().pss for process in family()) / 2**20
+
+
 def take(batches: Iterator[Any], seconds: float, cores: int) -> int:
     """A batch for each core at a time, as workers that make whole batches finish together."""
     started, images = time.perf_counter(), 0

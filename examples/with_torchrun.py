@@ -1,6 +1,6 @@
 """DDP under torchrun: torchrun --nproc-per-node 2 with_torchrun.py CLASS_FOLDERS
 
-Each process starts a private Ray on its share of the cores, unless RAY_ADDRESS names a cluster.
+Each process starts workers on its share of the cores, unless RAY_ADDRESS names a cluster.
 """
 
 import os

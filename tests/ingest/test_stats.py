@@ -15,7 +15,7 @@ class Distant(LocalFileSystem):
 
 
 @pytest.mark.parametrize("slow", ["storage", "decoding", "trainer"])
-def test_the_diagnosis_names_what_was_slowed(photos, shared_ray, slow):
+def test_the_diagnosis_names_what_was_slowed(photos, local_workers, slow):
     source = ingest.open(photos, filesystem=Distant() if slow == "storage" else None)
     dawdle = T.Map(lambda sample, rng: time.sleep(0.02 * (slow == "decoding")) or sample)
     recipe = ingest.Recipe([T.Resize((8, 8)), dawdle])

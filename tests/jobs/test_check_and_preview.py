@@ -161,7 +161,7 @@ def panel(sheet, number=0):
     return np.array(Image.open(sheet))[32:256, 8 + 224 * number :][:, :224]
 
 
-def test_preview_replays_the_loaders_own_batch(photos, source, shared_ray, cli, tmp_path):
+def test_preview_replays_the_loaders_own_batch(photos, source, local_workers, cli, tmp_path):
     recipe, sheet = ingest.Recipe(ingest.recipes.imagenet().steps[:-1]), tmp_path / "new/sheet.png"
     with ingest.Loader(source, recipe, batch_size=4, seed=7, rank=1, world_size=3) as loader:
         loader.set_epoch(2, step=5)
@@ -186,14 +186,15 @@ def test_preview_shows_views_overlays_and_slices(data, cli, tmp_path, recipe):
     assert second.shape == first.shape and second.std() > 5 and (first != second).any()
 
 
+@pytest.mark.parametrize("name", ["local", pytest.param("ray-data", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("backend", ["cpu", pytest.param("dali", marks=pytest.mark.slow)])
-def test_the_console_is_quiet(no_ray, tmp_path, backend):
+def test_the_console_is_quiet(no_ray, tmp_path, backend, name):
     photos = write_photos(tmp_path / "photos", 8)
     flags = ["--rounds", 1, "--steps", 3, "--backend", backend, "--device", "cpu"]
-    done = run(BIN / "ingest", "bench", photos, *flags, HOME=str(tmp_path))
+    done = run(BIN / "ingest", "bench", photos, *flags, HOME=str(tmp_path), INGEST_EXECUTOR=name)
     *first_start, line = done.stderr.splitlines()
-    assert len(first_start) == 1 and "authentication token" in first_start[0]
-    assert line == f"decoding with the {backend} back end on cpu, in Ray workers"
+    assert ["authentication token" in one for one in first_start] == [True] * (name != "local")
+    assert line == f"decoding with the {backend} back end on cpu, in workers"
     assert done.stdout.splitlines()[-1].startswith("The bottleneck is")
 
 

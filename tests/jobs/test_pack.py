@@ -82,7 +82,7 @@ def test_a_pack_is_its_source(data, shared_ray, cli, tmp_path):
     )
 
 
-def test_odd_files_keep_their_pixels(data, shared_ray, cli, tmp_path):
+def test_odd_files_keep_their_pixels(data, local_workers, cli, tmp_path):
     assert "--exclude" in cli("pack", data / "odd", tmp_path / "all", status=1)["error"]
     (report := tmp_path / "report.json").write_text(
         json.dumps(cli("check", data / "odd", status=1))
@@ -94,7 +94,7 @@ def test_odd_files_keep_their_pixels(data, shared_ray, cli, tmp_path):
 
 
 @pytest.mark.parametrize("folder", ["mds/ade20k/val", "tfds/cifar_sample", "parquet", "manifest"])
-def test_any_source_can_be_packed(data, source, written, shared_ray, cli, tmp_path, folder):
+def test_any_source_can_be_packed(data, source, written, local_workers, cli, tmp_path, folder):
     rows = [f"{source.name(i)},{i / 2},{i},é {i}" for i in range(40)]
     (tmp_path / "list.csv").write_text("\n".join(["path,label,other,caption", *rows]))
     location = {"parquet": written("parquet"), "manifest": tmp_path / "list.csv"}.get(
@@ -111,7 +111,7 @@ def test_any_source_can_be_packed(data, source, written, shared_ray, cli, tmp_pa
         assert all(np.array_equal(found[name], expected[name]) for name in expected)
 
 
-def test_max_side_shrinks_images_and_label_maps_alike(data, shared_ray, cli, tmp_path):
+def test_max_side_shrinks_images_and_label_maps_alike(data, local_workers, cli, tmp_path):
     assert not cli("pack", data / "ade20k", tmp_path, "--split", "train", "--max-side", 300)[
         "lossless"
     ]
@@ -126,7 +126,7 @@ def test_max_side_shrinks_images_and_label_maps_alike(data, shared_ray, cli, tmp
         assert np.abs(found["image"] - expected["image"].astype(float)).mean() < 5
 
 
-def test_damage_to_a_pack_is_named(photos, shared_ray, cli, tmp_path):
+def test_damage_to_a_pack_is_named(photos, local_workers, cli, tmp_path):
     cli("pack", photos, tmp_path)
     shard, index = tmp_path / "shard-00001.arrow", tmp_path / "_index.ipc"
     content = bytearray(shard.read_bytes())

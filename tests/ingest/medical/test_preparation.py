@@ -94,7 +94,7 @@ def dice(first, second):
 
 
 @pytest.mark.parametrize("patch", [[40, 56, 40], [56, 40]])
-def test_hippocampus_in_every_mode(data, shared_ray, cli, tmp_path, patch):
+def test_hippocampus_in_every_mode(data, local_workers, cli, tmp_path, patch):
     task, dim = data / "msd/Task04_Hippocampus", len(patch)
     for mode in ("train", "val", "test"):
         cli("prepare", task, tmp_path, "--dim", dim, "--mode", mode)
@@ -115,7 +115,7 @@ def test_hippocampus_in_every_mode(data, shared_ray, cli, tmp_path, patch):
         assert np.array_equal(restored.affine, original.affine)
 
 
-def test_anisotropic_spacing_is_resampled_by_slice_and_put_back(data, shared_ray, cli, tmp_path):
+def test_anisotropic_spacing_is_resampled_by_slice_and_put_back(data, local_workers, cli, tmp_path):
     names = [("t2s", "t2s_gmseg_manual"), ("mt1", "mt1_seg"), ("mt0", "mt1_seg")]
     pairs = [[nibabel.load(data / SPINE / f"{name}.nii.gz") for name in pair] for pair in names]
     pairs = [(x, nibabel.Nifti1Image(np.uint8(y.get_fdata() > 0.5), x.affine)) for x, y in pairs]
@@ -130,7 +130,7 @@ def test_anisotropic_spacing_is_resampled_by_slice_and_put_back(data, shared_ray
     assert 0.7 < dice(restored.get_fdata(), pairs[0][1].get_fdata()) < 1
 
 
-def test_ct_statistics_and_isotropic_resampling(data, shared_ray, cli, tmp_path):
+def test_ct_statistics_and_isotropic_resampling(data, local_workers, cli, tmp_path):
     folder = data / "msd/not_msd/totalsegmentator"
     ct, masks = (nibabel.load(folder / f"example_{n}.nii.gz") for n in ("ct_sm", "seg"))
     values, labels = ct.get_fdata(), masks.get_fdata() % 3
@@ -166,14 +166,14 @@ SOME_NAN = np.where(np.arange(10) == 3, np.nan, ONES)
         (nifti(np.stack([ONES] * 2, 3)), nifti(ONES), "has 2 channels"),
     ],
 )
-def test_bad_cases_are_named(shared_ray, cli, tmp_path, image, label, message):
+def test_bad_cases_are_named(local_workers, cli, tmp_path, image, label, message):
     task = write_task(tmp_path / "task", [(image, label)])
     with pytest.raises(ingest.SourceError, match=message):
         raise ingest.SourceError(cli("prepare", task, tmp_path / "out", status=1)["error"])
     assert not (tmp_path / "out/config.pkl").exists()
 
 
-def test_odd_cases_and_changed_files(shared_ray, cli, tmp_path):
+def test_odd_cases_and_changed_files(local_workers, cli, tmp_path):
     pairs = [(nifti(-ONES), nifti(0 * ONES)), (nifti(SOME_NAN), nifti(ONES))]
     task, out = write_task(tmp_path / "Task04_Odd", pairs), tmp_path / "out"
     (task / "imagesTr/._case_0.nii.gz").write_bytes(b"\0\5\26\7")
