@@ -15,7 +15,6 @@ from actors.backends import startup
 from actors.backends.plans import device_plan
 from actors.backends.plans.results import DeviceRows, Results
 from actors.blocks.failures import BackendBroken
-from actors.core import library
 from actors.kinds import Settings
 from actors.kinds.schema import Schema
 from actors.operations import Draw
@@ -43,7 +42,6 @@ class Worker:
     draw_block: whole_block.DrawBlock | None = None
     """The same draws for all rows at once, if the recipe has them."""
     users_process: int = field(default_factory=os.getpid, compare=False)
-    why_user_has_no_core: str | None = field(default_factory=library.why_not, compare=False)
 
     def plan(self, encoded: pa.Table, checked_rows: Container[int] = ()) -> pa.Table:
         """Does the host's share of the work, which a reading task can do ahead of `decode`."""
@@ -77,7 +75,6 @@ class Worker:
         return nullcontext() if os.getpid() == self.users_process else opencv_without_threads
 
     def _work(self, encoded: pa.Table) -> BlockWork:
-        library.check_same_as_trainer(self.why_user_has_no_core)
         return BlockWork(encoded, self.schema, self.draw, self.settings)
 
     def _backend(self) -> backends.BatchBackend | None:

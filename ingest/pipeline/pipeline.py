@@ -1,11 +1,12 @@
 """The one way from a ticket to a batch."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import pyarrow as pa
 
+from actors.core import library
 from actors.kinds import ArrayLibrary
 from actors.process import memory
 from actors.worker import pieces
@@ -39,6 +40,7 @@ class Pipeline:
     device: str = "cpu"
     optional: bool = False
     """Whether another back end may stand in for one that cannot start."""
+    why_trainer_has_no_core: str | None = field(default_factory=library.why_not)
 
     @classmethod
     def of(cls, catalog: Catalog, recipe: BoundRecipe) -> Self:
@@ -48,6 +50,7 @@ class Pipeline:
 
     @property
     def worker(self) -> Worker:
+        library.check_same_as_trainer(self.why_trainer_has_no_core)
         recipe, backend = self.recipe, "cpu" if self.recipe.needs_host else self.backend
         where = backend, self.device, self.optional
         return Worker(recipe.schema, recipe.draw, recipe.settings, *where, recipe.draw_block)

@@ -6,8 +6,10 @@ import json
 import shutil
 import sys
 
+import cloudpickle
 import cv2
 import numpy as np
+import pyarrow as pa
 import pytest
 from PIL import Image
 
@@ -16,6 +18,7 @@ from actors import operations as op
 from actors.backends import cpu
 from actors.core import library, tasks
 from ingest import transforms as T
+from ingest.pipeline.pipeline import Pipeline
 from tests.support.helpers import batch_of
 from tests.support.kernel_fuzzing import CASES, OTHERS, compare
 from tests.support.processes import run
@@ -149,6 +152,21 @@ def test_rows_after_a_damaged_one_keep_their_pixels(mixed, tmp_path, monkeypatch
     assert stats["compiled_core"] is False and "compiled core: INGEST_CORE=0" in str(stats)
     assert np.flatnonzero(~found["mask"]).tolist() == [2]
     np.testing.assert_equal(found, expected)
+
+
+@pytest.mark.parametrize(
+    ("trainer", "worker", "message"),
+    [("1", "0", "worker on .* does not"), ("0", "1", "trainer's process does not")],
+)
+def test_a_worker_must_agree_with_the_trainer_on_the_core(
+    photos, monkeypatch, trainer, worker, message
+):
+    monkeypatch.setenv(library.VARIABLE, trainer)
+    catalog = ingest.open(photos).catalog
+    sent = cloudpickle.dumps(Pipeline.of(catalog, RECIPES["imagenet"].bind(catalog.schema)))
+    monkeypatch.setenv(library.VARIABLE, worker)
+    with pytest.raises(library.MixedClusterError, match=message):
+        cloudpickle.loads(sent).decode(pa.table({}))
 
 
 @pytest.mark.slow

@@ -48,3 +48,16 @@ def test_reading_keeps_off_gpu_nodes_until_no_other_is_left(source, cluster, ray
         cluster.remove_node(cluster.cpu_node)
         assert [epoch_of([loader]) for _ in range(15)] == expected
         assert {node for batch in loader for node in batch["read_on"]} == {cluster.gpu_node.node_id}
+
+
+def test_a_node_without_the_core_is_refused(source, cluster, ray_executor, monkeypatch):
+    cluster.remove_node(cluster.cpu_node)
+    with monkeypatch.context() as patch:
+        patch.setenv("INGEST_CORE", "0")
+        cluster.add_node(num_cpus=1)
+    with (
+        pytest.raises(ingest.ClusterError, match=r"worker on .* does not \(INGEST_CORE=0"),
+        ingest.Loader(source, SMALL, batch_size=4, steps_per_epoch=2000) as loader,
+    ):
+        for _ in loader:
+            pass
