@@ -306,9 +306,9 @@ static void turn_strip(const Job *job, int top, int rows) {
     int y = o.down < 0 ? rows - 1 : 0;
     for (int x = 0; x < width; x++) {
         uint8_t *to = first + y * o.down + x * o.across;
-        if (x + 8 < width)
-            __builtin_prefetch(to + 8 * o.across, 1),
-                __builtin_prefetch(to + 8 * o.across + 3 * rows - 1, 1);
+        // Each column goes to another row of the output, which the processor does not foresee.
+        for (int at = 0; x + 8 < width && at < 3 * rows + 63; at += 64)
+            __builtin_prefetch(to + 8 * o.across + MIN(at, 3 * rows - 1), 1);
         copy_pixels(to, job->strip + y * stride + 3 * x, o.down < 0 ? -stride : stride, rows);
     }
 }

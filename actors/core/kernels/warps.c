@@ -35,12 +35,12 @@ typedef struct {
 
 // The bicubic weights have a = -0.75.
 INLINE void find_taps(const float *places, Taps taps, Places *restrict p) {
-    float shares[RUN];
+    float shares[RUN], back = taps == NEAREST ? 0 : 1, before = taps == BICUBIC ? 1 : 0;
     for (int i = 0; i < RUN; i++) {
         float place = fabsf(places[i]) < 0x1p22f ? places[i] : -0x1p21f;
-        int whole = nearest(place);
-        whole -= (place < whole) & (taps != NEAREST);
-        p->first[i] = whole - (taps == BICUBIC), shares[i] = place - whole;
+        float whole = place + 0x1.8p23f - 0x1.8p23f;  // as in nearest()
+        whole -= place < whole ? back : 0;
+        p->first[i] = (int)(whole - before), shares[i] = place - whole;
     }
     for (int i = 0; taps == BILINEAR && i < RUN; i++)
         p->weights[0][i] = 1 - shares[i], p->weights[1][i] = shares[i];

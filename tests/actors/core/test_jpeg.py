@@ -80,6 +80,18 @@ def test_every_size_around_the_edges_of_a_unit(core, sampling, restarts):
             assert_taken_and_exact(encode(pixels[:height, :width], sampling, 90, restarts), 2)
 
 
+@pytest.mark.parametrize("restarts", [0, 7, 5000])
+def test_a_scan_that_takes_the_lanes_several_rounds(core, restarts):
+    """Its flat half has many blocks in few bits, and repeats so that no lane falls into step."""
+    pixels = np.tile(NOISE, (14, 20, 1))
+    pixels[300:1000] = 255
+    file = encode(pixels, restarts=restarts)
+    assert_taken_and_exact(file, 1)
+    at = file.index(b"\1", len(file) * 9 // 10)
+    file[at + 1 : at + 1] = b"\xff\0" * 8  # no code is all ones
+    assert regions.decode(file, Crop(0, 0, 8, 8)) is None
+
+
 @pytest.mark.parametrize("quality", [1, 50, 100])
 def test_the_largest_coefficients_that_pixels_give(core, quality):
     for side in (1, 2, 4, 8):
