@@ -58,7 +58,11 @@ def plain_values(data: Encoded) -> np.ndarray | None:
         return None
     width, height = map(int.from_bytes, header.groups())
     whole, kinds, packed = memoryview(data), [], []
-    for kind, start, end in _chunks(data):
+    try:
+        chunks = [*_chunks(data)]
+    except BadSample:
+        return None
+    for kind, start, end in chunks:
         content, checksum = whole[start + 8 : end - 4], int.from_bytes(whole[end - 4 : end])
         if deflate.crc32(whole[start + 4 : end - 4]) != checksum:
             return None

@@ -1,7 +1,6 @@
 """Every stream keeps the release's order and labels, and has the same pixels on every processor."""
 
 import json
-import os
 import sys
 
 import pytest
@@ -51,7 +50,7 @@ def test_the_pixels_are_the_same_where_no_library_has_wide_vectors(data):
         "NPY_DISABLE_CPU_FEATURES": "X86_V3 X86_V4 AVX512_ICL AVX512_SPR",
         "JSIMD_FORCENONE": "1",
     }
-    done = run(sys.executable, "-c", script, data, env=os.environ | plain)
+    done = run(sys.executable, "-c", script, data, **plain)
     assert json.loads(done.stdout) == PIXELS
 
 

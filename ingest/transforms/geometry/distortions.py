@@ -7,7 +7,9 @@ import cv2
 import numpy as np
 
 from actors import operations as op
+from actors.backends.cpu.volumes import filtered
 from actors.operations import Canvas, Operation
+from actors.operations.mappings import Filter
 from ingest import arguments
 from ingest.transforms.geometry.affine import Warping, pair
 from ingest.transforms.geometry.basic import Fill
@@ -74,8 +76,9 @@ class ElasticTransform(_Distortion):
         noise = rng.generator().random((2, *canvas.sides), np.float32) * 2 - 1
         for plane, alpha, sigma in zip(noise, self.alpha, self.sigma, strict=True):
             side = int(8 * sigma + 1) | 1
-            smooth = cv2.GaussianBlur(plane, (side, side), self.sigma[0], None, self.sigma[1])
-            shifts.append(smooth * np.float32(alpha / 2))
+            axes = zip((1, *canvas.sides), (1, side, side), (1, *self.sigma[::-1]), strict=True)
+            smooth = filtered(plane[None, ..., None], [Filter.gaussian(*axis) for axis in axes])
+            shifts.append(smooth[0] * np.float32(alpha / 2))
         yield op.Displace(np.dstack(shifts), self.interpolation == "bilinear", self.fill)
 
 

@@ -8,7 +8,10 @@ import tifffile
 from PIL import Image, PngImagePlugin
 
 import ingest
+from actors.blocks.failures import BadSample
 from actors.codecs import open_picture, pillow
+from actors.codecs.label_maps import decode_label_map
+from actors.codecs.png import plain_values
 from actors.operations import Crop
 from tests.support.helpers import SMALL, decode_bytes
 
@@ -80,3 +83,35 @@ def test_a_large_image_is_copied_in_bands(monkeypatch, format, mode, options):
     picture, expected = open_picture(file.getvalue(), exif=True), Image.open(file).convert("RGB")
     assert np.array_equal(picture.decode(picture.area), expected)
     assert np.array_equal(picture.decode(Crop(9, 5, 70, 61)), expected.crop((5, 9, 66, 79)))
+
+
+def test_real_label_maps_take_the_quick_way(data):
+    paths = sorted(data.glob("ade20k/*/annotations/*/*"))
+    assert len(paths) == 45
+    for path in paths:
+        assert np.array_equal(plain_values(path.read_bytes()), Image.open(path))
+
+
+def test_a_label_map_opens_alike_without_the_core(data, monkeypatch):
+    def outcome(file):
+        try:
+            return decode_label_map(bytearray(file), exif=True)
+        except BadSample as error:
+            return str(error)
+
+    files = [path.read_bytes() for path in sorted(data.glob("odd/**/*.png"))]
+    turned, text = Image.Exif(), PngImagePlugin.PngInfo()
+    turned[0x0112] = 6
+    text.add_text("Raw profile type exif", f"\nexif\n0\n{turned.tobytes().hex()}")
+    for options in {"exif": turned}, {"pnginfo": text}, {}:
+        Image.fromarray(NOISE[..., 0]).save(saved := io.BytesIO(), "PNG", **options)
+        files.append(saved.getvalue())
+    plain, rows = files[-1], b"".join(b"\0" + row.tobytes() for row in NOISE[..., 0])
+    for wrong in rows[:-81], rows + rows, b"\5" + rows[1:]:
+        files.append(plain[:33] + chunk(b"IDAT", zlib.compress(wrong)) + chunk(b"IEND", b""))
+    files += [plain[:at] for at in (20, 40, 2000, -12)]
+    files += [plain[:at] + bytes([plain[at] ^ 1]) + plain[at + 1 :] for at in (18, 36, 900, -14)]
+    found = [*map(outcome, files)]
+    assert sum(isinstance(one, np.ndarray) for one in found) > 40
+    monkeypatch.setenv("INGEST_CORE", "0")
+    np.testing.assert_equal(found, [*map(outcome, files)])
