@@ -1,26 +1,35 @@
 """A fast, exact input pipeline for distributed vision training."""
 
+import importlib as _importlib
 import typing as _typing
 
 from ingest import _shadowing  # noqa: F401  (first: it explains why the next imports would fail)
 
 # isort: split
-from ingest import recipes, transforms
+from ingest import _pickling, recipes, transforms  # noqa: F401
 from ingest.errors import ClusterError, ConfigError, IngestError, SampleError, SourceError
 from ingest.frameworks.lazy import for_keras
 from ingest.loader.apply import apply
 from ingest.loader.loader import Loader
 from ingest.loader.predictor import Prediction, Predictor
 from ingest.loader.rank_stats import all_ranks
-from ingest.medical.restore import to_nifti
 from ingest.pool import Pool
 from ingest.recipes import Recipe
-from ingest.sources.open import open, splits
 from ingest.sources.source import Source, balance, mix
 from ingest.stats import Stats
 
 if _typing.TYPE_CHECKING:
     from ingest.frameworks.torch.dataloader.dataloader import DataLoader as DataLoader
+    from ingest.medical.restore import to_nifti
+    from ingest.sources.open import open, splits
+
+_ON_FIRST_USE = {
+    "DataLoader": "ingest.frameworks.torch.dataloader.dataloader",
+    "open": "ingest.sources.open",
+    "splits": "ingest.sources.open",
+    "to_nifti": "ingest.medical.restore",
+}
+"""Workers need none of these, and start sooner without. `DataLoader` also needs torch."""
 
 __all__ = [
     "ClusterError",
@@ -49,9 +58,10 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    """`DataLoader` needs torch, so it is imported on first use, and is not in `__all__`."""
-    if name != "DataLoader":
+    if name not in _ON_FIRST_USE:
         raise AttributeError(f"module 'ingest' has no attribute {name!r}")
-    from ingest.frameworks.torch.dataloader.dataloader import DataLoader
+    return getattr(_importlib.import_module(_ON_FIRST_USE[name]), name)
 
-    return DataLoader
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
