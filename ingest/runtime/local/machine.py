@@ -9,6 +9,7 @@ import psutil
 from ingest.runtime import ranks
 from ingest.runtime.capacity import Capacity
 
+_MOST_CORES = 64
 _BLOCKS_SHARE = 0.3
 """The part of the memory that stands in for Ray's object store."""
 
@@ -16,7 +17,9 @@ _BLOCKS_SHARE = 0.3
 def survey(scratch: str) -> Capacity:
     memory = _memory() // ranks.local_processes()
     blocks = int(memory * _BLOCKS_SHARE)
-    total = Counter(CPU=ranks.cores(), memory=memory - blocks, object_store_memory=blocks)
+    total = Counter(
+        CPU=min(ranks.cores(), _MOST_CORES), memory=memory - blocks, object_store_memory=blocks
+    )
     return Capacity({"": total}, {"": Counter()}, Counter(), False, None, scratch)
 
 

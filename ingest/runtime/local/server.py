@@ -24,8 +24,8 @@ import pyarrow as pa
 from ingest.runtime.local import worker
 from ingest.runtime.local.shared_memory import mapped
 
-MOST_WORKERS = 250
-"""Linux passes at most 253 descriptors in one message."""
+MOST_WORKERS = 128
+"""Their channels fit in one message, and their open tickets in one socket's buffer."""
 _PR_SET_PDEATHSIG = 1
 
 

@@ -161,6 +161,7 @@ class Borrower:
     def __init__(self, channel: socket.socket) -> None:
         self.channel, self._process = channel, os.getpid()
         self._segments: dict[int, pa.Buffer] = {}
+        weakref.finalize(self, channel.close).atexit = False  # once the last block is back
 
     def receive(self) -> tuple[int, Any]:
         """Returns the next number and value. Raises `EOFError` if the worker has ended."""

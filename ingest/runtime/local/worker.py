@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from actors import blocks
@@ -38,6 +39,7 @@ def serve(assignment: Assignment, queue: socket.socket, channel: socket.socket) 
         # A worker that wakes up then leaves the core to the trainer that woke it.
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     os.register_at_fork(after_in_child=channel.close)  # or the rank would miss this worker's death
+    np.random.seed()  # or all workers would draw the server's numbers
     lender = Lender(channel)
     blocks.buffer_pool.allocate = lender.allocate
     try:
@@ -63,7 +65,8 @@ def _result(
     except Exception as error:
         return _explained(error)
     finally:  # a worker ends by being killed, which would lose what a Map has printed
-        sys.stdout.flush()
+        with suppress(OSError, AttributeError):  # there is no output any more
+            sys.stdout.flush()
 
 
 def _explained(error: Exception) -> IngestError:

@@ -127,8 +127,8 @@ def test_a_paused_loader_uses_no_cpu_and_nothing_outlives_it(source):
 
 @pytest.mark.parametrize("victim", ["a worker", "the server"])
 def test_a_killed_process_changes_no_batch(source, victim):
-    expected = ingest.Loader(source, SMALL, batch_size=5, pool=HERE)
-    with ingest.Loader(source, SMALL, batch_size=5) as loader:
+    expected = ingest.Loader(source, SMALL, batch_size=50, pool=HERE)
+    with ingest.Loader(source, SMALL, batch_size=50) as loader:
         assert epoch_of([loader]) == epoch_of([expected])
         worker = max(workers(), key=psutil.Process.create_time)
         (worker if victim == "a worker" else worker.parent()).kill()
