@@ -56,9 +56,11 @@ soak: install
 fuzz: install
 	$(BIN)/python -m tests.support.jpeg_fuzzing --seconds $${DURATION:-600} $(if $(DATA)$(INGEST_TEST_DATA),"$${DATA:-$(INGEST_TEST_DATA)}")
 	$(BIN)/python -m tests.support.kernel_fuzzing
+	$(BIN)/python -m tests.actors.deferred.chains
 
 bench: install
 	$(OFFLINE) $(BIN)/python -m benchmarks.compare "$${DATA:-$(INGEST_TEST_DATA)/imagenet}"
+	$(OFFLINE) $(BIN)/python -m benchmarks.scripts "$(INGEST_TEST_DATA)"
 
 # With $(PYTHON) itself, which needs neither Ray nor this package installed.
 gpu:
