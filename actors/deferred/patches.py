@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import wraps
 from typing import Any
 
@@ -15,7 +16,7 @@ Check = Callable[[Function, Function], bool]
 
 # Arguments that the faster function cannot use are left to the original, which names the fault.
 _REFUSALS = Declined, TypeError, ValueError, OverflowError, struct.error
-_is_paused = False
+_is_paused = ContextVar("is_paused", default=False)
 
 
 def in_front_of(original: Function, faster: Function, check: Check | None = None) -> Function:
@@ -25,7 +26,7 @@ def in_front_of(original: Function, faster: Function, check: Check | None = None
     @wraps(original)
     def patched(*arguments: Any, **keywords: Any) -> Any:
         nonlocal agrees
-        if not _is_paused:
+        if not _is_paused.get():
             if agrees is None and check:
                 agrees = _passes(check, faster, original)
             if agrees:
@@ -50,13 +51,12 @@ def patch(owner: Any, name: str, faster: Function, check: Check | None = None) -
 
 @contextmanager
 def paused() -> Iterator[None]:
-    """Within, only the originals run. Other threads then merely lose speed."""
-    global _is_paused
-    before, _is_paused = _is_paused, True
+    """Within, this thread runs only the originals."""
+    before = _is_paused.set(True)
     try:
         yield
     finally:
-        _is_paused = before
+        _is_paused.reset(before)
 
 
 def _passes(check: Check, faster: Function, original: Function) -> bool:

@@ -113,17 +113,16 @@ class _Once:
     starts_whole = False
 
     def __init__(self, render: Render, size: Size) -> None:
-        self._render: Render | None = render
         self._whole = 0, 0, *size
-        self._made: tuple[Box, Rgb] | None = None
+        self._state: tuple[Render | None, tuple[Box, Rgb] | None] = render, None
+        """One attribute, so that other threads see it change at once."""
 
     def __call__(self, box: Box) -> Rgb:
-        render, made = self._render, self._made  # in this order, for other threads
+        render, made = self._state
         if render and not (made and _contains(made[0], box)):
             area = self._whole if made or self.starts_whole else box
-            self._made = made = area, render(area)
-            if area == self._whole:
-                self._render = None  # which frees the input
+            made = area, render(area)
+            self._state = None if area == self._whole else render, made  # None frees the input
         assert made
         area, image = made
         if area == box:

@@ -136,10 +136,10 @@ def _defer(image: Any) -> None:
 
 def _read(file: Any) -> bytes:
     file.seek(0)
-    pieces = []
+    pieces, size = [], 0
     while piece := file.read(_PIECE):
         pieces.append(piece)
-        if len(pieces) * _PIECE > _LARGEST_FILE:
+        if (size := size + len(piece)) > _LARGEST_FILE:
             raise Declined("a very large JPEG")
     return b"".join(pieces)
 

@@ -9,7 +9,7 @@ import argparse
 import os
 import tempfile
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing import get_context
 from pathlib import Path
@@ -22,6 +22,7 @@ from benchmarks import reports, usage
 from benchmarks.scripts import works
 
 WORKERS = 2
+_MEMORY_SAMPLES = 10
 TARGETS = {
     "folder": None,
     "captions": 2.5,
@@ -46,8 +47,11 @@ def measure(work: str, name: str, options: argparse.Namespace) -> list[float]:
         batches = _rows(DataLoader(**arguments, num_workers=WORKERS))
         usage.take(batches, options.warm_up, WORKERS)
         speed, cost = usage.speed_and_cost(batches, options.seconds, WORKERS)
-        memory = max(_memory() for _ in zip(range(4), batches, strict=False))
-    return [speed, cost, memory / 1e6]
+        with ThreadPoolExecutor(1) as watcher:
+            peak = watcher.submit(lambda: max(_memory() for _ in range(_MEMORY_SAMPLES)))
+            while not peak.done():
+                next(batches)
+    return [speed, cost, peak.result() / 1e6]
 
 
 def _rows(loader: Any) -> Iterator[Any]:

@@ -214,9 +214,7 @@ def _travelling(recipe: BoundRecipe, raw: RawBatch) -> Any:
     values = raw.fields[IMAGE]
     if data.get_worker_info() is None or values.dtype != np.uint8:
         return _finished(recipe, raw)
-    shared = torch.UntypedStorage._new_shared(values.size)
-    pixels = torch.empty(0, dtype=torch.uint8).set_(shared).view(values.shape)
-    pixels.numpy()[...] = values
+    pixels = torch.from_numpy(np.require(values, requirements=["C", "W"]))
     return _Unfinished(replace(recipe, in_worker=()), replace(raw, fields={}), pixels)
 
 

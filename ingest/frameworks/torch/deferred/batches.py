@@ -1,6 +1,8 @@
 """Collates into segments, and has images written straight into their row of the batch."""
 
+import ctypes
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -29,7 +31,7 @@ class _Batch:
     """
 
     def __init__(self, places: dict[int, _Place]) -> None:
-        self._places, self._count = places, count()
+        self.places, self._count = places, count()
         self.next_places: dict[int, _Place] = {}
         self.finished: list[tuple[Segment, torch.Tensor]] = []
         self._numbers: dict[int, int] = {}
@@ -37,7 +39,7 @@ class _Batch:
         self._columns: dict[int, tuple[Segment, torch.UntypedStorage]] = {}
 
     def new_image(self, shape: Shape) -> tuple[torch.Tensor, bool]:
-        place = self._places.get(number := next(self._count))
+        place = self.places.get(number := next(self._count))
         if place is None or place.shape != shape or not (pool := segments.of_this_process()):
             image, is_placed = _empty(shape, torch.float32), False
         else:
@@ -101,11 +103,18 @@ def collate(items: list[Any]) -> Any:
         items, collate_fn_map=torchs.default_collate_fn_map | {torch.Tensor: batch.stack}
     )
     items.clear()
+    if batch.next_places and not batch.places:
+        _release_heap()  # of the images that were not placed yet
     for segment, tensor in batch.finished:
         if segment.views > 1:  # the dataset keeps its images, so they must not be the batch
             tensor.data = _stack(tensor.unbind())
             _batch = None
     return result
+
+
+def _release_heap() -> None:
+    with suppress(AttributeError):  # only glibc has it, and needs it
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _are_alike_images(tensors: Sequence[Any]) -> bool:
