@@ -46,11 +46,6 @@ LOADERS = {
     },
     "upright": _ON_LARGE_PHOTOGRAPHS,
     "rotated": _ON_LARGE_PHOTOGRAPHS,
-    "script": {
-        "ours": ("ingest.DataLoader", "scripts.fast"),
-        "as-written": ("ingest.DataLoader, as written", "scripts.as_written"),
-        "dataloader": ("torch DataLoader", "scripts.theirs"),
-    },
 }
 # The works on 12-megapixel photographs, by their EXIF orientation. With larger batches, a slow
 # loader would make too few in a round.
