@@ -241,6 +241,10 @@ class Storage:
     def _fetch_all(self, spans: Sequence[Span]) -> Sequence[Any]:
         """Returns each span's bytes or its failure, or None after an earlier span's failure."""
         plans = [self._requests_for(span) for span in spans]
+        small = [n for n, span in enumerate(spans) if span.length <= PART_BYTES]
+        if len(small) > 1 and (describe := getattr(self.driver, "plain_gets", None)):
+            for number, get in zip(small, describe([spans[n] for n in small]), strict=True):
+                plans[number][0].first_try = get
         traffic_to(self.origin).gather([request for plan in plans for request in plan])
         return [
             next((r.answer for r in plan if not isinstance(r.answer, memoryview)), plan[0].answer)

@@ -7,13 +7,16 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from actors.process.threads import ThreadPool
+
+if TYPE_CHECKING:
+    from ingest.storage.curl import Get, Transfers
 
 MOST_REQUESTS = 64
 _FEWEST_REQUESTS = 2
@@ -31,12 +34,18 @@ class PendingRead:
 
     send: Callable[["PendingRead"], Any]
     size: int
+    first_try: "Get | None" = None
+    """The same request for libcurl, where the store can."""
     answer: Any = None
     """A result or an exception. None if it was never sent."""
     sent: float = 0.0
     has_failed: bool = False
     """Whether it is being retried. A second try would then only add to the store's load."""
     is_over: bool = False
+
+
+_Answer = tuple[PendingRead, Any]
+_Answers = queue.SimpleQueue[_Answer]
 
 
 class Traffic:
@@ -46,6 +55,7 @@ class Traffic:
         self.has_answered = False
         self.looked: dict[Any, float] = {}
         """For each shard, until when its version is taken on trust."""
+        self._curl_works: bool | None = None
         self._lock = threading.Lock()
         self._window = float(MOST_REQUESTS)
         self._narrowed = 0.0
@@ -64,30 +74,51 @@ class Traffic:
     def gather(self, requests: Sequence[PendingRead]) -> None:
         """Sends them in order, and no more after one has ended in an exception."""
         waiting, flying = deque(requests), set[PendingRead]()
-        answers: queue.SimpleQueue[tuple[PendingRead, Any]] = queue.SimpleQueue()
-        looked = time.monotonic()
+        answers: _Answers = queue.SimpleQueue()
+        looked, transfers = time.monotonic(), None
+        if self._curl_works is not False and any(request.first_try for request in requests):
+            from ingest.storage.curl import of_this_thread
+
+            transfers = of_this_thread()
         try:
             while waiting or flying:
                 while waiting and self._admit(waiting[0]):
-                    flying.add(waiting[0])
-                    _start(waiting.popleft(), answers)
+                    flying.add(request := waiting.popleft())
+                    if transfers and request.first_try:
+                        request.sent = time.monotonic()
+                        transfers.start(request.first_try, request)
+                    else:
+                        _start(request, answers)
                 if time.monotonic() - looked > _TICK_SECONDS and answers.empty():
                     looked = time.monotonic()
                     for request in self._lagging(flying):
                         _start(request, answers)
-                try:
-                    request, answer = answers.get(timeout=_TICK_SECONDS)
-                except queue.Empty:
-                    continue
-                if request in flying:
-                    flying.remove(request)
-                    request.answer = answer
-                    self._release(request)
-                    if isinstance(answer, BaseException):
-                        waiting.clear()
+                for request, answer in self._arrivals(transfers, answers):
+                    if request in flying:
+                        flying.remove(request)
+                        request.answer = answer
+                        self._release(request)
+                        if isinstance(answer, BaseException):
+                            waiting.clear()
         finally:
+            if transfers:
+                transfers.abandon()
             for request in flying:
                 self._release(request)
+
+    def _arrivals(self, transfers: "Transfers | None", answers: _Answers) -> Iterator[_Answer]:
+        """Waits a moment for answers. A first try that has failed goes to a thread."""
+        if not (transfers and transfers.open and answers.empty()):
+            with suppress(queue.Empty):
+                yield answers.get(timeout=_TICK_SECONDS)
+            return
+        for request, data in transfers.ended(_TICK_SECONDS / 5):
+            self._curl_works = self._curl_works or data is not None
+            if data is not None:
+                self.has_answered = True
+                yield request, data
+            elif not request.is_over:
+                _start(request, answers)
 
     def _admit(self, request: PendingRead) -> bool:
         with self._lock:
@@ -123,7 +154,7 @@ def _time_taken(request: PendingRead) -> float:
     return (time.monotonic() - request.sent) / (1 + request.size / _LAG_BYTES)
 
 
-def _start(request: PendingRead, answers: queue.SimpleQueue[tuple[PendingRead, Any]]) -> None:
+def _start(request: PendingRead, answers: _Answers) -> None:
     def send() -> None:
         try:
             answer = request.send(request)

@@ -236,7 +236,7 @@ class Walker:
         # Editors and exiftool keep backups as `7.jpg~` and `7.jpg_original`.
         odd = sorted(n for n in odd if n.removesuffix("~").removesuffix("_original") not in listed)
         for name in odd[:_MOST_SNIFFED]:
-            with reading(uri := self._storage.uri(path := os.path.join(folder, name))):
+            with reading(uri := self._storage.uri(path := f"{folder}/{name}")):
                 file = self._storage.file(path)
                 head = bytes(self._storage.fetch(file, 0, min(file.size, 12)))
             if _IMAGE_START.match(head):

@@ -173,10 +173,14 @@ class Store(ABC):
         """Listings and answers may date one version differently, so a doubt takes a second look."""
         if meta["size"] != file.size:
             return True
-        if 0 < meta["last_modified"].timestamp() < self.opened - _CLOCK_SLACK_SECONDS:
+        if self.is_old(meta["last_modified"].timestamp()):
             return False
         forms = (self.describe(file.path, meta, listed) for listed in (False, True))
         return file not in forms and self.look_again(file.path) != file
+
+    def is_old(self, written: float) -> bool:
+        """Whether a file of this Unix time is surely the one that `open` saw."""
+        return 0 < written < self.opened - _CLOCK_SLACK_SECONDS
 
     def look_again(self, path: str) -> File | None:
         return self.stat(path)

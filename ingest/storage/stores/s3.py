@@ -1,24 +1,29 @@
 """`s3://bucket/key`: Amazon S3, and the servers that speak its protocol."""
 
 import os
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property, lru_cache, partial
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 import botocore.config
 import botocore.credentials
 import botocore.exceptions
 import botocore.session
+import numpy as np
 import pyarrow.fs
 from botocore.configprovider import ConfiguredEndpointProvider
 from obstore.store import S3Store
 
+from actors.blocks import buffer_pool
 from ingest.storage.changes import CHANGED
+from ingest.storage.curl import Get
 from ingest.storage.drivers import File, Listing, PermanentError, versioned
+from ingest.storage.spans import Span
 from ingest.storage.stores.base import (
     SILENCE_SECONDS,
     Address,
@@ -34,6 +39,7 @@ from ingest.storage.stores.base import (
 _OUR_OPTIONS = {"endpoint_override", "scheme", "region", "allow_bucket_creation"}
 # obstore asks again five minutes before this. So botocore, which knows the real end, decides.
 _ASK_AGAIN = timedelta(minutes=5, seconds=1)
+_ETAG = re.compile(rb"(?im)^etag: *(.*)\r$")
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
@@ -161,12 +167,50 @@ class S3(Store):
                 raise PermanentError(CHANGED)
             return answer["Body"].read()
 
+    def plain_gets(self, spans: Sequence[Span]) -> Iterator[Get | None]:
+        """Describes reads for libcurl. Whatever goes wrong is left for `read` to report."""
+        try:
+            with self.client_for(spans[0].file.path) as (client, _):
+                keys = client.credential_provider and client.credential_provider()
+        except OSError:
+            yield from [None] * len(spans)
+            return
+        signing = keys and (
+            f"aws:amz:{self.region}:s3",
+            f"{keys['access_key_id']}:{keys['secret_access_key']}",
+        )
+        token = [f"x-amz-security-token: {keys['token']}"] if keys and keys["token"] else []
+        url = self._url or f"https://s3.{self.region}.amazonaws.com"
+        memory, used = buffer_pool.empty((sum(span.length for span in spans),), np.uint8), 0
+        for file, offset, length in spans:
+            where = f"{offset}-{offset + length - 1}"
+            room, used = memory[used : used + length], used + length
+            headers, accepts = (
+                [f"Range: bytes={where}", *token],
+                partial(self._accepts, file, where),
+            )
+            get = Get(f"{url}/{quote(file.path)}", headers, signing, room, accepts)
+            yield None if is_unusual(file.path) else get
+
+    def _accepts(self, file: File, where: str, written: int, head: bytes) -> bool:
+        if f"bytes {where}/{file.size}\r".encode() not in head:
+            return False
+        if self.is_old(written):
+            return True
+        tag = match[1].decode() if (match := _ETAG.search(head)) else ""
+        meta = {
+            "size": file.size,
+            "last_modified": datetime.fromtimestamp(written, UTC),
+            "e_tag": tag,
+        }
+        return file in (self.describe(file.path, meta, listed) for listed in (False, True))
+
     def peek(self, path: str, keeps: Callable[[int], bool]) -> tuple[Any, Any]:
         if is_forked() or is_unusual(path):
             return self.stat(path), None
         return super().peek(path, keeps)
 
-    @property
+    @cached_property
     def _url(self) -> str | None:
         china = self.region.startswith("cn-") and f"s3.{self.region}.amazonaws.com.cn"
         return with_scheme(self.endpoint or china or None, self.scheme)

@@ -140,7 +140,7 @@ def test_folder_markers_are_no_files(server, few):
 def test_unusual_keys_are_listed_and_read(server, samples, tmp_path, key):
     prefix, keys = f"unusual-{key.encode().hex()}", ["a/0.jpg", "b/0.jpg", key]
     for name, (image, _) in zip(keys, samples, strict=False):
-        server.put(f"{prefix}/{name}", image)
+        server.put(f"{prefix}/{name}", image if name.endswith(".jpg") else b"notes")
     source = ingest.open(location := server.upload(tmp_path, prefix))
     found = {source.name(i): image for i, (image, _) in enumerate(pairs(source))}
     named = {f"{location}/{name}": samples[n][0] for n, name in enumerate(keys)}
@@ -334,6 +334,43 @@ def test_an_azure_signature_or_a_wrong_key(server, few, monkeypatch):
     with pytest.raises(ingest.SourceError, match=r"403.*check the credentials") as refusal:
         ingest.open(location)
     assert "wrong" not in str(refusal.value)
+
+
+@on("moto", "seaweed")
+def test_libcurl_alone_reads_a_sound_store(server, few, written, samples, monkeypatch):
+    files = ingest.open(server.upload(few, "few") + "/images")
+    shards = ingest.open(server.upload(written("mds"), "mds"))
+    monkeypatch.delattr("ingest.storage.stores.s3.S3.read")
+    monkeypatch.delattr("ingest.storage.stores.base.Store.read")
+    assert pairs(files) == pairs(ingest.open(few / "images"))
+    assert stored(shards, [77, 3, 50])["image"] == [samples[i][0] for i in (77, 3, 50)]
+
+
+@on("moto")
+def test_a_public_bucket_is_read_without_credentials(server, proxy, samples, monkeypatch):
+    server.client.create_bucket(Bucket="public", ACL="public-read")
+    for number, (image, _) in enumerate(samples[:3]):
+        key = f"{number}/0.jpg"
+        server.client.put_object(Bucket="public", Key=key, Body=image, ACL="public-read")
+    for name in buckets.LOGIN:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
+    assert stored(ingest.open("s3://public"))["image"] == [image for image, _ in samples[:3]]
+    assert (
+        b"authorization" not in b"".join(proxy.heads).lower() and b"curl" in proxy.heads[-1].lower()
+    )
+
+
+@on("moto")
+def test_one_replaced_image_among_many_is_refused(server, few):
+    source = ingest.open(location := server.upload(few / "images", "rewritten"))
+    time.sleep(1)
+    server.put(
+        source.name(5).removeprefix("s3://data/"), bytes(len(stored(source, [5])["image"][0]))
+    )
+    with pytest.raises(ingest.SourceError, match=f"{location}.*changed since"):
+        pairs(source)
 
 
 @on("seaweed")
