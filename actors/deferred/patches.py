@@ -43,10 +43,14 @@ def in_front_of(original: Function, faster: Function, check: Check | None = None
 
 def patch(owner: Any, name: str, faster: Function, check: Check | None = None) -> None:
     """Replace a function of a class or module, unless the script has put its own there."""
-    original = getattr(owner, name, None)
-    home = getattr(original, "__globals__", {}).get("__name__")
-    if original and home == (owner.__module__ if isinstance(owner, type) else owner.__name__):
-        setattr(owner, name, in_front_of(original, faster, check))
+    if is_original(owner, name):
+        setattr(owner, name, in_front_of(getattr(owner, name), faster, check))
+
+
+def is_original(owner: Any, name: str) -> bool:
+    """Whether this function was defined in the module of the class or module that holds it."""
+    home = getattr(getattr(owner, name, None), "__globals__", {}).get("__name__")
+    return bool(home == (owner.__module__ if isinstance(owner, type) else owner.__name__))
 
 
 @contextmanager

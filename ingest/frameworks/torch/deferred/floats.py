@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from actors.deferred import kernels, patches
+from actors.deferred import examples, kernels, patches
 from actors.deferred.kernels import Declined, Rgb
 from actors.deferred.storage import any_pixels
 from ingest.frameworks.torch.deferred import batches
@@ -36,6 +36,7 @@ _STEPS = {
 }
 _SETTINGS = "mean", "std", "dtype", "scale"
 _MOST_TABLES = 64
+_FLOATS: dict[str, Any] = {"dtype": torch.float32, "device": "cpu"}
 
 
 class _Table(NamedTuple):
@@ -50,8 +51,8 @@ _tables: dict[Hashable, _Table | None] = {}
 def install() -> None:
     """Patch those of the modules that the script has imported."""
     for module, name in ((_V1, "__call__"), (_V2, "forward")):
-        if module in sys.modules:
-            compose = sys.modules[module].Compose
+        compose: Any = getattr(sys.modules.get(module), "Compose", None)
+        if compose and patches.is_original(compose, name):
             setattr(compose, name, _fusing(getattr(compose, name)))
     if _V1 in sys.modules:
         functional = sys.modules[_V1].functional
@@ -79,10 +80,10 @@ def _fusing(compose: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(compose)
     def patched(self: Any, *inputs: Any, **keywords: Any) -> Any:
-        if keywords or type(self.transforms) is not list:
+        if keywords or type(listed := vars(self).get("transforms")) is not list:
             return compose(self, *inputs, **keywords)
         steps: list[Any] = []
-        for is_known, group in groupby(self.transforms, lambda step: type(step) in known):
+        for is_known, group in groupby(listed, lambda step: type(step) in known):
             run_of_steps = [*group]
             steps += [partial(fused, run_of_steps)] if is_known else run_of_steps
         return run(steps, *inputs)
@@ -99,7 +100,7 @@ def _known_steps() -> set[type]:
 
 def _key(step: Any) -> Hashable:
     settings = vars(step)
-    if settings.get("_forward_hooks") or settings.get("_forward_pre_hooks"):
+    if any(map(settings.get, ("forward", "_forward_hooks", "_forward_pre_hooks"))):
         raise Declined
     return type(step), *(_frozen(settings[name]) for name in _SETTINGS if name in settings)
 
@@ -124,20 +125,13 @@ def _look_up(image: Any, settings: Hashable, steps: Callable[[Any], Any]) -> tor
     if not (table := _tables[key]):
         raise Declined
     source = _bytes_of(image)
-    height, width = source.height, source.width
+    shape = 3, source.height, source.width
     if table.is_planar:
-        result, is_placed = batches.new_image((3, height, width))
+        result, is_placed = batches.new_image(shape)
     else:
-        is_placed = False
-        result = torch.empty_strided(
-            (3, height, width), (1, 3 * width, 3), dtype=torch.float32, device="cpu"
-        )
-    kernels.write(
-        "floats",
-        source,
-        result.data_ptr(),
-        kernels.doubles(table.is_planar, is_placed) + table.floats,
-    )
+        result, is_placed = torch.empty_permuted(shape, (1, 2, 0), **_FLOATS), False
+    arguments = kernels.doubles(table.is_planar, is_placed) + table.floats
+    kernels.write("floats", source, result.data_ptr(), arguments)
     return result if table.kind is torch.Tensor else result.as_subclass(table.kind)
 
 
@@ -159,26 +153,26 @@ def _bytes_of(image: Any) -> Rgb:
 
 
 def _learn(kind: type, steps: Callable[[Any], Any]) -> _Table | None:
-    levels: Any = np.arange(256, dtype=np.uint8).repeat(3).reshape(16, 16, 3)
-    if kind is Image.Image:
-        levels = Image.fromarray(levels)
-    elif kind is torch.Tensor or kind is getattr(
-        sys.modules.get("torchvision.tv_tensors"), "Image", 0
-    ):
-        levels = torch.from_numpy(levels).permute(2, 0, 1).as_subclass(kind)
-    elif kind is not np.ndarray:
-        return None
+    """None unless the steps give floats that depend on nothing but a pixel's own level."""
+    levels, noise = np.arange(256, dtype=np.uint8).repeat(3).reshape(16, 16, 3), examples.array()
     try:
         with patches.paused():
-            result = steps(levels)
-    except Exception:  # the steps will raise it again
+            result, other = (steps(_as(kind, array.copy())) for array in (levels, noise // 2))
+        table, found = result.numpy().reshape(3, 256), other.numpy().transpose(1, 2, 0)
+    except Exception:  # the steps will raise it again, if it is theirs
         return None
-    if (
-        not isinstance(result, torch.Tensor)
-        or result.dtype != torch.float32
-        or result.requires_grad
-    ):
+    if result.dtype != torch.float32 or result.stride() not in ((256, 16, 1), (1, 48, 3)):
         return None
-    if result.shape != (3, 16, 16) or result.stride() not in ((256, 16, 1), (1, 48, 3)):
+    if not np.array_equal(table[range(3), noise // 2], found):
         return None
-    return _Table(result.numpy().tobytes(), result.is_contiguous(), type(result))
+    return _Table(table.tobytes(), result.is_contiguous(), type(result))
+
+
+def _as(kind: type, array: np.ndarray) -> Any:
+    if kind is Image.Image:
+        return Image.fromarray(array)
+    if kind is np.ndarray:
+        return array
+    if kind is not torch.Tensor and kind is not sys.modules["torchvision.tv_tensors"].Image:
+        raise Declined
+    return torch.from_numpy(array).permute(2, 0, 1).as_subclass(kind)

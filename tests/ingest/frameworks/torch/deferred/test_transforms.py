@@ -127,6 +127,28 @@ def test_a_changed_mean_and_a_hook_take_effect(files):
     assert_same_in_worker(changing, files)
 
 
+def test_steps_that_the_script_has_replaced_run_as_it_wrote_them(files, monkeypatch):
+    monkeypatch.setattr(V.Normalize, "forward", lambda self, image: image - image.max())
+    monkeypatch.setattr(
+        v2.Compose, "forward", lambda self, image: self.transforms[self.training](image)
+    )
+    assert_same_in_worker(
+        lambda path: [make()(rgb(path)) for make in (version_1, version_2)], files
+    )
+
+
+@pytest.mark.parametrize("make", [version_1, version_2])
+def test_the_last_steps_become_one(files, make):
+    def divisions(path):
+        (transform := make())(rgb(path))
+        calls, divide = [], torch.Tensor.div_
+        torch.Tensor.div_ = lambda *arguments: calls.append(1) or divide(*arguments)
+        transform(rgb(path))
+        return len(calls)
+
+    assert in_worker(divisions, files[0])[0] == 0
+
+
 def test_an_error_in_a_step_runs_no_step_twice(files):
     def counted(path):
         calls = []
