@@ -54,9 +54,10 @@ class _Actor:
     def __init__(self) -> None:
         self._fetchers: dict[str, Fetcher] = {}
         self._streams: dict[str, tuple[int, Iterator[Fetched]]] = {}
+        torch.set_num_threads(1)
 
     def start(self) -> None:
-        torch.set_num_threads(1)
+        """Returns once the actor is up."""
 
     def fetch(self, job: "_Job", worker: int, round: int, task: Task | None) -> bytes | None:
         """A pickled `Fetched`, or None at a stream's end. A new `round` starts the stream again."""
@@ -190,7 +191,7 @@ class _ActorsIterator(torchs._BaseDataLoaderIter):
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
         super()._reset(loader, first_iter)
         self._round += 1
-        self._open: deque[tuple[int, Any]] = deque()
+        self._open: deque[tuple[int, Task | None, Any]] = deque()
         self._active = {*range(len(self.actors))}
         self._worker_queue_idx_cycle = cycle(range(len(self.actors)))
         for _ in range(self._most_open):
@@ -201,20 +202,32 @@ class _ActorsIterator(torchs._BaseDataLoaderIter):
             if self._active:
                 task = self._next_index()
                 worker = next(n for n in self._worker_queue_idx_cycle if n in self._active)
-                call = self.actors[worker].fetch.options(max_task_retries=self._retries)
-                self._open.append((worker, call.remote(self.job, worker, self._round, task)))
+                self._open.append((worker, task, self._call(worker, task)))
+
+    def _call(self, worker: int, task: Task | None) -> Any:
+        return self.actors[worker].fetch.remote(self.job, worker, self._round, task)
+
+    def _get(self, worker: int, task: Task | None, result: Any) -> bytes | None:
+        """Ray's own retries would be used up while a lost actor is still starting again."""
+        for _ in range(self._retries):
+            with suppress(ray.exceptions.RayActorError):
+                return ray.get(result)
+            start = self.actors[worker].start.options(max_task_retries=-1)
+            ray.get(start.remote(), timeout=_START_SECONDS)
+            result = self._call(worker, task)
+        return ray.get(result)
 
     def _next_data(self) -> Any:
         while self._open:
             if internals.session() != self._session:
                 raise ClusterError("Ray was shut down during this iteration; start another")
-            worker, result = self._open[0]
+            worker, task, result = self._open[0]
             if not ray.wait([result], timeout=self._timeout or None)[0]:
                 raise RuntimeError(f"DataLoader timed out after {self._timeout} seconds")
             self._open.popleft()
             self._send()
             with _explained():
-                data = ray.get(result)
+                data = self._get(worker, task, result)
             if data is not None:
                 fetched = pickle.loads(data)
                 return fetched.pin_memory() if self._pin_memory else fetched

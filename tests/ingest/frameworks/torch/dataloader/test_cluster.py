@@ -16,6 +16,7 @@ from tests.support.loaders import TRAIN, assert_same, ids, numbers, rows, stream
 POOL = ingest.Pool(workers=2)
 
 
+@pytest.mark.slow
 def test_the_cluster_gives_what_this_machine_gives(shared_ray, photos, tmp_path, monkeypatch):
     import ray
 
