@@ -13,6 +13,7 @@ from actors import blocks
 from actors.kinds import boxes
 from actors.kinds.objects import BOX_LABELS, BOXES, CROWD, KEYPOINTS, MASKS
 from ingest.errors import SourceError
+from ingest.sources.labels.classes import plain_name
 
 BOX_FORMATS = "xywh", "xyxy", "cxcywh"
 MOST_SHARE = 1.5
@@ -70,8 +71,8 @@ class Annotations:
             columns[MASKS] = pa.array(self.masks, pa.large_binary())
         if self.keypoints is not None:
             columns[KEYPOINTS] = ragged(self.keypoints.astype(np.float32), self.counts)
-        about = {name: getattr(self, name) for name in ("classes", "category_ids", "mirrored")}
-        about |= {"unmasked": self.unmasked, "names": self.names}
+        about = {name: getattr(self, name) for name in ("category_ids", "mirrored", "unmasked")}
+        about |= {"classes": self.classes and [*map(plain_name, self.classes)], "names": self.names}
         return pa.table(columns, metadata={_ABOUT: json.dumps(about)})
 
 

@@ -102,19 +102,26 @@ def renumbering(stored: Sequence[str], wanted: Sequence[str]) -> np.ndarray:
 def ids_among(names: Iterable[str], classes: Sequence[str]) -> np.ndarray:
     """Returns each name's id, or -1 if it is no class."""
     known = _ids_of(classes)
-    return np.array([known.get(n, known.get(_joined(n), -1)) for n in names], np.int64)
+    return np.array([known.get(n, known.get(plain_name(n), -1)) for n in names], np.int64)
 
 
-def sorted_names(names: Iterable[str], numerically: bool = False) -> list[str]:
-    """Sorts in byte order. One name may be written in ways that look the same."""
-    found = set(names)
-    found -= {n for n in found if _joined(n) != n and _joined(n) in found}
+def sorted_names(
+    names: Iterable[str], numerically: bool = False, *, as_written: bool = False
+) -> list[str]:
+    """Sorts in byte order. Spellings that look the same are one name.
+
+    That is the `plain_name`, unless it must stay `as_written`, like a folder's.
+    """
+    spellings = sorted({*names}, key=lambda name: (name == plain_name(name), name))
+    found = {plain_name(name): name for name in spellings}.values()
     if numerically and all(name.isdecimal() for name in found):
         return sorted(found, key=lambda name: (len(name.lstrip("0")), name.lstrip("0"), name))
-    return sorted(found, key=lambda name: name.encode(errors="surrogateescape"))
+    spaced = found if as_written else (name.replace("\xa0", " ") for name in found)
+    ordered = sorted(spaced, key=lambda name: name.encode(errors="surrogateescape"))
+    return ordered if as_written else [*map(plain_name, ordered)]
 
 
-def _joined(name: str) -> str:
+def plain_name(name: str) -> str:
     """Joins accents to their letters, and makes all spaces plain ones."""
     if name.isascii():
         return name
@@ -122,12 +129,18 @@ def _joined(name: str) -> str:
 
 
 def shared_names(
-    where: str, by_split: Mapping[str, Collection[str]], numerically: bool = False
+    where: str,
+    by_split: Mapping[str, Collection[str]],
+    numerically: bool = False,
+    *,
+    as_written: bool = False,
 ) -> list[str]:
     """Returns one class map for all splits, so that a class missing from one shifts no label."""
-    names = sorted_names((name for own in by_split.values() for name in own), numerically)
-    trained = {name for split in match_split("train", by_split) for name in by_split[split]}
-    if trained and (unseen := set(names) - trained):
+    names = sorted_names(
+        (name for own in by_split.values() for name in own), numerically, as_written=as_written
+    )
+    trained = {plain_name(n) for split in match_split("train", by_split) for n in by_split[split]}
+    if trained and (unseen := {name for name in names if plain_name(name) not in trained}):
         _check_spellings(where, names, unseen)
         _log.warning("%s: training lacks classes of other splits: %s", where, summarise(unseen))
     return names
@@ -160,7 +173,7 @@ def _lists_names(column: pa.Array) -> bool:
 def _ids_of(classes: Sequence[str]) -> dict[str, int]:
     """Maps names to ids. Where two classes share a name, the first has it."""
     listed = [*enumerate(classes)][::-1]
-    return {_joined(name): label for label, name in listed} | {n: label for label, n in listed}
+    return {plain_name(name): label for label, name in listed} | {n: label for label, n in listed}
 
 
 def _named(column: pa.Array, classes: list[str] | None, name_row: NameRow) -> Labels:
@@ -244,7 +257,7 @@ def _tagged(
     values = np.zeros((len(cells), len(names)), bool)
     for at, tags in enumerate(cells):
         for tag in map(str, tags):
-            if (label := known.get(tag, known.get(_joined(tag)))) is None:
+            if (label := known.get(tag, known.get(plain_name(tag)))) is None:
                 row = int((rows == at).argmax())
                 raise ConfigError(f"{name_row(row)} has the class {tag!r}, not in classes=")
             values[at, label] = True

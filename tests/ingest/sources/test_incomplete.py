@@ -157,6 +157,7 @@ def test_a_refusal_and_its_way_out(tmp_path, case):
         ("train/photo.txt", "Car 0.00 0 -1.58 587.01 173.33 614.12 200.12 1.65 1.67"),  # KITTI
         ("train/photo.txt", "3"),
         ("train/gt_photo.txt", "377,117,463,117,465,130,378,130,Theatre"),  # ICDAR
+        ("train/export.json", ""),
         ("train/photo.mat", "MATLAB"),
         ("train/ann/photo.png.json", '{"objects": [{"classTitle": "a"}]}'),  # Supervisely
         ("train/_annotations.txt", "photo.png 1,1,3,3,0"),  # Keras' YOLO

@@ -67,7 +67,9 @@ def _parse(request: Request, path: str | None) -> ImageObjects:
 
 
 def _object(shape: dict[str, Any], masks: bool) -> Object | None:
-    label, points, group = shape["label"].strip(), shape["points"], shape.get("group_id")
+    label, points, group = (shape["label"] or "").strip(), shape["points"], shape.get("group_id")
+    if not label:
+        raise ValueError("a shape has no label")
     match shape.get("shape_type") or "polygon":
         case "polygon" | "oriented_rectangle" | "rotation":  # the last is X-AnyLabeling's
             return objects.polygon(label, points, group)

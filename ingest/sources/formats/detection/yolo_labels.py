@@ -16,7 +16,7 @@ from ingest.sources.formats.detection.objects import ImageObjects, Object
 from ingest.sources.request import Request
 from ingest.storage.documents import mark_used, read_text
 
-LINE = re.compile(rb"(?m)^\W*\d+(\.0*)?([ \t]+-?\.?\d[\d.e-]*){4,}\s*$")
+LINE = re.compile(rb"(?m)(^|\r)[^\w\n\r]*\d+(\.0*)?([ \t]+-?\.?\d[\d.e-]*){4,}[ \t]*(\r|$)")
 _NO_LABELS = re.compile(
     r"(classes|labels|readme.*|licen[sc]e|notes|train|val|valid|test|trainval)\.txt", re.IGNORECASE
 )

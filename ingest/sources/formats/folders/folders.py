@@ -213,7 +213,7 @@ def shared_classes(request: Request, root: str, own: list[str], is_split: bool) 
     if not is_split and not split_meant(name):
         above = Location(request, root).above.folders if shard_lists.splits_named([name]) else ()
         if name not in twin_splits(above):
-            return sorted_names(own)
+            return sorted_names(own, as_written=True)
     if os.path.basename(parent) == name:
         parent = os.path.dirname(parent)
     try:
@@ -233,8 +233,6 @@ def shared_classes(request: Request, root: str, own: list[str], is_split: bool) 
                 usual and not (_names_no_class(other.folders) or _holds_unlabelled_tests(other))
             ):
                 by_split[sibling] = other.folders
-    shared = shared_names(storage.uri(parent), by_split)
+    shared = shared_names(storage.uri(parent), by_split, as_written=True)
     # A split of another name comes last, since the usual ones do not look at it.
-    return shared + sorted_names(
-        n for n, i in zip(own, ids_among(own, shared), strict=True) if i < 0
-    )
+    return shared + [n for n, i in zip(own, ids_among(own, shared), strict=True) if i < 0]

@@ -60,6 +60,11 @@ def refuse_annotations(searched: Sequence[Location], catalog: Catalog) -> Catalo
         is_unread = _describes_an_image(file.path, text, has_classes) and is_sidecar(file.path)
         if not is_unread and (not has_classes or _GEOMETRY.search(text)):
             is_unread = _lists_images(text, *images()) and not is_sidecar(file.path)
+        if not (file.size or has_classes or ending_of(file.path) == ".txt"):
+            raise SourceError(
+                f"{storage.uri(file.path)} is empty, as after a failed export. For the images "
+                "alone, pass label=False"
+            )
         if is_unread:
             way_out = "format='class_folders' for the folders as classes, or " * has_classes
             raise SourceError(

@@ -26,7 +26,7 @@ from ingest.sources.split_names import match_split, split_meant, summarise
 
 _OTHER_ENDINGS = (".txt", ".json", ".lst")
 _ABOUT_IMAGES = re.compile(
-    rb"(?i)^(train|val|labels?|metadata|_\w+)\.|\.(jpe?g|png|tiff?|bmp|webp)\b"
+    rb"(?i)^(train|val|labels?|metadata|_\w+)\.|\.(jpe?g|png|tiff?|bmp|webp)\b|file_?name|xmin"
 )
 """Fits the name and the start of a table that cannot be about something else."""
 _HEAD_ROWS = 1024

@@ -214,7 +214,7 @@ def test_a_list_with_several_classes_on_some_lines(tmp_path):
 
 
 YOLO = {
-    "LabelImg": ["a.png", {"a.txt": LINE * 2, "classes.txt": "ant\nbee\n"}],
+    "LabelImg": ["a.png", {"a.txt": LINE.replace("\n", "\r") * 2, "classes.txt": "ant\nbee\n"}],
     "Roboflow's Darknet": [
         "train/a.png",
         {"train/a.txt": LINE, "train/_darknet.labels": "ant\nbee"},
@@ -391,6 +391,7 @@ def test_a_folder_of_unlabelled_tests_is_no_class(tmp_path):
     "files",
     [
         ["a b/0.png", "a\xa0b/1.png"],
+        ["0.png", "1.png", {"a.csv": "path,label\n0.png,a\xa0b\n1.png,a\xa0b"}],
         ["0.png", "1.png", {"a.csv": "path,label\n0.png,a b\n1.png,a\xa0b"}],
         ["0.png", "1.png", {"0.xml": VOC.format("a b", BOX), "1.xml": VOC.format("a\xa0b", BOX)}],
     ],
