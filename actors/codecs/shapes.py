@@ -1,7 +1,6 @@
 """An object's pixels, from COCO's polygons and run lengths. Only the rectangle around is kept."""
 
 from collections.abc import Sequence
-from itertools import chain
 from typing import Any, NamedTuple
 
 import cv2
@@ -53,11 +52,11 @@ def read(cell: memoryview, sides: Sides, units: tuple[int, int]) -> list[Any]:
     """Returns each object's shape, checked and ready for `patch_of`."""
     try:
         shapes = _decode(_CODEC.decompress(cell[4:], int.from_bytes(cell[:4], "little")))
-        shapes = [_checked(shape, sides, units) for shape in shapes]
+        found = [_checked(shape, sides, units) for shape in shapes]
     except (msgspec.DecodeError, TypeError, OverflowError) as error:
         raise BadSample(f"a mask is neither polygons nor run lengths: {error}") from None
-    _check_outlines([*chain.from_iterable(s for s in shapes if isinstance(s, list))], sides)
-    return shapes
+    _check_outlines([p for shape in found if isinstance(shape, list) for p in shape], sides)
+    return found
 
 
 def corners_around(segmentation: Any) -> tuple[float, ...] | None:
@@ -73,7 +72,7 @@ def corners_around(segmentation: Any) -> tuple[float, ...] | None:
 
 def patch_of(shape: Any, sides: Sides) -> Patch:
     if isinstance(shape, Runs):
-        assert shape.corner
+        assert shape.corner and isinstance(shape.counts, list)
         pixels = np.repeat(np.arange(len(shape.counts), dtype=np.uint8) & 1, shape.counts)
         return Patch(*shape.corner, pixels.reshape(shape.size))
     if isinstance(shape, list):

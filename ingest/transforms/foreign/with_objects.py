@@ -64,7 +64,8 @@ def call(compose: Any, image: np.ndarray, fields: dict[str, Any]) -> tuple[Any, 
     if BOXES in fields and "bboxes" in forms:
         rows = _rows(made["bboxes"], 4)
         found |= {name: found[name][rows[:, -1].astype(int)] for name in FIELDS if name in found}
-        found[BOXES] = _our_boxes(rows[:, :4], forms["bboxes"], shape)
+        # Their float32 shares of the sides leave noise on whole pixels.
+        found[BOXES] = _our_boxes(rows[:, :4], forms["bboxes"], shape).round(3)
     return made["image"], found
 
 

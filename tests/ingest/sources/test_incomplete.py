@@ -158,6 +158,8 @@ def test_a_refusal_and_its_way_out(tmp_path, case):
         ("train/photo.txt", "3"),
         ("train/gt_photo.txt", "377,117,463,117,465,130,378,130,Theatre"),  # ICDAR
         ("train/export.json", ""),
+        ("train.json", '{"photo": "cat"}'),
+        ("labels.xlsx", "PK"),
         ("train/photo.mat", "MATLAB"),
         ("train/ann/photo.png.json", '{"objects": [{"classTitle": "a"}]}'),  # Supervisely
         ("train/_annotations.txt", "photo.png 1,1,3,3,0"),  # Keras' YOLO

@@ -41,7 +41,7 @@ def _of_each_split(request: Request, path: str) -> Iterator[tuple[str, str]]:
     for _ in range(_LAST_NAMES):
         folder, name = posixpath.split(folder)
         with suppress(SourceError):  # a folder above may be closed
-            listing = request.storage.list(folder) if _SPLIT.search(name) else None
+            listing = request.storage.list(folder) if folder and _SPLIT.search(name) else None
             for other in (*listing.folders, *listing.files) if listing else ():
                 if (split := _SPLIT.search(other)) and _SPLIT.sub("", other) == _SPLIT.sub(
                     "", name

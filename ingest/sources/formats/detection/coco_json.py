@@ -192,8 +192,9 @@ def _corners(one: _Object) -> Sequence[float]:
     if one.bbox and any(one.bbox):
         x, y, width, height = one.bbox
         degrees = one.attributes.get("rotation") if isinstance(one.attributes, dict) else None
-        is_turned = isinstance(degrees, int | float)
-        return turned((x, y, x + width, y + height), degrees if is_turned else 0)
+        return turned(
+            (x, y, x + width, y + height), degrees if isinstance(degrees, int | float) else 0
+        )
     points = np.reshape(_decode_numbers(one.keypoints) or [], (-1, 3))
     if corners := shapes.corners_around(one.segmentation):
         return corners

@@ -56,9 +56,7 @@ def _parse(request: Request, path: str | None) -> ImageObjects:
         return ImageObjects()
     where, file = request.storage.uri(path), read_json(request.storage, path, request.encoding)
     with reading(where), described_by(where, "labelme's JSON"):
-        found = [
-            (shape.get("shape_type"), _object(shape, request.masks)) for shape in file["shapes"]
-        ]
+        found = [(shape.get("shape_type"), _object(shape)) for shape in file["shapes"]]
         shapes = objects.with_parts_joined(one for _, one in found if one)
         shapes = [one._replace(crowd=one.label == _IGNORE) for one in shapes]
         flags = [Object(name) for name, is_set in (file.get("flags") or {}).items() if is_set]
@@ -66,7 +64,7 @@ def _parse(request: Request, path: str | None) -> ImageObjects:
         return ImageObjects(shapes + flags, sides, [kind for kind, one in found if not one])
 
 
-def _object(shape: dict[str, Any], masks: bool) -> Object | None:
+def _object(shape: dict[str, Any]) -> Object | None:
     label, points, group = (shape["label"] or "").strip(), shape["points"], shape.get("group_id")
     if not label:
         raise ValueError("a shape has no label")
@@ -81,7 +79,7 @@ def _object(shape: dict[str, Any], masks: bool) -> Object | None:
             return objects.polygon(label, objects.outline(corners, is_round=True), group)
         case "mask":
             pixels = decode_with_pillow(base64.b64decode(shape["mask"]), exif=False)[..., 0] > 0
-            edges = np.flatnonzero(np.diff(pixels.ravel(), prepend=False)) if masks else []
+            edges = np.flatnonzero(np.diff(pixels.ravel(), prepend=False))
             runs = np.diff([0, *edges, pixels.size]).tolist()
             return objects.bitmap(
                 label, round(points[0][0]), round(points[0][1]), pixels.shape, runs

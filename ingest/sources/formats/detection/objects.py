@@ -151,7 +151,7 @@ def annotated(request: Request, where: str, images: ImageFiles, table: pa.Table)
     is_tag = np.isnan(boxes.reshape(-1, 4)).any(1) & (request.label != ())
     if is_tag.any() and is_tag.all():
         labels, is_labelled = _image_labels(request, where, table)
-        unlabelled = [images.names[row] for row in np.flatnonzero(is_kept & ~is_labelled)]
+        unlabelled = [images.names[row] for row in np.flatnonzero(is_kept & ~is_labelled).tolist()]
         ignored |= request.leave_out(where, "images without a class", unlabelled)
         is_kept &= is_labelled
     elif is_tag.any():

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -36,19 +36,23 @@ class _Layout(NamedTuple):
     splits: Mapping[str, Any]
     """Each split's folders or lists of images, from `home`. "" is all of the data."""
 
+    @property
+    def is_sure(self) -> bool:
+        """Whether the description can only be YOLO's."""
+        return bool(self.splits and {"names", "nc"} & {*self.settings})
+
 
 def _recognise(location: Location) -> Iterator[Reading]:
     if not images.wants_objects(location):
         return
-    request, pictures, labels = location.request, location.find("images"), location.find("labels")
+    request, labels = location.request, location.find("labels")
+    pictures = location.find("images", *["JPEGImages"] * (not location.find("Annotations")))
     lists = {
         name[:-4]: name for name in location.files if _is_list(name) and is_split_name(name[:-4])
     }
-    if described := [one for one in _descriptions(location) if one.splits]:
-        reason, splits = (
-            f"{location.storage.uri(described[0].path)} describes it",
-            described[0].splits,
-        )
+    if described := [one for one in _descriptions(location) if one.is_sure]:
+        splits, where = described[0].splits, location.storage.uri(described[0].path)
+        reason = f"{where} describes it"
         yield Reading(
             "yolo", Evidence.DESCRIPTION, reason, partial(_open, request, described), splits.keys
         )
@@ -73,12 +77,18 @@ def _is_list(entry: Any) -> bool:
     return isinstance(entry, str) and ending_of(entry) == ".txt"
 
 
+def _is_called(entry: Any, split: str) -> bool:
+    """Whether it is the list or the folder of a split with an unusual name, as CVAT writes them."""
+    ways = f"{split}.txt", f"images/{split}", f"{split}/images"
+    return isinstance(entry, str) and entry.endswith(ways)
+
+
 def _has_text(folder: Location) -> bool:
     return any(_is_list(name) for part in folder.tree() for name in part.files)
 
 
 def _descriptions(location: Location) -> Iterator[_Layout]:
-    """Yields its YAML and Darknet files. One has splits only if it surely describes YOLO's data."""
+    """Yields its YAML and Darknet files."""
     home = location.above if location.given else location
     names = [location.name] if location.given else visible(location.files)
     names = [name for name in names if ending_of(name) in (".yaml", ".yml", ".data")]
@@ -88,11 +98,9 @@ def _descriptions(location: Location) -> Iterator[_Layout]:
         splits = {
             split: entry
             for key, entry in settings.items()
-            if {"names", "nc"} & {*lower} and entry not in ("", "null", "~", [])
+            if entry not in ("", "null", "~", [])
             for split in [re.sub("[-_](path|dir|folder|list|file)$", "", key)]
-            # CVAT writes a list for each subset, whatever it is called.
-            if split_meant(split)
-            or (_is_list(entry) and key == images.stem_of(posixpath.basename(entry)))
+            if split_meant(split) or _is_called(entry, key)
         }
         yield _Layout(home, home.join(name), lower, splits)
 
@@ -120,17 +128,19 @@ def _open_undescribed(location: Location, labels: Location, splits: Mapping[str,
     """Takes the names from a list or a YAML file, which may lie above a split's folder."""
     request, path, settings = location.request, labels.path, dict[str, Any]()
     is_part = split_meant(location.name) or location.is_wrapped or not location.folders
-    above = [one for one in _descriptions(location.above) if one.splits or is_part]
+    above = [one for one in _descriptions(location.above) if one.is_sure or is_part]
     for one in (*_descriptions(location), *above):
         if {"nc", *_NAME_KEYS} & {*one.settings}:
             path, settings = one.path, {**one.settings, "path": ""}
+            splits = (one.home is location and one.splits) or splits
             break
         if one.path == location.join("data.yaml") and not request.classes:
             raise SourceError(
                 f"{location.storage.uri(one.path)} cannot be read as YOLO's description, or has no "
                 "names. Mend it, or give the names with classes="
             )
-    for folder in (labels, location, *[location.above] * bool(is_part and not settings)):
+    outer = [location.above, *[location.above.above] * (location.above.name == "images")]
+    for folder in (labels, location, *outer * bool(is_part and not settings)):
         if names := [*filter(_NAME_LISTS.fullmatch, visible(folder.files))]:
             name = min(names, key=lambda name: name not in ("classes.txt", "obj.names"))
             settings["names"] = posixpath.relpath(f"/{folder.join(name)}", f"/{location.path}")
@@ -209,6 +219,7 @@ def _files(
         request.storage.uri(layout.path),
     )
     paths, expected, ignored = set[str](), set[str](), dict[str, int]()
+    names: Sequence[str]
     for place, is_list in places:
         if is_image_name(place) and is_list:
             home, names = posixpath.dirname(place), [posixpath.basename(place)]

@@ -93,7 +93,8 @@ def _names_no_class(folders: Sequence[str]) -> bool:
 
 def _holds_unlabelled_tests(location: Location) -> bool:
     """Whether it is like test/all, which people make because torchvision needs a class folder."""
-    if split_meant(location.name) != "test" or len(location.folders) != 1:
+    splits = ("val", "test") if location.folders == ["all"] else ("test",)
+    if split_meant(location.name) not in splits or len(location.folders) != 1:
         return False
     above = location.above.above if location.above.name == location.name else location.above
     trained = (above.below(name).undoubled.folders for name in match_split("train", above.folders))

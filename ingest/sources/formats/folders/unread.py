@@ -17,6 +17,11 @@ from ingest.storage import reading
 _TEXT = ".txt", ".json", ".jsonl", ".ndjson", ".xml", ".csv", ".tsv", ".yaml", ".yml", ".odgt"
 _ONLY_ANNOTATIONS = ".mat", ".pts", ".geojson", ".cat", ".roi"
 _TELLING = re.compile(r"annot|label|^ann$|^gt|gt$|truth|bbox|json|xml|split", re.IGNORECASE)
+_LABELS = re.compile(
+    r"(.*(labels|annotations|ground_?truth)|train|val)\.(txt|json|xml|mat|np[yz]|pkl|xlsx?)",
+    re.IGNORECASE,
+)
+"""A file of such a name holds labels, unless it only lists paths."""
 _OTHER_MATTERS = re.compile(r"readme|licen[sc]e|submission|md5|sha\d|checksum", re.IGNORECASE)
 _GEOMETRY = re.compile(
     r'"(shapes|objects|b?box(es|2d)?|bounding_?box(es)?|points|keypoints|polygons?|segmentation'
@@ -26,7 +31,6 @@ _GEOMETRY = re.compile(
 _CLASS = re.compile(r'"(labels?|class(es)?|category|tags)"\s*:|\A\s*\d+\s*\Z', re.IGNORECASE)
 _FOUR_NUMBERS = re.compile(r"(?m)(^|[ \t,;])(-?[\d.]+[ \t,;]+){3}-?[\d.]+")
 _OURS = re.compile(r'\s*\{\s*"location".*"warnings"', re.DOTALL)
-"""The report of `ingest check`."""
 _PEEKED_BYTES, _MOST_LOOKED_AT, _TELLING_LENGTH = 1 << 16, 32, 6
 
 
@@ -37,8 +41,8 @@ def refuse_annotations(searched: Sequence[Location], catalog: Catalog) -> Catalo
     labels, so there only objects count.
     """
     request, storage = searched[0].request, searched[0].storage
-    has_classes = catalog.listed_labels() is not None
-    if request.format or request.label == () or (has_classes and request.classes):
+    has_classes = len(catalog.classes or ()) > 1 and catalog.listed_labels() is not None
+    if request.format or request.label == () or request.classes:
         return catalog
     kinds: dict[tuple[str, bool], list[str]] = {}
     for path in sorted({*_candidates(searched, catalog, has_classes)}):
@@ -59,7 +63,9 @@ def refuse_annotations(searched: Sequence[Location], catalog: Catalog) -> Catalo
         text = head.replace(b"\0", b"").decode("ascii", "ignore")  # keys and numbers are enough
         is_unread = _describes_an_image(file.path, text, has_classes) and is_sidecar(file.path)
         if not is_unread and (not has_classes or _GEOMETRY.search(text)):
-            is_unread = _lists_images(text, *images()) and not is_sidecar(file.path)
+            is_named = not has_classes and _LABELS.fullmatch(posixpath.basename(file.path))
+            is_about = is_named or (_names_an_image(text, *images()) and not is_sidecar(file.path))
+            is_unread = bool(is_about) and not _only_lists(text, images()[1])
         if not (file.size or has_classes or ending_of(file.path) == ".txt"):
             raise SourceError(
                 f"{storage.uri(file.path)} is empty, as after a failed export. For the images "
@@ -91,12 +97,9 @@ def _candidates(searched: Sequence[Location], catalog: Catalog, has_classes: boo
                 )
     for path in found:
         name = posixpath.basename(path)
-        is_possible = ending_of(name) in (*_TEXT, *_ONLY_ANNOTATIONS) and name[0] != "."
-        is_table_of_tests = split_meant(scope.name) == "test" and ending_of(name) in (
-            ".csv",
-            ".tsv",
-        )
-        if is_possible and not (is_table_of_tests or _OTHER_MATTERS.search(name)):
+        is_possible = ending_of(name) in (*_TEXT, *_ONLY_ANNOTATIONS) or _LABELS.fullmatch(name)
+        is_table_of_tests = split_meant(scope.name) == "test" and name.endswith((".csv", ".tsv"))
+        if is_possible and not (name[0] == "." or is_table_of_tests or _OTHER_MATTERS.search(name)):
             yield path
 
 
@@ -108,14 +111,14 @@ def _describes_an_image(path: str, text: str, has_classes: bool) -> bool:
     return bool(has_numbers or (not has_classes and _CLASS.search(text)))
 
 
-def _lists_images(text: str, names: set[str], stems: set[str]) -> bool:
-    """Whether it names one of the images, and is more than a list of paths."""
-    lines = [line.strip() for line in text.splitlines()[1:-1] or text.splitlines()]
-    is_list = all(
-        (is_image_name(line) and "," not in line) or line in stems or not line for line in lines
-    )
-    if is_list or _OURS.match(text):
-        return False
+def _only_lists(text: str, stems: set[str]) -> bool:
+    """Whether it is no more than a list of paths, or the report of `ingest check`."""
+    lines = filter(None, map(str.strip, text.splitlines()[1:-1] or text.splitlines()))
+    is_list = all((is_image_name(line) and "," not in line) or line in stems for line in lines)
+    return is_list or bool(_OURS.match(text))
+
+
+def _names_an_image(text: str, names: set[str], stems: set[str]) -> bool:
     words = {
         word.strip()
         for pattern in (r"[\w.-]+", r'[^\\/"<>,;\t\n]+')

@@ -93,7 +93,10 @@ def _labels(
     labels = table.labels_of(rows)
     ids = labels.values
     if ids is None or ids.ndim > 1 or (ids % 1).any() or not 0 <= ids.min() <= ids.max() < 2**31:
-        raise SourceError(f"{table.where}: {name!r} must hold a class's name or id for each box")
+        raise SourceError(
+            f"{table.where}: {name!r} must hold a class's name or id for each box. "
+            "For the images alone, pass label=False"
+        )
     return ids, labels.classes
 
 

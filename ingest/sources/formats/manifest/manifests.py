@@ -207,7 +207,13 @@ def _open_named(location: Location, names: list[str]) -> Catalog:
     # Manifests of splits that have no folders of their own share the images between them.
     is_whole = all(match_split(split, location.folders) for split in splits_named(names))
     is_guess = not (request.format or request.names_columns)
-    return _open(request, [*map(location.join, chosen)], is_whole, is_guess)
+    catalog = _open(request, paths := [*map(location.join, chosen)], is_whole, is_guess)
+    # Only tables whose names differ in the split alone have shared their classes so far.
+    if catalog.classes and not request.classes and splits_named(chosen):
+        alike = {*paths, *shard_lists.sibling_splits(request.storage, paths[0])}
+        others = (location.join(name) for name in names if splits_named([name]))
+        catalog.has_gathered_classes |= not alike.issuperset(others)
+    return catalog
 
 
 def _open(

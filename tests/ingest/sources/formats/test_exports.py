@@ -241,6 +241,11 @@ YOLO = {
         *("images/Train/a.png", {"Labels/Train/a.txt": LINE}),
         {"data.yaml": "Train: /content/set/images/Train\nNames: [ant, bee]"},
     ],
+    "unusual keys for splits and names": [
+        *("images/x/a.png", "images/w/b.png", {"labels/x/a.txt": LINE}),
+        {"data.yaml": "train_path: images/x\nclasses: [ant, bee]"},
+    ],
+    "Darknet's VOC": ["JPEGImages/a.png", {"labels/a.txt": LINE, "voc.names": "ant\nbee"}],
     "other keys": ["images/a.png", {"labels/a.txt": LINE, "set.yml": "class_names: [ant, bee]"}],
     "images twice in a path": [
         *("images/train/farm/images/a.png", {"labels/train/farm/images/a.txt": LINE}),
@@ -318,7 +323,15 @@ def as_table(split, names):
     }
 
 
-@pytest.mark.parametrize("kind", [as_coco, as_roboflow, as_cvat, as_labelimg, as_labelme, as_table])
+def as_open_images(split, names):
+    rows = "".join(f"\n{split}1,{name},.25,.75,.25,.75" for name in names)
+    path = f"annotations/{'oidv6-' * (split == 'train')}{split}-annotations-bbox.csv"
+    return {path: f"ImageID,LabelName,XMin,XMax,YMin,YMax{rows}", f"{split}/{split}1.png": None}
+
+
+@pytest.mark.parametrize(
+    "kind", [as_coco, as_roboflow, as_cvat, as_labelimg, as_labelme, as_table, as_open_images]
+)
 def test_splits_share_one_class_map(tmp_path, kind):
     files = kind("train", ["ant", "bee", "cow"]) | kind("val", ["dog", "cow"])
     write(tmp_path, *(name if text is None else {name: text} for name, text in files.items()))
