@@ -2,6 +2,7 @@
 
 import logging
 import os
+import random
 import sys
 import threading
 from collections import Counter
@@ -59,12 +60,22 @@ def connect(**options: Any) -> None:
             _private_session = internals.session()
             return
         try:
-            ray.init(address, **options)
+            _init(address, **options)
         except (ConnectionError, ValueError) as error:
             raise ClusterError(
                 f"cannot connect to RAY_ADDRESS={address}: {error}. "
                 "Unset it to decode on this machine alone"
             ) from None
+
+
+def _init(address: str, **options: Any) -> None:
+    """Calls `ray.init`, and gives back the numbers that it draws from Python's own generator."""
+    state = random.getstate()
+    random.seed()  # Ray makes ids of them, which must differ from one connection to the next
+    try:
+        ray.init(address, **options)
+    finally:
+        random.setstate(state)
 
 
 @contextmanager
@@ -109,6 +120,11 @@ def _start_private(options: dict[str, Any]) -> None:
     environment = {"RAY_USAGE_STATS_ENABLED": "0", "PYTHONPATH": paths}
     environment |= {name: os.environ.get(name, usual) for name, usual in _PRIVATE_SETTINGS.items()}
     with internals.on_loopback_alone(environment):
-        ray.init("local", num_cpus=ranks.cores(), include_dashboard=False, **options)
+        try:
+            _init("local", num_cpus=ranks.cores(), include_dashboard=False, **options)
+        except Exception as error:  # Ray has no class for a start that takes over 30 s
+            raise ClusterError(
+                f"Ray did not start on this machine: {error} If the machine is busy, try again"
+            ) from error
     # Ray opens its session's folder to all users, and puts logs and spilled pixels there.
     os.chmod(os.path.dirname(scratch()), 0o700)

@@ -16,12 +16,14 @@ from tests.support.helpers import SMALL_EVAL, ids_of, scheduler_of
 from tests.support.processes import run, started, wait_until
 
 LOOP = """
-import sys, ingest
+import random, sys, ingest
+random.seed(1)
 loader = ingest.Loader(ingest.open(sys.argv[1]), ingest.recipes.imagenet(), batch_size=8)
 for epoch in range(int(sys.argv[2])):
     for batch in loader:
         pass
     print("epoch", flush=True)
+assert random.random() == random.Random(1).random()
 """
 
 
@@ -58,6 +60,12 @@ if sys.argv[2] == "closed":
 @pytest.mark.parametrize("ending", ["closed", "left open"])
 def test_the_exit_waits_for_a_thread_that_is_inside_torch(photos, no_ray, ending):
     assert run(sys.executable, "-c", SLOW_DECODING, photos, ending).stdout == "finished\n"
+
+
+def test_a_start_that_fails_is_a_cluster_error(monkeypatch):
+    monkeypatch.setattr(ray, "init", mock.Mock(side_effect=Exception("The node timed out.")))
+    with pytest.raises(ingest.ClusterError, match=r"did not start.*timed out"):
+        cluster._start_private({})
 
 
 def test_importing_loads_no_framework():
