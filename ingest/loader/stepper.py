@@ -232,7 +232,8 @@ class Stepper:
             planner = LoaderPlanner(
                 pipeline, catalog.waits, self.pool, batcher.world_size, self.destination
             )
-            publish = weakref.WeakMethod(self._publish)  # or a dropped loader would live on
+            # Otherwise a dropped loader would live on.
+            publish = weakref.WeakMethod(self._publish)
             supervisor = Supervisor(
                 planner,
                 catalog.name,

@@ -52,7 +52,7 @@ class Case(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Task:
+class MedicalTask:
     storage: Storage
     folder: str
     are_ct: list[bool]
@@ -163,7 +163,7 @@ def _shown(numbers: Any) -> object:
 
 def read_task(
     storage: Storage, folder: str, *parts: str, form: str | None = None
-) -> tuple[Task, list[list[Case]]]:
+) -> tuple[MedicalTask, list[list[Case]]]:
     """Reads a task, and the cases of each part, "training" or "test"."""
     path = posixpath.join(folder, _DESCRIPTION)
     found = read_json(storage, path)
@@ -172,7 +172,7 @@ def read_task(
         are_ct = [modalities[number].upper() == "CT" for number in sorted(modalities, key=int)]
         if not (ending := found.get("file_ending", ".nii")).lower().startswith(".nii"):
             raise ValueError(f"its files end in {ending}, and only NIfTI is read")
-        task = Task(storage, folder, are_ct, _classes(found["labels"]), form)
+        task = MedicalTask(storage, folder, are_ct, _classes(found["labels"]), form)
         cases = [_cases(task, part, _entries(task, part, found)) for part in parts]
         if "file_ending" in found and len(cases[0]) != found.get("numTraining", len(cases[0])):
             raise ValueError(f"it counts {found['numTraining']} cases, but has {len(cases[0])}")
@@ -195,7 +195,9 @@ def _classes(labels: dict[str, Any]) -> list[str]:
     return [names.get(number, str(number)) for number in range(max(names) + 1)]
 
 
-def _entries(task: Task, part: str, found: dict[str, Any]) -> list[tuple[str, list[str], str]]:
+def _entries(
+    task: MedicalTask, part: str, found: dict[str, Any]
+) -> list[tuple[str, list[str], str]]:
     """Returns each case's name, and the paths of its images and its label."""
     if part == "training" and "dataset" in found:
         return [(name, case["images"], case["label"]) for name, case in found["dataset"].items()]
@@ -216,7 +218,7 @@ def _entries(task: Task, part: str, found: dict[str, Any]) -> list[tuple[str, li
     ]
 
 
-def _cases(task: Task, part: str, entries: list[tuple[str, list[str], str]]) -> list[Case]:
+def _cases(task: MedicalTask, part: str, entries: list[tuple[str, list[str], str]]) -> list[Case]:
     def find(entry: tuple[str, list[str], str]) -> Case:
         name, images, label = entry
         paths = [*images, label] if part == "training" else images

@@ -107,7 +107,7 @@ class WholeVolume(VolumeTransform):
         return bound
 
 
-class Patch(WholeVolume):
+class _Patch(WholeVolume):
     moves_pixels = True
 
     @property
@@ -115,14 +115,14 @@ class Patch(WholeVolume):
         return self._sides
 
 
-class CentrePatch(Patch):
+class CentrePatch(_Patch):
     def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
         canvas.planar = self.dim == 2
         starts = (int((n - side) / 2) for n, side in zip(canvas.sides, self._sides, strict=True))
         yield op.Window(tuple(starts), self._sides)
 
 
-class BiasedPatch(Patch):
+class BiasedPatch(_Patch):
     is_random = True
 
     def __init__(

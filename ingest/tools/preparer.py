@@ -13,7 +13,7 @@ from ingest.medical import config, extra, nifti, preparation, statistics
 from ingest.medical.config import Config
 from ingest.medical.nifti import VoxelGrid
 from ingest.medical.preparation import CtRange
-from ingest.medical.tasks import Case, Task, read_task
+from ingest.medical.tasks import Case, MedicalTask, read_task
 from ingest.runtime.parallel import map_on_workers
 from ingest.sources.request import version_of
 from ingest.storage.locations import path_in, storage_at
@@ -123,7 +123,7 @@ def _run(options: _Options) -> dict[str, Any]:
 
 
 def _settings(
-    options: _Options, task: Task, training: list[Case], earlier: dict[str, Any] | None
+    options: _Options, task: MedicalTask, training: list[Case], earlier: dict[str, Any] | None
 ) -> dict[str, Any]:
     """Returns the settings, which every mode takes from the training cases."""
     patch: Any = options.patch_size
@@ -160,7 +160,7 @@ def _settings(
     }
 
 
-def _conflict(options: _Options, task: Task, earlier: dict[str, Any]) -> str | None:
+def _conflict(options: _Options, task: MedicalTask, earlier: dict[str, Any]) -> str | None:
     """Returns how the output was prepared, if that is not what is asked for now."""
     patch = earlier["config"]["patch_size"]
     if len(patch) != options.dim or options.patch_size not in (None, patch):
@@ -172,7 +172,7 @@ def _conflict(options: _Options, task: Task, earlier: dict[str, Any]) -> str | N
     return None
 
 
-def _stamp(task: Task, cases: list[Case]) -> str:
+def _stamp(task: MedicalTask, cases: list[Case]) -> str:
     return version_of(task.storage, (f for c in cases for f in (*c.images, c.label) if f))[:16]
 
 
@@ -235,14 +235,14 @@ def _memory(geometries: Sequence[VoxelGrid], target: Sequence[float]) -> int:
     )
 
 
-def _foreground(task: Task, nan_to_zero: bool, case: Case) -> statistics.Histogram:
+def _foreground(task: MedicalTask, nan_to_zero: bool, case: Case) -> statistics.Histogram:
     assert case.label is not None
     channel = task.image(case, nan_to_zero)[task.are_ct.index(True)]
     return statistics.Histogram.of(channel[task.labels(case.label) > 0])
 
 
 def _prepare(
-    task: Task,
+    task: MedicalTask,
     output: Output,
     there: set[str],
     chosen: Config,

@@ -18,7 +18,7 @@ from jobs.flags import (
     output_from,
 )
 from jobs.predict.classifier import Classifier
-from jobs.predict.progress import Progress, class_counts, empty_rows
+from jobs.predict.progress import SavedAnswers, class_counts, empty_rows
 from jobs.predict.table import TableFile
 
 EXAMPLE = "ingest predict data/new-photos predictions.csv --model runs/pets"
@@ -50,7 +50,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     identity = {"model": classifier.digest(), "source": source.version}
     bad: list[ingest.SampleError] = []
     unanswered = empty_rows(len(source), classifier.tags)
-    with Progress.kept_in(table.scratch, identity, unanswered) as progress:
+    with SavedAnswers.kept_in(table.scratch, identity, unanswered) as progress:
         size = options.batch_size or BATCH_SIZES[predictor.device]
         batches = progress.missing_batches(size)
         if kept := len(source) - sum(min(size, len(source) - n * size) for n in batches):

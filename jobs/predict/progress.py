@@ -35,7 +35,7 @@ def class_counts(rows: np.ndarray, classes: int) -> np.ndarray:
     return np.bincount(rows["class"][rows["class"] >= 0], minlength=classes)
 
 
-class Progress:
+class SavedAnswers:
     """Keeps the answers so far, in files that are named after the model and the data."""
 
     def __init__(self, folder: Output, identity: dict[str, str], rows: np.ndarray) -> None:
@@ -57,7 +57,7 @@ class Progress:
     @contextmanager
     def kept_in(
         cls, folder: Output, identity: dict[str, str], rows: np.ndarray
-    ) -> Iterator["Progress"]:
+    ) -> Iterator["SavedAnswers"]:
         """Fills in the empty `rows` that an earlier run saved. Success removes the saved files."""
         with folder.claimed():
             progress = cls(folder, identity, rows)

@@ -13,7 +13,7 @@ from ingest import IngestError
 
 
 @dataclass
-class Status:
+class RunStatus:
     epoch: int = 0
     step: int = 0
     steps: int = 0
@@ -27,7 +27,7 @@ class Board:
     """An actor that outlives the trainers' restarts."""
 
     def __init__(self) -> None:
-        self._status = Status()
+        self._status = RunStatus()
         self._checkpoint: dict[str, bytes] = {}
         self._published: dict[str, bytes] = {}
 
@@ -52,7 +52,7 @@ class Board:
         if [line] != self._status.lines[-1:]:  # every rank may say the same
             self._status.lines.append(line)
 
-    def read(self) -> Status:
+    def read(self) -> RunStatus:
         return self._status
 
 

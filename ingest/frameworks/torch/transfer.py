@@ -38,7 +38,8 @@ class DeviceArrays:
         spans = zip([0, *breaks], [*breaks, len(rows)], strict=True)
         parts = [self._tensors[pieces[a]].narrow(0, places[a], b - a) for a, b in spans]
         for part in parts:
-            if part.is_cuda:  # or torch would reuse its memory while this stream still reads it
+            # Otherwise torch would reuse its memory while this stream still reads it.
+            if part.is_cuda:
                 part.record_stream(torch.cuda.current_stream(part.device))
         return torch.cat(parts)
 

@@ -88,7 +88,8 @@ def end_later(tasks: list[ray.ObjectRef]) -> None:
     session = internals.session()
 
     def end() -> None:
-        if internals.session() == session:  # or any call into Ray would start a new one
+        # Otherwise any call into Ray would start a new one.
+        if internals.session() == session:
             for task in ray.wait(tasks, num_returns=len(tasks), timeout=0, fetch_local=False)[1]:
                 ray.cancel(task, force=True)
 

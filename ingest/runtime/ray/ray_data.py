@@ -155,7 +155,8 @@ class _Execution(ExecutionCallback):
                 if not operator.get_autoscaling_actor_pools():
                     tasks = operator._data_tasks.values()
                     end_later([task.get_waitable().completed() for task in tasks])
-                operator._data_tasks.clear()  # or Ray Data would cancel them at once
+                # Otherwise Ray Data would cancel them at once.
+                operator._data_tasks.clear()
             # Ray Data would let actors finish their queues, and hold their GPUs meanwhile.
             for pool in self._actor_pools():
                 pool.shutdown(force=True)

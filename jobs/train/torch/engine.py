@@ -61,7 +61,7 @@ class TorchEngine:
 
     @staticmethod
     def ray_trainer(*arguments: Any, use_gpu: bool, **options: Any) -> Any:
-        config = rendezvous.Config(backend="nccl" if use_gpu else "gloo")
+        config = rendezvous.RendezvousConfig(backend="nccl" if use_gpu else "gloo")
         return ray.train.torch.TorchTrainer(*arguments, torch_config=config, **options)
 
     def batches(self, loader: ingest.Loader) -> Iterable[Batch]:

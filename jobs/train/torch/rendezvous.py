@@ -25,7 +25,7 @@ class _Backend(TorchConfig().backend_cls):  # type: ignore[misc]
 
 
 @dataclass
-class Config(TorchConfig):
+class RendezvousConfig(TorchConfig):
     @property
     def backend_cls(self) -> type:
         return _Backend

@@ -84,7 +84,9 @@ def test_pil_images_follow_the_rules_for_files(data):
     assert len(paths) == 4
     opened = ingest.open([Image.open(path) for path in paths])
     for i, path in enumerate(paths):
-        expected = ImageOps.exif_transpose(Image.open(path)).convert("RGB")
+        upright = ImageOps.exif_transpose(Image.open(path)).convert("RGBA")
+        expected = Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright)
+        expected = expected.convert("RGB")
         assert np.abs(opened[i]["image"] - np.asarray(expected, float)).mean() < 1
 
 

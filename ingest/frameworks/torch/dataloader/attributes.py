@@ -81,7 +81,8 @@ class Baseline:
             now = _scalars(holder)
             if path in changes and has_state(holder):
                 holder.load_state_dict(plain_data.decode(changes[path][1]))
-                vars(holder).update(now)  # or it would skip entries, which the loader does
+                # Otherwise it would skip entries, which the loader does.
+                vars(holder).update(now)
             if rewinds:
                 vars(holder).update(first.scalars)
             _assign(holder, path, changes)

@@ -24,7 +24,7 @@ from ingest.errors import ClusterError, ConfigError
 from ingest.frameworks.torch.dataloader import comparison
 from ingest.frameworks.torch.dataloader.attributes import has_state
 from ingest.frameworks.torch.dataloader.epoch import Epoch
-from ingest.frameworks.torch.dataloader.fetching import Fetched, Fetcher, MapFetcher, Task
+from ingest.frameworks.torch.dataloader.fetching import Fetched, Fetcher, FetchTask, MapFetcher
 from ingest.frameworks.torch.dataloader.iterators import EpochIterator, Tally
 from ingest.frameworks.torch.dataloader.progress import Progress
 from ingest.pool import Pool
@@ -59,7 +59,7 @@ class _Actor:
     def start(self) -> None:
         """Returns once the actor is up."""
 
-    def fetch(self, job: "_Job", worker: int, round: int, task: Task | None) -> bytes | None:
+    def fetch(self, job: "_Job", worker: int, round: int, task: FetchTask | None) -> bytes | None:
         """A pickled `Fetched`, or None at a stream's end. A new `round` starts the stream again."""
         if job.name not in self._fetchers:
             self._fetchers[job.name] = job.open(worker)
@@ -72,7 +72,7 @@ class _Actor:
         fetched = next(self._streams[job.name][1], None)
         return None if fetched is None else bytes(cloudpickle.dumps(fetched))
 
-    def observe(self, job: "_Job", task: Task | None) -> bytes:
+    def observe(self, job: "_Job", task: FetchTask | None) -> bytes:
         fetcher = job.open(None)
         return bytes(cloudpickle.dumps(comparison.observe(fetcher, task, job.workers)))
 
@@ -191,7 +191,7 @@ class _ActorsIterator(torchs._BaseDataLoaderIter):
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
         super()._reset(loader, first_iter)
         self._round += 1
-        self._open: deque[tuple[int, Task | None, Any]] = deque()
+        self._open: deque[tuple[int, FetchTask | None, Any]] = deque()
         self._active = {*range(len(self.actors))}
         self._worker_queue_idx_cycle = cycle(range(len(self.actors)))
         for _ in range(self._most_open):
@@ -204,10 +204,10 @@ class _ActorsIterator(torchs._BaseDataLoaderIter):
                 worker = next(n for n in self._worker_queue_idx_cycle if n in self._active)
                 self._open.append((worker, task, self._call(worker, task)))
 
-    def _call(self, worker: int, task: Task | None) -> Any:
+    def _call(self, worker: int, task: FetchTask | None) -> Any:
         return self.actors[worker].fetch.remote(self.job, worker, self._round, task)
 
-    def _get(self, worker: int, task: Task | None, result: Any) -> bytes | None:
+    def _get(self, worker: int, task: FetchTask | None, result: Any) -> bytes | None:
         """Ray's own retries would be used up while a lost actor is still starting again."""
         for _ in range(self._retries):
             with suppress(ray.exceptions.RayActorError):
@@ -236,7 +236,8 @@ class _ActorsIterator(torchs._BaseDataLoaderIter):
 
     def _shutdown_workers(self) -> None:
         actors, self.actors, self._open, self._active = self.actors, [], deque(), set()
-        if internals.session() == self._session:  # or any call into Ray would start a new one
+        # Otherwise any call into Ray would start a new one.
+        if internals.session() == self._session:
             for actor in actors:
                 actor.forget.remote(self.job.name)
 

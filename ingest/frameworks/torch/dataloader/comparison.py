@@ -18,7 +18,7 @@ from PIL import Image
 from actors.user_code.generators import names_used_by, reachable
 from actors.user_code.modules import is_installed
 from ingest.errors import ConfigError
-from ingest.frameworks.torch.dataloader.fetching import Fetcher, Task
+from ingest.frameworks.torch.dataloader.fetching import Fetcher, FetchTask
 from ingest.frameworks.torch.dataloader.plain_data import SCALARS
 
 _SHORT, _DEEPEST = 100, 3
@@ -34,7 +34,7 @@ class Observation(NamedTuple):
     """Its values by path, or the error."""
 
 
-def observe(fetcher: Any, task: Task | None, workers: int) -> Observation:
+def observe(fetcher: Any, task: FetchTask | None, workers: int) -> Observation:
     """Become worker 0, and make one batch: that of `task`, or a stream's first."""
     fetcher = replace(fetcher, saved={}, **({} if task is None else {"pool": None}))
     fetcher.set_up_worker(0, workers)
@@ -50,7 +50,7 @@ def observe(fetcher: Any, task: Task | None, workers: int) -> Observation:
 
 
 def check(
-    fetcher: Fetcher, task: Task | None, workers: int, on_cluster: Callable[[], Observation]
+    fetcher: Fetcher, task: FetchTask | None, workers: int, on_cluster: Callable[[], Observation]
 ) -> None:
     """Compare with two forked workers here. What differs between those two is left out."""
     probe = _Probe(fetcher, task, workers)
@@ -90,7 +90,7 @@ def check(
 
 class _Probe(NamedTuple):
     fetcher: Fetcher
-    task: Task | None
+    task: FetchTask | None
     workers: int
 
     def __len__(self) -> int:

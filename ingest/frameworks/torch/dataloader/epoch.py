@@ -9,7 +9,7 @@ from typing import Any
 from ingest.errors import ConfigError
 from ingest.frameworks.torch.dataloader import plain_data
 from ingest.frameworks.torch.dataloader.attributes import Changes
-from ingest.frameworks.torch.dataloader.fetching import Fetched, Task
+from ingest.frameworks.torch.dataloader.fetching import Fetched, FetchTask
 from ingest.frameworks.torch.dataloader.recording import Recording
 from ingest.frameworks.torch.dataloader.sampling import Sampling
 from ingest.order import hashing
@@ -55,7 +55,7 @@ class Epoch:
     def __post_init__(self) -> None:
         self._replayed: deque[Any] = deque()
         self._sent = 0
-        self._peeked: list[Task] = []
+        self._peeked: list[FetchTask] = []
         self._under_way: dict[int, tuple[int, Any]] = {}
         """From the start of a step to its end and its last entry."""
         self._first: list[Any] = []
@@ -89,12 +89,12 @@ class Epoch:
         self.position = self._sent = position
         self.step = self.sampling.steps_before(position) + len(self.ahead)
 
-    def peek_task(self) -> Task:
+    def peek_task(self) -> FetchTask:
         """The task that `next_task` will give."""
         self._peeked = [self.next_task()]
         return self._peeked[0]
 
-    def next_task(self) -> Task:
+    def next_task(self) -> FetchTask:
         """Raises `StopIteration` at the sampler's end."""
         if self._peeked:
             return self._peeked.pop()
@@ -112,9 +112,11 @@ class Epoch:
         mine = entries[rank::ranks] or self._first  # so that all ranks take as many steps
         key = hashing.key(self.key, self._salt)
         if self.sampling.batch_size:
-            return Task(mine, key, range(start + rank, start + size, ranks)[: len(mine)], start)
+            return FetchTask(
+                mine, key, range(start + rank, start + size, ranks)[: len(mine)], start
+            )
         entry = [*mine[0]] if type(mine[0]) is list else mine[0]  # some samplers refill one list
-        return Task(entry, hashing.key(key, start + rank), None, start)
+        return FetchTask(entry, hashing.key(key, start + rank), None, start)
 
     def advance(self, fetched: Fetched, in_order: bool) -> None:
         """Count a batch as handed out. In order, so are earlier ones that raised an error."""

@@ -32,7 +32,7 @@ from ingest.pool import Pool
 from ingest.sources.readers import known_datasets
 
 
-class Task(NamedTuple):
+class FetchTask(NamedTuple):
     """One batch to fetch. Its samples' augmentations depend on `key` and `positions` alone."""
 
     index: Any
@@ -106,7 +106,7 @@ class MapFetcher(Fetcher):
     max_errors: int
     pool: Pool | None
 
-    def __getitem__(self, task: Task) -> Fetched:
+    def __getitem__(self, task: FetchTask) -> Fetched:
         started = time.perf_counter()
         fetched = Fetched(start=task.start, worker=self.worker)
         with nullcontext() if self.is_in_worker else random_states.restoring(self._generators):
@@ -118,7 +118,7 @@ class MapFetcher(Fetcher):
         fetched.seconds, fetched.used = time.perf_counter() - started, usage.take()
         return fetched
 
-    def _fetch(self, task: Task, fetched: Fetched) -> None:
+    def _fetch(self, task: FetchTask, fetched: Fetched) -> None:
         indices = [*task.index] if self.is_batched else [task.index]
         positions = np.array(task.positions or range(len(indices)))
         keys, fetched.samples = hashing.keys(task.key, positions).tolist(), len(indices)

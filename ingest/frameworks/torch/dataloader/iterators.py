@@ -42,7 +42,8 @@ class Tally:
                 error._remedy = self._remedy() if can_skip else ""
                 try:
                     raise error
-                finally:  # or its traceback would keep the workers until a garbage collection
+                # Otherwise its traceback would keep the workers until a garbage collection.
+                finally:
                     del error, fetched.failures
             self.skipped[error.name] = copy.copy(error)  # without the frames, which hold the batch
             _log.warning("skipping %s", error)

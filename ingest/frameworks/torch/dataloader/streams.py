@@ -12,7 +12,7 @@ from typing import Any
 from actors.deferred import usage
 from ingest.errors import as_sample_error
 from ingest.frameworks.torch.dataloader import plain_data, random_states
-from ingest.frameworks.torch.dataloader.attributes import Baseline, has_state
+from ingest.frameworks.torch.dataloader.attributes import Baseline, has_state, nested
 from ingest.frameworks.torch.dataloader.fetching import Fetched, Fetcher
 from ingest.frameworks.torch.dataloader.random_states import GLOBALS, States
 from ingest.frameworks.torch.dataloader.recording import Recording
@@ -81,7 +81,8 @@ class _Stream:
         parts = {"iterator": iterator}
         if iterator is not self._dataset:
             parts["dataset"] = self._dataset
-        self._stateful = {name: part for name, part in parts.items() if has_state(part)}
+        if not _has_shuffle_buffer(self._dataset):
+            self._stateful = {name: part for name, part in parts.items() if has_state(part)}
         return iter(self._fetch, None)
 
     def _fetch(self) -> Fetched | Exception | None:
@@ -116,3 +117,8 @@ class _Stream:
     def _put(self, states: States) -> None:
         for place in states.keys() & self._own:
             random_states.put(self._recording.generators[place], states[place])
+
+
+def _has_shuffle_buffer(dataset: Any) -> bool:
+    """Whether it holds Hugging Face's shuffle buffer, whose samples its `state_dict` would lose."""
+    return any(type(part).__name__.startswith("BufferShuffled") for _, part in nested(dataset))

@@ -54,7 +54,7 @@ def index_arrayrecords(request: Request, files: list[File]) -> Container:
 def _records(data: memoryview) -> list[bytes]:
     from array_record.python.array_record_module import ArrayRecordReader
 
-    # Of a damaged header the library will say more.
+    # The library will describe a damaged header better.
     chunks = [chunk for chunk in _chunks(data) if chunk.end <= len(data)]
     size_limits.check_values(sum(chunk.records for chunk in chunks), len(data))
     size_limits.check_bytes(sum(chunk.decoded_bytes for chunk in chunks), len(data))

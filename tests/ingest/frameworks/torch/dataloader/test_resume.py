@@ -436,3 +436,19 @@ def test_a_version_1_state_resumes_in_a_script_that_now_asks_for_sharding(how, m
     loader.load_state_dict(stored["state"])
     assert [batch.tolist() for batch in loader] == stored["rest"]
     assert loader.epoch == 2 and len([*loader]) == 4
+
+
+@pytest.mark.parametrize("workers", [0, pytest.param(2, marks=pytest.mark.slow)])
+def test_a_shuffled_hugging_face_stream_loses_no_buffered_sample(workers):
+    import datasets
+
+    def loader():
+        table = datasets.Dataset.from_dict({"id": [*range(40)]})
+        stream = table.to_iterable_dataset(num_shards=4).shuffle(seed=0, buffer_size=8)
+        return ingest.DataLoader(stream.map(lambda row: row), 4, num_workers=workers)
+
+    whole, first, resumed = [batch["id"].tolist() for batch in loader()], loader(), loader()
+    batches = iter(first)
+    before = [next(batches)["id"].tolist() for _ in range(3)]
+    resumed.load_state_dict(first.state_dict())
+    assert before + [batch["id"].tolist() for batch in resumed] == whole
