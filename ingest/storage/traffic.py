@@ -89,11 +89,13 @@ class Traffic:
                         transfers.start(request.first_try, request)
                     else:
                         _start(request, answers)
-                if time.monotonic() - looked > _TICK_SECONDS and answers.empty():
+                arrivals = [*self._arrivals(transfers, answers)]
+                # While answers come in, it may be this process that lags.
+                if not arrivals and time.monotonic() - looked > _TICK_SECONDS:
                     looked = time.monotonic()
                     for request in self._lagging(flying):
                         _start(request, answers)
-                for request, answer in self._arrivals(transfers, answers):
+                for request, answer in arrivals:
                     if request in flying:
                         flying.remove(request)
                         request.answer = answer

@@ -189,8 +189,8 @@ class S3(Store):
                 [f"Range: bytes={where}", *token],
                 partial(self._accepts, file, where),
             )
-            get = Get(f"{url}/{quote(file.path)}", headers, signing, room, accepts)
-            yield None if is_unusual(file.path) else get
+            route = _route(file.path)
+            yield Get(url + route, headers, signing, room, accepts) if route else None
 
     def _accepts(self, file: File, where: str, written: int, head: bytes) -> bool:
         if f"bytes {where}/{file.size}\r".encode() not in head:
@@ -249,6 +249,11 @@ def _botocore(store: S3) -> Any:
 
 
 os.register_at_fork(after_in_child=_botocore.cache_clear)
+
+
+@lru_cache(maxsize=4096)
+def _route(path: str) -> str | None:
+    return None if is_unusual(path) else f"/{quote(path)}"
 
 
 def _meta(answer: Any) -> dict[str, Any]:
