@@ -89,6 +89,8 @@ def best_reading(request: Request, paths: Sequence[str]) -> Reading:
         raise SourceError(_unknown(location))
     best, *others = readings
     rivals = [r for r in others if r.evidence == best.evidence and r.format != best.format]
+    if best.evidence == Evidence.IMAGES:  # numbered shards beside them would be left out
+        rivals += [r for r in others if r.evidence == Evidence.SERIES]
     if rivals and best.evidence >= Evidence.SERIES:
         raise SourceError(
             f"{location.where} can be read in two ways. Pass "

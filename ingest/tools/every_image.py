@@ -38,8 +38,11 @@ def open_every_image(location: str, *, split: str | None = None, **options: Any)
     options["label"] = False
     if is_image_name(location) and os.path.isfile(location):
         return ingest.open([location])
+    found = {reading.evidence for reading in readings(location, **options)}
+    has_both = Evidence.SERIES in found and max(found) == Evidence.IMAGES
+    first = _as("images", options) if has_both else options  # the shards are added below
     parts = {
-        split: ingest.open(location, split=split, **options)
+        split: ingest.open(location, split=split, **first)
         for split in chosen_splits(location, split, **options)
     }
     if not split:

@@ -4,8 +4,10 @@ import json
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import ingest
+import ingest.tools
 from tests.support.layouts import labels_of, parquet, png, tar, write
 
 TAR = tar({"0.png": png()})
@@ -248,3 +250,15 @@ def test_an_endless_generator(monkeypatch, item):
     with pytest.raises(ingest.ConfigError, match="limit of 10,000 items or 1 GiB"):
         ingest.open(item for _ in iter(int, 1))
     assert len(ingest.open(item for _ in range(3))) == 3
+
+
+def test_numbered_shards_beside_many_images_are_not_left_out(tmp_path):
+    for number in range(9):
+        Image.new("RGB", (4, 4)).save(tmp_path / f"photo{number}.png")
+    picture = (tmp_path / "photo0.png").read_bytes()
+    for number in range(2):
+        (tmp_path / f"part-{number:05}.tar").write_bytes(tar({f"{number}.png": picture}))
+    with pytest.raises(ingest.SourceError, match=r"two ways.*'images'.*'webdataset'"):
+        ingest.open(tmp_path)
+    assert len(ingest.open(tmp_path, format="webdataset")) == 2
+    assert len(ingest.tools.open_every_image(str(tmp_path))) == 11
