@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import repeat
 from numbers import Integral
 from typing import Any
@@ -39,17 +39,15 @@ class Sampling:
     def of(cls, loader: DataLoader[Any], share: Rank | None, seed: int | None) -> "Sampling":
         """`share` is the rank for which the script has asked the loader to shard, if it has."""
         batches: Any = loader.batch_sampler
-        parts: Any
         if type(batches) is data.BatchSampler:
-            parts = batches.sampler, batches.batch_size, batches.drop_last
+            plain = cls(loader.dataset, batches.sampler, batches.batch_size, batches.drop_last)
         else:
-            parts = loader.sampler if batches is None else batches, None, False
-        plain = cls(loader.dataset, *parts)
+            plain = cls(loader.dataset, loader.sampler if batches is None else batches, None, False)
         if type(plain.sampler) is data.DistributedSampler:
-            return cls(loader.dataset, *parts, Rank(plain.sampler.rank, plain.sampler.num_replicas))
+            return replace(plain, share=Rank(plain.sampler.rank, plain.sampler.num_replicas))
         if plain.samplers_rank:
             return plain
-        return cls(loader.dataset, *parts, share or ALONE, seed or 0 if share else seed)
+        return replace(plain, share=share or ALONE, seed=(seed or 0) if share else seed)
 
     def __len__(self) -> int:
         return self._steps_from(0)

@@ -63,7 +63,7 @@ def refuse_annotations(searched: Sequence[Location], catalog: Catalog) -> Catalo
         text = head.replace(b"\0", b"").decode("ascii", "ignore")  # keys and numbers are enough
         is_unread = _describes_an_image(file.path, text, has_classes) and is_sidecar(file.path)
         if not is_unread and (not has_classes or _GEOMETRY.search(text)):
-            is_named = not has_classes and _LABELS.fullmatch(posixpath.basename(file.path))
+            is_named = not has_classes and bool(_LABELS.fullmatch(posixpath.basename(file.path)))
             is_about = is_named or (_names_an_image(text, *images()) and not is_sidecar(file.path))
             is_unread = bool(is_about) and not _only_lists(text, images()[1])
         if not (file.size or has_classes or ending_of(file.path) == ".txt"):
