@@ -31,6 +31,7 @@ Fetch = Callable[[int, int], memoryview]
 CONCURRENT_REQUESTS = 32
 MAX_SAMPLE_BYTES = 1 << 31
 GZIP_MAGIC = b"\x1f\x8b\x08"
+_FEW_JOINED = 0.75
 _LOOK_AGAIN_SECONDS = 60
 _UNKNOWN_SIZE = 1 << 20
 """What a file counts for among the open requests until its size is known."""
@@ -109,7 +110,9 @@ class Storage:
             changed = self._changed({span.file for span in wanted if span.length < span.file.size})
             ready |= {span: Unreadable(CHANGED) for span in wanted if span.file in changed}
             wanted = [span for span in wanted if span.file not in changed]
-        covers = joined(wanted)
+        if len(covers := joined(wanted)) > _FEW_JOINED * len(wanted):
+            # Apart, they arrive end to end in the order given, and need no copy.
+            covers = [(span, [number]) for number, span in enumerate(wanted)]
         fetched = self._fetch_all([cover for cover, _ in covers])
         for (cover, members), data in zip(covers, fetched, strict=True):
             for span in (wanted[number] for number in members if data is not None):
@@ -159,10 +162,12 @@ class Storage:
         return io.BufferedReader(raw, io.DEFAULT_BUFFER_SIZE if self.is_local else PART_BYTES)
 
     def _load(self, file: File, parse: Callable[[Fetch], T], cached: Cache | None) -> T:
+        if self.cache is None:
+            return parse(partial(self.fetch, file))
         fresh: dict[str, memoryview] = {}
 
         def fetch(offset: int, length: int) -> memoryview:
-            if self.cache is None or (self.local_copy and self.local_copy(file)):
+            if self.local_copy and self.local_copy(file):
                 return self.fetch(file, offset, length)
             key = key_of(self.origin, file, offset, length)
             if cached is None or (data := cached.get(key)) is None:
@@ -171,7 +176,6 @@ class Storage:
 
         result = parse(fetch)
         for key, data in fresh.items():
-            assert self.cache is not None
             self.cache.put(key, data)
         return result
 

@@ -48,8 +48,23 @@ def read_rows(
     failures = [blocks.describe(r) if isinstance(r, RowFailure) else None for r in results]
     for name in types.keys() - columns.keys():
         values = [None if isinstance(r, RowFailure) else r[name] for r in results]
-        columns[name] = blocks.column_of(values, types[name])
+        uncopied = _in_place(values) if types[name] == pa.large_binary() else None
+        columns[name] = blocks.column_of(values, types[name]) if uncopied is None else uncopied
     return encoded_block(ticket, {name: columns[name] for name in types}, failures, started)
+
+
+def _in_place(values: list[Any]) -> pa.Array | None:
+    """Makes a column without a copy, if the values lie end to end, as a store delivers them."""
+    if len(values) < 2 or not all(type(value) is memoryview for value in values):
+        return None
+    buffers = [*map(pa.py_buffer, values)]
+    offsets = np.cumsum([0, *map(len, buffers)])
+    if [one.address - buffers[0].address for one in buffers] != offsets[:-1].tolist():
+        return None
+    data = pa.foreign_buffer(buffers[0].address, offsets[-1], base=buffers)
+    return pa.Array.from_buffers(
+        pa.large_binary(), len(values), [None, pa.py_buffer(offsets), data]
+    )
 
 
 def _with_images_apart(results: Iterable[Row], count: int) -> tuple[list[Row], pa.Array]:

@@ -347,6 +347,17 @@ def test_libcurl_alone_reads_a_sound_store(server, few, written, samples, monkey
 
 
 @on("moto")
+def test_samples_from_s3_are_not_copied_into_their_block(server, few, monkeypatch):
+    source, expected = (
+        ingest.open(server.upload(few, "few") + "/images"),
+        ingest.open(few / "images"),
+    )
+    images = stored(expected, [7, 2, 9])["image"]
+    monkeypatch.delattr("actors.blocks.BytesWriter")
+    assert stored(source, [7, 2, 9])["image"] == images
+
+
+@on("moto")
 def test_a_public_bucket_is_read_without_credentials(server, proxy, samples, monkeypatch):
     server.client.create_bucket(Bucket="public", ACL="public-read")
     for number, (image, _) in enumerate(samples[:3]):
