@@ -6,6 +6,7 @@ Memory is the peak of the processes' private pages and of the shared memory that
 """
 
 import argparse
+import gc
 import os
 import tempfile
 from collections.abc import Iterator
@@ -22,7 +23,7 @@ from benchmarks import reports, usage
 from benchmarks.scripts import works
 
 WORKERS = 2
-_MEMORY_SAMPLES = 10
+_MEMORY_SAMPLES = 30
 TARGETS = {
     "folder": None,
     "captions": 2.5,
@@ -44,6 +45,7 @@ def measure(work: str, name: str, options: argparse.Namespace) -> list[float]:
         from torch.utils.data import DataLoader
     with tempfile.TemporaryDirectory() as scratch:
         arguments = getattr(works, work)(options.data, Path(scratch))
+        gc.unfreeze()
         batches = _rows(DataLoader(**arguments, num_workers=WORKERS))
         usage.take(batches, options.warm_up, WORKERS)
         speed, cost = usage.speed_and_cost(batches, options.seconds, WORKERS)
@@ -75,6 +77,7 @@ def _memory() -> int:
 
 
 def _in_own_process(work: str, name: str, options: argparse.Namespace) -> list[float]:
+    gc.freeze()  # or the child's imports would make it copy this process's objects
     with ProcessPoolExecutor(1, get_context("fork")) as pool:
         return pool.submit(measure, work, name, options).result()
 

@@ -14,7 +14,7 @@ from ingest.frameworks.torch.deferred import segments
 
 SMALL = 256 << 10
 """In bytes. Up to this, a copy through the pipe is the faster way."""
-_HUGE = 512 << 20  # more likely the dataset's own memory than a batch
+_LARGEST_COPY = 16 << 20  # beyond this, idle segments would cost more memory than torch's way
 
 
 def install() -> None:
@@ -30,7 +30,7 @@ def _reduce(storage: Any) -> tuple[Any, ...]:
     segment = pool.at(storage.data_ptr()) if pool else None
     if segment is None:
         # What comes a second time belongs to the dataset, and torch moves it once and for all.
-        if not pool or size > _HUGE or hasattr(storage, "_was_sent"):
+        if not pool or size > _LARGEST_COPY or hasattr(storage, "_was_sent"):
             return reductions.reduce_storage(storage)
         storage._was_sent = True
         segment, _hold = pool.take(size)
