@@ -37,7 +37,7 @@ class Prefetcher:
         self, supervisor: Supervisor, pipeline: Pipeline, write: TicketWriter, batcher: Batcher
     ) -> None:
         self._supervisor, self._pipeline = supervisor, pipeline
-        self._write, self._batcher = write, batcher
+        self._write, self.batcher = write, batcher
         self._shards = ShardPrefetcher(write, batcher) if write.catalog.is_staged else None
         self.tasks: dict[Task, dict[Place, range]] = {}
         """The open tasks in order, each with the rows that its block has for each step."""
@@ -58,7 +58,7 @@ class Prefetcher:
         """Waits for this step's rows, and says how long they took."""
         # A block may have been cut short at a culprit, which a seek would jump over.
         starts_anew = place != self._expected and bool(self._supervisor.culprits)
-        self._expected = self._batcher.after(place)
+        self._expected = self.batcher.after(place)
         for task, steps in [*self.tasks.items()]:
             if place in steps and not starts_anew:
                 break
@@ -110,7 +110,7 @@ class Prefetcher:
         while start < len(catalog):
             # One sample nearly always does, so the tries start small.
             count = min(start + 1, self._first_rows, len(catalog) - start)
-            ticket = self._write(*self._batcher.stream.at(np.arange(start, start + count)))
+            ticket = self._write(*self.batcher.stream.at(np.arange(start, start + count)))
             block = self._take(self._supervisor.submit(ticket))
             if run := next(block.uniform_runs(), None):
                 # A copy does not keep the block alive.
@@ -168,7 +168,7 @@ class Prefetcher:
             self._issue()
 
     def _issue(self) -> None:
-        batcher, first, rows = self._batcher, self._next, 0
+        batcher, first, rows = self.batcher, self._next, 0
         steps: dict[Place, range] = {}
         for _ in range(min(max(1, self._block_rows() // batcher.most_rows), batcher.steps)):
             steps[self._next] = range(rows, rows := rows + len(batcher.share(self._next)))

@@ -143,7 +143,7 @@ class Stepper:
                 follows = (self._last_place or ())[:2] == (place.epoch, place.step - 1)
                 made = prefetcher.finishing.take(place, on_host, raw) if on_host else raw
                 if on_host and follows and started - self.meter.handed_out > _BUSY_SECONDS:
-                    self._finish_ahead(prefetcher, self.cursor.batcher.after(place), on_host)
+                    self._finish_ahead(prefetcher, prefetcher.batcher.after(place), on_host)
             batch = finish(made)
         except IngestError as error:
             self.failure = copy.copy(error)  # without the trace, which would keep blocks alive
@@ -151,7 +151,7 @@ class Stepper:
         self._last_place = place
         samples = int((raw.index >= 0).sum())
         self.meter.record(started, times, samples, is_cold=is_cold, follows=follows)
-        ends_long_epoch = place.step + 1 == self.cursor.batcher.steps > 8
+        ends_long_epoch = place.step + 1 == prefetcher.batcher.steps > 8
         if ends_long_epoch or started > self._published + _PUBLISH_SECONDS:
             self._publish(prefetcher.executor, 0)
             self._published = started
@@ -204,7 +204,7 @@ class Stepper:
             self.budget.charge(rows)
             self.meter.count_places(rows.block.on_host, rows.good())
             self.meter.note_core(rows.block.why_no_core)
-            size = self.cursor.batcher.rows(place)
+            size = prefetcher.batcher.rows(place)
             if not rows.good():
                 return blank(prefetcher.example, size), times
             return self.pipeline.collate(rows, size, self.source.name), times
@@ -219,7 +219,7 @@ class Stepper:
             return
         with suppress(IngestError):  # it is raised at its own step
             if rows := prefetcher.rows_if_ready(place):
-                raw = self.pipeline.collate(rows, self.cursor.batcher.rows(place), self.source.name)
+                raw = self.pipeline.collate(rows, prefetcher.batcher.rows(place), self.source.name)
                 prefetcher.finishing.begin(place, finish, raw)
 
     def _open(self) -> Prefetcher:

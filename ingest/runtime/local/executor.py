@@ -38,7 +38,10 @@ class LocalExecutor:
         server = launcher.server()  # first, since it takes longest
         self._scratch = server.scratch
         capacity = machine.survey(server.scratch)
-        self.plan = replace(planner(capacity), block_bytes=_BLOCK_BYTES)
+        plan = planner(capacity)
+        # A ticket reaches its worker at once, so one fewer is on its way than on Ray.
+        tickets = max(2, plan.open_tickets - 1)
+        self.plan = replace(plan, open_tickets=tickets, block_bytes=_BLOCK_BYTES)
         functions = pickled_stages(self.plan.stages, cloudpickle.dumps)
         self._numbers = itertools.count()
         self._open: dict[int, Sent] = {}
