@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from actors.deferred.kernels import Rgb
+from actors.deferred.kernels import Surface
 from actors.deferred.patches import Check, Function
 from actors.deferred.pixels import of_rgb
 
@@ -31,7 +31,7 @@ def ordinary() -> Image.Image:
 
 
 def deferred() -> Image.Image:
-    return Image.Image()._new(of_rgb("RGB", Rgb.of(array())))  # type: ignore[arg-type]
+    return Image.Image()._new(of_rgb("RGB", Surface.of(array())))  # type: ignore[arg-type]
 
 
 def jpegs() -> list[bytes]:

@@ -23,7 +23,7 @@ class Declined(Exception):
     """The call is left to Pillow or torchvision."""
 
 
-class Rgb(NamedTuple):
+class Surface(NamedTuple):
     """The core's `Image`. To ask an array for its address takes as long as a small kernel."""
 
     address: int
@@ -34,13 +34,13 @@ class Rgb(NamedTuple):
     """Keeps the memory alive."""
 
     @classmethod
-    def empty(cls, width: int, height: int) -> "Rgb":
+    def empty(cls, width: int, height: int) -> "Surface":
         memory = np.empty(3 * width * height, np.uint8)
         address = ctypes.addressof(ctypes.c_char.from_buffer(memory))  # type: ignore[arg-type]
         return cls(address, 3 * width, height, width, memory)
 
     @classmethod
-    def of(cls, array: np.ndarray) -> "Rgb":
+    def of(cls, array: np.ndarray) -> "Surface":
         """Of H,W,3 bytes with no gaps within a row."""
         return cls(array.ctypes.data, array.strides[0], array.shape[0], array.shape[1], array)
 
@@ -49,24 +49,24 @@ class Rgb(NamedTuple):
         layout = {"shape": (self.height, self.width, 3), "strides": (self.stride, 3, 1)}
         return {"version": 3, "typestr": "|u1", "data": (self.address, True), **layout}
 
-    def part(self, box: Box) -> "Rgb":
+    def part(self, box: Box) -> "Surface":
         left, top, right, bottom = box
         address = self.address + top * self.stride + 3 * left
-        return Rgb(address, self.stride, bottom - top, right - left, self.owner)
+        return Surface(address, self.stride, bottom - top, right - left, self.owner)
 
     def pack(self) -> bytes:
         return _pack_image(self[0], self[1], self[2], self[3])
 
 
-def run(kernel: str, image: Rgb, arguments: bytes = b"", size: Size | None = None) -> Rgb:
+def run(kernel: str, image: Surface, arguments: bytes = b"", size: Size | None = None) -> Surface:
     """Give a new image, by default of the same size, or raise `Declined`."""
-    result = Rgb.empty(*size) if size else Rgb.empty(image.width, image.height)
+    result = Surface.empty(*size) if size else Surface.empty(image.width, image.height)
     if not _core().kernel_call(_address(kernel) + image.pack() + result.pack() + arguments):
         raise Declined
     return result
 
 
-def write(kernel: str, image: Rgb, address: int, arguments: bytes = b"") -> None:
+def write(kernel: str, image: Surface, address: int, arguments: bytes = b"") -> None:
     """Run a kernel whose result is no image, and which never declines."""
     _core().kernel_call(_address(kernel) + image.pack() + _pack_image(address, 0, 0, 0) + arguments)
 
@@ -95,7 +95,7 @@ def check_jpeg(file: bytes) -> tuple[int, int, int]:
     return shape[1], shape[0], shape[2]
 
 
-def decode(file: bytes, left: int, top: int, result: Rgb) -> bool:
+def decode(file: bytes, left: int, top: int, result: Surface) -> bool:
     """Fill `result` with a part of a checked JPEG. False if a code before its end is wrong."""
     core, (address, stride, height, width, _) = _core(), result
     decoder, area = regions.decoder(core).handle, (top, left, height, width)

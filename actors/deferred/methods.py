@@ -10,7 +10,7 @@ from PIL import Image, ImageEnhance, ImageFilter
 
 from actors.deferred import examples, kernels, pixels
 from actors.deferred.examples import agreement
-from actors.deferred.kernels import Declined, Rgb, doubles
+from actors.deferred.kernels import Declined, Surface, doubles
 from actors.deferred.patches import patch
 from actors.deferred.pixels import REACHES, Pixels
 from actors.deferred.storage import any_pixels, deferred_pixels, has_pixels
@@ -174,7 +174,7 @@ def _degenerate_of(start: Any, image: Image.Image) -> Any:
 
 
 def _blending(alpha: float) -> Any:
-    other = pixels.of_rgb("RGB", Rgb.of(examples.array()[::-1].copy()))
+    other = pixels.of_rgb("RGB", Surface.of(examples.array()[::-1].copy()))
     return lambda blend, image: blend(image, image._new(other), alpha)
 
 

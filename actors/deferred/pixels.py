@@ -12,9 +12,9 @@ import PIL
 from PIL import Image
 
 from actors.deferred import kernels
-from actors.deferred.kernels import Box, Declined, Rgb, Size
+from actors.deferred.kernels import Box, Declined, Size, Surface
 
-Render = Callable[[Box], Rgb]
+Render = Callable[[Box], Surface]
 
 REACHES = {Image.Resampling.BILINEAR: 1, Image.Resampling.BICUBIC: 2, Image.Resampling.LANCZOS: 3}
 _MOST_STEPS = 12  # that wait, since each will take some frames of the stack
@@ -31,7 +31,7 @@ class Pixels:
         if steps > _MOST_STEPS:
             self._render, self._steps = self.whole().part, 0
 
-    def whole(self) -> Rgb:
+    def whole(self) -> Surface:
         return self._render((0, 0, *self.size))
 
     def tobytes(self) -> bytes:
@@ -44,7 +44,7 @@ class Pixels:
     def cropped(self, crop: Box) -> "Pixels":
         left, top, right, bottom = crop
 
-        def render(box: Box) -> Rgb:
+        def render(box: Box) -> Surface:
             return self._render((box[0] + left, box[1] + top, box[2] + left, box[3] + top))
 
         return Pixels(self.mode, (right - left, bottom - top), render, self._steps + 1)
@@ -52,7 +52,7 @@ class Pixels:
     def flipped(self, horizontal: bool) -> "Pixels":
         width, height = self.size
 
-        def render(box: Box) -> Rgb:
+        def render(box: Box) -> Surface:
             left, top, right, bottom = box
             if horizontal:
                 left, right = width - right, width - left
@@ -69,7 +69,7 @@ class Pixels:
             raise Declined
         down_first = _MAY_START_DOWN and height - new_height > max(0, 2 * (width - new_width))
 
-        def render(box: Box) -> Rgb:
+        def render(box: Box) -> Surface:
             left, right = _reached(box[0], box[2], width, new_width, reach)
             top, bottom = _reached(box[1], box[3], height, new_height, reach)
             rows, columns = (height, new_height, top, box[1]), (width, new_width, left, box[0])
@@ -83,25 +83,27 @@ class Pixels:
         return Pixels(self.mode, size, _Once(render, size), self._steps + 1)
 
 
-def of_rgb(mode: str, image: Rgb) -> Pixels:
+def of_rgb(mode: str, image: Surface) -> Pixels:
     """Wrap memory that nothing will change."""
     return Pixels(mode, (image.width, image.height), image.part)
 
 
 def of_level(mode: str, size: Size, level: int) -> Pixels:
     """An even grey, which takes the memory of one row."""
-    row = Rgb.empty(size[0], 1)
+    row = Surface.empty(size[0], 1)
     row.owner.fill(level)
-    return of_rgb(mode, Rgb(row.address, 0, size[1], size[0], row))
+    return of_rgb(mode, Surface(row.address, 0, size[1], size[0], row))
 
 
 def of_jpeg(file: bytes, mode: str, size: Size, decode: Callable[[bytes], np.ndarray]) -> Pixels:
     """Defer a file whose markers are sound. `decode` serves if its codes turn out not to be."""
 
-    def render(box: Box) -> Rgb:
-        part = Rgb.empty(*_size_of(box))
+    def render(box: Box) -> Surface:
+        part = Surface.empty(*_size_of(box))
         return (
-            part if kernels.decode(file, box[0], box[1], part) else Rgb.of(decode(file)).part(box)
+            part
+            if kernels.decode(file, box[0], box[1], part)
+            else Surface.of(decode(file)).part(box)
         )
 
     return Pixels(mode, size, _Decoding(render, size))
@@ -114,10 +116,10 @@ class _Once:
 
     def __init__(self, render: Render, size: Size) -> None:
         self._whole = 0, 0, *size
-        self._state: tuple[Render | None, tuple[Box, Rgb] | None] = render, None
+        self._state: tuple[Render | None, tuple[Box, Surface] | None] = render, None
         """One attribute, so that other threads see it change at once."""
 
-    def __call__(self, box: Box) -> Rgb:
+    def __call__(self, box: Box) -> Surface:
         render, made = self._state
         if render and not (made and _contains(made[0], box)):
             area = self._whole if made or self.starts_whole else box
@@ -136,7 +138,7 @@ class _Decoding(_Once):
     starts_whole: ClassVar[bool] = False  # type: ignore[misc]
     _first: Box | None = None
 
-    def __call__(self, box: Box) -> Rgb:
+    def __call__(self, box: Box) -> Surface:
         image = super().__call__(box)
         self._first = self._first or box
         if _Decoding.starts_whole != (has_views := box != self._first):

@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image, ImageFile, JpegImagePlugin
 
 from actors.deferred import examples, kernels, patches, pixels, usage
-from actors.deferred.kernels import Declined, Rgb
+from actors.deferred.kernels import Declined, Surface
 from actors.deferred.pixels import Pixels
 
 _STORAGE = type(Image.core.new("L", (0, 0)))
@@ -53,7 +53,7 @@ def any_pixels(image: Any, even_if_small: bool = False) -> Pixels:
     if not _is_worth_copying(image, even_if_small):
         return deferred_pixels(image)
     array = np.frombuffer(image.tobytes(), np.uint8)
-    return pixels.of_rgb("RGB", Rgb.of(array.reshape(image.height, image.width, 3)))
+    return pixels.of_rgb("RGB", Surface.of(array.reshape(image.height, image.width, 3)))
 
 
 def has_pixels(image: Any) -> bool:
@@ -153,7 +153,7 @@ def _decode_with_pillow(file: bytes) -> np.ndarray:
 def _decodes_alike() -> bool:
     for file in examples.jpegs():
         ours = np.zeros_like(theirs := _decode_with_pillow(file))
-        kernels.decode(file, 0, 0, Rgb.of(ours))
+        kernels.decode(file, 0, 0, Surface.of(ours))
         if not np.array_equal(ours, theirs):
             return False
     return True

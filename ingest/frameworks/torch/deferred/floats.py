@@ -16,7 +16,7 @@ import torch
 from PIL import Image
 
 from actors.deferred import examples, kernels, patches
-from actors.deferred.kernels import Declined, Rgb
+from actors.deferred.kernels import Declined, Surface
 from actors.deferred.storage import any_pixels
 from ingest.frameworks.torch.deferred import batches
 
@@ -45,7 +45,7 @@ class _Table(NamedTuple):
     kind: type[torch.Tensor]
 
 
-_tables: dict[Hashable, _Table | None] = {}
+_tables: dict[tuple[Any, ...], _Table | None] = {}
 
 
 def install() -> None:
@@ -135,7 +135,7 @@ def _look_up(image: Any, settings: Hashable, steps: Callable[[Any], Any]) -> tor
     return result if table.kind is torch.Tensor else result.as_subclass(table.kind)
 
 
-def _bytes_of(image: Any) -> Rgb:
+def _bytes_of(image: Any) -> Surface:
     """Declines an image that is not laid out as the one from which its table was learnt."""
     if isinstance(image, Image.Image):
         if image.mode != "RGB" or min(image.size) < 2:
@@ -149,7 +149,7 @@ def _bytes_of(image: Any) -> Rgb:
         raise Declined
     if min(image.shape) < 2 or not kernels.fits(image.shape):
         raise Declined
-    return Rgb.of(image)
+    return Surface.of(image)
 
 
 def _learn(kind: type, steps: Callable[[Any], Any]) -> _Table | None:

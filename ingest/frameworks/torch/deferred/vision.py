@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 
 from actors.deferred import examples, kernels, methods, patches, usage
-from actors.deferred.kernels import Declined, Rgb
+from actors.deferred.kernels import Declined, Surface
 
 _UNCHANGED, _RGB = 0, 3  # of ImageReadMode
 
@@ -57,7 +57,7 @@ def _pixels(file: bytes, mode: int, applies_exif: bool) -> torch.Tensor:
     if mode != _RGB and (mode, components) != (_UNCHANGED, 3):
         raise Declined("a JPEG that torchvision gives in grey")
     pixels = torch.empty((height, width, 3), dtype=torch.uint8, device="cpu")
-    if not kernels.decode(file, 0, 0, Rgb(pixels.data_ptr(), 3 * width, height, width, pixels)):
+    if not kernels.decode(file, 0, 0, Surface(pixels.data_ptr(), 3 * width, height, width, pixels)):
         raise Declined("a damaged or irregular JPEG")
     return pixels
 
