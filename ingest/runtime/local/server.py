@@ -16,7 +16,7 @@ import socket
 import sys
 import traceback
 from contextlib import suppress
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import psutil
 import pyarrow as pa
@@ -75,7 +75,8 @@ def _do_without_pandas() -> None:
             if name == "pandas":
                 shim.__init__()
 
-    if shim := getattr(pa.lib, "_pandas_api", None):
+    shim: Any = getattr(pa.lib, "_pandas_api", None)
+    if shim:
         sys.meta_path.insert(0, finder := Finder())
         pa.array([0])
         finder.hides = False

@@ -180,7 +180,7 @@ class _FileReader:
                 if size > MAX_SAMPLE_BYTES:
                     raise OSError("not read in one go")
                 memory.will_read(size)
-                if os.preadv(file, [files.reserve(size)], 0) != size:
+                if os.preadv(file, [files.reserve(size).data], 0) != size:
                     raise OSError("not read in one go")
             finally:
                 os.close(file)
