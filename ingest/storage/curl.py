@@ -34,7 +34,7 @@ class Transfers:
 
     def __init__(self) -> None:
         self._multi, self._idle = pycurl.CurlMulti(), list[Any]()
-        self._multi.setopt(pycurl.M_MAXCONNECTS, 128)
+        self._multi.setopt(pycurl.M_MAXCONNECTS, 256)
         self.open: dict[Any, tuple[Any, Get, list[bytes], pa.NativeFile]] = {}
 
     def start(self, get: Get, owner: Any) -> None:

@@ -18,7 +18,7 @@ from actors.process.threads import ThreadPool
 if TYPE_CHECKING:
     from ingest.storage.curl import Get, Transfers
 
-MOST_REQUESTS = 64
+MOST_REQUESTS = 128
 _FEWEST_REQUESTS = 2
 _MOST_BYTES = 64 << 20
 # A request lags once it has taken this many usual times, or this long if that is more.

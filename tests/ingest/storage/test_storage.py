@@ -159,6 +159,7 @@ def test_a_sample_takes_one_request_and_many_are_open(
     bucket, loose, proxy, source, samples, tmp_path, monkeypatch, listing
 ):
     monkeypatch.setattr("ingest.storage.traffic._LAG_SECONDS", 1000)
+    monkeypatch.setattr("ingest.storage.traffic.MOST_REQUESTS", 64)  # fewer than the samples
     if listing == "manifest":
         rows = [f"../loose/{'/'.join(source.name(i).split('/')[-2:])},0" for i in range(100)]
         (tmp_path / "a.csv").write_text("\n".join(["path,label", *rows]))
