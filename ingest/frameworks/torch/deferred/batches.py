@@ -24,7 +24,7 @@ class _Place(NamedTuple):
     shape: Shape
 
 
-class _Layout:
+class _RowPlan:
     """Numbers the images of a batch as they are made.
 
     Where each number ended up in the batch before is where it is placed in this one.
@@ -73,7 +73,7 @@ class _Layout:
         return _stack(tensors)
 
 
-_batch: _Layout | None = None
+_batch: _RowPlan | None = None
 
 
 def install() -> None:
@@ -84,7 +84,7 @@ def install() -> None:
 def start_placing() -> bool:
     """Promise that each batch will end in `collate`. False if this is no worker that can place."""
     global _batch
-    _batch = _Layout({}) if torchs.default_collate_fn_map.get(torch.Tensor) is _stack else None
+    _batch = _RowPlan({}) if torchs.default_collate_fn_map.get(torch.Tensor) is _stack else None
     return _batch is not None
 
 
@@ -98,7 +98,7 @@ def collate(items: list[Any]) -> Any:
     global _batch
     if not (batch := _batch) or type(items) is not list:
         return torchs.default_collate(items)
-    _batch = _Layout(batch.next_places)
+    _batch = _RowPlan(batch.next_places)
     result = torchs.collate(
         items, collate_fn_map=torchs.default_collate_fn_map | {torch.Tensor: batch.stack}
     )
