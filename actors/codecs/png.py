@@ -6,7 +6,6 @@ import struct
 import zlib
 from collections.abc import Iterator
 
-import deflate
 import numpy as np
 
 from actors.blocks.failures import BadSample
@@ -64,7 +63,7 @@ def plain_values(data: Encoded) -> np.ndarray | None:
         return None
     for kind, start, end in chunks:
         content, checksum = whole[start + 8 : end - 4], int.from_bytes(whole[end - 4 : end])
-        if deflate.crc32(whole[start + 4 : end - 4]) != checksum:
+        if zlib.crc32(whole[start + 4 : end - 4]) != checksum:
             return None
         if kind == b"tEXt" and _ORIENTING_TEXT.search(content):
             return None
@@ -72,6 +71,8 @@ def plain_values(data: Encoded) -> np.ndarray | None:
         packed += [content] * (kind == b"IDAT")
     if not 0 < height * width <= _MOST_PLAIN_PIXELS or not _PLAIN_CHUNKS.fullmatch(b"".join(kinds)):
         return None
+    import deflate  # only label maps need it
+
     try:
         rows = deflate.zlib_decompress(b"".join(packed), height * (1 + width))
     except deflate.DeflateError:

@@ -131,6 +131,6 @@ def blend(rows: np.ndarray, share: float) -> None:
     own, other = np.float32(share), np.float32(1 - share)
     if (core := library.load()) and rows.dtype == np.float32 and rows.flags.c_contiguous:
         sizes = map(ctypes.c_size_t, rows.shape)
-        core.blend_rows(pointer(rows), *sizes, ctypes.c_float(own), ctypes.c_float(other))
+        core.blend_rows(pointer(rows), *sizes, ctypes.c_float(share), ctypes.c_float(1 - share))
     else:
         rows[...] = rows * own + np.roll(rows, 1, axis=0) * other
