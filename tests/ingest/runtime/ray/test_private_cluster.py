@@ -58,7 +58,7 @@ if sys.argv[2] == "closed":
 
 @pytest.mark.slow
 @pytest.mark.parametrize("ending", ["closed", "left open"])
-def test_the_exit_waits_for_a_thread_that_is_inside_torch(photos, no_ray, ending):
+def test_the_exit_waits_for_a_thread_that_is_inside_torch(photos, no_ray, ray_executor, ending):
     assert run(sys.executable, "-c", SLOW_DECODING, photos, ending).stdout == "finished\n"
 
 
