@@ -1,6 +1,6 @@
 # docker build -t ingest:cpu .
 # docker build -t ingest:gpu --build-arg DEVICE=gpu .
-# Neither has ever been built. docs/cloud.md says what has been checked.
+# Neither has ever been built. docs/tutorials/cloud.md says what has been checked.
 ARG RAY=2.61.0
 ARG DEVICE=cpu
 

@@ -44,14 +44,15 @@ plugins:
 nav:
   - Start: index.md
   - Tutorials:
-      - moving.md
-      - own-data.md
-      - fine-tuning.md
-      - detection.md
-      - segmentation.md
-      - volumes.md
-      - cloud.md
-      - waiting.md
+      - tutorials/moving.md
+      - tutorials/own-data.md
+      - tutorials/fine-tuning.md
+      - tutorials/detection.md
+      - tutorials/segmentation.md
+      - tutorials/volumes.md
+      - tutorials/cloud.md
+      - tutorials/waiting.md
+      - tutorials/extending.md
   - Guides:
       - sources.md
       - formats.md
@@ -66,7 +67,6 @@ nav:
       - gpu.md
       - inspecting.md
       - features.md
-      - extending.md
   - Reference:
       - commands.md
       - limits.md

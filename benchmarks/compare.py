@@ -11,10 +11,10 @@ from collections.abc import Callable
 from itertools import count
 from tempfile import TemporaryDirectory
 
-from benchmarks import reports, usage
-from benchmarks.datasets import large_photographs, linked
 from benchmarks.peers import Epoch
-from benchmarks.reports import Rounds
+from benchmarks.support import reports, usage
+from benchmarks.support.datasets import large_photographs, linked
+from benchmarks.support.reports import Rounds
 
 _ON_LARGE_PHOTOGRAPHS = {
     "ours": ("ingest", "ours.build"),

@@ -12,8 +12,8 @@ import pyarrow as pa
 
 import ingest
 from actors import blocks
-from benchmarks.datasets import linked
-from benchmarks.usage import family, memory
+from benchmarks.support.datasets import linked
+from benchmarks.support.usage import family, memory
 from ingest.loader import stepper
 
 

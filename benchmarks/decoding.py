@@ -14,9 +14,9 @@ from actors.codecs import open_picture
 from actors.codecs.transcode import rewrite
 from actors.core import library
 from actors.operations import Crop
-from benchmarks.datasets import linked
 from benchmarks.peers import list_files
 from benchmarks.peers.threads import random_window
+from benchmarks.support.datasets import linked
 
 WAYS = {"AVX-512": 512, "AVX2": 256, "Portable C": 0, "Without the core": None}
 """With the widest vectors that each may use, if the processor has them."""

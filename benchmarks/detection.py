@@ -17,7 +17,7 @@ from typing import Any
 
 import psutil
 
-from benchmarks import usage
+from benchmarks.support import usage
 
 TRAIN2017_IMAGES, TRAIN2017_OBJECTS = 118_287, 860_001
 OPENERS = {

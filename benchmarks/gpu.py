@@ -25,8 +25,8 @@ import ingest
 from actors import backends
 from actors.core import library
 from benchmarks import volumes
-from benchmarks.datasets import linked
 from benchmarks.peers import dataloader
+from benchmarks.support.datasets import linked
 
 LOADERS = {
     "torch": "ingest, torch",

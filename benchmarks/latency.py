@@ -7,7 +7,7 @@ from collections.abc import Callable
 from itertools import islice
 
 import ingest
-from benchmarks.datasets import linked
+from benchmarks.support.datasets import linked
 
 BATCH_SIZE = 64
 STEP_SECONDS = 0.15  # a trainer that two cores can keep fed

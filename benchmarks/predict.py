@@ -14,7 +14,7 @@ import joblib
 import torch
 
 import ingest
-from benchmarks.datasets import linked
+from benchmarks.support.datasets import linked
 from jobs import cli
 from jobs.predict import command, torch_network
 from jobs.predict.classifier import Classifier

@@ -24,8 +24,8 @@ from xml.sax.saxutils import escape
 import psutil
 
 import ingest
-from benchmarks import usage
-from benchmarks.datasets import linked
+from benchmarks.support import usage
+from benchmarks.support.datasets import linked
 
 _DATE = "Last-Modified: Wed, 01 Jan 2025 00:00:00 GMT"
 _LISTED_DATE = "<LastModified>2025-01-01T00:00:00.000Z</LastModified>"

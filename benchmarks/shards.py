@@ -17,9 +17,9 @@ import psutil
 
 import ingest
 from benchmarks.compare import in_turns
-from benchmarks.datasets import linked
 from benchmarks.peers import Epoch, shards
 from benchmarks.s3 import served
+from benchmarks.support.datasets import linked
 from tests.support import writers
 
 SIZE, BATCH = 224, 64

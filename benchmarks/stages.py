@@ -13,9 +13,9 @@ import numpy as np
 
 import ingest
 from actors.core import library
-from benchmarks.datasets import linked
 from benchmarks.peers.ours import randaugment_recipe
-from benchmarks.reports import markdown
+from benchmarks.support.datasets import linked
+from benchmarks.support.reports import markdown
 from ingest.order.stream import Stream
 from ingest.pipeline.block import Rows
 from ingest.pipeline.pipeline import Pipeline

@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator
 from itertools import islice
 
-from benchmarks import reports, usage
+from benchmarks.support import reports, usage
 
 STEP_SECONDS = 0.07
 TARGETS = ["Target", "1.50", "", "", "550", "5.0", ""]
@@ -68,7 +68,7 @@ def main() -> None:
     if options.here:
         print(json.dumps(measure(options.data, options.seconds)))
         return
-    from benchmarks.datasets import linked  # only here, since it imports NumPy
+    from benchmarks.support.datasets import linked  # only here, since it imports NumPy
 
     found: dict[str, list[dict[str, float]]] = {name: [] for name in options.executors}
     with linked(options.data, 20) as folder:

@@ -19,8 +19,8 @@ from typing import Any
 
 import psutil
 
-from benchmarks import reports, usage
 from benchmarks.scripts import works
+from benchmarks.support import reports, usage
 
 WORKERS = 2
 _MEMORY_SAMPLES = 30

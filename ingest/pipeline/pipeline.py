@@ -1,5 +1,6 @@
 """The one way from a ticket to a batch."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -41,6 +42,7 @@ class Pipeline:
     optional: bool = False
     """Whether another back end may stand in for one that cannot start."""
     why_trainer_has_no_core: str | None = field(default_factory=library.why_not)
+    users_process: int = field(default_factory=os.getpid)
 
     @classmethod
     def of(cls, catalog: Catalog, recipe: BoundRecipe) -> Self:
@@ -53,7 +55,14 @@ class Pipeline:
         library.check_same_as_trainer(self.why_trainer_has_no_core)
         recipe, backend = self.recipe, "cpu" if self.recipe.needs_host else self.backend
         where = backend, self.device, self.optional
-        return Worker(recipe.schema, recipe.draw, recipe.settings, *where, recipe.draw_block)
+        return Worker(
+            recipe.schema,
+            recipe.draw,
+            recipe.settings,
+            *where,
+            recipe.draw_block,
+            self.users_process,
+        )
 
     def make(self, ticket: pa.Table) -> pa.Table:
         """Reads and decodes, in pieces that fit in memory."""

@@ -98,7 +98,7 @@ def test_a_volumes_points_land_in_the_voxels_that_take_them(sides, start, axis):
 def test_the_manuals_extensions_work_from_a_package_on_any_executor(
     executor, site_folder, tmp_path, monkeypatch
 ):
-    page = (REPOSITORY / "docs/extending.md").read_text()
+    page = (REPOSITORY / "docs/tutorials/extending.md").read_text()
     *parts, _ = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     name = f"plugin_{executor.replace('-', '_')}"
     (site_folder / f"{name}.py").write_text("\n".join(parts))

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from benchmarks import reports
 from benchmarks.peers import threads
-from benchmarks.reports import Rounds
+from benchmarks.support import reports
+from benchmarks.support.reports import Rounds
 from tests.support.environments import environment_with
 from tests.support.processes import REPOSITORY, run
 

@@ -15,6 +15,7 @@ from tests.support.processes import REPOSITORY
 from tests.support.runs import write_run
 
 PAGES = sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md")])
+PAGES += sorted(REPOSITORY.glob("docs/tutorials/*.md"))
 # What makes the data that a page's Python opens.
 MADE_BY = {
     "volumes.md": "ingest prepare",
