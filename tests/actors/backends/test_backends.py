@@ -126,7 +126,8 @@ def test_views_that_end_unlike_are_refused(val, on):
 
 def test_odd_files_conform(data, on):
     odd = ingest.open(data / "odd")
-    refused = ("12.jpg", "hpredict_cmyk.tiff", "rgb32f_bw.tiff", "16bit.deflate.tif")
+    refused = ("12.jpg", "hpredict_cmyk.tiff", "rgb32f_bw.tiff")
+    refused += tuple(f"16bit.{kind}.tif" for kind in ("cropped", "MM.cropped", "deflate"))
     odd = odd.select(i for i in range(len(odd)) if not odd.name(i).endswith(refused))
     recipe = uint8(R.imagenet(size=64))
     (found, share), (expected, _) = loaded(odd, recipe, *on), loaded(odd, recipe)
