@@ -49,18 +49,20 @@ FORMATS: list[Format] = [
     arrayrecord.FORMAT,
     manifests.FORMAT,
 ]
+_BUILT_IN = {name for format in FORMATS for name in format.names}
 
 
 def register_format(format: Format) -> None:
     """Lets `ingest.open` recognise a format in this process. Workers need no registration.
 
+    It replaces one that was registered under the same names, as when a module is reloaded.
+
     Raises:
-        ConfigError: Another format has one of its names.
+        ConfigError: One of ingest's own formats has one of its names.
     """
-    if format not in FORMATS:
-        if taken := {*format.names} & {*format_names()}:
-            raise ConfigError(f"there is a format {min(taken)!r} already; choose another name")
-        FORMATS.append(format)
+    if taken := _BUILT_IN & {*format.names}:
+        raise ConfigError(f"there is a format {min(taken)!r} already; choose another name")
+    FORMATS[:] = [*(other for other in FORMATS if other.names != format.names), format]
 
 
 def owners_of(option: str) -> list[str]:

@@ -103,7 +103,7 @@ def test_the_manuals_extensions_work_from_a_package_on_any_executor(
     name = f"plugin_{executor.replace('-', '_')}"
     (site_folder / f"{name}.py").write_text("\n".join(parts))
     importlib.invalidate_caches()
-    monkeypatch.setattr(registry, "FORMATS", [f for f in registry.FORMATS if f.names != ("gaze",)])
+    monkeypatch.setattr(registry, "FORMATS", [*registry.FORMATS])
     plugin = importlib.import_module(name)
     (data := tmp_path / "data").mkdir()
     image = np.full((64, 128, 3), (1, 2, 3), np.uint8)
@@ -113,8 +113,8 @@ def test_the_manuals_extensions_work_from_a_package_on_any_executor(
         (batch,) = loader
     assert batch["gaze"].tolist() == [[[sample, 4]] for sample in batch["index"]]
     assert {(*pixel,) for pixel in batch["image"][..., 0, 0].tolist()} == {(3, 1, 2), (2, 3, 1)}
-    with pytest.raises(ingest.ConfigError, match="'gaze' already"):
-        ingest.extend.register_format(ingest.extend.Format(("gaze",), tuple))
+    with pytest.raises(ingest.ConfigError, match="'mds' already"):
+        ingest.extend.register_format(ingest.extend.Format(("mds",), tuple))
 
 
 def test_a_formats_option_is_refused_for_another(photos):

@@ -56,5 +56,6 @@ def test_no_reader_calls_ast(tmp_path, monkeypatch):
     write(tmp_path, {"a.tar": tar(members)})
     monkeypatch.delattr(ast, "literal_eval")
     source = ingest.open(tmp_path, columns=["npy"])
-    assert (source.classes, labels_of(source)) == (sorted(names), [[1] * 4] * 3)
+    classes = sorted(name.replace("\xa0", " ") for name in names)
+    assert (source.classes, labels_of(source)) == (classes, [[1] * 4] * 3)
     assert [row.tolist() for row in stored(source)["npy"]] == [[0, 1]] * 3

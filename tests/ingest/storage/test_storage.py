@@ -392,7 +392,7 @@ def test_the_cache_keeps_its_limit_under_two_jobs_and_kills(tmp_path):
 def test_a_large_index_is_built_on_ray(shared_ray, written, samples, tmp_path, monkeypatch, format):
     monkeypatch.setattr("ingest.sources.request._LARGE_BYTES", 0)
     folder = shutil.copytree(written(format), tmp_path / "copy")
-    with mock.patch.object(parallel, "on_ray", wraps=parallel.map_on_workers) as on_ray:
+    with mock.patch.object(parallel, "map_on_workers", wraps=parallel.map_on_workers) as on_ray:
         assert pairs(ingest.open(folder)) == samples and on_ray.called
     shard = sorted(folder.glob("s*"))[1]
     shard.write_bytes(shard.read_bytes()[::-1])

@@ -89,7 +89,7 @@ def test_wrong_options_name_the_choices(written, format):
 
 def test_images_come_before_an_archive_or_table_beside_them(photos, written, tmp_path, caplog):
     folder = shutil.copytree(photos, tmp_path / "photos")
-    shutil.copy(largest_shard(written("tar")), folder)
+    shutil.copy(largest_shard(written("tar")), folder / "backup.tar")
     (folder / "notes.csv").write_text("path,label\nclass0/000.jpg,a\n")
     (folder / "index.json").write_text("[]")
     assert len(ingest.open(folder)) == 100 and not caplog.text
