@@ -26,6 +26,7 @@ def plain_loop(model, source):
         yield model(transform(Image.open(source.name(sample)).convert("RGB"))[None])[0].numpy()
 
 
+@pytest.mark.slow
 def test_features_equal_a_plain_loops_and_train_a_head(data, resnet18, shared_ray, cli, tmp_path):
     flags = ["--model", "timm/resnet18.a1_in1k", "--split", "val", "--batch-size", 8]
     cli("features", data / "imagenet", tmp_path, *flags)

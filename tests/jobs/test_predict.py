@@ -60,6 +60,7 @@ def test_answers_are_those_of_timms_own_loop(cli, photos, source, tmp_path, name
     assert sorted(os.listdir(tmp_path)) == [".ingest", "out.csv", "run"]
 
 
+@pytest.mark.slow
 def test_any_workers_give_one_file(cli, photos, run, shared_ray, tmp_path, monkeypatch):
     cli("predict", photos, tmp_path / "tasks.csv", "--model", run, "--workers", 2)
     monkeypatch.setenv("INGEST_EXECUTOR", "in-process")

@@ -23,7 +23,7 @@ def test_a_target_counts_the_fastest_peer_by_its_median():
     randaugment = {"ours": Rounds("ingest", [900]), "timm": Rounds("timm", [300])}
     table = reports.targets({"simclr": simclr, "randaugment": randaugment})
     assert table.splitlines()[2:] == [
-        "| simclr | ingest | Grain | 2.00× | 2.5×: **missed** |",
+        "| simclr | ingest | Grain | 2.00× | 3×: **missed** |",
         "| randaugment | ingest | timm | 3.00× | 3×: met |",
     ]
 

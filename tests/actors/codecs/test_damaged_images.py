@@ -106,6 +106,7 @@ def test_a_batch_back_end_refuses_what_the_cpu_one_does(photo, on):
     assert decoded[blocks.FAILURE].is_valid().to_pylist() == [False] * 2 + [True] * (len(block) - 2)
 
 
+@pytest.mark.slow
 def test_a_batch_back_end_checks_a_sound_file_once_and_a_bad_one_always(
     photo, tmp_path, monkeypatch, shared_ray
 ):

@@ -151,6 +151,7 @@ def test_a_build_of_other_sources_is_not_loaded(tmp_path, monkeypatch):
     assert not library.path().exists()
 
 
+@pytest.mark.slow
 def test_damaged_files_under_sanitizers(data):
     script, folders = (
         REPOSITORY / "tests/support/jpeg_fuzzing.py",

@@ -42,6 +42,7 @@ def wait_for_free(gpus):
     wait_until(lambda: free() == (gpus, 2), 60)
 
 
+@pytest.mark.slow
 def test_pools_share_a_gpu_survive_a_kill_and_give_it_back(source, backend):
     half = pool(backend, gpus_per_worker=0.5)
     with (

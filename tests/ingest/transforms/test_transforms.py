@@ -204,6 +204,7 @@ def test_torchvisions_weights_get_their_own_preprocessing(val):
         assert error(found, expected) < 0.005
 
 
+@pytest.mark.slow
 def test_a_timm_model_predicts_as_with_its_own_transforms(data, resnet18):
     import timm
 
