@@ -110,7 +110,7 @@ def test_torchs_loader_built_from_our_attributes_keeps_the_speed_and_the_scripts
 def test_accelerates_prepare_keeps_the_speed(files):
     from accelerate.data_loader import prepare_data_loader
 
-    ours = ingest.DataLoader(Counted(files), 3, num_workers=1)
+    ours = ingest.DataLoader(Counted(files[:6] * 2), 3, num_workers=1)
     prepared = prepare_data_loader(ours, num_processes=2, process_index=1)
     assert torch.cat([*prepared]).tolist() == [True] * 6
 
