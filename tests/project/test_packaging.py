@@ -19,7 +19,7 @@ WITHOUT_EXTRAS = """
 import hashlib, json, sys
 sys.modules.update(torch=None, torchvision=None, tensorflow=None, nvidia=None)
 import ingest
-from actors.codecs import library
+from actors.core import library
 with ingest.Loader(ingest.open("data/train"), ingest.recipes.imagenet(), batch_size=8) as loader:
     batches = [(b["image"].shape, hashlib.sha256(b["image"].tobytes()).hexdigest()) for b in loader]
 print(json.dumps([ingest.__file__, library.why_not(), batches]))

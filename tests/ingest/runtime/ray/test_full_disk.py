@@ -11,7 +11,7 @@ from tests.support.processes import run
 PROGRAM = """
 import json, os, sys
 import numpy as np, ray, ingest
-from ingest.runtime import cluster
+from ingest.runtime.ray import cluster
 
 photos, full = sys.argv[1:]
 cluster.connect(object_store_memory=80 << 20, object_spilling_directory=full)
