@@ -14,12 +14,21 @@ from tests.support.streams import record
 
 OLDEST = REPOSITORY / ".venv/oldest-ray"
 ON_THE_OLDEST = {
-    "loaders": ["test_digests.py", "test_loader.py", "test_resume.py", "test_bad_samples.py"],
-    "pools": ["test_pools.py", "test_ray_datasets.py", "test_dataloader.py"],
+    "loaders": [
+        "test_digests.py",
+        "loader/test_loader.py",
+        "loader/test_resume.py",
+        "loader/test_bad_samples.py",
+    ],
+    "pools": [
+        "loader/test_pools.py",
+        "loader/test_ray_datasets.py",
+        "frameworks/torch/dataloader/test_cluster.py",
+    ],
 }
 RECORD = """
 import json, pathlib, sys
-from streams import record
+from tests.support.streams import record
 from ingest.runtime import executors
 print(json.dumps([record("simclr options", pathlib.Path(sys.argv[1])), executors.chosen()]))
 """
@@ -40,7 +49,7 @@ def oldest(no_ray):
     project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
     (least,) = re.findall(r"ray\[data,train\]>=([\d.]+)'", str(project["dependencies"]))
     assert [*OLDEST.glob(f"ray-{least}.0.dist-info")], "`make test-slow` installs it"
-    return {"PYTHONPATH": ":".join(map(str, [OLDEST, REPOSITORY, REPOSITORY / "tests"]))}
+    return {"PYTHONPATH": ":".join(map(str, [OLDEST, REPOSITORY]))}
 
 
 def assert_plain_ray_gives_the_same(data, script, **environment):
@@ -64,8 +73,7 @@ def test_outside_its_workers_ray_train_gives_no_rank():
 
 @pytest.mark.slow
 def test_a_ray_without_hooks_gives_the_same_batches_and_state(data, no_ray):
-    paths = f"{REPOSITORY}:{REPOSITORY / 'tests'}"
-    assert_plain_ray_gives_the_same(data, WITHOUT_HOOKS + RECORD, PYTHONPATH=paths)
+    assert_plain_ray_gives_the_same(data, WITHOUT_HOOKS + RECORD, PYTHONPATH=str(REPOSITORY))
 
 
 @pytest.mark.slow
@@ -82,9 +90,9 @@ def test_the_promises_hold_on_the_oldest_ray(oldest, files):
         sys.executable,
         "-m",
         "pytest",
-        *files,
+        *(f"tests/ingest/{name}" for name in files),
         *chosen,
-        cwd=REPOSITORY / "tests",
+        cwd=REPOSITORY,
         timeout=580,
         **oldest,
     )
