@@ -114,19 +114,20 @@ class LocalExecutor:
 
     def _collect(self) -> None:
         """Sleeps until a worker delivers or dies."""
-        events, starting = select.poll(), {*self._workers}
+        events, has_started = select.poll(), False
         for descriptor in self._workers:
             events.register(descriptor, select.POLLIN)
         try:
             while not self._ended.done():
                 for descriptor, _ in events.poll():
                     self._deliver(*self._workers[descriptor].receive())
-                    starting.discard(descriptor)
+                    has_started = True
         except (EOFError, ConnectionError):
+            # Once any worker has started, one that dies while it starts was killed like any other.
             self._end(
-                ClusterError("a worker process could not start; it may have printed why above")
-                if descriptor in starting
-                else WorkerDied("a worker process was killed, or crashed")
+                WorkerDied("a worker process was killed, or crashed")
+                if has_started
+                else ClusterError("a worker process could not start; it may have printed why above")
             )
         except Exception as error:
             self._end(ClusterError(f"decoding stopped: {type(error).__name__}: {error}"))
