@@ -1,4 +1,4 @@
-"""Concrete operations: this crop, that factor. Chance was spent before they were made."""
+"""Concrete operations, such as this crop or that factor. They hold no randomness."""
 
 from actors.operations.base import Canvas, Draw, Follower, Geometry, Operation, Partner
 from actors.operations.colour import (

@@ -48,4 +48,5 @@ def raise_failures(source: ingest.Source, block: pa.Table) -> None:
 
 
 def bad_sample(source: ingest.Source, sample: int, failure: blocks.Failure) -> ingest.IngestError:
+    """Returns the sample's error, with advice on how to leave bad samples out."""
     return error_for(failure, source.name(sample), REMEDY)

@@ -11,6 +11,7 @@ import numpy as np
 from actors.kinds import Settings
 from actors.kinds.schema import Schema
 from actors.operations import Canvas, Operation
+from ingest import arguments
 from ingest.errors import ConfigError
 from ingest.transforms.rng import Rng
 
@@ -131,6 +132,17 @@ class GeometryTransform(SampleTransform):
     """A transform that moves pixels. Declare `keeps_size` or `fixed_size` if either holds."""
 
     moves_pixels = True
+
+
+class ProbabilisticTransform(SampleTransform):
+    """A transform that applies with the probability `p`, and draws nothing else."""
+
+    def __init__(self, p: float = 0.5) -> None:
+        self.p = arguments.number("p", p, 0, 1)
+
+    @property
+    def is_random(self) -> bool:
+        return 0 < self.p < 1
 
 
 class TrainerTransform(Transform):

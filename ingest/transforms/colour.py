@@ -7,7 +7,7 @@ from actors import operations as op
 from actors.operations import Canvas, Operation
 from ingest import arguments
 from ingest.errors import ConfigError
-from ingest.transforms.base import SampleTransform
+from ingest.transforms.base import ProbabilisticTransform, SampleTransform
 from ingest.transforms.rng import Rng
 
 Amount = float | Sequence[float] | None
@@ -72,15 +72,8 @@ class Grayscale(SampleTransform):
         yield op.Grey(self.num_output_channels)
 
 
-class _Sometimes(SampleTransform):
+class _Sometimes(ProbabilisticTransform):
     _operation: Operation
-
-    def __init__(self, p: float = 0.5) -> None:
-        self.p = arguments.number("p", p, 0, 1)
-
-    @property
-    def is_random(self) -> bool:
-        return 0 < self.p < 1
 
     def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
         if rng.happens(self.p):

@@ -9,7 +9,7 @@ from actors.blocks.failures import BadRecipe
 from actors.operations import Canvas, Operation
 from ingest import arguments
 from ingest.errors import ConfigError
-from ingest.transforms.base import GeometryTransform, Size
+from ingest.transforms.base import GeometryTransform, ProbabilisticTransform, Size
 from ingest.transforms.rng import Rng
 
 Fill = float | Sequence[float]
@@ -261,16 +261,9 @@ def random_window(canvas: Canvas, height: int, width: int, rng: Rng) -> op.Crop:
     return op.Crop(top, left, height, width)
 
 
-class _RandomFlip(GeometryTransform):
+class _RandomFlip(ProbabilisticTransform, GeometryTransform):
     keeps_size = True
     _horizontal: bool
-
-    def __init__(self, p: float = 0.5) -> None:
-        self.p = arguments.number("p", p, 0, 1)
-
-    @property
-    def is_random(self) -> bool:
-        return 0 < self.p < 1
 
     def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
         if rng.happens(self.p):
