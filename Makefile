@@ -14,7 +14,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[torch,tensorflow,dali,arrayrecord,medical,tiff,timm,dev]'
+	$(BIN)/pip install --quiet --editable '.[torch,tensorflow,dali,arrayrecord,medical,tiff,timm,video,dev]'
 	@# A reference for tests and benchmarks. Its pins would downgrade NumPy.
 	$(BIN)/pip install --quiet --no-deps mosaicml-streaming==0.13.0
 	@# The tests that compare with these models skip without them.
