@@ -1,6 +1,6 @@
 # docker build -t ingest:cpu .
 # docker build -t ingest:gpu --build-arg DEVICE=gpu .
-# Neither has ever been built. docs/tutorials/cloud.md says what has been checked.
+# Neither has ever been built. docs/clusters.md says what has been checked.
 ARG RAY=2.61.0
 ARG DEVICE=cpu
 
@@ -19,7 +19,7 @@ RUN apt-get update \
     && apt-get install -y --no-install-recommends gcc libc6-dev libjpeg-turbo-progs \
     && rm -rf /var/lib/apt/lists/*
 USER ray
-# docs/storage.md and docs/clusters.md say why.
+# docs/clusters.md says why.
 ENV RAY_idle_worker_killing_time_threshold_ms=60000 RAY_free_objects_batch_size=1
 COPY --chown=ray . /tmp/source
 RUN pip install --no-cache-dir "/tmp/source[${EXTRAS}]" && rm -rf /tmp/source

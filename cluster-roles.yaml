@@ -1,4 +1,4 @@
-# The two roles and the security group that cluster.yaml names. docs/tutorials/cloud.md shows how to create them.
+# The two roles and the security group that cluster.yaml names. docs/clusters.md shows how to create them.
 AWSTemplateFormatVersion: "2010-09-09"
 Description: Roles and a security group for the head and the workers of an ingest cluster
 Parameters:

@@ -1,6 +1,6 @@
 # An autoscaling cluster on AWS, with the roles of cluster-roles.yaml. In this folder, run:
 #   python -m build --sdist --outdir build/cluster && ray up cluster.yaml
-# It has never been run on a cloud. docs/tutorials/cloud.md says what to edit.
+# It has never been run on a cloud. docs/clusters.md says what to edit.
 cluster_name: ingest
 max_workers: 24
 idle_timeout_minutes: 3

@@ -43,33 +43,31 @@ plugins:
 
 nav:
   - Start: index.md
-  - Tutorials:
+  - Load data:
+      - loader.md
       - tutorials/moving.md
-      - tutorials/own-data.md
-      - tutorials/fine-tuning.md
-      - tutorials/detection.md
-      - tutorials/segmentation.md
-      - tutorials/volumes.md
-      - tutorials/cloud.md
-      - tutorials/waiting.md
-      - tutorials/extending.md
-  - Guides:
+      - tensorflow.md
       - sources.md
       - formats.md
-      - label-maps.md
+      - tutorials/own-data.md
       - storage.md
-      - packs.md
-      - recipes.md
       - transforms.md
-      - distributed.md
-      - tensorflow.md
+      - recipes.md
+  - Train a model:
+      - tutorials/fine-tuning.md
+      - tutorials/segmentation.md
+      - tutorials/detection.md
+      - tutorials/volumes.md
+      - tutorials/video.md
+      - tutorials/text-to-image.md
+      - commands.md
+  - Scale up:
+      - tutorials/waiting.md
       - clusters.md
       - gpu.md
-      - inspecting.md
-      - features.md
-  - Reference:
-      - commands.md
+      - performance.md
       - limits.md
+  - Reference:
       - reference/data.md
       - reference/loader.md
       - reference/recipes.md
@@ -77,9 +75,8 @@ nav:
       - reference/errors.md
       - reference/extend.md
       - reference/tools.md
-  - The project:
-      - performance.md
+  - Change ingest:
+      - tutorials/extending.md
       - architecture.md
-      - core.md
       - development.md
       - changelog.md

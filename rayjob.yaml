@@ -1,5 +1,5 @@
 # One training run on an autoscaling KubeRay cluster: `kubectl apply -f rayjob.yaml`.
-# It needs KubeRay 1.5.1 or later, and has never been run on Kubernetes. docs/tutorials/cloud.md says what to edit.
+# It needs KubeRay 1.5.1 or later, and has never been run on Kubernetes. docs/clusters.md says what to edit.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:

@@ -38,6 +38,16 @@ class Times(NamedTuple):
 class Stats(dict[str, Any]):
     """What `Loader.stats` returns: a dict of plain JSON data that prints as a report.
 
+    - `rank` and `world_size` say whose figures they are.
+    - `batches`, `samples`, `skipped` and `wait_seconds` count from the start.
+    - `images_per_second` and `wait_share` leave out the first batch and the time between epochs.
+      With `recent_` before them, they cover the later half of the last 1,024 batches.
+    - `read_seconds` and `decode_seconds` are summed over the workers, and `transfer_seconds` is
+      spent in the trainer's process.
+    - `device_share` is the share of samples that a GPU back end made with no help from the CPU.
+    - `compiled_core` says whether all workers had the core. It is None until one has made images.
+    - `bottleneck` names the slowest stage, and `diagnosis` gives the remedy.
+
     >>> loader.stats()["skipped"]
     0
     """

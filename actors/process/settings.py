@@ -40,5 +40,5 @@ def opencv_without_threads() -> Iterator[None]:
     before = cv2.getNumThreads()
     cv2.setNumThreads(0)
     yield
-    if cv2.getNumThreads() <= 1:  # or else the user has chosen another number meanwhile
+    if cv2.getNumThreads() <= 1:  # A higher number is one that the user has set meanwhile.
         cv2.setNumThreads(before)

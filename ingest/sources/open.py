@@ -82,7 +82,7 @@ def open(
         location: A folder, a manifest, shards as a pattern or a list, a list of image files, a
             Hugging Face dataset, or anything with `__len__` and `__getitem__`.
         split: The split to open. It is needed if there are several. "all" joins those of a table.
-        format: The format's name. It is recognised if left out.
+        format: The format's name, as in `source.format`. It is recognised if left out.
         classes: The class names, in label order.
         columns: Further columns that batches are to hold.
         image: The column of images, or several.
@@ -101,7 +101,7 @@ def open(
         allow_incomplete: Whether to open a dataset some of whose shards, files or rows are lost.
         skip_grey: Whether to leave out the grey training images of ADE20K.
         outdoor_only: Whether to keep only the pairs of ADE20K that show one of `subset_labels`.
-        subset_labels: The classes for `outdoor_only`.
+        subset_labels: The classes for `outdoor_only`. The default is 12 of landscape, such as sky.
         filesystem: A filesystem of pyarrow or fsspec to read through.
         cache_dir: A folder on each node that keeps remote data.
         cache_limit: The size of that cache. The default is "50GiB".

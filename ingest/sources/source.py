@@ -160,7 +160,7 @@ class Source:
     def scan(self, function: Callable[[dict[str, Any]], T]) -> list[T | SampleError]:
         """Calls a function on every sample, in parallel, and returns the results in order.
 
-        Each shard is read once. A source of thousands of samples is scanned on Ray.
+        Each shard is read once. A source of thousands of samples is scanned on workers.
 
         Args:
             function: It takes what `source[i]` gives. Its results must be picklable.

@@ -50,6 +50,10 @@ class Map(UserStep):
     The dict that `fn` returns must hold `image`; its other values replace or join the sample's.
     `rng` is fixed by seed, epoch and sample, and so are Python's, NumPy's and torch's generators.
 
+    The image may be an array or a tensor of a new size, and other values must come for every
+    sample. Floats may run from 0 to 1, or keep the range that they came in. `Normalize` takes
+    one range for all samples, and asks for `max_value` if that is unclear.
+
     >>> def corner(sample, rng):
     ...     return {"image": sample["image"][:10, :20]}
     >>> ingest.Recipe([T.Map(corner)])(source[0])["image"].shape

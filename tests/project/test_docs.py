@@ -19,8 +19,8 @@ PAGES += sorted(REPOSITORY.glob("docs/tutorials/*.md"))
 # What makes the data that a page's Python opens.
 MADE_BY = {
     "volumes.md": "ingest prepare",
-    "packs.md": "ingest pack",
-    "features.md": "ingest features",
+    "storage.md": "ingest pack",
+    "commands.md": "ingest features",
 }
 
 
@@ -87,7 +87,7 @@ def taken_for_granted(page):
 def test_the_python_runs(page, manuals_data, cli, request, monkeypatch):
     if page.name == "fine-tuning.md":  # untrained weights will do
         write_run(Path("runs/first"), "timm/resnet18.a1_in1k")
-    if page.name == "features.md":
+    if page.name == "commands.md":
         request.getfixturevalue("resnet18")
         request.getfixturevalue("shared_ray")
         monkeypatch.delenv("INGEST_EXECUTOR")

@@ -63,7 +63,7 @@ class TorchBackend:
             for rows in memory.parts(plan, np.flatnonzero(plan.origins), self.most_bytes):
                 self._run_or_split(plan, rows, results)
             for pieces in results.pieces.values():
-                fits(partial(outputs.merge, pieces, device))  # or else they stay apart
+                fits(partial(outputs.merge, pieces, device))  # They stay apart if it fails.
             device.wait()
         results.pieces = {n: results.pieces[n] for n in plan.chains.names if n in results.pieces}
         return results

@@ -66,7 +66,7 @@ class ForkServer:
         shutil.rmtree(self.scratch, ignore_errors=True)
 
     def leave_to_parent(self) -> None:
-        self._control.close()  # or the server would miss the parent's end
+        self._control.close()  # An open copy would hide the parent's end from the server.
         fork.keep_for_ever(self)
 
 

@@ -93,7 +93,7 @@ def _fork(
     for name in assignment.preloaded:
         with suppress(Exception):  # the worker that needs it reports that
             importlib.import_module(name)
-    gc.freeze()  # or each worker's collector would write to all shared pages
+    gc.freeze()  # This keeps the workers' collectors from writing to shared pages.
     started = []
     while channels:
         channel = channels.pop()

@@ -38,8 +38,9 @@ def serve(assignment: Assignment, queue: socket.socket, channel: socket.socket) 
     with suppress(OSError):  # a sandbox may forbid it
         # A worker that wakes up then leaves the core to the trainer that woke it.
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-    os.register_at_fork(after_in_child=channel.close)  # or the rank would miss this worker's death
-    np.random.seed()  # or all workers would draw the server's numbers
+    # A child's open copy of the channel would hide this worker's death from the rank.
+    os.register_at_fork(after_in_child=channel.close)
+    np.random.seed()  # All workers start with the server's state.
     lender = Lender(channel)
     blocks.buffer_pool.allocate = lender.allocate
     try:

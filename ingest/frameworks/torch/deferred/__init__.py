@@ -38,7 +38,7 @@ class WorkerStart:
         if self.__wrapped__ is not None:
             self.__wrapped__(worker)
         if get_worker_info() is not None and parent_process() is not None:
-            gc.freeze()  # or a collection would copy every page of objects that the fork shares
+            gc.freeze()  # A collection would copy every page of objects that the fork shares.
             speed_up_images()
             batches.install()
             sending.install()

@@ -195,7 +195,7 @@ def _found(layout: _Layout, entry: str) -> tuple[str, bool]:
     """
     request, home, entry = layout.home.request, layout.home.path, entry.replace("\\", "/")
     bases = [request.root or join(home, layout.settings.get("path") or ""), home]
-    own = [*filter(split_meant, entry.split("/"))][-1:]  # or another split's folder could fit
+    own = [*filter(split_meant, entry.split("/"))][-1:]  # Other splits' folders must not fit.
     shorter = [tail for tail in images.tails(entry) if {*own} <= {*tail.split("/")}]
     tried = [join(base, way) for way in (entry.removeprefix("../"), entry) for base in bases]
     for path in (*tried, *(join(home, way) for way in shorter if own or "." in way)):
