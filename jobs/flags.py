@@ -167,6 +167,18 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_caption_arguments(parser: argparse.ArgumentParser) -> None:
+    """A command without these flags has no use for captions, and reads none."""
+    parser.add_argument(
+        "--caption",
+        nargs="?",
+        const=True,
+        metavar="NAME",
+        help="insist on captions, perhaps of this column or ending; default: recognised",
+    )
+    parser.add_argument("--no-caption", dest="caption", action="store_false", help="read none")
+
+
 def add_overwrite_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--overwrite", action="store_true", help="replace files that ingest did not write, too"
@@ -198,6 +210,7 @@ def data_options(options: argparse.Namespace) -> dict[str, Any]:
     chosen = {
         name: value for name, value in given.items() if value is not None and value is not False
     }
+    chosen["caption"] = getattr(options, "caption", None)
     if palette := getattr(options, "palette", None):
         chosen["palette"] = {v: at if to is None else to for at, (v, to) in enumerate(palette)}
     return chosen
@@ -230,6 +243,8 @@ def in_flags(message: str, options: argparse.Namespace) -> str:
 
     def flag(found: re.Match[str]) -> str:
         name, value = DATA_FLAGS.get(found[1], found[1]), found[2]
+        if found[0] == "caption=False" and name in vars(options):
+            return "--no-caption"
         if name not in vars(options) or value == "False":
             return found[0]
         return "--" + name.replace("_", "-") + ("" if value in (None, "True") else f" {value}")

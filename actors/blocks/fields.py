@@ -7,12 +7,13 @@ import numpy as np
 import pyarrow as pa
 
 from actors import blocks
+from actors.blocks import choices
 from actors.blocks.failures import BadRecipe
 
 
 class PlainFields:
     def __init__(self, encoded: pa.Table, moved: Collection[str]) -> None:
-        self._table = encoded.select(
+        self._table = choices.settled(encoded).select(
             [n for n in encoded.column_names if n not in moved and not n.startswith("__")]
         )
         self._rows: list[dict[str, Any]] = []

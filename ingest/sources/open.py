@@ -18,6 +18,7 @@ from ingest.sources.discovery.readings import Reading
 from ingest.sources.discovery.walk import is_unreadable, remedy_for
 from ingest.sources.formats.segmentation import ade20k
 from ingest.sources.labels.annotations import BOX_FORMATS
+from ingest.sources.labels.columns import CAPTION
 from ingest.sources.request import IndexCache, Request, SourceSettings
 from ingest.sources.source import Source
 from ingest.sources.split_names import match_split
@@ -53,6 +54,7 @@ def open(
     image: str | Sequence[str] | None = None,
     label: str | Sequence[str] | Literal[False] | None = None,
     labels: Any = None,
+    caption: str | bool | None = None,
     tags: str | None = None,
     root: PathOrUri | None = None,
     encoding: str | None = None,
@@ -88,6 +90,8 @@ def open(
         image: The column of images, or several.
         label: The column of labels, or several, or False for the images alone.
         labels: A label for each of a list of image files.
+        caption: The column of captions, or the ending of their files. True insists on captions,
+            and False reads none. By default they are read where they have a usual name.
         tags: What separates several classes in one cell.
         root: Where a manifest's paths start.
         encoding: The encoding of text files that are not Unicode.
@@ -134,6 +138,7 @@ def open(
         columns=columns,
         image=images[0],
         label=label,
+        caption=caption,
         tags=tags,
         root=root,
         encoding=encoding,
@@ -161,7 +166,8 @@ def open(
         reading = registry.best_reading(request, paths)
         source = registry.with_shared_classes(request, paths, reading.open())
         if images[1:]:
-            others = {n: replace(request, image=n, label=(), columns=()) for n in images[1:]}
+            bare = replace(request, label=(), columns=(), caption=False)
+            others = {n: replace(bare, image=n) for n in images[1:]}
             further = {n: registry.best_reading(r, paths).open() for n, r in others.items()}
             source = Joined(source, further)
     registry.require_own_options(request, reading)
@@ -171,6 +177,11 @@ def open(
                 f"{field}=True is for detection data that has them, but {where} is read as "
                 f"{reading.format!r}, because {reading.reason}"
             )
+    if caption and CAPTION not in source.schema:
+        raise ConfigError(
+            f"caption={caption!r} finds no captions in {where}, which is read as "
+            f"{reading.format!r}, because {reading.reason}"
+        )
     if not request.allow_incomplete and (kind := next(filter(is_unreadable, source.ignored), None)):
         raise SourceError(
             f"{where} holds {source.ignored[kind]:,} {kind}. {remedy_for(kind)}, or pass "
@@ -248,6 +259,7 @@ def _request(
     box_format: str | None = None,
     image: Any = None,
     label: str | Sequence[str] | Literal[False] | None = None,
+    caption: str | bool | None = None,
     filesystem: Any = None,
     cache_dir: PathOrUri | None = None,
     cache_limit: int | str | None = None,
@@ -271,6 +283,8 @@ def _request(
         raise ConfigError(f"lanes must be a power of two up to {_MOST_LANES}, not {lanes}")
     if tags is not None and not (isinstance(tags, str) and tags):
         raise ConfigError(f"tags must be the text between two tags, such as ' ', not {tags!r}")
+    if caption == "" or not isinstance(caption, str | bool | None):
+        raise ConfigError(f"caption must be a name, True or False, not {caption!r:.80}")
     if encoding is not None:
         try:
             codecs.lookup(encoding)
@@ -297,6 +311,7 @@ def _request(
         label_maps=None if label_maps is None else path_in(storage, os.fspath(label_maps)),
         root=None if root is None else path_in(storage, os.fspath(root)),
         tags=tags,
+        caption=caption,
         local=None if local is None else os.path.abspath(os.path.expanduser(local)),
         masks=arguments.flag("masks", masks),
         keypoints=arguments.flag("keypoints", keypoints),

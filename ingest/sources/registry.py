@@ -13,7 +13,7 @@ from ingest.sources.catalog import Catalog
 from ingest.sources.discovery import shard_lists
 from ingest.sources.discovery.location import Location
 from ingest.sources.discovery.readings import Evidence, Format, Reading
-from ingest.sources.formats import detection, features, packs, volumes
+from ingest.sources.formats import caption_files, coco_captions, detection, features, packs, volumes
 from ingest.sources.formats.folders import folders, imagenet, split_lists, unread
 from ingest.sources.formats.manifest import manifests
 from ingest.sources.formats.mds import mds
@@ -36,6 +36,7 @@ FORMATS: list[Format] = [
     cityscapes.FORMAT,
     voc.FORMAT,
     *detection.FORMATS,
+    coco_captions.FORMAT,
     mds.FORMAT,
     tfds.FORMAT,
     volumes.FORMAT,
@@ -102,13 +103,18 @@ def best_reading(request: Request, paths: Sequence[str]) -> Reading:
         with recording():
             for within in _searched(location):
                 manifests.refuse_unread_labels(within)
-    if best.format in folders.FORMAT.names and best.evidence <= Evidence.IMAGES:
-        return best._replace(
-            open=lambda: unread.refuse_annotations([*_searched(location)], best.open())
-        )
+    if best.format in folders.FORMAT.names:
+        return best._replace(open=partial(_open_folders, [*_searched(location)], best))
     if not location.given and any(best.format in one.names[:1] for one in detection.FORMATS):
         return best._replace(open=partial(_or_images_alone, best))
     return best
+
+
+def _open_folders(searched: list[Location], reading: Reading) -> Catalog:
+    catalog = reading.open()
+    if reading.evidence <= Evidence.IMAGES:
+        unread.refuse_annotations(searched, catalog)
+    return caption_files.with_captions(searched, catalog)
 
 
 def _or_images_alone(reading: Reading) -> Catalog:

@@ -143,6 +143,8 @@ class Request:
     root: str | None = None
     """The folder from which a manifest's paths start."""
     tags: str | None = None
+    caption: str | bool | None = None
+    """The column or the ending of the captions, or whether there must be any."""
     local: str | None = None
     """A folder that Mosaic Streaming may have filled."""
     masks: bool = False

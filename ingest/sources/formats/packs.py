@@ -13,6 +13,7 @@ import pyarrow as pa
 from crc32c import crc32c
 
 from actors import blocks
+from actors.blocks import choices
 from actors.blocks.failures import BadSample, RowFailure
 from actors.kinds.schema import Schema
 from actors.process import heartbeat, memory
@@ -21,6 +22,7 @@ from ingest.sources.catalog import Catalog, Load, Reader, load_now
 from ingest.sources.discovery.location import Location
 from ingest.sources.discovery.readings import Evidence, Format, Reading
 from ingest.sources.labels.classes import Labels, make_labels
+from ingest.sources.labels.columns import CAPTION
 from ingest.sources.readers.records import Index, Parts, RecordCatalog
 from ingest.sources.readers.row_by_row import encoded_block
 from ingest.sources.request import Request
@@ -180,6 +182,10 @@ class _Pack(RecordCatalog):
         if request.image not in (None, "image") or request.label not in (None, (), ("label",)):
             raise ConfigError("a pack's image and label were chosen when it was made")
         self._columns = {name: columns[name] for name in others if name in request.columns}
+        if request.caption is not False and CAPTION in columns:
+            kind, is_whole = columns[CAPTION].type, not columns[CAPTION].null_count
+            if is_whole and kind in (pa.large_string(), choices.CHOICES):
+                self._columns[CAPTION] = columns[CAPTION]
         spans = columns[_SPANS].flatten().to_numpy().reshape(len(table), -1, 2)
         sums = columns[_CHECKSUMS].flatten().to_numpy().reshape(len(table), -1)
         labels = Labels(None, request.classes or classes)

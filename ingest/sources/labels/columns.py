@@ -17,6 +17,8 @@ LABEL_NAMES = (
     *("fine_label", "image/class/label", "annotation", "label_map", "label_path", "mask_path"),
     *("mask", "segmentation", "segmentation_mask", "seg.png", "mask.png", "label.png"),
 )
+CAPTION = "caption"
+CAPTION_NAMES = CAPTION, "captions", "txt", "text"
 _RESERVED = ("image", "label", "index", "mask")
 _log = logging.getLogger("ingest")
 
@@ -76,6 +78,18 @@ def choose(
         if name in _RESERVED or name.startswith("__"):
             raise ConfigError(f"columns= cannot pass {name!r} on, since batches use that name")
     return ChosenColumns(image, labels, columns)
+
+
+def caption_among(request: Request, texts: Collection[str], chosen: ChosenColumns) -> str | None:
+    """Returns the field of captions among those that hold text, unless it has another use."""
+    if request.caption is False or CAPTION in chosen.columns:
+        return None
+    if isinstance(request.caption, str):
+        return match([request.caption], texts)
+    used = {chosen.image, *chosen.labels, *chosen.columns.values()}
+    # Beside a label, "text" is as often the words in the picture.
+    names = CAPTION_NAMES[:-1] if chosen.labels and not request.caption else CAPTION_NAMES
+    return match(names, [name for name in texts if name not in used])
 
 
 def no_image(where: str, names: Collection[str]) -> str:

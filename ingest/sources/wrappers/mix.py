@@ -1,5 +1,6 @@
 """Several catalogs as one, whose shuffled epochs draw from them by weight."""
 
+import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,15 +12,20 @@ import numpy as np
 import pyarrow as pa
 
 from actors import blocks
+from actors.blocks import choices
 from actors.kinds.objects import BOX_LABELS, KEYPOINTS
+from actors.kinds.schema import Schema
 from actors.operations import Draw
 from ingest.errors import ConfigError
 from ingest.order.blends import Mixture
 from ingest.order.stream import Order
 from ingest.sources.catalog import Catalog, Load, Reader, load_now
+from ingest.sources.labels.columns import CAPTION
 from ingest.sources.split_names import summarise
 from ingest.sources.wrappers.palette import Recoding
 from ingest.storage.cache import key_of
+
+_log = logging.getLogger("ingest")
 
 
 class Mix(Catalog):
@@ -36,7 +42,8 @@ class Mix(Catalog):
             spills=any(part.setup.spills for part in parts if part.chunks),
         )
         self.ignored = dict(sum((Counter(part.ignored) for part in parts), Counter()))
-        self._types, self.schema = _common_types(parts), parts[0].schema
+        self._types = _common_types(parts)
+        self.schema = Schema({n: k for n, k in parts[0].schema.items() if n in self._types.names})
         self.classes, self._renumberings = _joined_classes(parts)
         self._recodings: list[Recoding | None] = [None] * len(parts)
         if len({part.schema.get(KEYPOINTS) for part in parts}) > 1:
@@ -115,8 +122,17 @@ def _common_types(parts: list[Catalog]) -> pa.Schema:
     found = [
         part.read([]).drop_columns(["index", blocks.FAILURE, blocks.SECONDS]) for part in parts
     ]
+    captioned = [CAPTION in part.schema for part in parts]
+    if any(captioned) and not all(captioned):
+        lack = f"source {captioned.index(False)} of the mix has no captions, unlike others"
+        if not all("label" in part.schema for part in parts):
+            raise ConfigError(f"{lack}. To mix them without, open those with caption=False")
+        _log.warning("%s, so the mix has only their labels", lack)
+        found = [block.select([n for n in block.column_names if n != CAPTION]) for block in found]
+    elif all(captioned) and any(block[CAPTION].type == choices.CHOICES for block in found):
+        found = [*map(_with_choices, found)]
     fields = [
-        {f"{name} ({block[name].type})" for name in part.schema}
+        {f"{name} ({block[name].type})" for name in part.schema if name in block.column_names}
         for part, block in zip(parts, found, strict=True)
     ]
     for number, own in enumerate(fields):
@@ -126,6 +142,14 @@ def _common_types(parts: list[Catalog]) -> pa.Schema:
                 "Open them with the same kind of label and the same columns="
             )
     return pa.schema(f for f in found[0].schema if all(f in block.schema for block in found))
+
+
+def _with_choices(block: pa.Table) -> pa.Table:
+    """Makes each single caption a choice of one, as other parts have several."""
+    if block[CAPTION].type != pa.large_string():
+        return block
+    column = choices.column_of(blocks.whole(block[CAPTION]))
+    return block.set_column(block.column_names.index(CAPTION), CAPTION, column)
 
 
 def _joined_classes(parts: list[Catalog]) -> tuple[list[str] | None, list[np.ndarray | None]]:
@@ -194,6 +218,8 @@ class _MixReader:
                 own = own.append_column(blocks.KEY, ticket[blocks.KEY].take(rows[-1]))
             block = recode(read(own)) if (recode := self.recodings[number]) else read(own)
             block = block.select([*self.types.names, blocks.FAILURE, blocks.SECONDS])
+            if pa.field(CAPTION, choices.CHOICES) in self.types:
+                block = _with_choices(block)
             if "label" in self.types.names and block["label"].type == pa.int64():
                 labels = _renumber(block["label"].to_numpy(), renumbered)
                 block = block.set_column(self.types.get_field_index("label"), "label", [labels])

@@ -13,6 +13,7 @@ from ingest.order import hashing
 from ingest.pipeline.block import Block
 from ingest.pipeline.pipeline import Pipeline
 from ingest.pipeline.tickets import TicketWriter
+from ingest.sources.labels.columns import CAPTION
 from ingest.tools.preview import objects, sheets
 
 _MOST_SAMPLES = 1024
@@ -60,7 +61,9 @@ def contact_sheet(
             if not isinstance(error, ingest.SampleError):
                 raise error
             errors.append(error)
-        tiles.append(_tile(source, recipe.settings, block))
+        tile, texts = _tile(source, recipe.settings, block), block.columns.get(CAPTION)
+        has_text = isinstance(texts, list) and isinstance(texts[0], str) and not block.failures
+        tiles.append(tile._replace(text=texts[0]) if has_text else tile)  # type: ignore[index]
     return ContactSheet(sheets.compose(title, tiles, format), chosen.tolist(), errors)
 
 

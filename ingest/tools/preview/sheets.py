@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 _PANEL, _GAP, _LINE = 224, 8, 16
-_MOST_BANDS = 16
+_MOST_BANDS, _TEXT_LINES = 16, 4
 _GOLDEN_ANGLE = 137.5
 COLOURS = np.array(
     [
@@ -25,6 +25,8 @@ class Tile(NamedTuple):
     panels: list[np.ndarray]
     """The uint8 RGB pictures that stand side by side."""
     caption: list[str]
+    text: str = ""
+    """The sample's own caption, which is wrapped."""
 
 
 def pictures(image: np.ndarray, has_bands: bool) -> list[np.ndarray]:
@@ -65,7 +67,9 @@ def slices(volume: np.ndarray, labels: np.ndarray | None) -> list[np.ndarray]:
 
 def compose(title: str, tiles: list[Tile], format: str) -> bytes:
     across = max(1, *(len(tile.panels) for tile in tiles))
-    width, height = across * _PANEL + _GAP, _PANEL + 2 * _LINE + 2 * _GAP
+    width = across * _PANEL + _GAP
+    lines = [[*tile.caption, *_wrapped(tile.text, width - _GAP)] for tile in tiles]
+    height = _PANEL + max(2, *map(len, lines)) * _LINE + 2 * _GAP
     columns = min(len(tiles), max(1, 4 // across, round(math.sqrt(len(tiles) * 1.3 / across))))
     columns = min((columns, max(1, columns - 1)), key=lambda n: -len(tiles) % n)  # the fuller rows
     size = columns * width + _GAP, math.ceil(len(tiles) / columns) * height + 2 * _LINE
@@ -76,7 +80,7 @@ def compose(title: str, tiles: list[Tile], format: str) -> bytes:
         left, top = _GAP + number % columns * width, 2 * _LINE + number // columns * height
         for at, pixels in enumerate(tile.panels):
             sheet.paste(fitted(pixels), (left + at * _PANEL, top))
-        for row, line in enumerate(tile.caption):
+        for row, line in enumerate(lines[number]):
             text = "".join(map(_drawable, line[:200]))
             font = _font(text.isascii())
             while font.getlength(text) > width - _GAP:
@@ -85,6 +89,20 @@ def compose(title: str, tiles: list[Tile], format: str) -> bytes:
             draw.text(place, text, "black" if tile.panels else "red", font)
     sheet.save(file := io.BytesIO(), format, quality=90)
     return file.getvalue()
+
+
+def _wrapped(text: str, width: int) -> list[str]:
+    """Breaks at spaces where there are any. The last line takes the rest, and is cut later."""
+    rest, lines = "".join(map(_drawable, " ".join(text[:2000].split()))), list[str]()
+    while rest and len(lines) < _TEXT_LINES - 1:
+        line = rest[:200]
+        while _font(line.isascii()).getlength(line) > width:
+            line = line[:-1]
+        if line != rest and " " in line:
+            line = line.rpartition(" ")[0]
+        lines.append(line)
+        rest = rest[len(line) :].lstrip()
+    return [*lines, rest] if rest else lines
 
 
 @cache

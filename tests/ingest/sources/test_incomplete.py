@@ -45,9 +45,9 @@ CASES = {
         ["train/a.jpg", "test/b.jpg", {"labels.csv": "id,breed\na,pug"}],
         *({"split": "train"}, "labels.csv lists .*'breed'", {"label": "breed"}, 1),
     ),
-    "captions": (
-        ["0.png", {"metadata.csv": "file_name,text\n0.png,a cat"}],
-        *({}, "'text'", {"columns": ["text"]}, 1),
+    "captions of an unusual name": (
+        ["0.png", {"metadata.csv": "file_name,prompt\n0.png,a cat"}],
+        *({}, "'prompt'.*caption=", {"caption": "prompt"}, 1),
     ),
     "YOLO in class folders": (
         ["a/0.png", "b/1.png", {"b/1.txt": YOLO}],
@@ -213,7 +213,8 @@ def test_numbers_that_leave_no_gap(tmp_path, stems):
     "files",
     [
         ["a/0.jpg", "b/0.jpg", {"a/0.CR2": "", "a/Thumbs.db": "", "logo.svg": "", "b/.0.heic": ""}],
-        ["0.png", "1.png", {"0.txt": "2 cats", "0.json": "{}", "log.csv": "epoch,loss\n1,0.5"}],
+        ["0.png", "1.png", {"0.txt": "2 cats", "1.txt": "a dog", "0.json": "{}"}],
+        ["0.png", "1.png", {"0.json": "{}", "log.csv": "epoch,loss\n1,0.5"}],
         [
             "0.png",
             "1.png",

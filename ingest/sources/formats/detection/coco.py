@@ -22,7 +22,7 @@ from ingest.storage.cache import key_of
 from ingest.storage.documents import mark_used
 
 _AFFIXES = re.compile(
-    r"^(instances|person_keypoints|image_info|lvis_v[\d.]+|_?annotations?|coco)((?!\.json$)[_.-])?"
+    r"^(instances|captions|person_keypoints|image_info|lvis_v[\d.]+|_?annotations?|coco)((?!\.json$)[_.-])?"
     r"|([_.-]?(annotations?|coco|instances))*\.json$",
     re.IGNORECASE,
 )
@@ -39,20 +39,20 @@ def _recognise(location: Location) -> Iterator[Reading]:
     if not images.wants_objects(location):
         return
     split, folder = request.split, location.find("annotations")
-    files = [*location.given] or _json_files(location) or (_json_files(folder) if folder else [])
+    files = [*location.given] or json_files(location) or (json_files(folder) if folder else [])
     is_asked = request.format or request.masks or request.keypoints
     if not files and is_asked and not location.is_split and location.images:  # such as coco/val2017
         above = location.above.find("annotations") or location.above.above.find("annotations")
-        files, split = _json_files(above) if above else [], location.name
+        files, split = json_files(above) if above else [], location.name
     files = [
         file for file in files if (location.given and request.format) or _is_coco(location, file)
     ]
     if not files:
         return
-    splits = {_split_of(file) for file in files} - {""}
+    splits = {split_of(file) for file in files} - {""}
     if location.of_split and not match_split(split or "", splits):
         return  # the split's folder has its own file, or no annotations
-    own = next((f for f in files if _split_of(f) in match_split(split or "", splits)), files[0])
+    own = next((f for f in files if split_of(f) in match_split(split or "", splits)), files[0])
     reason = f"{posixpath.basename(own.path)!r} holds COCO's annotations"
     opener = partial(_open, request, location, files, split)
     yield Reading("coco", Evidence.DESCRIPTION, reason, opener, splits.copy)
@@ -61,7 +61,7 @@ def _recognise(location: Location) -> Iterator[Reading]:
 FORMAT = Format(("coco",), _recognise)
 
 
-def _json_files(folder: Location) -> list[File]:
+def json_files(folder: Location) -> list[File]:
     names = [n for n in folder.files if n.lower().endswith(".json") and not is_hidden(n)]
     return folder.storage.files(map(folder.join, names)) if len(names) <= _MOST_FILES else []
 
@@ -84,15 +84,15 @@ def _is_coco(location: Location, file: File) -> bool:
     return bool(_OBJECTS.search(ends) or (has_classes and not scope.has_image_folders))
 
 
-def _split_of(file: File) -> str:
+def split_of(file: File) -> str:
     return _AFFIXES.sub("", posixpath.basename(file.path))
 
 
-def _chosen(request: Request, location: Location, files: list[File], split: str | None) -> File:
-    splits = {_split_of(file) for file in files}
+def chosen_file(request: Request, location: Location, files: list[File], split: str | None) -> File:
+    splits = {split_of(file) for file in files}
     if split is not None and splits != {""}:
         found = find_split(split, splits - {""}, location.where)
-        files = [file for file in files if _split_of(file) == found]
+        files = [file for file in files if split_of(file) == found]
     elif split is not None:
         raise SourceError(f"{location.where} has no splits; leave split= out")
     elif len(splits) > 1:
@@ -111,8 +111,8 @@ def _chosen(request: Request, location: Location, files: list[File], split: str 
 
 
 def _open(request: Request, location: Location, files: list[File], split: str | None) -> Catalog:
-    file, storage = _chosen(request, location, files, split), request.storage
-    where, split = storage.uri(file.path), _split_of(file)
+    file, storage = chosen_file(request, location, files, split), request.storage
+    where, split = storage.uri(file.path), split_of(file)
     asked = request.masks, request.keypoints, request.encoding
     key = key_of("coco-2", *asked, version_of(storage, [file]))
     table = request.index_cache.remembered(key, lambda: coco_json.read(request, file.path).table())

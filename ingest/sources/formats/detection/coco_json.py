@@ -64,6 +64,16 @@ class _Object(msgspec.Struct, gc=False):
     """CVAT notes a box's rotation here."""
 
 
+class _Caption(msgspec.Struct, gc=False):
+    image_id: Id
+    caption: str
+
+
+class _Captions(msgspec.Struct):
+    images: list[_Image]
+    annotations: list[_Caption]
+
+
 _decode_object = msgspec.json.Decoder(_Object, strict=False).decode
 _decode_numbers = msgspec.json.Decoder(list[float] | None).decode
 
@@ -77,6 +87,20 @@ def read(request: Request, path: str) -> Annotations:
 def read_classes(request: Request, path: str) -> list[str]:
     with described_by(request.storage.uri(path), "COCO's annotations"):
         return _class_names(_parsed(request, path, _Categories)[1].categories)
+
+
+def read_captions(request: Request, path: str) -> tuple[list[str], list[list[str]]]:
+    """Returns the images' names in order, and each one's captions in the order of the file."""
+    with described_by(request.storage.uri(path), "COCO's captions"):
+        data = read_utf8(request.storage, path, request.encoding)
+        file = msgspec.json.decode(data, type=_Captions)
+        images = sorted(file.images, key=_name_of)
+        row_of, texts = _places("image", images), [list[str]() for _ in images]
+        for entry in file.annotations:
+            if entry.image_id not in row_of:
+                raise ValueError(f"a caption has the unknown image id {entry.image_id!r}")
+            texts[row_of[entry.image_id]].append(entry.caption)
+        return [*map(_name_of, images)], texts
 
 
 def _parsed(request: Request, path: str, form: type[_Categories]) -> tuple[memoryview, Any]:

@@ -37,12 +37,12 @@ class ImageFiles(NamedTuple):
 def wants_objects(location: Location) -> bool:
     """Whether to read objects.
 
-    If the user asks for no labels or for columns, other formats take over.
+    If the user asks for no labels, for columns or for captions, other formats take over.
     """
     request = location.request
     if location.given or request.format:
         return len(location.given) <= 1
-    return not (request.label == () or request.names_columns)
+    return not (request.label == () or request.names_columns or request.caption)
 
 
 def stem_of(name: str) -> str:

@@ -11,7 +11,7 @@ from actors.blocks.failures import Unreadable
 from ingest.errors import SourceError
 from ingest.sources.catalog import Catalog
 from ingest.sources.discovery.location import Location
-from ingest.sources.discovery.readings import Evidence, Format, Reading
+from ingest.sources.discovery.readings import Evidence, Format, Reading, refuse
 from ingest.sources.discovery.shard_lists import visible
 from ingest.sources.discovery.walk import ending_of, is_image_name, tree_of
 from ingest.sources.formats.detection import images, objects, yolo_labels
@@ -24,6 +24,8 @@ from ingest.storage.documents import described_by, mark_used, parse_yaml, read_t
 
 _NAME_LISTS = re.compile(r"(classes|labels)\.txt|.*\.(names|labels)", re.IGNORECASE)
 _NAME_KEYS = "names", "class_names", "classes", "labels", "categories"
+_PROSE = re.compile(rb"\A(?![^\n]*#|[\s\S]*\d[ \t]+[\d.]+[ \t]+[\d.]+)[\s\S]*[^\0-@]{2}")
+"""Fits a file that has a word, and neither a comment at its start nor a row of numbers."""
 _MOST_CLASSES = 1 << 20
 _MOST_LOOKED_AT = 8
 
@@ -66,6 +68,13 @@ def _recognise(location: Location) -> Iterator[Reading]:
     elif lists or request.split is None:
         sidecar = images.first_sidecar(location, location, ".txt", yolo_labels.LINE)
         opener = partial(_open_undescribed, location, pictures or location, lists or {"": "."})
+        prose = sidecar and images.first_sidecar(location, location, ".txt", _PROSE)
+        if prose and not request.format:
+            opener = partial(
+                refuse,
+                f"{location.where} can be read in two ways. For boxes, as in {sidecar}, pass "
+                f"format='yolo'; for captions, as in {prose}, pass caption=True",
+            )
         for reading in images.beside_images(location, "yolo", sidecar, opener):
             yield reading._replace(splits=lists.keys)
 

@@ -1,5 +1,6 @@
 """Refuses images that would open without the annotations beside them, which no format has read."""
 
+import json
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
@@ -34,16 +35,16 @@ _OURS = re.compile(r'\s*\{\s*"location".*"warnings"', re.DOTALL)
 _PEEKED_BYTES, _MOST_LOOKED_AT, _TELLING_LENGTH = 1 << 16, 32, 6
 
 
-def refuse_annotations(searched: Sequence[Location], catalog: Catalog) -> Catalog:
-    """Returns the catalog of a folder of images, unless files near it describe these.
+def refuse_annotations(searched: Sequence[Location], catalog: Catalog) -> None:
+    """Refuses a folder of images if files near it describe these.
 
     `searched` leads from the location that the user gave to the folder. Class folders have their
     labels, so there only objects count.
     """
     request, storage = searched[0].request, searched[0].storage
     has_classes = len(catalog.classes or ()) > 1 and catalog.listed_labels() is not None
-    if request.format or request.label == () or request.classes:
-        return catalog
+    if request.format or request.label == () or request.classes or request.caption:
+        return
     kinds: dict[tuple[str, bool], list[str]] = {}
     for path in sorted({*_candidates(searched, catalog, has_classes)}):
         is_named = bool(_TELLING.search(stem_of(posixpath.basename(path))))
@@ -60,8 +61,8 @@ def refuse_annotations(searched: Sequence[Location], catalog: Catalog) -> Catalo
     for file in storage.files(p for some in kinds.values() for p in spread(some, _MOST_LOOKED_AT)):
         with reading(storage.uri(file.path)):
             head = bytes(storage.fetch(file, 0, min(file.size, _PEEKED_BYTES)))
-        text = head.replace(b"\0", b"").decode("ascii", "ignore")  # keys and numbers are enough
-        is_unread = _describes_an_image(file.path, text, has_classes) and is_sidecar(file.path)
+        text = as_text(head)
+        is_unread = describes_an_image(file.path, text, has_classes) and is_sidecar(file.path)
         if not is_unread and (not has_classes or _GEOMETRY.search(text)):
             is_named = not has_classes and bool(_LABELS.fullmatch(posixpath.basename(file.path)))
             is_about = is_named or (_names_an_image(text, *images()) and not is_sidecar(file.path))
@@ -73,11 +74,17 @@ def refuse_annotations(searched: Sequence[Location], catalog: Catalog) -> Catalo
             )
         if is_unread:
             way_out = "format='class_folders' for the folders as classes, or " * has_classes
+            if ending_of(file.path) == ".txt" and is_sidecar(file.path):
+                way_out += "caption=True if such files are captions, or "
             raise SourceError(
                 f"{storage.uri(file.path)} holds annotations of the images, in a form that is not "
                 f"read. Export them as COCO, or pass {way_out}label=False for the images alone"
             )
-    return catalog
+
+
+def as_text(head: bytes) -> str:
+    """Decodes a file's start well enough to tell keys, numbers and words apart."""
+    return head.decode(json.detect_encoding(head), "replace")
 
 
 def _candidates(searched: Sequence[Location], catalog: Catalog, has_classes: bool) -> Iterator[str]:
@@ -103,7 +110,7 @@ def _candidates(searched: Sequence[Location], catalog: Catalog, has_classes: boo
             yield path
 
 
-def _describes_an_image(path: str, text: str, has_classes: bool) -> bool:
+def describes_an_image(path: str, text: str, has_classes: bool = False) -> bool:
     """Captions and a camera's metadata do not count."""
     if ending_of(path) in _ONLY_ANNOTATIONS or _GEOMETRY.search(text):
         return True

@@ -70,7 +70,7 @@ def _is_list_of_a_split(name: str) -> bool:
 
 
 def _with_labels(location: Location, names: list[str]) -> Reading | None:
-    """Yields the manifests that find their images, and have labels that the folders do not give."""
+    """Reads the manifests that find their images, and say more of them than the folders do."""
     request, scope = location.request, location.of_split or location
     is_asked_for = bool(request.format or request.names_columns)
     if len(scope.split_folders) > 1 and not is_asked_for:
@@ -92,7 +92,7 @@ def _with_labels(location: Location, names: list[str]) -> Reading | None:
         with suppress(IngestError):  # it is about something else
             head = Manifest(replace(request, split=None), location.join(name), _HEAD_ROWS)
             if (
-                head.has_labels
+                (head.has_labels or (head.has_captions and not _may_be_classes(scope)))
                 and len(head.images)
                 and (not request.split or head.may_have_splits or location.of_split)
             ):
@@ -114,7 +114,7 @@ def _with_labels(location: Location, names: list[str]) -> Reading | None:
     siblings = [
         n for n in names if splits_named([name]) and splits_named([n]) - splits_named(heads)
     ]
-    reason = f"{name} lists its images with labels"
+    reason = f"{name} lists its images with {'labels' if head.has_labels else 'captions'}"
     return _reading(location, [*heads, *siblings], Evidence.LISTED, reason)
 
 
@@ -139,8 +139,8 @@ def refuse_unread_labels(location: Location) -> None:
         if unread:
             raise SourceError(
                 f"{name} lists the images of {scope.where}, with {summarise(unread, 20)}. Choose "
-                "among those with label= or columns=, or for the images alone pass label=False or "
-                "format='images'"
+                "among those with label=, caption= or columns=, or for the images alone pass "
+                "label=False or format='images'"
             )
 
 

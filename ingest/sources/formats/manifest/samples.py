@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from actors import blocks
+from actors.blocks import choices
 from ingest.errors import SourceError
 from ingest.sources.catalog import Catalog
 from ingest.sources.discovery import split_columns
@@ -27,7 +28,7 @@ from ingest.sources.formats.manifest.file_paths import is_file, resolved, stem_k
 from ingest.sources.formats.manifest.sheets import ID_NAMES, Column, Sheet, SheetWriter
 from ingest.sources.formats.manifest.text_rows import read_cells
 from ingest.sources.formats.tables import table_files
-from ingest.sources.labels import columns
+from ingest.sources.labels import captions, columns
 from ingest.sources.labels.cells import report_numbers_as_names, typed
 from ingest.sources.labels.classes import (
     Labels,
@@ -45,6 +46,7 @@ from ingest.storage.documents import described_by, mark_used, open_text
 from ingest.storage.locations import is_uri, path_in
 
 _NO_LABELS = (*ID_NAMES, *split_columns.SPLIT_NAMES, "width", "height", "index", "unnamed:_0")
+_NO_SPLITS = *ID_NAMES, *columns.CAPTION_NAMES
 _log = logging.getLogger("ingest")
 
 
@@ -101,6 +103,38 @@ class Manifest:
         named = columns.match(self.request.label or columns.LABEL_NAMES, self._sheet.names)
         return bool(named or self.has_objects or self.class_columns)
 
+    @cached_property
+    def _caption_name(self) -> str | None:
+        sheet = self._sheet
+        texts = [n for n in sheet.columns if n not in sheet.flags or n == self.request.caption]
+        # With caption=False the column is still no label that is left unread.
+        request = replace(self.request, caption=self.request.caption or None)
+        name = columns.caption_among(request, texts, self.chosen)
+        return name if name and self._captions_in(name) is not None else None
+
+    @property
+    def has_captions(self) -> bool:
+        return self._caption_name is not None
+
+    @property
+    def captions(self) -> pa.Array:
+        """Each row's text, or each row's list of texts."""
+        return self._captions_in(str(self._caption_name))
+
+    def _captions_in(self, name: str) -> pa.Array | None:
+        """Returns None for a column of something else than text, unless the user chose it."""
+        if not isinstance(cells := self._sheet.columns[name], list):
+            return cells
+        try:
+            lists = ([cell] if isinstance(cell, str) else cell for cell in cells)
+            return pa.array(lists, choices.TEXTS)
+        except (pa.ArrowException, TypeError, UnicodeError) as error:
+            is_needed = self.request.caption is None and self.request.label is None
+            if self.request.caption or (is_needed and not self.chosen.labels):
+                message = f"{self.where}: {name!r} holds no captions: {error}"
+                raise SourceError(f"{message}. For the images alone, pass label=False") from None
+            return None
+
     @property
     def has_objects(self) -> bool:
         """Whether it has a row for each box, or Hugging Face's column of objects."""
@@ -123,6 +157,7 @@ class Manifest:
     @property
     def _unread_columns(self) -> list[str]:
         read = {*self.chosen.columns.values(), *self._split_candidates[: bool(self.splits)]}
+        read.add(self._caption_name or "")
         return [
             n for n in self.other_columns if n not in read and columns.plain(n) not in _NO_LABELS
         ]
@@ -159,7 +194,7 @@ class Manifest:
         kept = self._sheet.columns
         labels = [columns.match([n], kept) for n in self.request.label or columns.LABEL_NAMES]
         others = [name for name in kept if name not in (*self._sheet.paths, *labels)]
-        others = [name for name in others if not columns.match([name], ID_NAMES)]
+        others = [name for name in others if not columns.match([name], _NO_SPLITS)]
         texts = [name for name in others if not isinstance(kept[name], list)]
         return [*dict.fromkeys([*split_columns.columns_among(others), *texts])]
 
@@ -241,7 +276,14 @@ class Manifest:
         if is_whole:
             self.account_for_unlisted(is_guess)
         passed = {key: part._column(name) for key, name in self.chosen.columns.items()}
-        catalog = FileCatalog(
+        is_wanted = request.caption is not False and self.has_captions
+        has = captions.present(part.captions)[rows] if is_wanted else None
+        is_labelled = labels.values is not None or maps is not None
+        if has is not None and captions.are_read(request, self.where, has, is_labelled):
+            passed[columns.CAPTION] = captions.column_of(part.captions)
+        else:
+            has = None
+        catalog: Catalog = FileCatalog(
             request,
             self.root.path,
             pa.table({PATH: images}),
@@ -250,7 +292,8 @@ class Manifest:
             columns=passed,
             ignored=self.ignored,
         )
-        return catalog if len(rows) == len(catalog) else Selection(catalog, rows)
+        catalog = catalog if len(rows) == len(catalog) else Selection(catalog, rows)
+        return catalog if has is None else captions.complete(request, self.where, catalog, has)
 
     def account_for_unlisted(self, is_guess: bool) -> None:
         """Refuses images that no row lists, unless the user asked for the manifest or its
@@ -282,10 +325,12 @@ class Manifest:
         request, unread = self.request, self._unread_columns
         if request.label is not None or request.columns or not unread:
             return
-        if not self.chosen.labels and split_meant(request.split or split_of(self.path)) != "test":
+        is_test = split_meant(request.split or split_of(self.path)) == "test"
+        if not (self.chosen.labels or self.has_captions or is_test):
             raise SourceError(
                 f"{self.where} has no label of a usual name, but {summarise(unread, 20)}. Choose "
-                "among those with label= or columns=, or for the images alone pass label=False"
+                "among those with label=, caption= or columns=, or for the images alone pass "
+                "label=False"
             )
         shapes = [name for name in unread if box_columns.SHAPE.search(name)]
         if shapes and self.chosen.labels and len(self.images.unique()) < len(self):

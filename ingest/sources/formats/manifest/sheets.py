@@ -25,6 +25,7 @@ TOO_WIDE = f"there are more than the limit of {MOST_COLUMNS:,} columns"
 TOO_LONG = f"the row is longer than the limit of {MOST_CHARACTERS:,} characters"
 FLAGS = {"0": 0, "0.0": 0, "0,0": 0, "false": 0, "1": 1, "1.0": 1, "1,0": 1, "true": 1}
 _USUAL = {*columns.IMAGE_NAMES, *ID_NAMES, *columns.LABEL_NAMES, *SPLIT_NAMES}
+_USUAL |= {*columns.CAPTION_NAMES}
 _MOST_SPARE = 32
 _LOOKED_AT = 20
 
@@ -56,8 +57,8 @@ class Sheet(NamedTuple):
 class SheetWriter:
     def __init__(self, request: Request, where: str, most_rows: int | None) -> None:
         self.where, self.most_rows = where, most_rows
-        asked = filter(None, (request.image, *(request.label or ()), *request.columns))
-        self._asked = {*map(columns.plain, asked)}
+        asked = request.image, request.caption, *(request.label or ()), *request.columns
+        self._asked = {columns.plain(name) for name in asked if isinstance(name, str)}
         self._names: list[str] = []
         self._paths: list[str] = []
         self._flags: list[str] = []

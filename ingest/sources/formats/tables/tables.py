@@ -19,7 +19,7 @@ from ingest.sources.discovery.sharded import Sharded
 from ingest.sources.formats.detection import objects_column
 from ingest.sources.formats.tables import table_files
 from ingest.sources.formats.tables.table_files import GROUP, TableFormat, parsing
-from ingest.sources.labels import columns
+from ingest.sources.labels import captions, columns
 from ingest.sources.labels.classes import Labels, make_labels
 from ingest.sources.readers import size_limits
 from ingest.sources.readers.row_by_row import encoded_block
@@ -49,7 +49,11 @@ def open_tables(format: TableFormat, request: Request, files: list[File]) -> Cat
     needed = pa.schema(schema.field(name) for name in dict.fromkeys([*read.values(), *listed]))
     scan = partial(_scan, format, needed, listed)
     index = request.index_cache.index(storage, files, scan, format.name, str(needed), listed)
-    catalog = _Tables(request, format, files, index, needed, read)
+    texts = [field.name for field in schema if captions.may_hold(field.type)]
+    caption, has = columns.caption_among(request, texts, chosen), None
+    if caption and len(index):  # apart from `index`, since its sizes decide the order
+        has = _have_captions(format, request, files, schema.field(caption), bool(chosen.labels))
+    catalog = _Tables(request, format, files, index, schema, read, None if has is None else caption)
     values = {n: blocks.whole(index[f"label:{n}"]).flatten() for n in listed if len(index)}
     names = _class_names(where, schema, listed[0]) if len(listed) == 1 else None
     splits = _splits_of_rows(format, request, files)
@@ -65,7 +69,24 @@ def open_tables(format: TableFormat, request: Request, files: list[File]) -> Cat
     catalog.labels, catalog.classes, catalog.ignored = labels, labels.classes, ignored
     catalog.has_gathered_classes = labels.are_gathered
     whole = _with_any_objects(catalog, format, request, files, schema)
-    return whole if rows is None else Selection(whole, rows)
+    if rows is not None:
+        whole, has = Selection(whole, rows), None if has is None else has[rows]
+    return whole if has is None else captions.complete(request, where, whole, has)
+
+
+def _have_captions(
+    format: TableFormat, request: Request, files: list[File], field: pa.Field, is_labelled: bool
+) -> np.ndarray | None:
+    """Returns which rows have a caption, or None if captions are not read."""
+
+    def scan(storage: Storage, file: File) -> pa.Table:
+        groups = _scan(format, pa.schema([field]), [field.name], storage, file)
+        texts = blocks.whole(groups[f"label:{field.name}"]).flatten()
+        return pa.table({"has": captions.present(texts)})
+
+    index = request.index_cache.index(request.storage, files, scan, "captions", str(field))
+    has, where = index["has"].to_numpy(), request.storage.uri(files[0].path)
+    return has if captions.are_read(request, where, has, is_labelled) else None
 
 
 def _with_any_objects(
@@ -144,12 +165,15 @@ class _Tables(Catalog):
         format: TableFormat,
         files: Sequence[File],
         index: pa.Table,
-        needed: pa.Schema,
+        schema: pa.Schema,
         read: Mapping[str, str],
+        caption: str | None,
     ) -> None:
+        read = {**read, columns.CAPTION: caption} if caption else read
+        self._has_captions = bool(caption)
         self._storage, self.setup = request.storage, request.setup
         self._files, self._read, self.labels = files, read, Labels()
-        plain = pa.schema(map(table_files.plain_field, needed))
+        plain = pa.schema(table_files.plain_field(schema.field(name)) for name in {*read.values()})
         self._empty = _shape(read, pa.RecordBatch.from_pylist([], plain))
         self._shards = index[SHARD].to_numpy()
         self._starts = np.append(0, np.cumsum(index["rows"].to_numpy()))
@@ -184,6 +208,8 @@ class _Tables(Catalog):
                 rows[-1] = rows[-1].cast(self._empty.schema)
         gathered = pa.concat_batches(rows)
         found = dict(zip(gathered.schema.names, gathered.columns, strict=True))
+        if self._has_captions:
+            found[columns.CAPTION] = captions.column_of(found[columns.CAPTION])
         return pa.table({**found, **self.labels.column(ids)})
 
     def reader(self) -> Reader:

@@ -20,13 +20,14 @@ from ingest.sources.discovery.shard_lists import sibling_splits, split_of
 from ingest.sources.discovery.sharded import Sharded
 from ingest.sources.discovery.walk import IMAGE_EXTENSIONS, Paths, is_unreadable, why_left_out
 from ingest.sources.formats.webdataset import tar_members
-from ingest.sources.labels import columns
+from ingest.sources.labels import captions, columns
 from ingest.sources.labels.cells import are_numbers, typed
 from ingest.sources.labels.classes import Labels, make_labels
 from ingest.sources.readers import compression, npy
 from ingest.sources.readers.records import ABSENT, Index, Parts, RecordCatalog
 from ingest.sources.request import SHARD, Request
 from ingest.sources.split_names import split_meant, summarise
+from ingest.sources.wrappers.captioned import caption_in
 from ingest.storage import File, Storage, reading
 from ingest.storage.documents import parse_json
 
@@ -96,6 +97,14 @@ def open_tars(request: Request, files: list[File]) -> Catalog:
             if name in trained and not are_numbers(trained[name].unique().to_pylist()):
                 values[name] = column.cast(pa.large_string())
         labels = make_labels(values, request.classes, name_row, tags=request.tags)
+    has, parser = None, _Parser(types)
+    if caption := columns.caption_among(request, [*filter(_is_text, members)], chosen):
+        has = np.asarray(members[caption].is_valid())[rows]
+        if captions.are_read(request, where, has, bool(chosen.labels)):
+            parts[columns.CAPTION] = members[caption]
+            parser = _Parser({**types, columns.CAPTION: pa.large_string()}, True, request.encoding)
+        else:
+            has = None
     if request.label is None and not (has_map or request.format or members.keys() - {*pictures}):
         _refuse_class_folders(where, files, keys)
     spans = np.stack([_spans(part.take(rows)) for part in parts.values()], axis=1)
@@ -121,7 +130,8 @@ def open_tars(request: Request, files: list[File]) -> Catalog:
         ):
             ignored[reason] = lost
     fields = [*members, *_json_keys(storage, files, table, members.get("json"))]
-    return RecordCatalog(request, files, index, _Parser(types), labels, packings, ignored, fields)
+    catalog = RecordCatalog(request, files, index, parser, labels, packings, ignored, fields)
+    return catalog if has is None else captions.complete(request, where, catalog, has)
 
 
 def _json_keys(
@@ -165,6 +175,10 @@ def _is_picture(member: str) -> bool:
     return "." + member.rpartition(".")[2] in IMAGE_EXTENSIONS
 
 
+def _is_text(member: str) -> bool:
+    return _TYPES.get(member.rpartition(".")[2]) == pa.large_string()
+
+
 def _prefixed(table: pa.Table, prefix: str) -> dict[str, pa.Array]:
     names = (name for name in table.column_names if name.startswith(prefix))
     return {name.removeprefix(prefix): blocks.whole(table[name]) for name in names}
@@ -179,6 +193,8 @@ def _spans(column: pa.Array) -> np.ndarray:
 @dataclass(frozen=True)
 class _Parser:
     types: Mapping[str, pa.DataType]
+    has_captions: bool = False
+    encoding: str | None = None
 
     def __call__(self, parts: Parts, offset: int) -> Mapping[str, Any]:
         values = {}
@@ -186,7 +202,8 @@ class _Parser:
             if part is None:
                 raise BadSample(f"it has no member for {name!r}")
             try:
-                values[name] = _value(part, kind)
+                is_caption = self.has_captions and name == columns.CAPTION
+                values[name] = caption_in(part, self.encoding) if is_caption else _value(part, kind)
             except (ValueError, OverflowError, BadSample) as error:
                 raise BadSample(f"its member for {name!r} is damaged: {error}") from None
         return values

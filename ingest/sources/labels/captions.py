@@ -1,0 +1,64 @@
+"""What all formats do with captions: when they are read, and what a missing one means."""
+
+import logging
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from actors.blocks import choices
+from ingest.sources.catalog import Catalog
+from ingest.sources.request import Request
+from ingest.sources.wrappers.selection import Selection
+
+_log = logging.getLogger("ingest")
+
+
+def may_hold(kind: pa.DataType) -> bool:
+    """Whether a column of this type has a text, or a list of texts, in each row."""
+    kind = getattr(kind, "value_type", kind)
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def column_of(texts: pa.Array) -> pa.Array:
+    """Returns a text or a list of texts for each row, as an encoded block holds them."""
+    return choices.column_of(texts) if texts.type.num_fields else texts.cast(pa.large_string())
+
+
+def present(texts: pa.Array) -> np.ndarray:
+    """Returns which rows have a caption. An empty text is one, and a list with a null is none."""
+    if not texts.type.num_fields:
+        return np.asarray(texts.is_valid())
+    has = np.array(pc.list_value_length(texts).fill_null(0)) > 0
+    has[np.asarray(pc.list_parent_indices(texts))[np.asarray(texts.flatten().is_null())]] = False
+    return has
+
+
+def are_read(request: Request, where: str, has: np.ndarray, is_labelled: bool) -> bool:
+    """Whether the samples get the captions that the rows marked in `has` have.
+
+    If some lack one, data that serves another purpose opens whole and without captions, unless
+    they were asked for. Labels show such a purpose, and so do arguments that say what to read.
+    """
+    if request.caption or has.all():
+        return True
+    is_chosen = request.format or request.classes or request.columns or request.label is not None
+    if has.any() and (is_labelled or is_chosen):
+        _log.warning(
+            "%s: only %d of %d samples have a caption, so captions are not read. For those "
+            "samples alone, pass caption=True and allow_incomplete=True",
+            *(where, has.sum(), len(has)),
+        )
+    return bool(has.any() and not (is_labelled or is_chosen))
+
+
+def complete(request: Request, where: str, catalog: Catalog, has: np.ndarray) -> Catalog:
+    """Refuses the samples that have no caption, or leaves them out if the user allows it."""
+    if has.all():
+        return catalog
+    lacking = [*map(catalog.name, np.flatnonzero(~has).tolist())]
+    remedy = "pass caption=False to read no captions, or "
+    ignored = request.leave_out(where, "samples without a caption", lacking, "no caption", remedy)
+    kept = Selection(catalog, np.flatnonzero(has))
+    kept.ignored = {**catalog.ignored, **ignored}
+    return kept
