@@ -13,6 +13,7 @@ from ingest.loader.apply import apply
 from ingest.loader.loader import Loader
 from ingest.loader.predictor import Prediction, Predictor
 from ingest.loader.rank_stats import all_ranks
+from ingest.order.buckets import buckets
 from ingest.pool import Pool
 from ingest.recipes import Recipe
 from ingest.sources.source import Source, balance, mix
@@ -47,6 +48,7 @@ __all__ = [
     "all_ranks",
     "apply",
     "balance",
+    "buckets",
     "for_keras",
     "mix",
     "open",

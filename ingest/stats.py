@@ -40,6 +40,7 @@ class Stats(dict[str, Any]):
 
     - `rank` and `world_size` say whose figures they are.
     - `batches`, `samples`, `skipped` and `wait_seconds` count from the start.
+    - `dropped` counts the samples of all ranks that `last="drop"` has left out of finished epochs.
     - `images_per_second` and `wait_share` leave out the first batch and the time between epochs.
       With `recent_` before them, they cover the later half of the last 1,024 batches.
     - `read_seconds` and `decode_seconds` are summed over the workers, and `transfer_seconds` is
@@ -66,6 +67,8 @@ class Meter:
 
     def __init__(self) -> None:
         self._batches = self._samples = self._steady_samples = 0
+        self.dropped = 0
+        """The samples of all ranks that finished epochs have left out."""
         self._waited = 0.0
         self._total, self._steady = np.zeros((2, len(Times._fields)))
         self._recent: deque[tuple[float, ...]] = deque(maxlen=_REMEMBERED_BATCHES)
@@ -131,6 +134,7 @@ class Meter:
             **known,
             batches=self._batches,
             samples=self._samples,
+            dropped=self.dropped,
             wait_seconds=self._waited,
             images_per_second=self._steady_samples / elapsed if elapsed else 0.0,
             wait_share=1 - steady.trainer / elapsed if elapsed else 0.0,

@@ -31,6 +31,8 @@ NOTES = "__notes:"
 """This prefix marks the column with what a field's reader knows besides the value."""
 PARTNERS = "__partners"
 """This column lists, for each row, the rows of its mosaic's partners."""
+BUCKET = "__bucket"
+"""This column holds the number of the shape that each row's step has."""
 
 _FAILURE_TYPE = pa.struct([("kind", pa.string()), ("reason", pa.string())])
 _ARRAY_FIELDS = [

@@ -26,6 +26,15 @@ class OriginalSize(_Placement):
         return _Constant(np.array(canvas.sides, np.int64))
 
 
+class CropCorner(_Placement):
+    """The top and left of a crop, which the transform that draws it fills in."""
+
+    name = "crop corner"
+
+    def open(self, cell: Cell, canvas: Canvas, settings: Settings) -> "_Constant":
+        return _Constant(np.zeros(2, np.int64))
+
+
 class ToOriginal(_Placement):
     """A 2×3 matrix, from (x, y, 1) in the result to (x, y) in the original."""
 

@@ -57,6 +57,7 @@ class Canvas:
     """The sample as the operations drawn so far leave it."""
 
     __slots__ = (
+        "bucket",
         "followers",
         "is_normalised",
         "orientation",
@@ -72,6 +73,8 @@ class Canvas:
         """The EXIF orientation by which the image was turned when it was opened."""
         self.followers: dict[str, Follower] = {}
         self.partners: Sequence[Partner | None] = ()
+        self.bucket: int | None = None
+        """The number of the shape that the sample's step has."""
         self.planar = False
         """Whether a volume's slices are images of their own, which no operation may mix."""
         self.white: float | None = None

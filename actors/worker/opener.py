@@ -25,6 +25,8 @@ class Opener:
         self._cell = blocks.cells_of(encoded, media)
         stored = (name for name, kind in self._followers.items() if kind.is_stored)
         self._cells = {name: blocks.cells_of(encoded, name) for name in stored}
+        has_buckets = blocks.BUCKET in encoded.column_names
+        self._buckets = encoded[blocks.BUCKET].to_pylist() if has_buckets else [None] * len(encoded)
         self._partners: Opener | None = None
         if blocks.PARTNERS in encoded.column_names:
             self._offsets, theirs = blocks.partners_of(encoded)
@@ -32,6 +34,7 @@ class Opener:
 
     def __call__(self, row: int) -> tuple[Picture | RawArray, Canvas]:
         content, canvas = self._kind.open(self._cell(row), self._settings)
+        canvas.bucket = self._buckets[row]
         self.add_followers(row, canvas)
         if self._partners:
             canvas.partners = [*map(self._partners.as_partner, range(*self._offsets[row:][:2]))]

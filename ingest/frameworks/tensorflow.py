@@ -89,8 +89,8 @@ class _Bridge:
     def dataset(self) -> tf.data.Dataset:
         def steps(_: tf.Tensor) -> tf.data.Dataset:
             start = tf.numpy_function(self._begin, [], tf.int64)
-            start.set_shape([5])
-            remaining = tf.data.Dataset.range(start[1], self._batcher.steps)
+            start.set_shape([None])
+            remaining = tf.data.Dataset.range(start[1], start[5])
             return remaining.map(lambda step: (start, step, self._batch(start, step)))
 
         def hand_out(start: tf.Tensor, step: tf.Tensor, batch: Batch) -> Batch:
@@ -102,6 +102,8 @@ class _Bridge:
         if not self._stepper.may_call_user_here:
             batches = batches.prefetch(_PREFETCHED)
         batches = batches.map(hand_out)
+        if self._batcher.steps_vary:
+            return batches
         # `assert_cardinality` would fail on the short epoch after a resume. Repeating nothing
         # counts as endless and yet ends, so this has an epoch's cardinality and may stop early.
         nothing = batches.take(0).filter(lambda _: False).repeat()
@@ -112,14 +114,16 @@ class _Bridge:
         if cursor.batcher != self._batcher:
             raise ConfigError("the rank count has changed since this dataset was made")
         iteration, place = cursor.begin()
-        return np.array([*place, self._stepper.closings, iteration], np.int64)
+        counts = self._stepper.closings, iteration, self._batcher.steps_in(place.epoch)
+        return np.array([*place[:3], *counts, *place.taken], np.int64)
 
     def _place(self, start: np.ndarray, step: np.ndarray) -> Place:
-        first = Place(*start[:3].tolist())
+        epoch, at, position, _, _, _, *taken = start.tolist()
+        first = Place(epoch, at, position, (*taken,))
         return self._batcher.ahead(first, int(step) - first.step)
 
     def _end(self, start: np.ndarray, step: np.ndarray) -> np.bool_:
-        _, first, _, closings, iteration = start.tolist()
+        _, first, _, closings, iteration = start[:5].tolist()
         if not self._is_open(closings):
             raise ConfigError("the loader was closed during this iteration; start another")
         cursor = self._stepper.cursor

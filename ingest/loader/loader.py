@@ -12,11 +12,14 @@ from ingest.frameworks.lazy import tensorflow_face
 from ingest.loader.error_budget import ErrorBudget
 from ingest.loader.stepper import Stepper
 from ingest.order.batcher import Batching
+from ingest.order.bucket_batcher import BucketBatching
+from ingest.order.buckets import Queues, checked_shapes, nearest
 from ingest.order.stream import Stream
 from ingest.pipeline.collate import ragged_fields, rows_of
 from ingest.pool import Pool
 from ingest.recipes import Recipe
 from ingest.runtime import ranks
+from ingest.sources.image_sizes import image_sizes
 from ingest.sources.source import Source
 from ingest.stats import Stats
 
@@ -48,6 +51,10 @@ class Loader:
         collate: Makes the batch itself, from a list of the finished rows.
         sample_timeout: A sample that takes longer than so many seconds counts as a bad one.
         max_boxes: Pads each row's objects to so many, with the label -1, in place of lists.
+        buckets: Shapes as (height, width), such as `ingest.buckets` gives. Each step has one of
+            them on all ranks, and holds the samples whose aspect ratio is nearest to it. `last`
+            then applies to each bucket. One that fills no step is not dropped: its samples are
+            repeated as filler rows. The recipe needs `FitBucket`.
 
     Raises:
         ConfigError: The arguments do not fit each other or the source.
@@ -79,10 +86,12 @@ class Loader:
         collate: Callable[[list[dict[str, Any]]], Any] | None = None,
         sample_timeout: float | None = None,
         max_boxes: int | None = None,
+        buckets: Sequence[tuple[int, int]] | None = None,
     ) -> None:
         self.source = arguments.instance("source", source, Source, "ingest.open")
         self.recipe = arguments.instance("recipe", recipe, Recipe, "ingest.recipes or Recipe")
-        bound = recipe.bind(source.schema, len(source.classes or ()), max_boxes)
+        shapes = checked_shapes(buckets)
+        bound = recipe.bind(source.schema, len(source.classes or ()), max_boxes, shapes)
         mixed = [*bound.schema.media] if any(step.mixes for step in bound.on_batches) else []
         bound = replace(bound, ragged=ragged_fields(ragged, collate, mixed))
         self._collate = collate
@@ -108,6 +117,11 @@ class Loader:
             last or ("drop" if shuffle and recipe.drops_last else recipe.usual_last),
             steps_per_epoch or recipe.usual_steps,
         )
+        if shapes:
+            bucket_of = nearest(shapes, image_sizes(source.catalog, bound.settings))
+            in_turn = not shuffle or bool(source.catalog.chunks)
+            queues = Queues(batching.stream, shapes, bucket_of, in_turn)
+            batching = BucketBatching(**vars(batching), queues=queues)
         self.stepper = Stepper(
             source,
             bound,
@@ -160,6 +174,8 @@ class Loader:
         from ingest.loader.ray_datasets import stream_dataset
 
         stepper, batcher = self.stepper, self.stepper.cursor.batcher
+        if isinstance(stepper.batching, BucketBatching):
+            raise ConfigError("a Ray dataset has no steps, so it cannot keep buckets apart")
         place, spans = stepper.cursor.upcoming(), []
         for _ in range(arguments.integer("epochs", epochs, least=1)):
             spans.append(batcher.rest_of_epoch(place))
@@ -170,8 +186,11 @@ class Loader:
         )
 
     def __len__(self) -> int:
-        """Returns the steps of a whole epoch, also after a resume."""
-        return self.stepper.cursor.batcher.steps
+        """Returns the steps of a whole epoch, also after a resume.
+
+        With buckets, those of a `mix` or `balance` may differ by a few from epoch to epoch.
+        """
+        return self.stepper.steps
 
     @property
     def batch_size(self) -> int:

@@ -3,7 +3,6 @@
 import copy
 import time
 from concurrent.futures import Future
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -14,12 +13,14 @@ from actors.worker import pieces
 from ingest.errors import error_for
 from ingest.loader.finishing_ahead import FinishingAhead
 from ingest.loader.shard_prefetcher import ShardPrefetcher
+from ingest.loader.waiting_rows import WaitingRows
 from ingest.order.batcher import Batcher
+from ingest.order.bucket_batcher import BucketBatcher
 from ingest.order.state import Place
 from ingest.pipeline.block import Block, Rows
 from ingest.pipeline.collate import RawBatch
 from ingest.pipeline.pipeline import Pipeline
-from ingest.pipeline.tickets import CheckedSamples, TicketWriter, requiring
+from ingest.pipeline.tickets import CheckedSamples, TicketWriter, in_buckets, requiring
 from ingest.runtime.executor import Executor
 from ingest.runtime.supervisor import Supervisor, Task
 from ingest.stats import Times
@@ -38,7 +39,12 @@ class Prefetcher:
     ) -> None:
         self._supervisor, self._pipeline = supervisor, pipeline
         self._write, self.batcher = write, batcher
-        self._shards = ShardPrefetcher(write, batcher) if write.catalog.is_staged else None
+        self._shards: ShardPrefetcher | None = None
+        if write.catalog.chunks and isinstance(batcher, BucketBatcher):
+            self._shards = WaitingRows(write, batcher)
+        elif write.catalog.is_staged:
+            self._shards = ShardPrefetcher(write, batcher)
+        self._examples: dict[int | None, RawBatch] = {}
         self.tasks: dict[Task, dict[Place, range]] = {}
         """The open tasks in order, each with the rows that its block has for each step."""
         self._block: Block | None = None
@@ -100,17 +106,22 @@ class Prefetcher:
         self._expected = place
         return rows if rows.span and not rows.block.failures else None
 
-    @cached_property
-    def example(self) -> RawBatch:
-        """The stream's first good sample, which gives its shapes to a batch that has none.
+    def example(self, bucket: int | None = None) -> RawBatch:
+        """Returns the stream's first good sample, which gives its shapes to a batch that has none.
 
         If all are bad, a black image stands in.
         """
+        if bucket not in self._examples:
+            self._examples[bucket] = self._make_example(bucket)
+        return self._examples[bucket]
+
+    def _make_example(self, bucket: int | None) -> RawBatch:
         catalog, start = self._write.catalog, 0
         while start < len(catalog):
             # One sample nearly always does, so the tries start small.
             count = min(start + 1, self._first_rows, len(catalog) - start)
             ticket = self._write(*self.batcher.stream.at(np.arange(start, start + count)))
+            ticket = in_buckets([bucket], [count], ticket)
             block = self._take(self._supervisor.submit(ticket))
             if run := next(block.uniform_runs(), None):
                 # A copy does not keep the block alive.
@@ -170,7 +181,8 @@ class Prefetcher:
     def _issue(self) -> None:
         batcher, first, rows = self.batcher, self._next, 0
         steps: dict[Place, range] = {}
-        for _ in range(min(max(1, self._block_rows() // batcher.most_rows), batcher.steps)):
+        wanted = max(1, self._block_rows() // batcher.most_rows)
+        for _ in range(min(wanted, batcher.steps_in(first.epoch))):
             steps[self._next] = range(rows, rows := rows + len(batcher.share(self._next)))
             self._next = batcher.after(self._next)
         self._rows_since_seek += rows
@@ -179,11 +191,12 @@ class Prefetcher:
             batcher.samples(steps) if rows else batcher.stream.at(np.array([first.position]))
         )
         shards, write, checked = self._shards, self._write, self._checked
-        required = max(1, len(steps[first]))
+        places, counts = [*steps], [*map(len, steps.values())] if rows else [1]
+        required, buckets = max(1, counts[0]), [*map(batcher.bucket, places[: len(counts)])]
 
         def ticket() -> pa.Table:
-            written = shards.ticket(first, ids, keys) if shards else write(ids, keys)
-            return requiring(required, checked.marked_in(written))
+            written = shards.ticket_for(places, ids, keys) if shards else write(ids, keys)
+            return requiring(required, in_buckets(buckets, counts, checked.marked_in(written)))
 
         if shards:
             self.tasks[self._supervisor.submit_later(ticket, int(ids[0]))] = steps

@@ -67,6 +67,10 @@ class ShardPrefetcher:
             return self._scattered(ids, keys)
         return self._from(needed, self._later_chunks(place), ids, keys)
 
+    def ticket_for(self, places: Iterable[Place], ids: np.ndarray, keys: np.ndarray) -> pa.Table:
+        """Writes the ticket of these steps."""
+        return self.ticket(next(iter(places)), ids, keys)
+
     def close(self) -> None:
         self._buffer.close()
 

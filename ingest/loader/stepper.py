@@ -16,9 +16,10 @@ from ingest.loader.error_budget import ErrorBudget
 from ingest.loader.finishing_ahead import Finish
 from ingest.loader.planner import LoaderPlanner
 from ingest.loader.prefetcher import Prefetcher
-from ingest.order.batcher import Batching
+from ingest.order.batcher import Batcher, Batching
 from ingest.order.cursor import Cursor
 from ingest.order.state import Place
+from ingest.pipeline.block import Rows
 from ingest.pipeline.bound import BoundRecipe
 from ingest.pipeline.collate import RawBatch, blank
 from ingest.pipeline.pipeline import Pipeline
@@ -106,13 +107,19 @@ class Stepper:
         """The pipeline without a reader, which is enough to collate and finish."""
         return Pipeline(self.recipe)
 
+    @property
+    def steps(self) -> int:
+        """The steps of the whole current epoch."""
+        cursor = self.cursor
+        return cursor.batcher.steps_in(cursor.place.epoch)
+
     def set_epoch(self, epoch: int, *, step: int | None = None) -> None:
         cursor = self.cursor
-        epoch, steps = arguments.integer("epoch", epoch, least=0), cursor.batcher.steps
+        epoch = arguments.integer("epoch", epoch, least=0)
         if step is None and epoch == cursor.place.epoch:
             return
         step = arguments.integer("step", 0 if step is None else step, least=0)
-        if step > steps:
+        if step > (steps := cursor.batcher.steps_in(epoch)):
             raise ConfigError(f"step {step} lies beyond an epoch of {steps} steps")
         if step == steps:
             epoch, step = epoch + 1, 0
@@ -151,7 +158,8 @@ class Stepper:
         self._last_place = place
         samples = int((raw.index >= 0).sum())
         self.meter.record(started, times, samples, is_cold=is_cold, follows=follows)
-        ends_long_epoch = place.step + 1 == prefetcher.batcher.steps > 8
+        self.meter.dropped += prefetcher.batcher.left_out(place)
+        ends_long_epoch = place.step + 1 == prefetcher.batcher.steps_in(place.epoch) > 8
         if ends_long_epoch or started > self._published + _PUBLISH_SECONDS:
             self._publish(prefetcher.executor, 0)
             self._published = started
@@ -163,7 +171,7 @@ class Stepper:
 
     def example(self) -> RawBatch:
         with self.lock:
-            return self._open().example
+            return self._open().example()
 
     @property
     def may_call_user_here(self) -> bool:
@@ -204,22 +212,27 @@ class Stepper:
             self.budget.charge(rows)
             self.meter.count_places(rows.block.on_host, rows.good())
             self.meter.note_core(rows.block.why_no_core)
-            size = prefetcher.batcher.rows(place)
+            batcher = prefetcher.batcher
             if not rows.good():
-                return blank(prefetcher.example, size), times
-            return self.pipeline.collate(rows, size, self.source.name), times
+                return blank(prefetcher.example(batcher.bucket(place)), batcher.rows(place)), times
+            return self._batch_of(rows, batcher, place), times
         except Exception:
             if self._prefetcher is not prefetcher:
                 raise ConfigError(_CLOSED) from None
             self._stop()  # so that another attempt reads again, and nothing runs on meanwhile
             raise
 
+    def _batch_of(self, rows: Rows, batcher: Batcher, place: Place) -> RawBatch:
+        raw = self.pipeline.collate(rows, batcher.rows(place), self.source.name)
+        raw.index[batcher.copies_from(place) :] = -1
+        return raw
+
     def _finish_ahead(self, prefetcher: Prefetcher, place: Place, finish: Finish) -> None:
         if any(step.calls_user_code for step in self.recipe.on_batches):
             return
         with suppress(IngestError):  # it is raised at its own step
             if rows := prefetcher.rows_if_ready(place):
-                raw = self.pipeline.collate(rows, prefetcher.batcher.rows(place), self.source.name)
+                raw = self._batch_of(rows, prefetcher.batcher, place)
                 prefetcher.finishing.begin(place, finish, raw)
 
     def _open(self) -> Prefetcher:

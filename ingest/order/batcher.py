@@ -32,7 +32,7 @@ class Batcher(ABC):
         """The number of steps in a whole epoch."""
 
     @abstractmethod
-    def span(self, place: Place) -> range:
+    def span(self, place: Place) -> range | np.ndarray:
         """Returns the stream positions of this step, for all ranks."""
 
     @abstractmethod
@@ -43,7 +43,27 @@ class Batcher(ABC):
     def adopt(self, place: Place, steps: int) -> Place:
         """Converts a place of another batcher, whose epochs have `steps` steps."""
 
-    def share(self, place: Place) -> range:
+    @property
+    def steps_vary(self) -> bool:
+        """Whether epochs differ in length. `steps` is then the first one's."""
+        return False
+
+    def steps_in(self, epoch: int) -> int:
+        return self.steps
+
+    def bucket(self, place: Place) -> int | None:
+        """Returns the number of this step's shape, if steps have shapes."""
+        return None
+
+    def copies_from(self, place: Place) -> int:
+        """Returns the row of this rank's share from which on it only repeats samples."""
+        return self.most_rows
+
+    def left_out(self, place: Place) -> int:
+        """Returns how many samples of all ranks are dropped, if this step ends a pass."""
+        return 0
+
+    def share(self, place: Place) -> range | np.ndarray:
         """Returns the stream positions of this rank's part of the step."""
         return self.span(place)[self.rank :: self.world_size]
 
@@ -68,7 +88,7 @@ class Batcher(ABC):
         return self.most_rows if is_even or self.last == "pad" else None
 
     def after(self, place: Place) -> Place:
-        if place.step + 1 >= self.steps:
+        if place.step + 1 >= self.steps_in(place.epoch):
             return self.next_epoch(place)
         return self.ahead(place, 1)
 
@@ -81,8 +101,8 @@ class Batcher(ABC):
 
     def rest_of_epoch(self, place: Place) -> range:
         """Returns the positions of all ranks, from this step to the epoch's last."""
-        last = self.span(self.ahead(place, self.steps - place.step - 1))
-        return range(place.position, last.stop)
+        last = self.ahead(place, self.steps - place.step - 1)
+        return range(place.position, last.position + len(self.span(last)))
 
     def save(self, place: Place, source: str) -> dict[str, Any]:
         """Returns the state at this place. `source` is the source's fingerprint."""
@@ -108,6 +128,10 @@ class PassBatcher(Batcher):
     def span(self, place: Place) -> range:
         end = (place.epoch + 1) * self.stream.samples
         return range(place.position, min(place.position + self.global_batch, end))
+
+    def left_out(self, place: Place) -> int:
+        is_last = place.step + 1 == self.steps
+        return (place.epoch + 1) * self.stream.samples - self.span(place).stop if is_last else 0
 
     def seek(self, origin: Place, epoch: int, step: int) -> Place:
         return Place(epoch, step, epoch * self.stream.samples + step * self.global_batch)
@@ -153,8 +177,11 @@ class Batching:
     last: Last
     steps_per_epoch: int | None
 
+    def global_batch(self, world_size: int) -> int:
+        return self.global_batch_size or (self.batch_size or 1) * world_size
+
     def batcher(self, rank: int, world_size: int) -> Batcher:
-        size = self.global_batch_size or (self.batch_size or 1) * world_size
+        size = self.global_batch(world_size)
         kind = EndlessBatcher if self.steps_per_epoch else PassBatcher
         batcher = kind(self.stream, size, self.last, rank, world_size, self.steps_per_epoch)
         if not batcher.steps:

@@ -50,7 +50,8 @@ class Cursor:
                 "iter(loader), then next(batches). To repeat a batch, keep that batch"
             )
         self._iteration += 1
-        if (place := self.upcoming()).step >= self.batcher.steps:  # less than a step was left
+        place = self.upcoming()
+        if place.step >= self.batcher.steps_in(place.epoch):  # less than a step was left
             self.move_to(self.batcher.next_epoch(place))
         return self._iteration, place
 
@@ -79,7 +80,7 @@ class Cursor:
         iteration, first = self.begin()
         place, asked_at = first, _callers_instruction()
         try:
-            while place.epoch == first.epoch and place.step < self.batcher.steps:
+            while place.epoch == first.epoch and place.step < self.batcher.steps_in(place.epoch):
                 self.require_open(iteration)
                 self._before_look = None  # asking for a second batch makes it no look
                 # Held in a list that is emptied on the way out, so that the batch's memory

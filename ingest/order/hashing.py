@@ -10,7 +10,7 @@ MASK = (1 << 64) - 1
 GAMMA = 0x9E3779B97F4A7C15
 _FIRST, _SECOND = 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 
-ORDER, AUGMENTATION, BLEND = 1, 2, 3
+ORDER, AUGMENTATION, BLEND, BUCKETS = 1, 2, 3, 4
 """Each use of keys has its own number, so that they never correlate."""
 
 

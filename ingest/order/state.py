@@ -8,6 +8,9 @@ from ingest import arguments
 from ingest.errors import ConfigError
 
 VERSION = 1
+VERSION_WITH_BUCKETS = 3  # 2 marks a state of `DataLoader`
+_REMEDY = "Build the loader as it was, or start from set_epoch instead"
+_COUNTERS = "epoch", "step", "position"
 
 
 class Place(NamedTuple):
@@ -16,6 +19,8 @@ class Place(NamedTuple):
     epoch: int
     step: int
     position: int
+    taken: tuple[int, ...] = ()
+    """How many samples each bucket has given in this pass. It is empty if none has given any."""
 
 
 @dataclass(frozen=True)
@@ -26,15 +31,20 @@ class StateIdentity:
     source: str
     seed: int
     shuffle: bool
+    buckets: str | None = None
+    """A digest of each sample's bucket."""
 
 
 def save(identity: StateIdentity, place: Place, steps_per_epoch: int | None) -> dict[str, Any]:
-    return {
+    saved = {
         "version": VERSION,
         **asdict(identity),
         **place._asdict(),
         "steps_per_epoch": steps_per_epoch,
     }
+    if identity.buckets:
+        return saved | {"version": VERSION_WITH_BUCKETS, "taken": [*place.taken]}
+    return {name: value for name, value in saved.items() if name not in ("buckets", "taken")}
 
 
 def load(
@@ -43,21 +53,24 @@ def load(
     """Returns the saved place, and the `steps_per_epoch` that it was counted in."""
     if not isinstance(state, Mapping) or "version" not in state:
         raise ConfigError(f"this is no result of Loader.state_dict(): {state!r:.80}")
-    if state["version"] != VERSION:
+    if state["version"] not in (VERSION, VERSION_WITH_BUCKETS):
         raise ConfigError(
             f"the loader state has version {state['version']!r}, and this release reads "
-            f"version {VERSION}; upgrade ray-ingest"
+            f"versions {VERSION} and {VERSION_WITH_BUCKETS}; upgrade ray-ingest"
         )
+    if (state["version"] == VERSION_WITH_BUCKETS) != bool(identity.buckets):
+        had, has = ("no ", "them") if identity.buckets else ("", "none")
+        raise ConfigError(f"the state's loader had {had}buckets, and this one has {has}. {_REMEDY}")
     if missing := save(identity, Place(0, 0, 0), None).keys() - state.keys():
         raise ConfigError(f"the loader state lacks {', '.join(sorted(missing))}")
     if differences := _differences(state, identity, steps_per_epoch):
         raise ConfigError(
-            f"the loader state does not fit this loader: {'; '.join(differences)}. "
-            "Build the loader as it was, or start from set_epoch instead"
+            f"the loader state does not fit this loader: {'; '.join(differences)}. {_REMEDY}"
         )
-    place = Place(
-        *(arguments.integer(f"the state's {n}", state[n], least=0) for n in Place._fields)
+    epoch, step, position = (
+        arguments.integer(f"the state's {name}", state[name], least=0) for name in _COUNTERS
     )
+    place = Place(epoch, step, position, _taken(state, identity) if identity.buckets else ())
     if steps_per_epoch is not None:
         steps = arguments.integer("the state's steps_per_epoch", state["steps_per_epoch"], least=1)
         if place.step < steps:
@@ -65,6 +78,14 @@ def load(
     elif place.position // identity.samples == place.epoch:
         return place, None
     raise ConfigError(f"the loader state is damaged: {place} lies outside its epoch")
+
+
+def _taken(state: Mapping[str, Any], identity: StateIdentity) -> tuple[int, ...]:
+    listed = state["taken"] if isinstance(state["taken"], list | tuple) else [None]
+    taken = (*(arguments.integer("each of the state's taken", n, least=0) for n in listed),)
+    if sum(taken) != state["position"] % identity.samples:
+        raise ConfigError("the loader state is damaged: `taken` does not add up to its position")
+    return taken
 
 
 def _differences(
@@ -77,6 +98,8 @@ def _differences(
         found.append(
             "its source had as many samples, but other names or labels, or another shuffle"
         )
+    elif identity.buckets and state["buckets"] != identity.buckets:
+        found.append("its samples lay in other buckets")
     for name, ours in (("seed", identity.seed), ("shuffle", identity.shuffle)):
         if state[name] != ours:
             found.append(f"its {name} was {state[name]}, this one's is {ours}")

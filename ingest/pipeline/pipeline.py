@@ -47,8 +47,8 @@ class Pipeline:
     @classmethod
     def of(cls, catalog: Catalog, recipe: BoundRecipe) -> Self:
         if recipe.partners:
-            return cls(recipe, PartnerReader(catalog.reader()))
-        return cls(recipe, catalog.reader_for(recipe.draw))
+            return cls(recipe, tickets.BucketReader(PartnerReader(catalog.reader())))
+        return cls(recipe, tickets.BucketReader(catalog.reader_for(recipe.draw)))
 
     @property
     def worker(self) -> Worker:

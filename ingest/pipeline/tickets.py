@@ -1,5 +1,6 @@
 """A ticket tells a worker which samples to make: where they lie, and their augmentation keys."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +9,7 @@ import pyarrow as pa
 from actors import blocks
 from ingest.pipeline import partners
 from ingest.pipeline.bound import ChoosePartners
-from ingest.sources.catalog import Catalog, Load, load_now
+from ingest.sources.catalog import Catalog, Load, Reader, load_now
 
 _IS_CHECKED = "__is_checked"
 _REQUIRED_ROWS = b"required_rows"
@@ -30,6 +31,26 @@ class TicketWriter:
             column = partners.locate(self.catalog, self.choose_partners, ids, keys, load)
             ticket = ticket.append_column(blocks.PARTNERS, column)
         return ticket.append_column("index", [ids]).append_column(blocks.KEY, [keys])
+
+
+def in_buckets(buckets: Sequence[int | None], rows: Sequence[int], ticket: pa.Table) -> pa.Table:
+    """Names the bucket of each step, which has so many rows. Without buckets, it does nothing."""
+    if None in buckets:
+        return ticket
+    return ticket.append_column(blocks.BUCKET, [np.repeat(np.array(buckets, np.uint8), rows)])
+
+
+@dataclass(frozen=True)
+class BucketReader:
+    """Carries each row's bucket from the ticket into the encoded block."""
+
+    reader: Reader
+
+    def __call__(self, ticket: pa.Table) -> pa.Table:
+        if blocks.BUCKET not in ticket.column_names:
+            return self.reader(ticket)
+        encoded = self.reader(ticket.drop_columns(blocks.BUCKET))
+        return encoded.append_column(blocks.BUCKET, ticket[blocks.BUCKET])
 
 
 def requiring(rows: int, ticket: pa.Table) -> pa.Table:

@@ -13,6 +13,7 @@ from actors.kinds.schema import Schema
 from ingest import arguments
 from ingest.errors import ConfigError
 from ingest.order import hashing
+from ingest.order.buckets import Shape, checked_shapes
 from ingest.pipeline import partners
 from ingest.pipeline.bound import BoundRecipe
 from ingest.pipeline.pipeline import Pipeline
@@ -28,6 +29,7 @@ from ingest.transforms.base import (
     is_foreign,
 )
 from ingest.transforms.foreign import translate
+from ingest.transforms.geometry.buckets import with_buckets
 from ingest.transforms.objects import BoxLimit
 
 Layout = Literal["channels_first", "channels_last"]
@@ -98,15 +100,20 @@ class Recipe:
         )
 
     def __call__(
-        self, sample: Mapping[str, Any], *, seed: int = 0, epoch: int = 0
+        self,
+        sample: Mapping[str, Any],
+        *,
+        seed: int = 0,
+        epoch: int = 0,
+        buckets: Sequence[Shape] | None = None,
     ) -> dict[str, Any]:
         """Returns the row that a loader gives for `source[i]`, bit for bit, but mixed with no
-        other."""
+        other. `seed`, `epoch` and `buckets` are the loader's."""
         takes = {kind for kind in ANY_SAMPLES if all(step.works_on(kind) for step in self.steps)}
         encoded, origin = encode(sample, takes)
         seed, epoch = arguments.integer("seed", seed), arguments.integer("epoch", epoch, least=0)
         keys = hashing.augmentation_keys(seed, epoch, np.array(encoded["index"]))
-        bound = self.bind(origin.schema, origin.classes)
+        bound = self.bind(origin.schema, origin.classes, buckets=checked_shapes(buckets))
         if bound.partners:
             if origin.entry is None:
                 raise ConfigError(
@@ -119,7 +126,13 @@ class Recipe:
             )
         return Pipeline(bound).sample(encoded.append_column(blocks.KEY, [keys]), origin.name)
 
-    def bind(self, schema: Schema, classes: int = 0, max_boxes: int | None = None) -> BoundRecipe:
+    def bind(
+        self,
+        schema: Schema,
+        classes: int = 0,
+        max_boxes: int | None = None,
+        buckets: Sequence[Shape] = (),
+    ) -> BoundRecipe:
         """Fits the steps to a source with this schema and so many named classes, or raises why
         they do not fit."""
         held, axis = schema.lead.samples, -1 if self.layout == "channels_last" else 1
@@ -135,7 +148,7 @@ class Recipe:
                 )
             if step.mixes and schema.has_objects:
                 raise ConfigError(f"{type(step).__name__} cannot mix boxes; use Mosaic")
-        steps = [step.bound(schema, classes) for step in steps]
+        steps = with_buckets([step.bound(schema, classes) for step in steps], buckets, self.train)
         if schema.unmovable and any(step.moves_pixels for step in steps):
             raise ConfigError(
                 f"the recipe moves pixels, and {schema.unmovable[0]!r} cannot follow them. "

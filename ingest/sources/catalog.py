@@ -114,6 +114,10 @@ class Catalog(ABC):
         """Returns the labels, if they are known without reading the samples."""
         return None
 
+    def listed_sizes(self) -> np.ndarray | None:
+        """Returns a row of height and width for each sample, if the data states them."""
+        return None
+
     def chunk_of(self, ids: np.ndarray) -> np.ndarray:
         """Indexes into `chunks`; -1 for a sample that can be read alone."""
         return np.full(len(ids), -1)

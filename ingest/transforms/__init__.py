@@ -34,6 +34,7 @@ from ingest.transforms.geometry.basic import (
     RandomVerticalFlip,
     Resize,
 )
+from ingest.transforms.geometry.buckets import FitBucket
 from ingest.transforms.geometry.corners import FiveCrop, TenCrop
 from ingest.transforms.geometry.distortions import ElasticTransform, RandomPerspective
 from ingest.transforms.geometry.mosaic import Mosaic
@@ -68,6 +69,7 @@ __all__ = [
     "ConvertLabelMap",
     "CutMix",
     "ElasticTransform",
+    "FitBucket",
     "FiveCrop",
     "GaussianBlur",
     "GaussianNoise",

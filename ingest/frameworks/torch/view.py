@@ -33,7 +33,7 @@ class TorchView:
         self.sampler = _Sampler(stepper)
 
     def __len__(self) -> int:
-        return self._stepper.cursor.batcher.steps
+        return self._stepper.steps
 
     def __iter__(self) -> Iterator[Any]:
         self._stepper.destination = str(self._library.device)

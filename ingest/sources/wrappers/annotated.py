@@ -67,6 +67,9 @@ class Annotated(Selection):
     def reader_for(self, draw: Draw) -> Reader:
         return self.reader()
 
+    def listed_sizes(self) -> np.ndarray | None:
+        return np.column_stack(self._table[annotations.SIZES].flatten()[:2])
+
     def identify(self) -> Iterable[bytes | memoryview]:
         """Identifies the images alone, so that a run may resume on mended annotations, or with
         masks."""

@@ -53,5 +53,9 @@ class Selection(Catalog):
         labels = self._parent.listed_labels()
         return None if labels is None else labels[self._ids]
 
+    def listed_sizes(self) -> np.ndarray | None:
+        sizes = self._parent.listed_sizes()
+        return None if sizes is None else sizes[self._ids]
+
     def chunk_of(self, ids: np.ndarray) -> np.ndarray:
         return self._parent.chunk_of(self._ids[ids])
