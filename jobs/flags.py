@@ -23,7 +23,7 @@ RECIPES: dict[str, tuple[int | None, list[str]]] = {
 _SAME_NAMES = (
     *("image", "label", "tags", "root", "encoding", "exclude", "allow_incomplete"),
     *("label_maps", "label_orientation", "masks", "keypoints", "box_format", "fold", "nfolds"),
-    *("cache_dir", "cache_limit", "retry_seconds"),
+    *("cache_dir", "cache_limit", "retry_seconds", "media"),
 )
 DATA_FLAGS = {name: name for name in _SAME_NAMES} | {
     "format": "data_format",
@@ -144,6 +144,7 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--data-format", choices=format_names(), metavar="NAME", help="default: recognised"
     )
+    parser.add_argument("--media", choices=("images", "videos"), help="where there are both")
     parser.add_argument(
         "--palette",
         type=_palette_entry,

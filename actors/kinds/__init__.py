@@ -5,6 +5,7 @@ from actors.kinds.base import (
     ArrayLibrary,
     Attached,
     Coefficients,
+    Content,
     FieldRows,
     Kind,
     Media,
@@ -22,5 +23,6 @@ from actors.kinds.placement import OriginalSize, ToOriginal
 from actors.kinds.plain import CaseName, Numbers, Text
 from actors.kinds.ragged import Ragged
 from actors.kinds.vector import Vector
+from actors.kinds.video import Video
 from actors.kinds.volume import Volume
 from actors.kinds.volume_labels import VolumeLabels

@@ -9,6 +9,7 @@ import numpy as np
 
 from actors.blocks import Cell
 from actors.codecs import Picture
+from actors.codecs.video import Clip
 from actors.operations import Canvas, Follower, Sides
 
 Coefficients = tuple[np.ndarray, np.ndarray]
@@ -39,6 +40,8 @@ class Settings:
     side_multiple: int | None = None
     """If set, a batch's images are padded to the largest, rounded up to this."""
     max_boxes: int | None = None
+    clips: int = 1
+    """How many rows each video has, one after the other."""
 
     @property
     def label_fill(self) -> int:
@@ -115,6 +118,10 @@ class RawArray(NamedTuple):
     """How many of the sample's operations its reader has applied."""
 
 
+Content = Picture | Clip | RawArray
+"""A media field's value once it is opened."""
+
+
 class Media(Kind, ABC):
     """A field that transforms work on, such as an image. Its channels come after its sides."""
 
@@ -126,7 +133,7 @@ class Media(Kind, ABC):
     """Whether one may take hundreds of megabytes, so that few are read at once."""
 
     @abstractmethod
-    def open(self, cell: Cell, settings: Settings) -> tuple[Picture | RawArray, Canvas]: ...
+    def open(self, cell: Cell, settings: Settings) -> tuple[Content, Canvas]: ...
 
     def collate(self, rows: FieldRows) -> Any:
         return rows.stack()  # a view will do, since finishing copies

@@ -1,6 +1,6 @@
 """Concrete operations, such as this crop or that factor. They hold no randomness."""
 
-from actors.operations.base import Canvas, Draw, Follower, Geometry, Operation, Partner
+from actors.operations.base import Canvas, Draw, Follower, Geometry, Operation, Partner, PickFrames
 from actors.operations.colour import (
     GREY_WEIGHTS,
     Autocontrast,
@@ -43,4 +43,5 @@ from actors.operations.geometry import (
 from actors.operations.host import Fork, UserFunction
 from actors.operations.mappings import Border, Kernel, Sides
 from actors.operations.paste import Paste
+from actors.operations.timeline import Timeline
 from actors.operations.volumes import Intensity, Mirror, Noise, Smooth, Window, Zoom

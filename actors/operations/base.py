@@ -1,12 +1,14 @@
 """What an operation is, and the canvas on which a sample's operations are drawn."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from actors.blocks.failures import check_size
 from actors.operations.mappings import Mapping, Sides
+from actors.operations.timeline import Timeline
 
 
 class Operation:
@@ -32,6 +34,13 @@ class Geometry(Operation):
 
     def mapping(self, sides: Sides) -> Mapping:
         raise NotImplementedError  # an abstract class would slow every `isinstance` down
+
+
+@dataclass(slots=True)
+class PickFrames(Operation):
+    """A video's first operation. All later ones apply to each of these frames."""
+
+    numbers: Sequence[int]
 
 
 class Follower(Protocol):
@@ -64,6 +73,7 @@ class Canvas:
         "partners",
         "planar",
         "sides",
+        "timeline",
         "white",
     )
 
@@ -75,6 +85,8 @@ class Canvas:
         self.partners: Sequence[Partner | None] = ()
         self.bucket: int | None = None
         """The number of the shape that the sample's step has."""
+        self.timeline: Timeline | None = None
+        """The frames to choose from, if the sample is a video."""
         self.planar = False
         """Whether a volume's slices are images of their own, which no operation may mix."""
         self.white: float | None = None

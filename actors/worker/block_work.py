@@ -145,7 +145,12 @@ class FieldWork:
         return self._arrays[column]
 
     def _open(self, row: int) -> OpenSample:
+        sample = self._drawn(row, partial(self.plain.of, row))
+        self._canvases[row] = sample.canvas
+        return sample
+
+    def _drawn(self, row: int, fields: Callable[[], dict[str, Any]]) -> OpenSample:
         content, canvas = self._opener(row)
-        self._canvases[row] = canvas
         kind, drawn = self._schema.media[self.name], self._draw(self._keys[row], canvas)
-        return OpenSample(kind, content, canvas, drawn, partial(self.plain.of, row), self._derived)
+        reopen = partial(self._drawn, row)
+        return OpenSample(kind, content, canvas, drawn, fields, self._derived, reopen)

@@ -10,6 +10,7 @@ from actors.backends.plans import device_plan, fusion
 from actors.backends.plans.columns import PlannedView
 from actors.backends.plans.device_plan import CELL, FILE, PIXELS, FieldPlan, PlannedRow
 from actors.codecs import Bitmap, Jpeg
+from actors.codecs.video import Clip
 from actors.kinds import RawArray
 from actors.operations.host import MAIN_VIEW
 from actors.worker.block_work import BlockWork, FieldWork
@@ -61,6 +62,7 @@ def _obstacle(sample: OpenSample) -> str | None:
 
 def _plan(field: FieldWork, sample: OpenSample, is_checked: bool) -> PlannedRow:
     content = sample.content
+    assert not isinstance(content, Clip), "videos are made on the host"
     if isinstance(content, RawArray):
         shape = content.values.shape
     else:

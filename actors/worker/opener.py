@@ -9,7 +9,7 @@ import pyarrow as pa
 from actors import blocks
 from actors.blocks.failures import BadSample, RowFailure, Unreadable
 from actors.codecs import Picture
-from actors.kinds import RawArray, Settings
+from actors.kinds import Content, Settings
 from actors.kinds.schema import Schema
 from actors.operations import Canvas, Crop, Partner
 
@@ -32,7 +32,7 @@ class Opener:
             self._offsets, theirs = blocks.partners_of(encoded)
             self._partners = Opener(theirs, schema, media, settings)
 
-    def __call__(self, row: int) -> tuple[Picture | RawArray, Canvas]:
+    def __call__(self, row: int) -> tuple[Content, Canvas]:
         content, canvas = self._kind.open(self._cell(row), self._settings)
         canvas.bucket = self._buckets[row]
         self.add_followers(row, canvas)
@@ -55,7 +55,7 @@ class Opener:
             picture, canvas = self(row)
         except BadSample:
             return None
-        assert not isinstance(picture, RawArray)
+        assert isinstance(picture, Picture)
         return Partner(canvas, partial(_unless_bad, picture.decode))
 
 

@@ -9,8 +9,10 @@ from actors import operations as op
 from actors.backends.cpu.runner import run
 from actors.blocks.failures import BadRecipe
 from actors.codecs import Picture
-from actors.kinds import RawArray
+from actors.codecs.video import Clip
+from actors.kinds import RawArray, video
 from actors.operations.host import MAIN_VIEW
+from actors.process import memory
 from actors.worker.sample import Chain, Images, OpenSample
 
 _SHRINKS = 1, 2, 4, 8
@@ -18,10 +20,31 @@ _SHRINKS = 1, 2, 4, 8
 
 def render(sample: OpenSample, reduced: bool = False) -> Images:
     content = sample.content
+    if isinstance(content, Clip) or sample.canvas.timeline:
+        return _clip(sample)
     if isinstance(content, RawArray) or not sample.forks_at_once:
         return finish(sample, *decode(content, sample.operations, reduced))
     part = decoded_part(sample, content)
     return _views_of(sample, content.decode(part), part)
+
+
+def _clip(sample: OpenSample) -> Images:
+    """Runs the same operations on each frame. Without a choice of frames, it takes them all."""
+    timeline, first = sample.canvas.timeline, next(iter(sample.operations), None)
+    assert timeline and isinstance(sample.content, Clip | RawArray)
+    numbers = first.numbers if isinstance(first, op.PickFrames) else timeline.frames
+    skipped = isinstance(first, op.PickFrames)
+    memory.need(video.peak_bytes(sample.content, len(numbers), sample.canvas.sides))
+    samples, clips = sample.for_frames(len(numbers)), dict[str, np.ndarray]()
+    frames = video.frames_of(sample.content, numbers)
+    for at, (own, frame) in enumerate(zip(samples, frames, strict=True)):
+        for name, image in finish(own, frame, own.operations[skipped:]).items():
+            if not at:
+                clips[name] = np.empty((len(numbers), *image.shape), image.dtype)
+            if (image.shape, image.dtype) != (clips[name].shape[1:], clips[name].dtype):
+                raise BadRecipe("a function must give all frames of a clip one shape and type")
+            clips[name][at] = image
+    return clips | ({video.FRAMES: np.array(numbers, np.int64)} if skipped else {})
 
 
 def decoded_part(sample: OpenSample, picture: Picture) -> op.Crop:

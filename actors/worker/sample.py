@@ -1,14 +1,14 @@
 """One sample on its way through a worker: opened, with its operations drawn."""
 
 from collections.abc import Callable, Collection, Iterator
+from copy import deepcopy
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from actors.blocks.failures import BadRecipe
-from actors.codecs import Picture
-from actors.kinds import Media, RawArray
+from actors.kinds import Content, Media
 from actors.operations import Canvas, Fork, Operation, UserFunction, levels
 from actors.process import heartbeat
 from actors.user_code import calls
@@ -39,18 +39,31 @@ class OpenSample(Chain):
     def __init__(
         self,
         kind: Media,
-        content: Picture | RawArray,
+        content: Content,
         canvas: Canvas,
         drawn: Iterator[Operation],
         fields: Callable[[], dict[str, Any]] = dict,
         hidden: Collection[str] = (),
+        reopen: Callable[[Callable[[], dict[str, Any]]], "OpenSample"] | None = None,
     ) -> None:
         """`fields` gives the values that operations leave alone, for a user's function.
 
-        That does not see the followers that are `hidden`.
+        That does not see the followers that are `hidden`. `reopen` opens the sample again, with
+        other `fields`.
         """
         self.kind, self.content, self._fields, self._hidden = kind, content, fields, hidden
+        self._reopen = reopen
         super().__init__(canvas, drawn)
+
+    def for_frames(self, count: int) -> list["OpenSample"]:
+        """Returns a sample with the same draws for each frame of a clip.
+
+        What a user's function changes besides the pixels is kept only of the first.
+        """
+        if self.pause is None:
+            return [self] * count
+        assert self._reopen
+        return [self, *(self._reopen(deepcopy(self._fields()).copy) for _ in range(count - 1))]
 
     @property
     def forks_at_once(self) -> bool:

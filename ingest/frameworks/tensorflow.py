@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import tensorflow as tf
 
-from actors.kinds import Attached, Media
+from actors.kinds import Attached, Media, Video
 from actors.kinds.schema import LABEL
+from actors.kinds.video import FRAMES, VIDEO
 from ingest.errors import ConfigError
 from ingest.order.state import Place
 from ingest.pipeline.collate import RawBatch
@@ -59,15 +60,16 @@ def distribute(stepper: "Stepper", strategy: Any, map: Reshape) -> Any:
 
 
 def for_keras(batch: Batch) -> tuple[Any, ...]:
+    inputs = batch[VIDEO if VIDEO in batch and "image" not in batch else "image"]
     if "label" not in batch:
-        return (batch["image"],)
+        return (inputs,)
     label, weight = batch["label"], tf.cast(batch["mask"], tf.float32)
     if label.shape.rank == 5 and label.shape[-1] == 1:  # Keras wants no channel in the weights
         label = label[..., 0]
     if label.dtype.is_integer:  # Keras refuses a negative class even at weight 0
         weight = tf.reshape(weight, [-1] + [1] * (label.shape.rank - 1))
         weight, label = weight * tf.cast(label >= 0, tf.float32), tf.maximum(label, 0)
-    return batch["image"], label, weight
+    return inputs, label, weight
 
 
 def _dealt(batch: Batch, replicas: int) -> tf.data.Dataset:
@@ -174,6 +176,8 @@ class _Bridge:
         if isinstance(kind, Attached) and (own := kind.fixed_shape(example[1:], sides)):
             return [rows, *own]
         shape = [rows, *sides]
+        if isinstance(kind, Video):
+            shape.insert(1, self._example[FRAMES].shape[1])
         if len(example) > len(shape):
             channels = self._finish.settings.channel_axis % len(example)
             shape.insert(channels, example[channels])

@@ -21,6 +21,7 @@ from ingest.recipes import Recipe
 from ingest.runtime import ranks
 from ingest.sources.image_sizes import image_sizes
 from ingest.sources.source import Source
+from ingest.sources.video.clip_rows import ClipRows
 from ingest.stats import Stats
 
 if TYPE_CHECKING:
@@ -95,6 +96,8 @@ class Loader:
         mixed = [*bound.schema.media] if any(step.mixes for step in bound.on_batches) else []
         bound = replace(bound, ragged=ragged_fields(ragged, collate, mixed))
         self._collate = collate
+        if bound.settings.clips > 1:
+            source = Source(ClipRows(source.catalog, bound.settings.clips))
         if (batch_size is None) == (global_batch_size is None):
             raise ConfigError("pass either batch_size, for each rank, or global_batch_size")
         if batch_size is None:
@@ -182,7 +185,7 @@ class Loader:
             place = batcher.next_epoch(place)
         recipe, limit = replace(stepper.recipe, ragged=()), stepper.budget.limit
         return stream_dataset(
-            self.source.catalog, recipe, batcher.stream, spans, stepper.pool, limit
+            stepper.source.catalog, recipe, batcher.stream, spans, stepper.pool, limit
         )
 
     def __len__(self) -> int:

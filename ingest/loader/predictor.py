@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from actors import backends, blocks
 from ingest import arguments
-from ingest.errors import IngestError, SampleError, error_for
+from ingest.errors import ConfigError, IngestError, SampleError, error_for
 from ingest.loader.planner import AUTOSCALED_GPU_ACTORS
 from ingest.order.stream import Stream
 from ingest.pipeline.block import Block, Rows
@@ -126,6 +126,8 @@ class Predictor:
         if not starts:
             return
         recipe = self.recipe.bind(source.schema, len(source.classes or ()))
+        if recipe.settings.clips > 1:
+            raise ConfigError("a predictor takes one clip of each video; for several, use a Loader")
         write, load = TicketWriter(catalog, recipe.partners), lru_cache(_KEPT_CHUNKS)(load_now)
         stream = Stream(len(source), 0, shuffle=False)
         batches = (np.arange(start, min(start + size, len(source))) for start in starts)

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from actors.kinds import Image, Kind, Settings
+from actors.kinds import Image, Kind, Settings, Video
 from actors.kinds.schema import Schema
 from actors.operations import Canvas, Operation
 from actors.operations.host import MAIN_VIEW
@@ -54,7 +54,8 @@ class BoundRecipe:
     @property
     def needs_host(self) -> bool:
         """Whether only the `cpu` back end can make its samples."""
-        return self.settings.reduced or not self.schema.lead.dimensions
+        lead = self.schema.lead
+        return self.settings.reduced or not lead.dimensions or isinstance(lead, Video)
 
     @cached_property
     def sizes(self) -> dict[str, Size]:

@@ -31,7 +31,7 @@ class Finisher:
     def __call__(self, raw: RawBatch, *, mixes: bool = True) -> dict[str, Any]:
         """Images and what follows them are the library's arrays. The rest stays on the host."""
         batch: dict[str, Any] = {}
-        last: dict[str, Any] = {"index": raw.index, "mask": raw.index >= 0}
+        last: dict[str, Any] = {"index": raw.index // self.settings.clips, "mask": raw.index >= 0}
         for name, kind in raw.kinds.items():
             if (values := self._finished(kind, raw.fields[name], len(raw.keys))) is not None:
                 (last if isinstance(_of_rows(kind), Attached) else batch)[name] = values

@@ -1,6 +1,7 @@
 """Ready-made lists of transforms."""
 
 from ingest.recipes.classification import imagenet, pretrained
+from ingest.recipes.clips import video
 from ingest.recipes.contrastive import simclr
 from ingest.recipes.generation import text_to_image
 from ingest.recipes.objects import DetectionStyle as DetectionStyle
@@ -19,4 +20,5 @@ __all__ = [
     "simclr",
     "spade",
     "text_to_image",
+    "video",
 ]

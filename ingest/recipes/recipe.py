@@ -19,6 +19,7 @@ from ingest.pipeline.bound import BoundRecipe
 from ingest.pipeline.pipeline import Pipeline
 from ingest.pipeline.tickets import TicketWriter
 from ingest.sources.sample import encode
+from ingest.sources.video import clip_rows
 from ingest.transforms import Normalize, Transform
 from ingest.transforms.base import (
     ANY_SAMPLES,
@@ -36,6 +37,7 @@ Layout = Literal["channels_first", "channels_last"]
 _RECIPE_FOR = {
     "images": "a recipe for images, or prepare volumes with `ingest prepare`",
     "volumes": "ingest.recipes.nnunet()",
+    "videos": "ingest.recipes.video(), or steps that work on each frame",
     "features": "ingest.Recipe([])",
 }
 
@@ -112,8 +114,9 @@ class Recipe:
         takes = {kind for kind in ANY_SAMPLES if all(step.works_on(kind) for step in self.steps)}
         encoded, origin = encode(sample, takes)
         seed, epoch = arguments.integer("seed", seed), arguments.integer("epoch", epoch, least=0)
-        keys = hashing.augmentation_keys(seed, epoch, np.array(encoded["index"]))
         bound = self.bind(origin.schema, origin.classes, buckets=checked_shapes(buckets))
+        encoded = clip_rows.of_sample(encoded, bound.settings.clips)
+        keys = hashing.augmentation_keys(seed, epoch, np.array(encoded["index"]))
         if bound.partners:
             if origin.entry is None:
                 raise ConfigError(
@@ -148,6 +151,11 @@ class Recipe:
                 )
             if step.mixes and schema.has_objects:
                 raise ConfigError(f"{type(step).__name__} cannot mix boxes; use Mosaic")
+        if held == "videos" and not any(step.picks_frames for step in steps):
+            raise ConfigError(
+                "the source holds videos, so the recipe's first step must be RandomClip or "
+                "UniformClips, as in ingest.recipes.video()"
+            )
         steps = with_buckets([step.bound(schema, classes) for step in steps], buckets, self.train)
         if schema.unmovable and any(step.moves_pixels for step in steps):
             raise ConfigError(
@@ -196,7 +204,7 @@ def _check_order(steps: Sequence[Transform]) -> None:
                 f"{name} cannot follow {type(last).__name__}, which runs last, "
                 "on the trainer's device; move it before"
             )
-        if step.takes_partners and at:
+        if (step.takes_partners or step.picks_frames) and at:
             raise ConfigError(f"{name} must be a recipe's first step")
         if step.is_single and any(
             isinstance(s, type(step)) or isinstance(step, type(s)) for s in steps[:at]

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,7 @@ from actors.operations import Draw
 from ingest.order.lanes import Lanes, choose_lanes
 from ingest.order.stream import Order, Permutations
 from ingest.sources.request import SourceSettings
+from ingest.storage import Span, Storage
 
 Reader = Callable[[pa.Table], pa.Table]
 """Runs in a worker: from a ticket to an encoded block (see `actors.blocks`), row for row."""
@@ -35,6 +36,17 @@ def load_now(chunk: Chunk) -> Any:
     return chunk.load()
 
 
+class MediaSpans(NamedTuple):
+    """Where each sample's file lies, so that a part of it can be read alone."""
+
+    storage: Storage
+    spans: Sequence[Span]
+
+
+WITHOUT_MEDIA = "__without_media"
+"""With this column in its ticket, a reader leaves out the files of `media_spans`."""
+
+
 class Catalog(ABC):
     """Samples with the ids 0 to len - 1. The abstract methods are all that a format must write."""
 
@@ -50,6 +62,10 @@ class Catalog(ABC):
     waits = False
     """Whether the reader spends its time waiting for a network."""
     chunks: Sequence[Chunk] = ()
+    holds_videos = False
+    """Whether its `image` files are videos, which `open` then indexes."""
+    segments: np.ndarray | None = None
+    """The seconds at which each sample starts and ends in its video."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -109,6 +125,9 @@ class Catalog(ABC):
     def without_images(self) -> "Catalog":
         """Returns the same labels, perhaps cheaper to read."""
         return self
+
+    def media_spans(self) -> MediaSpans | None:
+        return None
 
     def listed_labels(self) -> np.ndarray | None:
         """Returns the labels, if they are known without reading the samples."""

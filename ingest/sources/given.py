@@ -12,6 +12,7 @@ from ingest.errors import ConfigError
 from ingest.sources.catalog import Catalog
 from ingest.sources.discovery import split_columns
 from ingest.sources.discovery.readings import Evidence, Reading
+from ingest.sources.discovery.walk import is_video_name
 from ingest.sources.formats.detection import objects_column
 from ingest.sources.labels.classes import Labels, make_labels
 from ingest.sources.readers import items, known_datasets
@@ -20,6 +21,7 @@ from ingest.sources.readers.indexable import Indexable
 from ingest.sources.request import Request
 from ingest.sources.split_names import find_split, summarise
 from ingest.sources.wrappers.selection import Selection
+from ingest.storage import Storage, reading
 
 MOST_ITEMS, MOST_ITEM_BYTES = 2_000_000, 1 << 30
 """The limits of an iterator, all of whose items are kept in memory."""
@@ -54,11 +56,20 @@ def reading_of(
     request: Request, location: Any, paths: Sequence[str], labels: Any, more_images: Sequence[str]
 ) -> Reading | None:
     is_listed = request.format == "images" and isinstance(location, list | tuple)
+    if are_videos := _are_video_files(request.storage, location, paths):
+        request = replace(request, media=request.media or "videos")
     if not is_dataset(location) and (
-        _are_image_files(location) or (is_listed and (paths[1:] or labels is not None))
+        are_videos
+        or _are_image_files(location)
+        or (is_listed and (paths[1:] or labels is not None))
     ):
         opener = partial(_open_files, request, paths, labels)
-        return Reading("images", Evidence.ARGUMENT, "it is a list of image files", opener)
+        return Reading(
+            "images",
+            Evidence.ARGUMENT,
+            f"it is a list of {'video' if are_videos else 'image'} files",
+            opener,
+        )
     if labels is not None:
         raise ConfigError("labels= is for a list of image files; label= chooses a column")
     if not is_dataset(location):
@@ -80,6 +91,13 @@ def _are_image_files(location: Any) -> bool:
     if not isinstance(location, list | tuple) or not all(map(items.names_an_image, location)):
         return False
     return bool(location)
+
+
+def _are_video_files(storage: Storage, location: Any, paths: Sequence[str]) -> bool:
+    if is_dataset(location) or not all(map(is_video_name, paths)):
+        return False
+    with reading(storage.uri(paths[0])):
+        return len(paths) > 1 or storage.stat(paths[0]) is not None  # a folder may be named so
 
 
 def _open_dataset(request: Request, dataset: Any, more_images: Sequence[str]) -> Catalog:

@@ -23,6 +23,7 @@ from ingest.sources.request import IndexCache, Request, SourceSettings
 from ingest.sources.source import Source
 from ingest.sources.split_names import match_split
 from ingest.sources.unmovable import mark_unmovable
+from ingest.sources.video.videos import Videos
 from ingest.sources.wrappers import exclusion
 from ingest.sources.wrappers.joined import Joined
 from ingest.sources.wrappers.palette import Recoded, glance_at_label_maps, recoding_from
@@ -49,6 +50,7 @@ def open(
     *,
     split: str | None = None,
     format: str | None = None,
+    media: Literal["images", "videos"] | None = None,
     classes: Sequence[str] | None = None,
     columns: Sequence[str] = (),
     image: str | Sequence[str] | None = None,
@@ -78,13 +80,14 @@ def open(
     lanes: int | None = None,
     **format_options: Any,
 ) -> Source:
-    """Lists a dataset's samples. No image is decoded.
+    """Lists a dataset's samples. No image is decoded, and videos are indexed the first time.
 
     Args:
         location: A folder, a manifest, shards as a pattern or a list, a list of image files, a
             Hugging Face dataset, or anything with `__len__` and `__getitem__`.
         split: The split to open. It is needed if there are several. "all" joins those of a table.
         format: The format's name, as in `source.format`. It is recognised if left out.
+        media: Whether the samples are "images" or "videos". It is needed only where there are both.
         classes: The class names, in label order.
         columns: Further columns that batches are to hold.
         image: The column of images, or several.
@@ -134,6 +137,7 @@ def open(
         os.curdir if given.is_dataset(location) else location,
         split=split,
         format=format,
+        media=media,
         classes=classes,
         columns=columns,
         image=images[0],
@@ -208,10 +212,14 @@ def open(
         source = ade20k.with_any_of(source, subset_labels)
     if excluded:
         source = excluded.removed_from(source)
+    if source.holds_videos:
+        source = Videos(source)
     if source.ignored:
         counts = ", ".join(f"{count} {reason}" for reason, count in source.ignored.items())
         level = logging.INFO if source.ignored.keys() <= _NO_SAMPLES else logging.WARNING
-        _log.log(level, "%s: %d images; ignored %s", where, len(source), counts)
+        _log.log(
+            level, "%s: %d %s; ignored %s", where, len(source), source.schema.lead.samples, counts
+        )
     return Source(source, reading.format, reading.reason)
 
 
@@ -251,6 +259,7 @@ def _request(
     classes: Sequence[str] | None = None,
     columns: Sequence[str] = (),
     format: str | None = None,
+    media: str | None = None,
     label_maps: PathOrUri | None = None,
     root: PathOrUri | None = None,
     tags: str | None = None,
@@ -308,6 +317,7 @@ def _request(
         label=_label(label),
         encoding=encoding,
         format=format if label_maps is None else "pairs",
+        media=arguments.choice("media", media, (None, "images", "videos")),
         label_maps=None if label_maps is None else path_in(storage, os.fspath(label_maps)),
         root=None if root is None else path_in(storage, os.fspath(root)),
         tags=tags,

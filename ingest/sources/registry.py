@@ -10,7 +10,7 @@ from functools import partial
 from actors.blocks.failures import Unreadable
 from ingest.errors import ConfigError, IngestError, SourceError
 from ingest.sources.catalog import Catalog
-from ingest.sources.discovery import shard_lists
+from ingest.sources.discovery import media, shard_lists
 from ingest.sources.discovery.location import Location
 from ingest.sources.discovery.readings import Evidence, Format, Reading
 from ingest.sources.formats import caption_files, coco_captions, detection, features, packs, volumes
@@ -104,14 +104,16 @@ def best_reading(request: Request, paths: Sequence[str]) -> Reading:
             for within in _searched(location):
                 manifests.refuse_unread_labels(within)
     if best.format in folders.FORMAT.names:
-        return best._replace(open=partial(_open_folders, [*_searched(location)], best))
+        return best._replace(open=partial(_open_folders, request, [*_searched(location)], best))
     if not location.given and any(best.format in one.names[:1] for one in detection.FORMATS):
         return best._replace(open=partial(_or_images_alone, best))
     return best
 
 
-def _open_folders(searched: list[Location], reading: Reading) -> Catalog:
+def _open_folders(request: Request, searched: list[Location], reading: Reading) -> Catalog:
     catalog = reading.open()
+    if request.media is None:
+        media.refuse_both(searched[0], catalog)
     if reading.evidence <= Evidence.IMAGES:
         unread.refuse_annotations(searched, catalog)
     return caption_files.with_captions(searched, catalog)
@@ -188,12 +190,22 @@ def _location_at(request: Request, paths: Sequence[str]) -> Location:
             if not shard_lists.is_pattern(paths[0]):
                 raise SourceError(f"cannot list {storage.uri(paths[0])}: {error}") from None
         else:
-            return Location(request, paths[0], [file] if file else ())
+            return Location(request, paths[0], [file]) if file else _folder(request, paths[0])
     expanded = [found for path in paths for found in shard_lists.expand(storage, path)]
     # Braces, lists and patterns such as 0000*.tar choose some shards on purpose.
     if len(paths) == 1 and re.fullmatch(r"[^{]*(?<![\d\]])\*(?![\d\[])[^{*]*", paths[0]):
         shard_lists.check_complete(request, expanded)
     return Location(request, expanded[0], storage.files(expanded))
+
+
+def _folder(request: Request, path: str) -> Location:
+    """Returns a folder. Its videos are the samples if it has no images, and no shards either."""
+    location = Location(request, path)
+    if request.media or not (count := media.videos_without_images(location)):
+        return location
+    enough = Evidence.SERIES if count > media.HANDFUL else Evidence.ARCHIVE
+    others = (r for r in _ranked(location) if r.format not in folders.FORMAT.names)
+    return location if any(r.evidence >= enough for r in others) else media.as_videos(location)
 
 
 def _ranked(location: Location) -> list[Reading]:

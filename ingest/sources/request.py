@@ -139,6 +139,8 @@ class Request:
     """Empty for no label; None leaves the choice to the format."""
     encoding: str | None
     format: str | None = None
+    media: str | None = None
+    """It is "images" or "videos", if the user has said or a look has shown which."""
     label_maps: str | None = None
     root: str | None = None
     """The folder from which a manifest's paths start."""

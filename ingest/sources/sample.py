@@ -12,11 +12,12 @@ import xxhash
 from actors import blocks, kinds
 from actors.blocks.fields import PlainFields
 from actors.kinds.schema import IMAGE, LABEL, Schema, object_kinds
+from actors.kinds.video import VIDEO
 from actors.worker.worker import Worker
 from ingest.errors import ConfigError, error_for
 from ingest.sources.catalog import Catalog
 
-_MEDIA = kinds.Image(), kinds.Volume(), kinds.Vector()
+_MEDIA = kinds.Image(), kinds.Volume(), kinds.Vector(), kinds.Video()
 _LABEL_MAPS = {(kinds.Image, 2): kinds.LabelMap(), (kinds.Volume, 4): kinds.VolumeLabels()}
 """The kind of a label map, by the kind of the media and the number of the label's axes."""
 
@@ -72,7 +73,8 @@ def encode(sample: Mapping[str, Any], takes: Collection[str]) -> tuple[pa.Table,
     `takes` names the kinds of media that the recipe works on. They say what a bare array is.
     """
     origin = sample.origin if isinstance(sample, Sample) else None
-    field = origin.schema.lead_name if origin else IMAGE
+    is_video = "videos" in takes and "images" not in takes
+    field = origin.schema.lead_name if origin else VIDEO if is_video else IMAGE
     has_media = isinstance(sample, Mapping) and field in sample
     if not has_media or not isinstance(sample.get("index"), Integral):
         raise ConfigError(
@@ -81,7 +83,7 @@ def encode(sample: Mapping[str, Any], takes: Collection[str]) -> tuple[pa.Table,
     shape, kept = np.shape(sample[field]), {}
     possible = [origin.schema.lead] if origin else []
     possible += [kind for kind in _MEDIA if kind.samples in takes]
-    media = next((kind for kind in possible if len(shape) == kind.dimensions + 1), None)
+    media = next((kind for kind in possible if len(shape) == _axes(kind)), None)
     if media is None or 0 in shape:
         axes = (possible or _MEDIA)[0].axes
         raise ConfigError(f"{field!r} must be {axes}, not of the shape {shape}")
@@ -100,6 +102,10 @@ def encode(sample: Mapping[str, Any], takes: Collection[str]) -> tuple[pa.Table,
     if label := _LABEL_MAPS.get((type(media), np.ndim(sample.get(LABEL, 0)))):
         stated.setdefault(LABEL, label)
     return table, origin._replace(schema=Schema.usual(table, **stated))
+
+
+def _axes(kind: kinds.Media) -> int:
+    return kind.dimensions + 1 + isinstance(kind, kinds.Video)
 
 
 def _column(name: str, value: Any) -> pa.Array:

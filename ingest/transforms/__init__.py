@@ -1,6 +1,7 @@
 """Steps of a `Recipe`, with the names, arguments and defaults of torchvision v2."""
 
 from ingest.transforms.base import Transform
+from ingest.transforms.clips import RandomClip, UniformClips
 from ingest.transforms.colour import (
     ColorJitter,
     GaussianBlur,
@@ -91,6 +92,7 @@ __all__ = [
     "RandomAutocontrast",
     "RandomChannelPermutation",
     "RandomChoice",
+    "RandomClip",
     "RandomCrop",
     "RandomEqualize",
     "RandomErasing",
@@ -116,5 +118,6 @@ __all__ = [
     "TrackOriginal",
     "Transform",
     "TrivialAugmentWide",
+    "UniformClips",
     "Views",
 ]

@@ -15,7 +15,7 @@ from ingest import arguments
 from ingest.errors import ConfigError
 from ingest.transforms.rng import Rng
 
-ANY_SAMPLES = ("images", "volumes", "features")
+ANY_SAMPLES = ("images", "volumes", "features", "videos")
 Size = tuple[int | None, ...]
 """The sides of a sample, with None for one that differs from sample to sample."""
 
@@ -25,7 +25,7 @@ class Batch:
     """A finished batch without its padding, for steps that change it in place."""
 
     images: Any
-    """A B,H,W,C view of an array or a tensor."""
+    """A B,H,W,C view of an array or a tensor, or B,T,H,W,C for videos."""
     labels: np.ndarray | None
     send: Callable[[np.ndarray], Any]
     """Sends an array to where the images are."""
@@ -52,6 +52,9 @@ class Transform:
     """Whether it brings in other samples, which its method `partners` chooses."""
     is_single = False
     """Whether a recipe can hold only one step of its type."""
+    works_on_frames = True
+    """Whether a step for images can also run on each frame of a clip."""
+    picks_frames = False
     is_sequence = False
     """Whether it only runs its `inner` steps in turn."""
 
@@ -90,7 +93,8 @@ class Transform:
         return self.fixed_size or (size if self.keeps_size else (None,) * len(size))
 
     def works_on(self, samples: str) -> bool:
-        return self.takes == ANY_SAMPLES or samples in self.takes
+        by_frames = samples == "videos" and "images" in self.takes and self.works_on_frames
+        return by_frames or self.takes == ANY_SAMPLES or samples in self.takes
 
     def bound(self, schema: Schema, classes: int) -> Self:
         """Returns the step as it runs on a source with this schema and so many classes, or 0."""
@@ -196,6 +200,8 @@ def sample_steps(owner: str, steps: Any) -> tuple[SampleTransform, ...]:
             )
         if step.forks:
             raise ConfigError(f"Views cannot be inside {owner}")
+        if step.picks_frames:
+            raise ConfigError(f"{step!r} must be a recipe's first step, and not inside {owner}")
         if step.takes_partners:
             raise ConfigError(
                 f"Mosaic must be a recipe's first step, and not inside {owner}; use its p="

@@ -47,13 +47,15 @@ class RandomErasing(SampleTransform):
             yield op.Erase(area, self._values(area, 3, rng, as_bytes=True))
 
     def on_batch(self, batch: Batch, rng: Rng) -> None:
-        _, height, width, channels = batch.images.shape
+        height, width, channels = batch.images.shape[-3:]
         if self.value != "random" and len(self.value) not in (1, channels):
             raise ConfigError(f"RandomErasing's value does not fit {channels} channels")
         for image, own in zip(batch.images, batch.rngs(), strict=True):
             if area := self._area(Canvas(height, width), own):
                 values = self._values(area, channels, own, "uint8" in str(image.dtype))
-                covered = image[area.top :, area.left :][: area.height, : area.width]
+                covered = image[..., area.top :, area.left :, :][
+                    ..., : area.height, : area.width, :
+                ]
                 covered[...] = values.item() if values.size == 1 else batch.send(values)
 
     def _area(self, canvas: Canvas, rng: Rng) -> op.Crop | None:

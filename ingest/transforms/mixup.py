@@ -71,11 +71,11 @@ class CutMix(_Mixing):
     """
 
     def _mix(self, batch: Batch, share: float, rng: Rng) -> float:
-        rows, height, width, _ = batch.images.shape
+        rows, *_, height, width, _ = batch.images.shape
         spans = []
         for side in (height, width):
             centre, reach = rng.integer(0, side - 1), int(math.sqrt(1 - share) / 2 * side)
             spans.append(slice(max(0, centre - reach), centre + reach))
-        box = batch.images[:, spans[0], spans[1]]
+        box = batch.images[..., spans[0], spans[1], :]
         box[...] = box[[rows - 1, *range(rows - 1)]]
-        return float(1 - box.shape[1] * box.shape[2] / (height * width))
+        return float(1 - box.shape[-3] * box.shape[-2] / (height * width))

@@ -41,7 +41,9 @@ class Location:
 
     @cached_property
     def entries(self) -> Entries:
-        return _no_entries() if self.given else entries_of(self.storage, self.path)
+        if self.given:
+            return _no_entries()
+        return entries_of(self.storage, self.path, self.request.media or "images")
 
     @property
     def folders(self) -> list[str]:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from importlib.util import find_spec
-from itertools import filterfalse, islice
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +24,12 @@ IMAGE_EXTENSIONS = _HEIC | frozenset(
         *(".tif", ".tiff", ".webp", ".avif", ".avifs", ".ppm", ".pgm", ".pbm", ".pnm"),
     }
 )
+VIDEO_EXTENSIONS = frozenset(
+    {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".ts", ".m2ts", ".mts"}
+)
+EXTENSIONS = {"images": IMAGE_EXTENSIONS, "videos": VIDEO_EXTENSIONS}
+"""What counts as a sample. Where videos are listed, they take the place of the images."""
+_OTHER_VIDEOS = frozenset({".mpg", ".mpeg", ".wmv", ".flv", ".ogv", ".3gp", ".vob", ".mxf"})
 # A table of files has these columns; the last two only where listing gives them for free.
 PATH, SIZE, STAMP = "path", "size", "stamp"
 _OTHER_IMAGES = frozenset(
@@ -36,13 +42,18 @@ _UNREADABLE = ", which cannot be read"
 _NO_USUAL_ENDING = re.compile(r"(?!.*\.[a-z0-9]{1,5}\Z)", re.IGNORECASE | re.DOTALL)
 _IMAGE_START = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP", re.DOTALL)
 _MOST_SNIFFED = 8
-_ENDINGS = frozenset(map(os.fsencode, IMAGE_EXTENSIONS - _HEIC))
+_ENDINGS = {media: frozenset(map(os.fsencode, own - _HEIC)) for media, own in EXTENSIONS.items()}
+IMAGES_AMONG_VIDEOS = "images among videos"
 _BYTES = pa.large_binary()
 _AT_ONCE = 1 << 14
 
 
 def is_image_name(name: str) -> bool:
     return ending_of(name) in IMAGE_EXTENSIONS
+
+
+def is_video_name(name: str) -> bool:
+    return ending_of(name) in VIDEO_EXTENSIONS
 
 
 def ending_of(name: str) -> str:
@@ -96,17 +107,18 @@ class Entries(NamedTuple):
     broken_link: str = ""
 
 
-def entries_of(storage: Storage, folder: str) -> Entries:
+def entries_of(storage: Storage, folder: str, media: str = "images") -> Entries:
     if storage.is_local:
-        return _entries_on_disk(folder)
+        return _entries_on_disk(folder, media)
     listing = storage.list(folder)
     folders = sorted((name for name in listing.folders if not is_hidden(name)), key=os.fsencode)
     ignored = +Counter(hidden=len(listing.folders) - len(folders))
-    others = [name for name in listing.files if not is_image_name(name)]
-    return Entries(folders, _images_among(listing.files, "", ignored), others, ignored)
+    others = [name for name in listing.files if ending_of(name) not in EXTENSIONS[media]]
+    return Entries(folders, _images_among(listing.files, "", ignored, media), others, ignored)
 
 
-def _entries_on_disk(folder: str) -> Entries:
+def _entries_on_disk(folder: str, media: str) -> Entries:
+    endings = _ENDINGS[media]
     folders, others, left_out, pieces, broken = [], [], [], [], ""
     try:
         with os.scandir(os.fsencode(folder)) as found:
@@ -114,7 +126,7 @@ def _entries_on_disk(folder: str) -> Entries:
                 images = []
                 for entry in entries:
                     raw = entry.name
-                    is_named = raw[raw.rfind(b".") :].lower() in _ENDINGS
+                    is_named = raw[raw.rfind(b".") :].lower() in endings
                     if is_named and raw[:1] != b"." and entry.is_file():
                         images.append(raw)
                         continue
@@ -125,11 +137,12 @@ def _entries_on_disk(folder: str) -> Entries:
                         folders.append(name)
                     else:
                         left_out.append(name)
-                        others += [name] if not is_image_name(name) and entry.is_file() else []
+                        is_other = ending_of(name) not in EXTENSIONS[media] and entry.is_file()
+                        others += [name] * is_other
                 pieces.append(pa.array(images, _BYTES))
     except OSError as error:
         raise SourceError(f"cannot list {folder}: {error.strerror}") from None
-    heic, ignored = _sorted_out(left_out, Paths(pa.chunked_array(pieces, _BYTES)))
+    heic, ignored = _sorted_out(left_out, Paths(pa.chunked_array(pieces, _BYTES)), media)
     table = pa.table({PATH: pa.chunked_array([*pieces, path_column(heic)], _BYTES)})
     return Entries(sorted(folders, key=os.fsencode), table, others, ignored, broken)
 
@@ -143,6 +156,14 @@ def why_left_out(path: str) -> str:
     )
 
 
+def _why_no_video(path: str) -> str:
+    if (reason := why_left_out(path)) == "hidden":
+        return reason
+    if (ending := ending_of(path)) in _OTHER_VIDEOS:
+        return f"{ending[1:].upper()} videos{_UNREADABLE}"
+    return IMAGES_AMONG_VIDEOS if is_image_name(path) else "not an image"
+
+
 def is_unreadable(reason: str) -> bool:
     """Whether the files that were left out for this reason are pictures."""
     return reason.endswith(_UNREADABLE)
@@ -153,11 +174,15 @@ def _reads_heic() -> bool:
     return find_spec("pi_heif") is not None
 
 
-def _sorted_out(others: Sequence[str], images: Iterable[str]) -> tuple[list[str], Counter[str]]:
+def _sorted_out(
+    others: Sequence[str], images: Iterable[str], media: str
+) -> tuple[list[str], Counter[str]]:
     """Returns the HEICs that are samples, and counts the rest by reason.
 
     A HEIC or a raw file beside an ordinary image of its name is the same picture again.
     """
+    if media == "videos":
+        return [], Counter(map(_why_no_video, others))
     reasons = [*map(why_left_out, others)]
     if not any(map(is_unreadable, {*reasons})):
         return [], Counter(reasons)
@@ -176,17 +201,21 @@ def remedy_for(reason: str) -> str:
     """Says how to read the images that were left out for this reason."""
     if f".{reason.partition(' ')[0].lower()}" in _HEIC:
         return "Install the extra with pip install 'ray-ingest[heic]'"
+    if reason.endswith(f" videos{_UNREADABLE}"):
+        return "Convert such files to MP4"
     return "Make such files PNGs or JPEGs with those endings"
 
 
-def _images_among(files: Mapping[str, File], prefix: str, ignored: Counter[str]) -> pa.Table:
+def _images_among(
+    files: Mapping[str, File], prefix: str, ignored: Counter[str], media: str
+) -> pa.Table:
     names: list[str] = []
     left_out: list[str] = []
     for name in files:
-        is_listed = is_image_name(name) and ending_of(name) not in _HEIC
+        is_listed = ending_of(name) in EXTENSIONS[media] and ending_of(name) not in _HEIC
         is_listed = is_listed and not any(map(is_hidden, name.split("/")))
         (names if is_listed else left_out).append(name)
-    heic, counts = _sorted_out(left_out, names)
+    heic, counts = _sorted_out(left_out, names, media)
     ignored.update(counts)
     names += heic
     sizes = np.fromiter((files[name].size for name in names), np.int64)
@@ -211,15 +240,15 @@ def tree_of(storage: Storage, folder: str) -> FolderTree:
 
 
 class Walker:
-    def __init__(self, storage: Storage) -> None:
-        self._storage = storage
+    def __init__(self, storage: Storage, media: str = "images") -> None:
+        self._storage, self._media = storage, media
         self.ignored: Counter[str] = Counter()
         self.others: list[str] = []
         """The visible files that are no images, which `images_below` has passed."""
 
     def scan(self, folder: str) -> tuple[list[str], Sequence[str]]:
         """Returns the folder's own subfolders, in byte order, and its own images."""
-        entries = self.counted(folder, entries_of(self._storage, folder))
+        entries = self.counted(folder, entries_of(self._storage, folder, self._media))
         return entries.folders, Paths(entries.images[PATH])
 
     def counted(self, folder: str, entries: Entries) -> Entries:
@@ -251,8 +280,9 @@ class Walker:
             return pa.table({PATH: found}).sort_by(PATH)
         path = os.path.join(root, folder).rstrip("/")
         files = self._storage.list(path, recursive=True).files
-        prefix, others = folder and folder + "/", [*filterfalse(is_image_name, files)]
-        table = _images_among(files, prefix, self.ignored).sort_by(PATH)
+        prefix = folder and folder + "/"
+        others = [name for name in files if ending_of(name) not in EXTENSIONS[self._media]]
+        table = _images_among(files, prefix, self.ignored, self._media).sort_by(PATH)
         self._count_misnamed(path, others, files)
         self.others += [prefix + name for name in others if why_left_out(name) != "hidden"]
         return table
@@ -262,7 +292,8 @@ class Walker:
         real = os.path.realpath(path)
         if real in above:
             raise SourceError(f"{path} links to a folder that contains it; remove the link")
-        entries, prefix = self.counted(path, _entries_on_disk(path)), folder and folder + "/"
+        entries = self.counted(path, _entries_on_disk(path, self._media))
+        prefix = folder and folder + "/"
         self.others += [prefix + name for name in entries.others if not is_hidden(name)]
         lead, gap = (pa.scalar(text, _BYTES) for text in (os.fsencode(prefix), b""))
         found = [*pc.binary_join_element_wise(lead, entries.images[PATH], gap).chunks]

@@ -13,7 +13,7 @@ import pyarrow as pa
 from actors import blocks
 from actors.blocks.failures import BadSample, RowFailure, Unreadable
 from actors.process import heartbeat, memory
-from ingest.sources.catalog import Catalog, Load, Reader, load_now
+from ingest.sources.catalog import WITHOUT_MEDIA, Catalog, Load, MediaSpans, Reader, load_now
 from ingest.sources.discovery.walk import PATH, SIZE, STAMP, Paths, file_name, path_column
 from ingest.sources.labels.classes import Labels
 from ingest.sources.readers.row_by_row import encoded_block, read_rows
@@ -45,7 +45,7 @@ class FileCatalog(Catalog):
     ) -> None:
         self._storage, self.setup = request.storage, request.setup
         self.waits = not request.storage.is_local
-        self._root = root
+        self._root, self.holds_videos = root, request.media == "videos"
         self._files = {"image": blocks.whole(images.to_struct_array())}
         if maps is not None:
             self._files["label"] = blocks.whole(maps.to_struct_array())
@@ -103,6 +103,12 @@ class FileCatalog(Catalog):
         light._files = dict.fromkeys(self._files, self._files["label"])
         return light
 
+    def media_spans(self) -> MediaSpans:
+        files = [_listed(self._root, entry) for entry in self._files["image"].to_pylist()]
+        if STAMP not in self._files["image"].type.names:
+            files = self._storage.files(file.path for file in files)
+        return MediaSpans(self._storage, [Span(file, 0, file.size) for file in files])
+
     def listed_labels(self) -> np.ndarray | None:
         return self._labels.values
 
@@ -138,6 +144,8 @@ class _FileReader:
     names: tuple[str, ...]
 
     def __call__(self, ticket: pa.Table) -> pa.Table:
+        if WITHOUT_MEDIA in ticket.column_names:
+            return encoded_block(ticket, {}, [None] * len(ticket), time.perf_counter())
         if self.storage.is_local and not self.storage.cache and self.names == ("image",):
             with suppress(
                 OSError, RowFailure

@@ -15,7 +15,7 @@ from actors import blocks
 from actors.blocks.failures import BadSample
 from actors.process import memory
 from ingest.errors import error_for
-from ingest.sources.catalog import Catalog, Chunk, Load, Reader, load_now
+from ingest.sources.catalog import WITHOUT_MEDIA, Catalog, Chunk, Load, MediaSpans, Reader, load_now
 from ingest.sources.labels.classes import Labels, make_labels
 from ingest.sources.readers.row_by_row import read_rows
 from ingest.sources.request import SHARD, Request, version_of
@@ -180,6 +180,14 @@ class RecordCatalog(Catalog):
         files = version_of(self._storage, self._files)
         return key_of(files, self._parser, self.fingerprint, crc32c(spans))
 
+    def media_spans(self) -> MediaSpans | None:
+        """A format that sets `holds_videos` has each video, and nothing else, as its first part."""
+        if self.chunks or self._index.spans is None:
+            return None
+        files = (self._files[shard] for shard in self._shard_of(np.arange(len(self))).tolist())
+        parts = zip(files, self._index.spans[:, 0].tolist(), strict=True)
+        return MediaSpans(self._storage, [Span(f, at, max(0, size)) for f, (at, size) in parts])
+
     def listed_labels(self) -> np.ndarray | None:
         return self._labels.values
 
@@ -213,6 +221,9 @@ class _RecordReader:
         files = [*map(File, paths, ticket["__size"].to_pylist(), ticket["__stamp"].to_pylist())]
         has_sums = "__checksums" in ticket.column_names
         checksums = ticket["__checksums"].to_pylist() if has_sums else [[]] * len(ticket)
+        if WITHOUT_MEDIA in ticket.column_names:
+            spans = [[[parts[0][0], 0], *parts[1:]] for parts in spans]
+            checksums = [[crc32c(b""), *sums[1:]] for sums in checksums]
         started = time.perf_counter()
         storage = self.storage.ahead(
             Span(file, *span)

@@ -15,6 +15,7 @@ from actors import blocks
 from actors.blocks import choices
 from actors.kinds.objects import BOX_LABELS, KEYPOINTS
 from actors.kinds.schema import Schema
+from actors.kinds.video import CLIP
 from actors.operations import Draw
 from ingest.errors import ConfigError
 from ingest.order.blends import Mixture
@@ -214,8 +215,8 @@ class _MixReader:
             column = blocks.whole(ticket[f"__part{number}"])
             rows.append(np.flatnonzero(column.value_lengths()))
             own = pa.Table.from_struct_array(column.flatten())
-            if blocks.KEY in ticket.column_names:
-                own = own.append_column(blocks.KEY, ticket[blocks.KEY].take(rows[-1]))
+            for name in {blocks.KEY, CLIP} & {*ticket.column_names}:  # what draws depend on
+                own = own.append_column(name, ticket[name].take(rows[-1]))
             block = recode(read(own)) if (recode := self.recodings[number]) else read(own)
             block = block.select([*self.types.names, blocks.FAILURE, blocks.SECONDS])
             if pa.field(CAPTION, choices.CHOICES) in self.types:

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from actors.kinds.schema import Schema
 from actors.operations import Draw
-from ingest.sources.catalog import Catalog, Load, Reader, load_now
+from ingest.sources.catalog import Catalog, Load, MediaSpans, Reader, load_now
 
 
 class Selection(Catalog):
@@ -17,6 +17,8 @@ class Selection(Catalog):
         self.classes, self.ignored = parent.classes, parent.ignored
         self.has_gathered_classes = parent.has_gathered_classes
         self.setup, self.waits, self.chunks = parent.setup, parent.waits, parent.chunks
+        self.holds_videos = parent.holds_videos
+        self.segments = None if parent.segments is None else parent.segments[self._ids]
 
     def __len__(self) -> int:
         return len(self._ids)
@@ -48,6 +50,10 @@ class Selection(Catalog):
 
     def without_images(self) -> Catalog:
         return Selection(self._parent.without_images(), self._ids)
+
+    def media_spans(self) -> MediaSpans | None:
+        found = self._parent.media_spans()
+        return found and found._replace(spans=[found.spans[i] for i in self._ids.tolist()])
 
     def listed_labels(self) -> np.ndarray | None:
         labels = self._parent.listed_labels()

@@ -31,6 +31,7 @@ class Mosaic(Scaling, NeedsBoxes):
     """
 
     is_random = is_single = takes_partners = True
+    works_on_frames = False
 
     def __init__(
         self,

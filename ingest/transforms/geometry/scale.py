@@ -198,7 +198,7 @@ class PadToLargest(TrainerTransform):
     >>> step = PadToLargest(multiple=32)
     """
 
-    is_single = True
+    is_single, works_on_frames = True, False
 
     def __init__(self, multiple: int = 1) -> None:
         self.multiple = arguments.integer("multiple", multiple, least=1)

@@ -15,7 +15,7 @@ from ingest.sources.discovery import shard_lists
 from ingest.sources.discovery.location import Location
 from ingest.sources.discovery.readings import Evidence, Format, Reading
 from ingest.sources.discovery.walk import (
-    IMAGE_EXTENSIONS,
+    EXTENSIONS,
     PATH,
     Walker,
     is_hidden,
@@ -56,13 +56,15 @@ def _recognise(location: Location) -> Iterator[Reading]:
         evidence = Evidence.NONE
     elif wraps_splits and not (location.images or request.format or request.label == ()):
         return
-    format, reason = "class_folders", f"its images lie in folders: {summarise(location.folders, 3)}"
+    media = request.media or "images"
+    format = "class_folders"
+    reason = f"its {media} lie in folders: {summarise(location.folders, 3)}"
     labelled = None
     if request.format or request.label == ():
         format, reason = request.format or "images", "the arguments say so"
         labelled = format == "class_folders" if request.format else None
     elif location.images:
-        format, reason = "images", "its images lie in no folders"
+        format, reason = "images", f"its {media} lie in no folders"
     elif request.classes is None and (why := _why_no_classes(location)):
         format, reason, labelled = "images", why, False
     opener = partial(_open, location, labelled)
@@ -122,7 +124,8 @@ def _open(location: Location, labelled: bool | None) -> FileCatalog:
         raise ConfigError(
             "image folders have no columns, so image=, label= and columns= do not fit"
         )
-    walker, where = Walker(storage), storage.uri(root)
+    media, where = request.media or "images", storage.uri(root)
+    walker = Walker(storage, media)
     folders, loose = walker.counted(root, location.entries).folders, location.images
     if request.split is not None:
         find_split(request.split, folders, where)  # which says what there is instead
@@ -140,7 +143,7 @@ def _open(location: Location, labelled: bool | None) -> FileCatalog:
     if labelled is None:
         if loose and filled:
             raise SourceError(
-                f"{where} has images both in folders ({summarise(filled)}) and beside them "
+                f"{where} has {media} both in folders ({summarise(filled)}) and beside them "
                 f"({summarise(loose, 3)}). Pass format='class_folders' to leave out those "
                 "beside them, or format='images' to take all without labels"
             )
@@ -150,9 +153,9 @@ def _open(location: Location, labelled: bool | None) -> FileCatalog:
             f", among them {kind}. {remedy_for(kind)}" for kind in filter(is_unreadable, ignored)
         )
         raise SourceError(
-            f"{where} holds no images{' in class folders' if labelled else ''} "
+            f"{where} holds no {media}{' in class folders' if labelled else ''} "
             f"({ignored.total()} other entries were ignored{unreadable}). "
-            f"Images end in {' '.join(sorted(IMAGE_EXTENSIONS))}"
+            f"{media.capitalize()} end in {' '.join(sorted(EXTENSIONS[media]))}"
         )
     if not labelled:
         if request.label != () and not request.format:
@@ -186,8 +189,10 @@ def _list_folders(location: Location) -> tuple[pa.Table, dict[str, int], Counter
         location.folders,
     )
 
+    media = request.media or "images"
+
     def list_one(folder: str) -> pa.Table:
-        walker = Walker(storage)
+        walker = Walker(storage, media)
         images = walker.images_below(root, folder)
         return images.replace_schema_metadata({"ignored": json.dumps(walker.ignored)})
 
@@ -203,7 +208,8 @@ def _list_folders(location: Location) -> tuple[pa.Table, dict[str, int], Counter
         pa.default_memory_pool().release_unused()
         return whole.replace_schema_metadata({"summary": summary})
 
-    table = request.index_cache.shared(key_of("listing", storage.origin, root, folders), list_all)
+    key = key_of("listing", storage.origin, root, folders, media)
+    table = request.index_cache.shared(key, list_all)
     counts, ignored = json.loads(table.schema.metadata[b"summary"])
     return table, dict(zip(folders, counts, strict=True)), Counter(ignored)
 
