@@ -7,7 +7,7 @@ from fractions import Fraction
 import numpy as np
 
 from ingest.order import hashing
-from ingest.order.permutation import permute, permute_each
+from ingest.order.permutation import permute_each
 from ingest.order.stream import Order
 
 _RUN = 256
@@ -54,34 +54,41 @@ class Mixture(Order):
         # Runs end with the epoch, so that it holds the parts in proportion too.
         first, end = (-((lanes - epoch * self.samples) // period) for epoch in (epochs, epochs + 1))
         starts = steps - (steps - first) % _RUN
-        runs = np.stack([lanes, starts, np.minimum(starts + _RUN, end)], axis=1)
-        runs, run_of = np.unique(runs, axis=0, return_inverse=True)
-        parts, draws = np.empty_like(positions), np.empty_like(positions)
-        for number, (lane, start, stop) in enumerate(runs.tolist()):
-            before = self._counts(start, lane, period)
-            counts = self._counts(stop, lane, period) - before
-            key = hashing.key(hashing.BLEND, seed, lane, start)
-            shuffled = permute(np.arange(stop - start), stop - start, key)
-            chosen = np.repeat(np.arange(len(counts)), counts)[shuffled]
-            earlier = np.empty_like(chosen)
-            firsts = np.repeat(np.cumsum(counts) - counts, counts)
-            earlier[np.argsort(chosen, kind="stable")] = np.arange(len(chosen)) - firsts
-            rows = run_of.ravel() == number
-            within = steps[rows] - start
-            parts[rows] = chosen[within]
-            draws[rows] = (before[chosen[within]] + earlier[within]) * period + lane
+        _, rows, run_of = np.unique(starts * period + lanes, return_index=True, return_inverse=True)
+        stops = np.minimum(starts + _RUN, end)
+        parts, draws = self._runs(lanes[rows], starts[rows], stops[rows], seed)
+        return parts[run_of, steps - starts], draws[run_of, steps - starts] * period + lanes
+
+    def _runs(
+        self, lanes: np.ndarray, starts: np.ndarray, stops: np.ndarray, seed: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Returns a row for each run: each draw's part, and its lane's earlier draws from that."""
+        slots, before = np.arange(_RUN), self._counts(starts, lanes)
+        # A last part stands for the slots that a short run lacks.
+        counts = np.column_stack([self._counts(stops, lanes) - before, _RUN - stops + starts])
+        numbers = np.arange(counts.shape[1], dtype=np.min_scalar_type(counts.shape[1]))
+        in_turn = np.repeat(np.tile(numbers, len(counts)), counts.ravel()).reshape(-1, _RUN)
+        offsets = np.pad(before, ((0, 0), (0, 1))) - (np.cumsum(counts, axis=1) - counts)
+        keys = hashing.keys(hashing.keys(hashing.key(hashing.BLEND, seed), lanes), starts)
+        lots = hashing.keys(keys[:, None], slots)
+        lots[slots >= (stops - starts)[:, None]] = hashing.MASK
+        parts, draws = np.take_along_axis(in_turn, np.argsort(lots), 1), np.empty(lots.shape, int)
+        draws_in_turn = np.repeat(offsets.ravel(), counts.ravel()).reshape(-1, _RUN) + slots
+        np.put_along_axis(draws, np.argsort(parts, kind="stable"), draws_in_turn, 1)
         return parts, draws
 
-    def _counts(self, draws: int, lane: int, period: int) -> np.ndarray:
-        """Returns how a lane's first draws divide.
+    def _counts(self, draws: np.ndarray, lanes: np.ndarray) -> np.ndarray:
+        """Returns how these lanes' first draws divide, in exact arithmetic.
 
         No count ever falls, and lanes round differently.
         """
-        counts, left, rounding = [], Fraction(1), Fraction(2 * lane + 1, 2 * period)
+        counts, left, halves = [], Fraction(1), 2 * self.period
+        draws, rounding = draws.astype(object), (2 * lanes + 1).astype(object)
         for share in self.shares:
-            counts.append(int(draws * share / left + rounding) if share else 0)
+            above, below = (share and share / left).as_integer_ratio()
+            counts.append((draws * above * halves + rounding * below) // (below * halves))
             draws, left = draws - counts[-1], left - share
-        return np.array(counts)
+        return np.array(counts, np.int64).T
 
 
 @dataclass(frozen=True, eq=False)
