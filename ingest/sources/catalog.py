@@ -66,6 +66,8 @@ class Catalog(ABC):
     """Whether its `image` files are videos, which `open` then indexes."""
     segments: np.ndarray | None = None
     """The seconds at which each sample starts and ends in its video."""
+    read_sizes: Callable[[], np.ndarray | None] | None = None
+    """Reads the sizes that the data states, once they are needed."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -135,7 +137,8 @@ class Catalog(ABC):
 
     def listed_sizes(self) -> np.ndarray | None:
         """Returns a row of height and width for each sample, if the data states them."""
-        return None
+        sizes = self.read_sizes() if self.read_sizes else None
+        return sizes if sizes is not None and len(sizes) == len(self) else None
 
     def chunk_of(self, ids: np.ndarray) -> np.ndarray:
         """Indexes into `chunks`; -1 for a sample that can be read alone."""

@@ -58,7 +58,7 @@ def _open(location: Location, files: list[File]) -> Catalog:
     request = location.request
     file = coco.chosen_file(request, location, files, request.split)
     where, split = request.storage.uri(file.path), coco.split_of(file)
-    names, texts = coco_json.read_captions(request, file.path)
+    names, texts, sides = coco_json.read_captions(request, file.path)
     found = images.locate(request, where, images.usual_folders(request, file.path, split), names)
     is_alone = len(files) == 1 or split in found.root
     found = images.accounted(request, where, found, not location.given if is_alone else None)
@@ -69,4 +69,5 @@ def _open(location: Location, files: list[File]) -> Catalog:
     whole = FileCatalog(
         request, found.root, paths, Labels(), columns=columns, ignored=found.ignored
     )
+    whole.read_sizes = sides[rows].clip(0, 1 << 30).astype(np.int32).copy
     return captions.complete(request, where, whole, captions.present(lists)) if columns else whole

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from logging.handlers import BufferingHandler
@@ -15,19 +15,23 @@ import pyarrow.compute as pc
 
 import ingest
 from actors import blocks
+from actors.kinds import Settings
+from ingest.order.buckets import Shape, checked_shapes
 from ingest.runtime.shipment import Shipment
+from ingest.sources.image_sizes import image_sizes
 from ingest.sources.open import chosen_splits
 from ingest.sources.scan import scan
 from ingest.sources.split_names import split_meant, summarise, twin_splits
 from ingest.sources.wrappers.palette import doubt_about
 from ingest.storage.documents import recording
 from ingest.terminal import printable
+from ingest.tools.checker.buckets import fill_of
 from ingest.tools.checker.contents import equal_sets
 from ingest.tools.checker.findings import FINDINGS, examine
 from ingest.tools.checker.unused import unused_files
 from ingest.tools.connection import WORTH_A_CLUSTER, connect_for_tasks
 from ingest.tools.outputs import Output
-from ingest.transforms import PadToLargest
+from ingest.transforms import FitBucket, PadToLargest
 
 _Copies = list[tuple[str | None, str]]
 """Samples with equal pixels, each as its split and name."""
@@ -42,6 +46,7 @@ def check(
     *,
     split: str | None = None,
     recipe: ingest.Recipe | None = None,
+    buckets: Sequence[Shape] | None = None,
     on_opened: Callable[[dict[str, Any], list[str], list[str]], object] | None = None,
     **options: Any,
 ) -> dict[str, Any]:
@@ -51,6 +56,7 @@ def check(
         location: The dataset.
         split: The only split to check. The default is all of them.
         recipe: If given, every sample is also put through it.
+        buckets: If given, each split's `buckets` say how its samples fill these shapes.
         on_opened: Before a long check, it gets the report's `splits`, `unpaired` and `warnings`.
         **options: They go to `ingest.open`.
 
@@ -60,7 +66,7 @@ def check(
     bad: list[dict[str, Any]] = []
     opened: dict[str | None, ingest.Source] = {}
     splits: dict[str, Any] = {}
-    is_whole = split is None
+    is_whole, shapes = split is None, checked_shapes(buckets)
     with _warnings_kept() as warnings:
         chosen, documents = chosen_splits(location, split, **options), set[str]()
         for split in chosen:
@@ -91,9 +97,14 @@ def check(
     if on_opened and sum(map(len, opened.values())) > WORTH_A_CLUSTER:
         on_opened(splits, unpaired, warnings)
     sources: list[tuple[str | None, ingest.Source, pa.Table]] = []
-    pads = recipe is not None and any(isinstance(step, PadToLargest) for step in recipe.steps)
+    steps = recipe.steps if recipe else ()
+    fits = any(isinstance(step, FitBucket) for step in steps)
+    pads = fits or any(isinstance(step, PadToLargest) for step in steps)
     for split, source in opened.items():
-        found = _scan(source, split, location, recipe)
+        found = _scan(source, split, location, recipe, shapes if fits else ())
+        if shapes and len(source) and source.schema.lead.dimensions == 2:
+            opening = Settings(exif=recipe.exif if recipe else True)
+            splits[split or ""]["buckets"] = fill_of(shapes, image_sizes(source.catalog, opening))
         for sample in np.flatnonzero(found["reason"].is_valid()).tolist():
             reason = found["reason"][sample].as_py()
             if not is_reported(name := source.name(sample)):
@@ -146,12 +157,16 @@ def _warnings_kept() -> Iterator[list[str]]:
 
 
 def _scan(
-    source: ingest.Source, split: str | None, location: str, recipe: ingest.Recipe | None
+    source: ingest.Source,
+    split: str | None,
+    location: str,
+    recipe: ingest.Recipe | None,
+    shapes: Sequence[Shape],
 ) -> pa.Table:
     if not len(source):
         return FINDINGS.empty_table()
     classes = len(source.classes or ())
-    bound = recipe and recipe.bind(source.schema, classes)
+    bound = recipe and recipe.bind(source.schema, classes, buckets=shapes)
     if is_large := len(source) > WORTH_A_CLUSTER or source.schema.lead.is_large:
         connect_for_tasks(location)
     ask = partial(examine, source.schema, classes, Shipment(bound))

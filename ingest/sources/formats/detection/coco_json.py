@@ -89,8 +89,8 @@ def read_classes(request: Request, path: str) -> list[str]:
         return _class_names(_parsed(request, path, _Categories)[1].categories)
 
 
-def read_captions(request: Request, path: str) -> tuple[list[str], list[list[str]]]:
-    """Returns the images' names in order, and each one's captions in the order of the file."""
+def read_captions(request: Request, path: str) -> tuple[list[str], list[list[str]], np.ndarray]:
+    """Returns the images' names in order, each one's captions, and its stated size."""
     with described_by(request.storage.uri(path), "COCO's captions"):
         data = read_utf8(request.storage, path, request.encoding)
         file = msgspec.json.decode(data, type=_Captions)
@@ -100,7 +100,11 @@ def read_captions(request: Request, path: str) -> tuple[list[str], list[list[str
             if entry.image_id not in row_of:
                 raise ValueError(f"a caption has the unknown image id {entry.image_id!r}")
             texts[row_of[entry.image_id]].append(entry.caption)
-        return [*map(_name_of, images)], texts
+        return [*map(_name_of, images)], texts, _sides(images)
+
+
+def _sides(images: list[_Image]) -> np.ndarray:
+    return np.array([(image.height or 0, image.width or 0) for image in images]).reshape(-1, 2)
 
 
 def _parsed(request: Request, path: str, form: type[_Categories]) -> tuple[memoryview, Any]:
@@ -159,7 +163,7 @@ def _read(request: Request, where: str, data: memoryview, file: _File) -> Annota
         _class_names(categories),
         ids if all(isinstance(i, int) and abs(i) < 2**63 for i in ids) else [*map(str, ids)],
         crowd[order],
-        np.array([(image.height or 0, image.width or 0) for image in images]).reshape(-1, 2),
+        _sides(images),
         category_ids=[category.id for category in categories],
         names=[*map(_name_of, images)],
     )

@@ -28,7 +28,7 @@ from ingest.sources.formats.manifest.file_paths import is_file, resolved, stem_k
 from ingest.sources.formats.manifest.sheets import ID_NAMES, Column, Sheet, SheetWriter
 from ingest.sources.formats.manifest.text_rows import read_cells
 from ingest.sources.formats.tables import table_files
-from ingest.sources.labels import captions, columns
+from ingest.sources.labels import captions, columns, sizes
 from ingest.sources.labels.cells import report_numbers_as_names, typed
 from ingest.sources.labels.classes import (
     Labels,
@@ -292,6 +292,10 @@ class Manifest:
             columns=passed,
             ignored=self.ignored,
         )
+        if sides := sizes.size_columns(self.names):
+            again = replace(request, columns=(*sides,), on_unpaired=None)
+            listed = slice(None) if part is self else self.rows
+            catalog.read_sizes = partial(_stated_sizes, again, self.path, listed)
         catalog = catalog if len(rows) == len(catalog) else Selection(catalog, rows)
         return catalog if has is None else captions.complete(request, self.where, catalog, has)
 
@@ -468,6 +472,12 @@ class Manifest:
             with suppress(pa.ArrowException, OverflowError):
                 return pa.array(values)
         return blocks.column_of([json.dumps(value, default=str) for value in values], blocks.JSON)
+
+
+def _stated_sizes(request: Request, path: str, rows: np.ndarray | slice) -> np.ndarray | None:
+    """Reads the manifest again, for the two columns that the request names."""
+    found = sizes.sizes_in(*map(Manifest(request, path).texts, request.columns))
+    return None if found is None else found[rows]
 
 
 def _text(value: object) -> str:

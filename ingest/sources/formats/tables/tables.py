@@ -19,11 +19,11 @@ from ingest.sources.discovery.sharded import Sharded
 from ingest.sources.formats.detection import objects_column
 from ingest.sources.formats.tables import table_files
 from ingest.sources.formats.tables.table_files import GROUP, TableFormat, parsing
-from ingest.sources.labels import captions, columns
+from ingest.sources.labels import captions, columns, sizes
 from ingest.sources.labels.classes import Labels, make_labels
 from ingest.sources.readers import size_limits
 from ingest.sources.readers.row_by_row import encoded_block
-from ingest.sources.request import SHARD, Request, version_of
+from ingest.sources.request import SHARD, IndexCache, Request, version_of
 from ingest.sources.wrappers.selection import Selection
 from ingest.storage import File, Storage, reading
 from ingest.storage.cache import key_of
@@ -68,10 +68,23 @@ def open_tables(format: TableFormat, request: Request, files: list[File]) -> Cat
     )
     catalog.labels, catalog.classes, catalog.ignored = labels, labels.classes, ignored
     catalog.has_gathered_classes = labels.are_gathered
+    if sides := sizes.size_columns(schema.names):
+        stated = pa.schema(map(schema.field, sides))
+        catalog.read_sizes = partial(_sizes, format, storage, request.index_cache, files, stated)
     whole = _with_any_objects(catalog, format, request, files, schema)
     if rows is not None:
         whole, has = Selection(whole, rows), None if has is None else has[rows]
     return whole if has is None else captions.complete(request, where, whole, has)
+
+
+def _sizes(
+    format: TableFormat, storage: Storage, cache: IndexCache, files: list[File], sides: pa.Schema
+) -> np.ndarray | None:
+    try:
+        index = cache.index(storage, files, partial(_scan, format, sides, sides.names), str(sides))
+    except SourceError:  # a later file may lack them
+        return None
+    return sizes.sizes_in(*(blocks.whole(index[f"label:{n}"]).flatten() for n in sides.names))
 
 
 def _have_captions(

@@ -19,7 +19,7 @@ from ingest.sources.catalog import Catalog
 from ingest.sources.discovery.shard_lists import sibling_splits, split_of
 from ingest.sources.discovery.sharded import Sharded
 from ingest.sources.discovery.walk import IMAGE_EXTENSIONS, Paths, is_unreadable, why_left_out
-from ingest.sources.formats.webdataset import tar_members
+from ingest.sources.formats.webdataset import img2dataset, tar_members
 from ingest.sources.labels import captions, columns
 from ingest.sources.labels.cells import are_numbers, typed
 from ingest.sources.labels.classes import Labels, make_labels
@@ -131,6 +131,9 @@ def open_tars(request: Request, files: list[File]) -> Catalog:
             ignored[reason] = lost
     fields = [*members, *_json_keys(storage, files, table, members.get("json"))]
     catalog = RecordCatalog(request, files, index, parser, labels, packings, ignored, fields)
+    catalog.read_sizes = partial(
+        img2dataset.stated_sizes, storage, request.index_cache, files, keys
+    )
     return catalog if has is None else captions.complete(request, where, catalog, has)
 
 
