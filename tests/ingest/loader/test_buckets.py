@@ -1,6 +1,8 @@
 """`Loader(buckets=…)`, on files."""
 
+import json
 import math
+import re
 from collections import Counter
 from itertools import islice
 
@@ -12,6 +14,8 @@ import ingest
 from ingest import transforms as T
 from ingest.sources.catalog import Chunk
 from tests.support.helpers import SMALL, epoch_of, ids_of, ranks, write_photos
+from tests.support.processes import BIN, REPOSITORY, run, started, wait_until
+from tests.support.unreliable import free_port
 from tests.support.writers import write_parquet
 
 SHAPES = [(16, 48), (24, 32), (32, 32), (32, 24), (48, 16)]
@@ -141,6 +145,7 @@ def test_a_bad_sample_is_raised_at_its_step_or_becomes_a_filler_of_its_shape(tmp
     assert [b["image"].shape for b in batches if not b["mask"].any()] == [(1, 3, 32, 32)]
 
 
+@pytest.mark.slow
 def test_the_torch_back_end_fits_the_same_crops(source):
     recipe, options = ingest.recipes.text_to_image(), {"batch_size": 16, "buckets": SHAPES}
     pool = ingest.Pool("torch", device="cpu", workers=0)
@@ -150,6 +155,7 @@ def test_the_torch_back_end_fits_the_same_crops(source):
         assert np.abs(one["image"] - other["image"]).mean() < 2 / 127.5
 
 
+@pytest.mark.slow
 def test_tensorflow_resumes_within_an_epoch(source):
     loader = ingest.Loader(source, FIT, batch_size=8, buckets=SHAPES)
     expected = [*loader][3:]
@@ -158,6 +164,36 @@ def test_tensorflow_resumes_within_an_epoch(source):
     assert dataset.element_spec["image"].shape.as_list() == [8, 3, None, None]
     for one, other in zip(dataset.as_numpy_iterator(), expected, strict=True):
         assert np.array_equal(one["image"], other["image"])
+
+
+@pytest.mark.slow
+def test_the_example_is_killed_on_two_ranks_and_resumes_on_three(data, tmp_path, local_workers):
+    import torch
+
+    checkpoint, epochs = tmp_path / "last.pt", 12
+
+    def command(trainers):
+        launcher = BIN / "torchrun", "--nproc-per-node", trainers, "--master-port", free_port()
+        script = REPOSITORY / "examples/text_to_image.py", data / "coco", checkpoint
+        return *launcher, "--master-addr", "127.0.0.1", *script, "--epochs", epochs
+
+    def steps(output):
+        found = re.findall(r"step (\d+) epoch (\d+) (\S+) loss (\S+) (\[.*\])", output)
+        return [(int(n), int(e), shape, float(x), json.loads(ids)) for n, e, shape, x, ids in found]
+
+    with started(*command(2)) as process:
+        wait_until(lambda: checkpoint.exists() or process.poll() is not None)
+        assert process.poll() is None, process.communicate()
+    saved = torch.load(checkpoint)
+    assert saved["loader"]["taken"], "it was not killed within an epoch"
+    rows = [row for row in steps(process.communicate()[0]) if row[0] < saved["done"]]
+    rows += steps(run(*command(3)).stdout)
+    for epoch in range(epochs):
+        assert sorted(i for row in rows if row[1] == epoch for i in row[4]) == [*range(16)]
+    shapes = {(step, shape) for step, _, shape, _, _ in rows}
+    assert len(shapes) == len(dict(shapes)) and len({*dict(shapes).values()}) > 2
+    first, last = (sum(row[3] for row in rows if row[1] == epoch) for epoch in (1, epochs - 1))
+    assert last < 0.8 * first
 
 
 @pytest.mark.parametrize(
