@@ -13,7 +13,15 @@ from ingest.sources.catalog import Catalog
 from ingest.sources.discovery import media, shard_lists
 from ingest.sources.discovery.location import Location
 from ingest.sources.discovery.readings import Evidence, Format, Reading
-from ingest.sources.formats import caption_files, coco_captions, detection, features, packs, volumes
+from ingest.sources.formats import (
+    caption_files,
+    coco_captions,
+    detection,
+    features,
+    packs,
+    ucf101,
+    volumes,
+)
 from ingest.sources.formats.folders import folders, imagenet, split_lists, unread
 from ingest.sources.formats.manifest import manifests
 from ingest.sources.formats.mds import mds
@@ -33,6 +41,7 @@ FORMATS: list[Format] = [
     split_lists.FORMAT,
     pairs.FORMAT,
     imagenet.FORMAT,
+    ucf101.FORMAT,
     cityscapes.FORMAT,
     voc.FORMAT,
     *detection.FORMATS,

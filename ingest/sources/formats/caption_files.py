@@ -19,7 +19,7 @@ from ingest.sources.formats.manifest.samples import Manifest
 from ingest.sources.labels import captions
 from ingest.sources.labels.classes import Labels
 from ingest.sources.readers.files import FileCatalog, file_table, join
-from ingest.sources.wrappers.captioned import CaptionFiles, ListedCaptions
+from ingest.sources.wrappers.captioned import CaptionFiles, ListedCaptions, without_gaps
 
 _ENDINGS = ".txt", ".caption"
 _TABLES = "metadata.jsonl", "metadata.csv", "metadata.parquet"
@@ -53,7 +53,7 @@ def _from_table(scope: Location, samples: Catalog) -> Catalog | None:
     if not captions.are_read(request, table.where, has, _is_mainly_labelled(samples, has)):
         return None
     whole = ListedCaptions(samples, captions.column_of(column))
-    return captions.complete(request, table.where, whole, has)
+    return without_gaps(request, table.where, whole, has)
 
 
 def _from_files(scope: Location, samples: Catalog) -> Catalog | None:
@@ -84,11 +84,13 @@ def _from_files(scope: Location, samples: Catalog) -> Catalog | None:
             "or caption='caption', or pass caption=False"
         )
     (paths,) = found.values()
-    files = FileCatalog(request, scope.path, file_table(paths), Labels())
+    stand_in = max(paths)  # for the samples that are left out
+    listed = file_table(path or stand_in for path in paths)
+    files = FileCatalog(request, scope.path, listed, Labels())
     whole = CaptionFiles(samples, files, request.encoding)
     rest = {**samples.ignored, "not an image": ignored - len({*paths} - {""})}
     whole.ignored = {reason: count for reason, count in rest.items() if count > 0}
-    return captions.complete(request, scope.where, whole, has)
+    return without_gaps(request, scope.where, whole, has)
 
 
 def _is_mainly_labelled(samples: Catalog, has: np.ndarray) -> bool:

@@ -17,6 +17,7 @@ from ingest.sources.labels.classes import Labels
 from ingest.sources.labels.columns import CAPTION
 from ingest.sources.readers.files import FileCatalog, file_table
 from ingest.sources.split_names import match_split
+from ingest.sources.wrappers.captioned import without_gaps
 from ingest.storage import File, reading
 
 _PEEKED_BYTES = 1 << 16
@@ -70,4 +71,4 @@ def _open(location: Location, files: list[File]) -> Catalog:
         request, found.root, paths, Labels(), columns=columns, ignored=found.ignored
     )
     whole.read_sizes = sides[rows].clip(0, 1 << 30).astype(np.int32).copy
-    return captions.complete(request, where, whole, captions.present(lists)) if columns else whole
+    return without_gaps(request, where, whole, captions.present(lists)) if columns else whole

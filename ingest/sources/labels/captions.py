@@ -1,4 +1,4 @@
-"""What all formats do with captions: when they are read, and what a missing one means."""
+"""What all formats do with captions: their columns, and when they are read."""
 
 import logging
 
@@ -7,9 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from actors.blocks import choices
-from ingest.sources.catalog import Catalog
 from ingest.sources.request import Request
-from ingest.sources.wrappers.selection import Selection
 
 _log = logging.getLogger("ingest")
 
@@ -50,15 +48,3 @@ def are_read(request: Request, where: str, has: np.ndarray, is_labelled: bool) -
             *(where, has.sum(), len(has)),
         )
     return bool(has.any() and not (is_labelled or is_chosen))
-
-
-def complete(request: Request, where: str, catalog: Catalog, has: np.ndarray) -> Catalog:
-    """Refuses the samples that have no caption, or leaves them out if the user allows it."""
-    if has.all():
-        return catalog
-    lacking = [*map(catalog.name, np.flatnonzero(~has).tolist())]
-    remedy = "pass caption=False to read no captions, or "
-    ignored = request.leave_out(where, "samples without a caption", lacking, "no caption", remedy)
-    kept = Selection(catalog, np.flatnonzero(has))
-    kept.ignored = {**catalog.ignored, **ignored}
-    return kept

@@ -17,6 +17,7 @@ LABEL_NAMES = (
     *("fine_label", "image/class/label", "annotation", "label_map", "label_path", "mask_path"),
     *("mask", "segmentation", "segmentation_mask", "seg.png", "mask.png", "label.png"),
 )
+VIDEO_NAMES = "video", "mp4", "video_path", "video_file", "video_bytes"
 CAPTION = "caption"
 CAPTION_NAMES = CAPTION, "captions", "txt", "text"
 _RESERVED = ("image", "label", "index", "mask")
@@ -78,6 +79,24 @@ def choose(
         if name in _RESERVED or name.startswith("__"):
             raise ConfigError(f"columns= cannot pass {name!r} on, since batches use that name")
     return ChosenColumns(image, labels, columns)
+
+
+def are_videos(
+    request: Request, where: str, pictures: Collection[str], videos: Collection[str]
+) -> bool:
+    """Whether the samples are videos, given the fields that hold pictures and videos."""
+    if request.media:
+        return request.media == "videos"
+    if request.image:
+        return bool(match([request.image], videos))
+    videos = [name for name in videos if not match([name], request.columns)]
+    pictures = [name for name in pictures if not match([name], request.columns)]
+    if videos and pictures:
+        raise SourceError(
+            f"{where} holds both videos ({summarise(videos)}) and images ({summarise(pictures)}). "
+            "Choose its samples with media='videos' or media='images'"
+        )
+    return bool(videos)
 
 
 def caption_among(request: Request, texts: Collection[str], chosen: ChosenColumns) -> str | None:

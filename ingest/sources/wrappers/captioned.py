@@ -14,8 +14,8 @@ from actors.blocks.failures import BadSample
 from actors.kinds.schema import IMAGE, Schema
 from actors.operations import Draw
 from ingest.sources.catalog import Catalog, Load, Reader, load_now
-from ingest.sources.discovery.walk import PATH
 from ingest.sources.labels.columns import CAPTION
+from ingest.sources.request import Request
 from ingest.sources.wrappers.selection import Selection
 from ingest.storage.cache import key_of
 
@@ -35,6 +35,18 @@ def caption_in(data: bytes | memoryview, encoding: str | None) -> str:
             "encoding='cp1252', or pass caption=False"
         ) from None
     return text.removeprefix("\ufeff").rstrip("\x1a").strip()
+
+
+def without_gaps(request: Request, where: str, catalog: Catalog, has: np.ndarray) -> Catalog:
+    """Refuses the samples that have no caption, or leaves them out if the user allows it."""
+    if has.all():
+        return catalog
+    lacking = [*map(catalog.name, np.flatnonzero(~has).tolist())]
+    remedy = "pass caption=False to read no captions, or "
+    ignored = request.leave_out(where, "samples without a caption", lacking, "no caption", remedy)
+    kept = Selection(catalog, np.flatnonzero(has))
+    kept.ignored = {**catalog.ignored, **ignored}
+    return kept
 
 
 class _Captioned(Selection):
@@ -105,7 +117,7 @@ class _CaptionReader:
             except BadSample as error:
                 failure = blocks.describe(error)
             if failure and not failures[row]:
-                name = located[0][row][PATH].as_py().decode(errors="replace")
+                name = located[0][row]["path"].as_py().decode(errors="replace")
                 failures[row] = {**failure, "reason": f"its caption {name}: {failure['reason']}"}
         block = block.drop_columns(blocks.FAILURE)
         block = block.append_column(blocks.FAILURE, blocks.failure_column(failures))

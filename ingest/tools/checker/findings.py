@@ -11,9 +11,10 @@ from actors import blocks
 from actors.blocks.failures import BadSample
 from actors.codecs import stored
 from actors.codecs.strict import CheckedImage, check_strictly, decode_strictly
-from actors.kinds import LabelMap, Settings
+from actors.kinds import LabelMap, Settings, Video
 from actors.kinds.objects import BOX_LABELS, BOXES, MASKS
 from actors.kinds.schema import Schema
+from actors.kinds.video import FRAMES
 from actors.operations import Canvas, Crop
 from actors.worker.opener import Opener
 from ingest.errors import ConfigError, SampleError
@@ -22,6 +23,7 @@ from ingest.pipeline.bound import BoundRecipe
 from ingest.pipeline.pipeline import Pipeline
 from ingest.runtime.shipment import Shipment
 from ingest.sources.labels.annotations import box_flaws
+from ingest.tools.checker.videos import Stretches
 
 FINDINGS = pa.schema(
     [
@@ -47,6 +49,23 @@ def examine(schema: Schema, tags: int, recipe: Shipment, block: pa.Table) -> pa.
     return pa.Table.from_pylist(findings, FINDINGS)
 
 
+def examine_videos(videos: Stretches, tags: int, recipe: Shipment, block: pa.Table) -> pa.Table:
+    """Does the same for videos."""
+    bound, findings = recipe.open(), block[blocks.FAILURE].to_pylist()
+    has_labels = "label" in block.column_names
+    labels = blocks.values_of(blocks.whole(block["label"])) if has_labels else [None] * len(block)
+    for at in (at for at in range(len(block)) if not findings[at]):
+        try:
+            row = block.slice(at, 1)
+            findings[at] = videos.describe(row) | {"labels": _classes(labels[at], tags)}
+            if bound:
+                (key,) = hashing.augmentation_keys(0, 0, row["index"].to_numpy()).tolist()
+                findings[at] = _through(bound, videos.again(row, bound.draw, key), findings[at])
+        except BadSample as error:
+            findings[at] = blocks.describe(error)
+    return pa.Table.from_pylist(findings, FINDINGS)
+
+
 def _through(recipe: BoundRecipe, row: pa.Table, found: dict[str, Any]) -> dict[str, Any]:
     keys = hashing.augmentation_keys(0, 0, row["index"].to_numpy())
     try:
@@ -56,6 +75,8 @@ def _through(recipe: BoundRecipe, row: pa.Table, found: dict[str, Any]) -> dict[
     except ConfigError as error:
         return {"reason": str(error).removeprefix(f"{name}: ").partition("\n")[0]}
     image = made[recipe.schema.lead_name]
+    if isinstance(recipe.schema.lead, Video) and (np.diff(made[FRAMES]) == 0).any():
+        found = found | {"flaws": ["videos repeat a frame to fill the recipe's clip"]}
     return found | {"result": f"{image.dtype} {'x'.join(map(str, image.shape))}"}
 
 

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 import ingest
 from actors import blocks
-from actors.kinds import Settings
+from actors.kinds import Settings, Video
 from ingest.order.buckets import Shape, checked_shapes
 from ingest.runtime.shipment import Shipment
 from ingest.sources.image_sizes import image_sizes
@@ -27,8 +27,9 @@ from ingest.storage.documents import recording
 from ingest.terminal import printable
 from ingest.tools.checker.buckets import fill_of
 from ingest.tools.checker.contents import equal_sets
-from ingest.tools.checker.findings import FINDINGS, examine
+from ingest.tools.checker.findings import FINDINGS, examine, examine_videos
 from ingest.tools.checker.unused import unused_files
+from ingest.tools.checker.videos import Stretches
 from ingest.tools.connection import WORTH_A_CLUSTER, connect_for_tasks
 from ingest.tools.outputs import Output
 from ingest.transforms import FitBucket, PadToLargest
@@ -87,7 +88,7 @@ def check(
             }
     unpaired = [entry["name"] for entry in bad]
     # The files of one split say nothing about those of the others.
-    is_whole = is_whole and all(s.schema.lead.name == "image" for s in opened.values())
+    is_whole = is_whole and all(s.schema.lead.name in ("image", "video") for s in opened.values())
     unused = (
         unused_files(location, opened.values(), documents, options.get("filesystem"))
         if is_whole
@@ -169,8 +170,11 @@ def _scan(
     bound = recipe and recipe.bind(source.schema, classes, buckets=shapes)
     if is_large := len(source) > WORTH_A_CLUSTER or source.schema.lead.is_large:
         connect_for_tasks(location)
-    ask = partial(examine, source.schema, classes, Shipment(bound))
-    return scan(source.catalog, printable(f"checking {split or ''}".strip()), ask, large=is_large)
+    catalog, ask = source.catalog, partial(examine, source.schema, classes, Shipment(bound))
+    if isinstance(source.schema.lead, Video):
+        catalog = Stretches(catalog)
+        ask = partial(examine_videos, catalog, classes, Shipment(bound))
+    return scan(catalog, printable(f"checking {split or ''}".strip()), ask, large=is_large)
 
 
 def _doubts(source: ingest.Source, found: pa.Table, pads: bool) -> Iterator[str]:

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import ingest
-from actors.kinds import Media, Settings
+from actors.kinds import Media, Settings, Video
+from actors.kinds.video import FRAMES, VIDEO
 from ingest.errors import error_for
 from ingest.order import hashing
 from ingest.pipeline.block import Block
@@ -16,7 +17,7 @@ from ingest.pipeline.tickets import TicketWriter
 from ingest.sources.labels.columns import CAPTION
 from ingest.tools.preview import objects, sheets
 
-_MOST_SAMPLES = 1024
+_MOST_SAMPLES, _FRAMES_SHOWN = 1024, 4
 
 
 class ContactSheet(NamedTuple):
@@ -39,12 +40,13 @@ def contact_sheet(
     Raises:
         ConfigError: There is no sample to draw, or there are more than 1,024.
     """
-    source, recipe, cursor = loader.source, loader.stepper.recipe, loader.stepper.cursor
+    source, recipe, cursor = loader.stepper.source, loader.stepper.recipe, loader.stepper.cursor
     place, batcher = cursor.upcoming(), cursor.batcher
     if ids is None:
         chosen, keys = batcher.samples([place])
     else:
-        chosen = np.array(ids, np.int64)
+        clips = recipe.settings.clips  # each is a row of its own
+        chosen = (np.array(ids, np.int64)[:, None] * clips + np.arange(clips)).ravel()
         keys = hashing.augmentation_keys(batcher.stream.seed, place.epoch, chosen)
     if not len(chosen):
         raise ingest.ConfigError(f"rank {batcher.rank} has no sample in step {place.step}")
@@ -64,12 +66,13 @@ def contact_sheet(
         tile, texts = _tile(source, recipe.settings, block), block.columns.get(CAPTION)
         has_text = isinstance(texts, list) and isinstance(texts[0], str) and not block.failures
         tiles.append(tile._replace(text=texts[0]) if has_text else tile)  # type: ignore[index]
-    return ContactSheet(sheets.compose(title, tiles, format), chosen.tolist(), errors)
+    shown = (chosen // recipe.settings.clips).tolist()
+    return ContactSheet(sheets.compose(title, tiles, format), shown, errors)
 
 
 def _tile(source: ingest.Source, settings: Settings, block: Block) -> sheets.Tile:
     sample = int(block.ids[0])
-    caption, name = str(sample), posixpath.basename(source.name(sample))
+    caption, name = str(sample // settings.clips), posixpath.basename(source.name(sample))
     if block.failures:
         return sheets.Tile([], [f"{caption}: bad sample", name])
     values: dict[str, Any] = {key: column[0] for key, column in block.columns.items()}  # type: ignore[index]
@@ -78,6 +81,12 @@ def _tile(source: ingest.Source, settings: Settings, block: Block) -> sheets.Til
         caption += f": {source.classes[label] if source.classes and is_class else label}"
     if source.schema.has_objects:
         return sheets.Tile([objects.drawn(values, source.classes)], [caption, name])
+    if isinstance(source.schema.lead, Video):
+        numbers = values[FRAMES]
+        spread = np.unique(np.linspace(0, len(numbers) - 1, _FRAMES_SHOWN).round().astype(int))
+        panels = [sheets.pictures(values[VIDEO][at], False)[0] for at in spread]
+        shown = ", ".join(map(str, numbers[spread]))
+        return sheets.Tile(panels, [caption, f"{name}, frames {shown}"])
     image, labels = values["image"], values["label"] if source.schema.followers else None
     if image.ndim == 4:
         return sheets.Tile(sheets.slices(image, labels), [caption, name])

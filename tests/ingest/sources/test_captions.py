@@ -128,6 +128,7 @@ def test_a_missing_caption_is_refused(tmp_path, layout):
         ingest.open(tmp_path)
     some = ingest.open(tmp_path, allow_incomplete=True)
     assert captions_of(some) == TEXTS[:5] and some.ignored["samples without a caption"] == 1
+    assert some.version != ingest.open(tmp_path, caption=False).version
     for options in ({"caption": False}, {"label": False}):
         whole = ingest.open(tmp_path, **options)
         assert len(whole) == 6 and "caption" not in whole.schema

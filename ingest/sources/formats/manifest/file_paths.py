@@ -22,9 +22,10 @@ from ingest.sources.discovery.location import Location
 from ingest.sources.discovery.walk import (
     IMAGE_EXTENSIONS,
     PATH,
+    VIDEO_EXTENSIONS,
     Paths,
     Walker,
-    is_image_name,
+    ending_of,
     path_column,
 )
 from ingest.sources.labels.classes import NameRow
@@ -34,9 +35,14 @@ from ingest.sources.split_names import split_meant, summarise
 TABLE_FOLDERS = "annotations", "labels"
 _SPOT_CHECKS = 256
 _MOST_FOLDERS = 64
-_IMAGE_ENDING = f"(?i)({'|'.join(map(re.escape, sorted(IMAGE_EXTENSIONS)))})$"
+ENDINGS = IMAGE_EXTENSIONS | VIDEO_EXTENSIONS
+_ENDING = f"(?i)({'|'.join(map(re.escape, sorted(ENDINGS)))})$"
 _ABSOLUTE = re.compile(r"([a-z]:)?/")
 _log = logging.getLogger("ingest")
+
+
+def is_sample_name(path: str) -> bool:
+    return ending_of(path) in ENDINGS
 
 
 def is_file(root: Location, path: str) -> bool:
@@ -59,7 +65,7 @@ def resolved(
     """
     # Checking every file would be slow, but some show whether the paths start from here.
     is_odd = pc.or_(
-        pc.match_substring(paths, "\\"), pc.invert(pc.match_substring_regex(paths, _IMAGE_ENDING))
+        pc.match_substring(paths, "\\"), pc.invert(pc.match_substring_regex(paths, _ENDING))
     )
     probes = [*rows[:: -(-len(rows) // _SPOT_CHECKS)], rows[np.asarray(is_odd)[rows].argmax()]]
     probed = [*Paths(paths.take(probes))]
@@ -109,7 +115,7 @@ def _plain(path: str) -> str:
 
 
 def _without_ending(path: str) -> str:
-    return path.rpartition(".")[0] if is_image_name(path) else path
+    return path.rpartition(".")[0] if is_sample_name(path) else path
 
 
 def stem_key(path: str) -> int:
@@ -136,7 +142,8 @@ class _Images:
         names = (name for location in chain([root], near) for name in location.images)
         self.has_any = any(stem_key(name) in stems for name in names)
         if self.has_any:
-            self._paths = Walker(root.storage).images_below(root.path, "")[PATH].combine_chunks()
+            walker = Walker(root.storage, root.request.media or "images")
+            self._paths = walker.images_below(root.path, "")[PATH].combine_chunks()
         self._indexes: dict[int, tuple[Any, np.ndarray]] = {}
 
     def named_like(self, wanted: str) -> list[str]:
@@ -163,7 +170,7 @@ def _fitting(wanted: str, paths: list[str], split: str, is_anchored: bool) -> li
     """
 
     def fit(path: str) -> int:
-        own = _plain(path) if is_image_name(wanted) else _without_ending(_plain(path))
+        own = _plain(path) if is_sample_name(wanted) else _without_ending(_plain(path))
         if own == wanted:
             return 1 << 16
         if is_anchored:

@@ -62,7 +62,7 @@ def _recognise(location: Location) -> Iterator[Reading]:
             yield _reading(location, names, Evidence.TABLE, f"it holds {summarise(names)}")
 
 
-FORMAT = Format(("manifest", "csv", "jsonl"), _recognise)
+FORMAT = Format(("manifest", "csv", "jsonl"), _recognise, ("trimmed",))
 
 
 def _is_list_of_a_split(name: str) -> bool:
@@ -92,7 +92,7 @@ def _with_labels(location: Location, names: list[str]) -> Reading | None:
         with suppress(IngestError):  # it is about something else
             head = Manifest(replace(request, split=None), location.join(name), _HEAD_ROWS)
             if (
-                (head.has_labels or (head.has_captions and not _may_be_classes(scope)))
+                _says_more(head, scope)
                 and len(head.images)
                 and (not request.split or head.may_have_splits or location.of_split)
             ):
@@ -100,7 +100,8 @@ def _with_labels(location: Location, names: list[str]) -> Reading | None:
     if not heads:
         return None
     name, head = next(iter(heads.items()))
-    if not is_asked_for and not head.has_objects and _may_be_classes(scope):
+    scope = _seen_by(head, scope)
+    if not (is_asked_for or head.has_objects or head.time_columns) and _may_be_classes(scope):
         if not (head.class_columns or _differs_from_folders(head, scope)):
             return None
         if not name.startswith("metadata."):  # which Hugging Face puts before the folders
@@ -114,8 +115,25 @@ def _with_labels(location: Location, names: list[str]) -> Reading | None:
     siblings = [
         n for n in names if splits_named([name]) and splits_named([n]) - splits_named(heads)
     ]
-    reason = f"{name} lists its images with {'labels' if head.has_labels else 'captions'}"
+    told = "labels" if head.has_labels else "captions" if head.has_captions else "times"
+    reason = f"{name} lists its {head.request.media or 'images'} with {told}"
     return _reading(location, [*heads, *siblings], Evidence.LISTED, reason)
+
+
+def _says_more(head: Manifest, scope: Location) -> bool:
+    if head.request.media != scope.request.media and scope.has_many_images:
+        return False  # it lists videos, and the images come first
+    if head.has_labels or head.time_columns:
+        return True
+    return head.has_captions and not _may_be_classes(_seen_by(head, scope))
+
+
+def _seen_by(head: Manifest, scope: Location) -> Location:
+    """Returns the folder with videos in the place of images, if the manifest lists videos."""
+    if head.request.media == scope.request.media:
+        return scope
+    request = replace(scope.request, media=head.request.media)
+    return Location(request, scope.path, is_split=scope.is_split)
 
 
 def refuse_unread_labels(location: Location) -> None:

@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 
 from actors import blocks
 from actors.blocks import choices
+from ingest import arguments
 from ingest.errors import SourceError
 from ingest.sources.catalog import Catalog
 from ingest.sources.discovery import split_columns
@@ -23,9 +24,16 @@ from ingest.sources.discovery.location import Location
 from ingest.sources.discovery.shard_lists import sibling_splits, split_of
 from ingest.sources.discovery.walk import PATH, Paths, path_column
 from ingest.sources.formats.folders import folders
-from ingest.sources.formats.manifest import box_columns, json_rows
+from ingest.sources.formats.manifest import box_columns, json_rows, segments
 from ingest.sources.formats.manifest.file_paths import is_file, resolved, stem_key
-from ingest.sources.formats.manifest.sheets import ID_NAMES, Column, Sheet, SheetWriter
+from ingest.sources.formats.manifest.sheets import (
+    ID_NAMES,
+    VIDEO_IDS,
+    YOUTUBE_ID,
+    Column,
+    Sheet,
+    SheetWriter,
+)
 from ingest.sources.formats.manifest.text_rows import read_cells
 from ingest.sources.formats.tables import table_files
 from ingest.sources.labels import captions, columns, sizes
@@ -40,12 +48,14 @@ from ingest.sources.labels.classes import (
 from ingest.sources.readers.files import FileCatalog, join
 from ingest.sources.request import Request
 from ingest.sources.split_names import is_split_name, split_meant, summarise
+from ingest.sources.wrappers.captioned import without_gaps
 from ingest.sources.wrappers.selection import Selection
 from ingest.storage import reading
 from ingest.storage.documents import described_by, mark_used, open_text
 from ingest.storage.locations import is_uri, path_in
 
 _NO_LABELS = (*ID_NAMES, *split_columns.SPLIT_NAMES, "width", "height", "index", "unnamed:_0")
+_NO_LABELS += ("is_cc",)  # which gives the licence in Kinetics
 _NO_SPLITS = *ID_NAMES, *columns.CAPTION_NAMES
 _log = logging.getLogger("ingest")
 
@@ -58,6 +68,12 @@ class Manifest:
         if not len(self):
             raise SourceError(f"{self.where} lists no images")
         self.ignored = {"lines above the header": n} if (n := self._sheet.title_lines) else {}
+        if videos := self._video_columns():
+            self.request = request = replace(request, media="videos")
+            self.root, self._sheet = (
+                Location(request, self.root.path),
+                self._sheet._replace(paths=videos),
+            )
 
     def __len__(self) -> int:
         return len(self._sheet.lines)
@@ -79,6 +95,57 @@ class Manifest:
             if path.lower().endswith((".jsonl", ".ndjson")) and "\n{" in head:
                 raise SourceError(f"{storage.uri(path)}, line 1: not one JSON object")
             return read_cells(text, new, request.image, partial(is_file, self.root))
+
+    def _video_columns(self) -> list[str]:
+        """Returns the columns that name videos, if those are the samples.
+
+        Beside images, they say only where those were taken from.
+        """
+        request, sheet = self.request, self._sheet
+        named = columns.match((*columns.VIDEO_NAMES, *VIDEO_IDS), sheet.names)
+        videos = [*sheet.videos] or [*filter(None, [named])]
+        if request.media:
+            return videos if request.media == "videos" else []
+        if request.image:
+            return videos if columns.match([request.image], videos) else []
+        usual = columns.match((*columns.IMAGE_NAMES, *ID_NAMES), sheet.names)
+        has_images = sheet.paths or (usual and usual not in videos and not sheet.videos)
+        return [] if has_images else videos
+
+    @cached_property
+    def time_columns(self) -> tuple[str, ...]:
+        """The columns with the start and the end of each row's part of a video, if any."""
+        names = [n for n in self.names if not columns.match([n], self.request.label or ())]
+        return segments.time_columns(names) if self.request.media == "videos" else ()
+
+    @cached_property
+    def _times(self) -> np.ndarray:
+        starts, ends = map(self.texts, self.time_columns)
+        return segments.seconds(starts, ends, self.name_row)
+
+    @property
+    def _has_youtube_ids(self) -> bool:
+        return len(self.time_columns) == 2 and columns.plain(str(self.chosen.image)) == YOUTUBE_ID
+
+    @cached_property
+    def _of_youtube_ids(self) -> tuple[pa.Array, np.ndarray]:
+        ids, splits = self.texts(str(self.chosen.image)), self._splits_meant()
+        return segments.files_of_ids(self.root, ids, self._times, splits, self.name_row)
+
+    def _set_segments(self, catalog: Catalog) -> None:
+        trimmed = self.request.options.get("trimmed")
+        if trimmed is not None and arguments.flag("trimmed", trimmed):
+            return
+        if len(self.time_columns) == 1:
+            raise SourceError(
+                f"{self.where} has {self.time_columns[0]!r}, but a part of a video needs "
+                "time_start and time_end, in seconds. If each file is just its part already, "
+                "pass trimmed=True"
+            )
+        if self.time_columns:
+            times = self._times[self.rows]
+            is_sure = trimmed is not None
+            catalog.segments = times if is_sure else segments.in_files(self.where, catalog, times)
 
     @cached_property
     def chosen(self) -> columns.ChosenColumns:
@@ -157,7 +224,7 @@ class Manifest:
     @property
     def _unread_columns(self) -> list[str]:
         read = {*self.chosen.columns.values(), *self._split_candidates[: bool(self.splits)]}
-        read.add(self._caption_name or "")
+        read |= {self._caption_name or "", *self.time_columns}
         return [
             n for n in self.other_columns if n not in read and columns.plain(n) not in _NO_LABELS
         ]
@@ -215,6 +282,8 @@ class Manifest:
 
     @cached_property
     def _all_images(self) -> pa.Array:
+        if self._has_youtube_ids:
+            return self._of_youtube_ids[0]
         return self._found(np.arange(len(self)))
 
     @cached_property
@@ -225,7 +294,15 @@ class Manifest:
             splits = self.splits or split_columns.splits_of_paths(self._all_images)
         rows, ignored = split_columns.chosen_rows(self.request, splits, self.where, self.name_row)
         self.ignored |= ignored
-        return np.arange(len(self)) if rows is None else rows
+        rows = np.arange(len(self)) if rows is None else rows
+        if not self._has_youtube_ids:
+            return rows
+        paths, are_there = self._of_youtube_ids  # every copy of Kinetics lacks some
+        lost = Paths(paths.take(rows[~are_there[rows]]))
+        names = [self.request.storage.uri(join(self.root.path, path)) for path in lost]
+        reason, lack = "rows whose video is missing", f"no such file, though {self.where} lists it"
+        self.ignored |= self.request.leave_out(self.where, reason, names, lack)
+        return rows[are_there[rows]]
 
     @cached_property
     def images(self) -> pa.Array:
@@ -234,7 +311,7 @@ class Manifest:
         Only those of the split that was asked for are sure to be found.
         """
         is_whole = self.request.split is None or len(self.rows) == len(self)
-        return self._all_images if is_whole else self._found(self.rows)
+        return self._all_images if is_whole or self._has_youtube_ids else self._found(self.rows)
 
     def texts(self, name: str) -> pa.Array:
         """Returns a column's cells without spaces around them, and empty where a row has none."""
@@ -275,6 +352,10 @@ class Manifest:
             labels = self._labels(part, is_guess)
         if is_whole:
             self.account_for_unlisted(is_guess)
+        if request.media == "videos" and len(rows):  # each is looked at, and others may be lost
+            stand_ins = np.full(len(images), rows[0])
+            stand_ins[rows] = rows
+            images = images.take(stand_ins)
         passed = {key: part._column(name) for key, name in self.chosen.columns.items()}
         is_wanted = request.caption is not False and self.has_captions
         has = captions.present(part.captions)[rows] if is_wanted else None
@@ -297,7 +378,8 @@ class Manifest:
             listed = slice(None) if part is self else self.rows
             catalog.read_sizes = partial(_stated_sizes, again, self.path, listed)
         catalog = catalog if len(rows) == len(catalog) else Selection(catalog, rows)
-        return catalog if has is None else captions.complete(request, self.where, catalog, has)
+        self._set_segments(catalog)
+        return catalog if has is None else without_gaps(request, self.where, catalog, has)
 
     def account_for_unlisted(self, is_guess: bool) -> None:
         """Refuses images that no row lists, unless the user asked for the manifest or its
@@ -317,7 +399,7 @@ class Manifest:
             unlisted = [path for path in unlisted if stem_key(path) not in stems]
         self.ignored |= request.leave_out(
             self.root.where,
-            f"images that {posixpath.basename(self.path)} does not list",
+            f"{request.media or 'images'} that {posixpath.basename(self.path)} does not list",
             [request.storage.uri(join(self.root.path, path)) for path in unlisted],
             lack=f"no row in {self.where}",
             remedy=f"open {self.where} itself, or ",
@@ -371,11 +453,13 @@ class Manifest:
             raise SourceError(f"{self.name_row(row)}: {name!r} holds no path")
         if pc.match_substring(paths, "://").true_count:
             paths = path_column(starmap(self._without_scheme, enumerate(Paths(paths))))
+        may_lack = self.has_objects and box_columns.OBJECTS not in self.names  # as in COCO
+        return resolved(self.root, paths, rows, self._splits_meant(), self.name_row, may_lack)
+
+    def _splits_meant(self) -> list[str]:
         own = split_meant(split_of(self.path) or self.request.split or "") or ""
         meant = {split: split_meant(split) or "" for split in {*self.splits}}
-        splits = [*map(meant.__getitem__, self.splits)] or [own] * len(paths)
-        may_lack = self.has_objects and box_columns.OBJECTS not in self.names  # as in COCO
-        return resolved(self.root, paths, rows, splits, self.name_row, may_lack)
+        return [*map(meant.__getitem__, self.splits)] or [own] * len(self)
 
     def _without_scheme(self, row: int, path: str) -> str:
         storage = self.request.storage

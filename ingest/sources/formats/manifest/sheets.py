@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from ingest.errors import SourceError
 from ingest.sources.discovery.split_columns import SPLIT_NAMES
-from ingest.sources.discovery.walk import is_image_name
+from ingest.sources.discovery.walk import is_image_name, is_video_name
 from ingest.sources.labels import columns
 from ingest.sources.request import Request
 from ingest.sources.split_names import is_split_name
@@ -19,13 +19,18 @@ from ingest.sources.split_names import is_split_name
 ID_NAMES = ("image_id", "imageid", "image_name", "img_id", "img_name", "id_code", "fname", "id")
 """Columns of these names give images without their folder or ending."""
 
+YOUTUBE_ID = "youtube_id"
+VIDEO_IDS = YOUTUBE_ID, "video_id", "videoid"
+START_NAMES = "time_start", "start_time", "start_sec", "start_seconds", "start"
+END_NAMES = "time_end", "end_time", "end_sec", "end_seconds", "end"
+
 MOST_COLUMNS = 1 << 15
 MOST_CHARACTERS = 1 << 24
 TOO_WIDE = f"there are more than the limit of {MOST_COLUMNS:,} columns"
 TOO_LONG = f"the row is longer than the limit of {MOST_CHARACTERS:,} characters"
 FLAGS = {"0": 0, "0.0": 0, "0,0": 0, "false": 0, "1": 1, "1.0": 1, "1,0": 1, "true": 1}
 _USUAL = {*columns.IMAGE_NAMES, *ID_NAMES, *columns.LABEL_NAMES, *SPLIT_NAMES}
-_USUAL |= {*columns.CAPTION_NAMES}
+_USUAL |= {*columns.CAPTION_NAMES, *columns.VIDEO_NAMES, *VIDEO_IDS, *START_NAMES, *END_NAMES}
 _MOST_SPARE = 32
 _LOOKED_AT = 20
 
@@ -45,6 +50,8 @@ class Sheet(NamedTuple):
     title_lines: int = 0
     flags: Sequence[str] = ()
     """The columns whose first cells are all 0 or 1."""
+    videos: Sequence[str] = ()
+    """The columns whose first cells name a video."""
 
     def only(self, rows: np.ndarray) -> "Sheet":
         found = {
@@ -62,6 +69,7 @@ class SheetWriter:
         self._names: list[str] = []
         self._paths: list[str] = []
         self._flags: list[str] = []
+        self._videos: list[str] = []
         self._parts: dict[str, list[Column]] = {}
         self._lines = array("I")
 
@@ -74,8 +82,8 @@ class SheetWriter:
         self._flags += [name] * all(str(cell).strip().lower() in FLAGS for cell in cells)
         texts = [cell.strip() for cell in cells if isinstance(cell, str)]
         has_paths, plain = any(map(is_image_name, texts)), columns.plain(name)
-        has_splits = any(map(is_split_name, texts))
-        if not (has_paths or has_splits or plain in _USUAL or plain in self._asked):
+        has_splits, has_videos = any(map(is_split_name, texts)), any(map(is_video_name, texts))
+        if not (has_paths or has_videos or has_splits or plain in _USUAL or plain in self._asked):
             return False
         if len(self._parts) >= len(self._asked) + _MOST_SPARE:
             if plain not in _USUAL and plain not in self._asked:
@@ -84,6 +92,7 @@ class SheetWriter:
                 raise SourceError(f"{self.where} has too many columns called like {name!r}")
         self._parts[name] = [pa.nulls(len(self._lines), pa.large_string())]
         self._paths += [name] * has_paths
+        self._videos += [name] * has_videos
         return True
 
     def add(self, lines: Iterable[int], cells: Mapping[str, list[Any]]) -> None:
@@ -96,7 +105,8 @@ class SheetWriter:
         for name in [*self._parts]:
             found[name] = _joined(self._parts.pop(name))
             pa.default_memory_pool().release_unused()
-        return Sheet(self._names, found, self._paths, np.asarray(self._lines), flags=self._flags)
+        sheet = Sheet(self._names, found, self._paths, np.asarray(self._lines))
+        return sheet._replace(flags=self._flags, videos=self._videos)
 
 
 def _packed(values: list[Any]) -> Column:

@@ -11,13 +11,14 @@ from operator import itemgetter
 from typing import IO
 
 from ingest.errors import SourceError
-from ingest.sources.discovery.walk import IMAGE_EXTENSIONS, is_image_name
+from ingest.sources.formats.manifest.file_paths import ENDINGS, is_sample_name
 from ingest.sources.formats.manifest.sheets import (
     ID_NAMES,
     MOST_CHARACTERS,
     MOST_COLUMNS,
     TOO_LONG,
     TOO_WIDE,
+    VIDEO_IDS,
     Sheet,
     SheetWriter,
 )
@@ -26,7 +27,7 @@ from ingest.sources.labels import columns
 _SEPARATORS = ",;\t|"
 _LOOKED_AT = 50
 _CELLS_AT_ONCE = 1 << 15
-_SPACED = re.compile(rf"(.+?(?:{'|'.join(map(re.escape, IMAGE_EXTENSIONS))})) +(\S.*)", re.I)
+_SPACED = re.compile(rf"(.+?(?:{'|'.join(map(re.escape, ENDINGS))})) +(\S.*)", re.I)
 
 Rows = Iterator[tuple[int, list[str]]]
 """The rows that are not blank, each with the number of its last line."""
@@ -101,7 +102,7 @@ def _lines(where: str, text: IO[str]) -> Iterator[str]:
 
 
 def _has_path(row: Iterable[str]) -> bool:
-    return any(is_image_name(cell.strip()) for cell in row)
+    return any(is_sample_name(cell.strip()) for cell in row)
 
 
 def _separator(head: str) -> str:
@@ -126,7 +127,7 @@ def _spaced_rows(lines: Iterator[str], separator: str) -> Rows:
             are_numbers = len(rest) > 1 and all(re.fullmatch(r"[-+.\deE]+", cell) for cell in rest)
             yield number, [match[1], f"[{','.join(rest)}]" if are_numbers else match[2]]
         elif line:
-            yield number, [line] if is_image_name(line) else line.rsplit(None, 1)
+            yield number, [line] if is_sample_name(line) else line.rsplit(None, 1)
 
 
 def _csv_rows(lines: Iterator[str], separator: str) -> Rows:
@@ -172,7 +173,7 @@ def _header(
         at = next(at for at, cell in enumerate(head[first]) if _has_path([cell]))
         while first and any(is_file(cell.strip()) for cell in head[first - 1][at : at + 1]):
             first -= 1
-    others = *ID_NAMES, *columns.LABEL_NAMES
+    others = *ID_NAMES, *VIDEO_IDS, *columns.LABEL_NAMES
     # Without paths to show where the rows start, a class called "x" must not make a header.
     for names in ([image] if image else columns.IMAGE_NAMES + others * (first is None), others):
         if headers := [n for n, row in enumerate(head[:first]) if columns.match(names, row)]:

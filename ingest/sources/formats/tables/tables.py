@@ -4,6 +4,7 @@ import json
 import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
@@ -24,6 +25,7 @@ from ingest.sources.labels.classes import Labels, make_labels
 from ingest.sources.readers import size_limits
 from ingest.sources.readers.row_by_row import encoded_block
 from ingest.sources.request import SHARD, IndexCache, Request, version_of
+from ingest.sources.wrappers.captioned import without_gaps
 from ingest.sources.wrappers.selection import Selection
 from ingest.storage import File, Storage, reading
 from ingest.storage.cache import key_of
@@ -35,7 +37,11 @@ def open_tables(format: TableFormat, request: Request, files: list[File]) -> Cat
     with reading(where), parsing("its header"):
         schema = format.schema(storage, files[0])
     pictures = [f.name for f in schema if _may_be_picture(table_files.plain_field(f).type)]
-    chosen = columns.choose(request, where, schema.names, pictures)
+    videos = [name for name in pictures if _is_video(where, schema, name)]
+    images = [n for n in pictures if n not in videos and columns.match(columns.IMAGE_NAMES, [n])]
+    holds_videos = columns.are_videos(request, where, images, videos)
+    usual = videos if holds_videos else [], ()
+    chosen = columns.choose(request, where, schema.names, pictures, usual)
     if chosen.image is None:
         hint = ", or if it lists paths, pass format='manifest'" * (format.name == "parquet")
         raise SourceError(columns.no_image(where, schema.names) + hint)
@@ -67,14 +73,14 @@ def open_tables(format: TableFormat, request: Request, files: list[File]) -> Cat
         values, request.classes, catalog.name, stored_classes=names, tags=request.tags
     )
     catalog.labels, catalog.classes, catalog.ignored = labels, labels.classes, ignored
-    catalog.has_gathered_classes = labels.are_gathered
+    catalog.has_gathered_classes, catalog.holds_videos = labels.are_gathered, holds_videos
     if sides := sizes.size_columns(schema.names):
         stated = pa.schema(map(schema.field, sides))
         catalog.read_sizes = partial(_sizes, format, storage, request.index_cache, files, stated)
     whole = _with_any_objects(catalog, format, request, files, schema)
     if rows is not None:
         whole, has = Selection(whole, rows), None if has is None else has[rows]
-    return whole if has is None else captions.complete(request, where, whole, has)
+    return whole if has is None else without_gaps(request, where, whole, has)
 
 
 def _sizes(
@@ -134,6 +140,15 @@ def _may_be_picture(kind: pa.DataType) -> bool:
     if pa.types.is_struct(kind):
         return "bytes" in kind.names
     return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
+
+
+def _is_video(where: str, schema: pa.Schema, name: str) -> bool:
+    if columns.match(columns.VIDEO_NAMES, [name]):
+        return True
+    with suppress(SourceError):  # a description matters only where it gives classes or objects
+        feature = _features(where, schema).get(name)
+        return isinstance(feature, dict) and feature.get("_type") == "Video"
+    return False
 
 
 def _features(where: str, schema: pa.Schema) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import IO, Any, NamedTuple
 import pyarrow as pa
 
 from actors.blocks.failures import BadSample
-from ingest.sources.discovery.walk import is_image_name
+from ingest.sources.discovery.walk import is_image_name, is_video_name
 from ingest.sources.readers import compression
 from ingest.storage import File, Storage
 from ingest.storage.documents import parse_json
@@ -74,15 +74,19 @@ def _grouped(
     return samples
 
 
+def _is_media(ending: str) -> bool:
+    return is_image_name(f".{ending}") or is_video_name(f".{ending}")
+
+
 def _keys_with_dots(cuts: list[list[tuple[str, str]]], labels: tuple[str, ...]) -> set[str]:
     """Returns the stems of pictures such as `shot 10.15.jpg`, as against fields such as
     `7.seg.png`."""
-    pictures = [ways for ways in cuts if len(ways) > 1 and is_image_name(f".{ways[-1][1]}")]
+    pictures = [ways for ways in cuts if len(ways) > 1 and _is_media(ways[-1][1])]
     if not pictures:
         return set()
     plain = [ways[0] for ways in cuts if len(ways) == 1]
     keys = {key for key, _ in plain}
-    described = {key for key, ending in plain if not is_image_name(f".{ending}")}
+    described = {key for key, ending in plain if not _is_media(ending)}
     endings = Counter(ending for ways in pictures for _, ending in ways[:-1])
     stems = Counter(ways[-1][0] for ways in cuts)
     found = set()

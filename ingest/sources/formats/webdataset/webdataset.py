@@ -18,7 +18,13 @@ from ingest.errors import SourceError
 from ingest.sources.catalog import Catalog
 from ingest.sources.discovery.shard_lists import sibling_splits, split_of
 from ingest.sources.discovery.sharded import Sharded
-from ingest.sources.discovery.walk import IMAGE_EXTENSIONS, Paths, is_unreadable, why_left_out
+from ingest.sources.discovery.walk import (
+    IMAGE_EXTENSIONS,
+    Paths,
+    is_unreadable,
+    is_video_name,
+    why_left_out,
+)
 from ingest.sources.formats.webdataset import img2dataset, tar_members
 from ingest.sources.labels import captions, columns
 from ingest.sources.labels.cells import are_numbers, typed
@@ -27,7 +33,7 @@ from ingest.sources.readers import compression, npy
 from ingest.sources.readers.records import ABSENT, Index, Parts, RecordCatalog
 from ingest.sources.request import SHARD, Request
 from ingest.sources.split_names import split_meant, summarise
-from ingest.sources.wrappers.captioned import caption_in
+from ingest.sources.wrappers.captioned import caption_in, without_gaps
 from ingest.storage import File, Storage, reading
 from ingest.storage.documents import parse_json
 
@@ -54,6 +60,9 @@ def open_tars(request: Request, files: list[File]) -> Catalog:
     table = index_of(files)
     members, texts = _prefixed(table, "member:"), _prefixed(table, "text:")
     pictures = [name for name in members if _is_picture(name)]
+    videos = [name for name in members if is_video_name(f".{name}")]
+    if holds_videos := columns.are_videos(request, where, pictures, videos):
+        pictures = videos
     # A shard may mix .jpg and .png, so all plain image endings count as the one image.
     plain = [name for name in pictures if "." not in name]
     chosen = columns.choose(request, where, {**members, **texts}, pictures, (sorted(plain), ()))
@@ -131,10 +140,11 @@ def open_tars(request: Request, files: list[File]) -> Catalog:
             ignored[reason] = lost
     fields = [*members, *_json_keys(storage, files, table, members.get("json"))]
     catalog = RecordCatalog(request, files, index, parser, labels, packings, ignored, fields)
+    catalog.holds_videos = holds_videos
     catalog.read_sizes = partial(
         img2dataset.stated_sizes, storage, request.index_cache, files, keys
     )
-    return catalog if has is None else captions.complete(request, where, catalog, has)
+    return catalog if has is None else without_gaps(request, where, catalog, has)
 
 
 def _json_keys(
