@@ -49,7 +49,7 @@ def manuals_data(data, tmp_path, monkeypatch):
     """A working folder whose `data/` holds what the manual's examples open."""
     (tmp_path / "data").mkdir()
     nested = "ade20k/ADEChallengeData2016", "msd/Task04_Hippocampus"
-    for folder in ("imagenet", "tfds", "coco", "yolo", *nested):
+    for folder in ("imagenet", "tfds", "coco", "yolo", "video", *nested):
         (tmp_path / "data" / folder.rpartition("/")[2]).symlink_to(data / folder)
     monkeypatch.chdir(tmp_path)
 

@@ -80,7 +80,10 @@ def frames_of(content: Clip | RawArray, numbers: Sequence[int]) -> Iterator[np.n
         yield from [frame] * count
 
 
+def sides_of(content: Clip | RawArray) -> Sides:
+    return content.video.sides if isinstance(content, Clip) else content.values.shape[1:3]
+
+
 def peak_bytes(content: Clip | RawArray, frames: int, sides: Sides) -> int:
     """Estimates the memory for making so many frames of these sides."""
-    decoder = decoder_bytes(*content.video.sides) if isinstance(content, Clip) else 0
-    return decoder + 3 * frames * math.prod(sides)
+    return decoder_bytes(*sides_of(content)) + 3 * frames * math.prod(sides)

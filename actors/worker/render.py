@@ -36,9 +36,11 @@ def _clip(sample: OpenSample) -> Images:
     skipped = isinstance(first, op.PickFrames)
     memory.need(video.peak_bytes(sample.content, len(numbers), sample.canvas.sides))
     samples, clips = sample.for_frames(len(numbers)), dict[str, np.ndarray]()
-    frames = video.frames_of(sample.content, numbers)
+    frames, sides = video.frames_of(sample.content, numbers), video.sides_of(sample.content)
     for at, (own, frame) in enumerate(zip(samples, frames, strict=True)):
-        for name, image in finish(own, frame, own.operations[skipped:]).items():
+        # This makes pixels square, and gives all frames the size of the first.
+        fitting = [op.ResizeTo(*sides, "bilinear", antialias=True)] * (frame.shape[:2] != sides)
+        for name, image in finish(own, frame, [*fitting, *own.operations[skipped:]]).items():
             if not at:
                 clips[name] = np.empty((len(numbers), *image.shape), image.dtype)
             if (image.shape, image.dtype) != (clips[name].shape[1:], clips[name].dtype):

@@ -41,6 +41,8 @@ class MediaSpans(NamedTuple):
 
     storage: Storage
     spans: Sequence[Span]
+    checksums: np.ndarray | None = None
+    """The CRC-32C of each, if the format has them."""
 
 
 WITHOUT_MEDIA = "__without_media"
@@ -128,7 +130,8 @@ class Catalog(ABC):
         """Returns the same labels, perhaps cheaper to read."""
         return self
 
-    def media_spans(self) -> MediaSpans | None:
+    def media_spans(self, ids: np.ndarray) -> MediaSpans | None:
+        """Returns where these samples' files lie, if they can be read in ranges."""
         return None
 
     def listed_labels(self) -> np.ndarray | None:

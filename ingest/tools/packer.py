@@ -25,9 +25,11 @@ from ingest.runtime.parallel import map_on_workers
 from ingest.sources.formats import packs
 from ingest.sources.open import chosen_splits
 from ingest.sources.scan import read_in_pieces
+from ingest.sources.video.videos import Videos
 from ingest.storage.cache import key_of
 from ingest.tools.connection import connect_for_tasks
 from ingest.tools.outputs import Output
+from ingest.tools.packed_videos import overall_quality, quality_of, video_columns
 from ingest.tools.spot_check import bad_sample, probe, raise_failures
 
 _SHARD_BYTES, _MOST_SAMPLES, _LEAST_SAMPLES, _LEAST_SHARDS = 64 << 20, 8192, 32, 16
@@ -41,6 +43,7 @@ def pack(
     *,
     split: str | None = None,
     max_side: int | None = None,
+    reencode: bool = False,
     overwrite: bool = False,
     **options: Any,
 ) -> dict[str, Any]:
@@ -50,7 +53,9 @@ def pack(
         location: The dataset.
         destination: A new folder, or one whose packing is to go on.
         split: The only split to pack. By default each goes into a subfolder.
-        max_side: Larger images are shrunk to this, which is lossy.
+        max_side: Larger images are shrunk to this, which is lossy. Videos need `reencode` for it.
+        reencode: Whether to re-encode videos so that clips decode faster, which is lossy. The
+            result's `psnr` then has the `mean` and the `least` in dB, and the `worst` video.
         overwrite: Whether files that ingest did not write may be replaced.
         **options: They go to `ingest.open`.
 
@@ -63,6 +68,8 @@ def pack(
     sources = {split: ingest.open(location, split=split, **options) for split in splits}
     if any(source.schema.has_objects for source in sources.values()):
         raise ingest.ConfigError(f"{location} has boxes, which a pack cannot hold")
+    sources = {s: _to_read(source, location, max_side, reencode) for s, source in sources.items()}
+    has_videos = any(source.catalog.holds_videos for source in sources.values())
     is_nested = split is None and splits != [None]
     outputs = {split: root.below(split or "") if is_nested else root for split in splits}
     for output in outputs.values():
@@ -80,11 +87,12 @@ def pack(
     earlier = [output.record(packs.DESCRIPTION, packs.VERSION) for output in outputs.values()]
     is_unfinished = any(record and "shards" not in record for record in earlier)
     records = {
-        s: _record(location, max_side, s, sources[s], outputs[s], is_unfinished) for s in splits
+        s: _record(location, max_side, reencode, s, sources[s], outputs[s], is_unfinished)
+        for s in splits
     }
-    if not (jpegtran := shutil.which("jpegtran")):
+    if not (jpegtran := shutil.which("jpegtran")) and not has_videos:
         _log.warning("without jpegtran (libjpeg-turbo-progs), JPEGs are copied and not tiled")
-    if max_side:
+    if max_side and not has_videos:
         _log.warning("max_side= is lossy: larger images get other pixels")
     with ExitStack() as claims:
         for split, output in outputs.items():
@@ -96,16 +104,32 @@ def pack(
         outputs[splits[0]].require_shared()
         written = sum(_Packer(sources[s], outputs[s], records[s]).run() for s in splits)
     shards = [shard for record in records.values() for shard in record["shards"]]
-    return {
+    result: dict[str, Any] = {
         "output": str(root),
         "samples": sum(map(len, sources.values())),
         "shards": len(shards),
         "written": written,
         "bytes": sum(shard["bytes"] for shard in shards),
         "splits": [split for split in splits if split],
-        "tiled": bool(jpegtran),
-        "lossless": not max_side,
+        "tiled": bool(jpegtran) and not has_videos,
+        "lossless": not (max_side or reencode),
     }
+    if reencode:
+        result["psnr"] = overall_quality([(sources[s], records[s]["psnr"]) for s in splits])
+    return result
+
+
+def _to_read(
+    source: ingest.Source, location: str, max_side: int | None, reencode: bool
+) -> ingest.Source:
+    """Returns the source as packing reads it, or refuses options that do not fit it."""
+    if not isinstance(source.catalog, Videos):
+        if reencode:
+            raise ingest.ConfigError(f"reencode=True is for videos, and {location} holds none")
+        return source
+    if max_side and not reencode:
+        raise ingest.ConfigError("videos can only be shrunk with reencode=True, which is lossy")
+    return source if reencode else ingest.Source(source.catalog.with_whole_files())
 
 
 def _clear(output: Output, shards: int) -> None:
@@ -120,6 +144,7 @@ def _clear(output: Output, shards: int) -> None:
 def _record(
     location: str,
     max_side: int | None,
+    reencode: bool,
     split: str | None,
     source: ingest.Source,
     output: Output,
@@ -129,13 +154,15 @@ def _record(
 
     An unfinished pack of changed data at the same location starts afresh.
     """
-    identity, image_bytes = probe(source, location)
+    identity, image_bytes = probe(source, location, takes_videos=True)
     settings = {
         "source": identity,
         "classes": source.classes,
         "columns": sorted(source.schema),
         "max_side": max_side,
     }
+    if has_videos := source.catalog.holds_videos:
+        settings |= {"media": "videos", "reencoded": reencode}
     origin, earlier = (
         key_of(str(Output.at(location))),
         output.record(packs.DESCRIPTION, packs.VERSION),
@@ -151,7 +178,8 @@ def _record(
         is_in_doubt = "shards" in earlier and not _is_complete(output, earlier, source)
         if not (output.overwrite and is_in_doubt):
             return earlier
-    spread = max(_LEAST_SAMPLES, math.ceil(len(source) / _LEAST_SHARDS))
+    spread = max(1 if has_videos else _LEAST_SAMPLES, math.ceil(len(source) / _LEAST_SHARDS))
+    differs = source.catalog.chunks or max_side or reencode or source.catalog.segments is not None
     return {
         "version": packs.VERSION,
         **settings,
@@ -159,7 +187,7 @@ def _record(
         "origin": origin,
         _AFRESH: True,
         # Compressed shards are shuffled in lanes, and a pack in full.
-        "order": None if source.catalog.chunks or max_side else source.catalog.fingerprint,
+        "order": None if differs else source.catalog.fingerprint,
         "shard_samples": min(math.ceil(_SHARD_BYTES / (image_bytes + 1)), _MOST_SAMPLES, spread),
     }
 
@@ -206,7 +234,9 @@ class _Packer:
         tables, sizes, written = zip(
             *tqdm(done, "packing", len(todo), leave=False, unit="shard", disable=None), strict=True
         )
-        index = packs.serialised(pa.concat_tables(tables))
+        index = packs.serialised(whole := pa.concat_tables(tables))
+        if self.record.get("reencoded"):
+            self.record["psnr"] = quality_of(whole)
         self.output.write(packs.INDEX, index)
         self.record["files"], self.record["index_crc32c"] = files, crc32c(index)
         self.record["shards"] = [
@@ -275,8 +305,22 @@ class _Packer:
         return not stale
 
     def _table(self, block: pa.Table) -> pa.Table:
-        ids, jpegtran = block["index"].to_numpy(), shutil.which("jpegtran")
         raise_failures(self.source, block)
+        columns = {name: block[name] for name in self.record["columns"]}
+        if self.source.catalog.holds_videos:
+            columns |= video_columns(self.source, block, self.record)
+        else:
+            columns |= self._pictures(block)
+        # The last two parts tell files apart, and do not change when the dataset is moved.
+        ids = block["index"].to_pylist()
+        names = ("/".join(self.source.name(sample).split("/")[-2:]) for sample in ids)
+        return pa.table(
+            {**columns, packs.NAME: pa.array(map(os.fsencode, names), pa.large_binary())}
+        )
+
+    def _pictures(self, block: pa.Table) -> dict[str, pa.Array]:
+        """Returns the block's images and any label maps, as the pack holds them."""
+        ids, jpegtran = block["index"].to_numpy(), shutil.which("jpegtran")
         has_maps, rows = self.source.schema.has_label_maps, []
         images = blocks.BytesReader(blocks.whole(block["image"]))
         for row, sample in enumerate(ids.tolist()):
@@ -289,13 +333,5 @@ class _Packer:
                 rows.append(rewrite(*files, jpegtran, self.record["max_side"]))
             except BadSample as failure:
                 raise bad_sample(self.source, sample, blocks.describe(failure)) from None
-        columns = {name: block[name] for name in self.record["columns"]}
-        for name, files in zip(
-            ["image", "label"][: 1 + has_maps], zip(*rows, strict=True), strict=False
-        ):
-            columns[name] = blocks.column_of(files, pa.large_binary())
-        # The last two parts tell files apart, and do not change when the dataset is moved.
-        names = ("/".join(self.source.name(sample).split("/")[-2:]) for sample in ids)
-        return pa.table(
-            {**columns, packs.NAME: pa.array(map(os.fsencode, names), pa.large_binary())}
-        )
+        made = zip(["image", "label"][: 1 + has_maps], zip(*rows, strict=True), strict=False)
+        return {name: blocks.column_of(files, pa.large_binary()) for name, files in made}

@@ -21,10 +21,10 @@ class Probe(NamedTuple):
     image_bytes: float
 
 
-def probe(source: ingest.Source, location: str) -> Probe:
+def probe(source: ingest.Source, location: str, *, takes_videos: bool = False) -> Probe:
     """Reads a few of the source's images, and refuses a source that has none."""
     catalog = source.catalog
-    if (held := catalog.schema.lead.samples) != "images":
+    if (held := catalog.schema.lead.samples) not in ("images", *["videos"] * takes_videos):
         raise ingest.ConfigError(f"{location} holds {held}, not images")
     if not len(source):
         raise ingest.SourceError(f"{location} has no samples left")
@@ -32,7 +32,9 @@ def probe(source: ingest.Source, location: str) -> Probe:
     digest = xxhash.xxh3_64()
 
     def measure(block: pa.Table) -> int:
-        content = blocks.BytesReader(blocks.whole(block["image"])).span(0, len(block))
+        content = blocks.BytesReader(blocks.whole(block[catalog.schema.lead_name])).span(
+            0, len(block)
+        )
         digest.update(content.data)
         return len(content)
 

@@ -71,6 +71,15 @@ def test_pack_version_1():
     assert np.array_equal(second[0], np.full((8, 8, 3), [10, 20, 30]))
 
 
+def test_pack_of_videos_version_1():
+    pytest.importorskip("av")
+    source = ingest.open(STORED / "video-pack-1")
+    levels = np.arange(0, 250, 25)[:, None, None, None]
+    assert (source.classes, source[1]["label"]) == (["a", "b"], 1)
+    assert source[1]["video"].shape == (10, 16, 32, 3)
+    assert np.abs(source[1]["video"] - levels).max() < 5
+
+
 def test_features_version_1():
     source, samples = stored_samples("features-1", ingest.Recipe([]))
     vectors, labels = zip(*samples, strict=True)

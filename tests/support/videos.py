@@ -5,6 +5,7 @@ from functools import cache
 
 import av
 import numpy as np
+from PIL import Image
 
 X264 = "libx264", "x264-params"
 X265 = "libx265", "x265-params"
@@ -88,16 +89,30 @@ def remux(source, target, change=lambda packets: packets, **options):
     return target
 
 
-def decoded(path):
-    """All frames of the first video stream, decoded in turn, upright and with square pixels."""
+def write_long_video(path, repeats):
+    """The packets of 48 frames, over and over. Returns the frames too."""
+    short = write_video(path.with_name(f".{path.stem}.mp4"), count=48)
+
+    def repeated(packets):
+        for lap in range(repeats):
+            for packet in packets:
+                copy, shift = av.Packet(bytes(packet)), 48 * lap * packet.duration
+                copy.pts, copy.dts = packet.pts + shift, packet.dts + shift
+                copy.time_base, copy.is_keyframe = packet.time_base, packet.is_keyframe
+                copy.duration = packet.duration
+                yield copy
+
+    return remux(short, path, repeated), decoded(short)
+
+
+def decoded(path, is_square=True):
+    """All frames of the first video stream, decoded in turn. Pillow makes their pixels square."""
+    frames = []
     with av.open(path) as container:
         stream = container.streams.video[0]
-        aspect = stream.sample_aspect_ratio or 1
-        return np.stack(
-            [
-                np.rot90(
-                    f.to_ndarray(format="rgb24", width=round(f.width * aspect)), f.rotation // 90
-                )
-                for f in container.decode(stream)
-            ]
-        )
+        aspect = (stream.sample_aspect_ratio or 1) if is_square else 1
+        for frame in container.decode(stream):
+            image = Image.fromarray(frame.to_ndarray(format="rgb24", threads=1))
+            image = image.resize((round(frame.width * aspect), frame.height), Image.BILINEAR)
+            frames.append(np.rot90(image, frame.rotation // 90))
+    return np.stack(frames)

@@ -50,13 +50,20 @@ class Clip(NamedTuple):
     offset: int = 0
     """Where `data` starts in the file."""
 
-    def frames(self, numbers: Sequence[int]) -> Iterator[np.ndarray]:
-        """Yields these frames as upright H,W,3 uint8. The numbers must rise."""
+    def frames(
+        self, numbers: Sequence[int], sides: tuple[int, int] | None = None
+    ) -> Iterator[np.ndarray]:
+        """Yields these frames as upright H,W,3 uint8. The numbers must rise.
+
+        Their pixels are as stored, and so may not be square. With `sides`, they are resized to
+        those before they are turned.
+        """
         stream, reformatter = self.video.stream, ffmpeg.pyav().video.reformatter.VideoReformatter()
-        (height, _), (is_transposed, down, across) = stream.stored_sides, stream.turn
+        height, width = sides or (None, None)
+        is_transposed, down, across = stream.turn
         for frame in self.stored_frames(numbers):
             with ffmpeg.failing_as("its colours cannot be converted to RGB"):
-                rgb = reformatter.reformat(frame, stream.square_width, height, "rgb24", threads=1)
+                rgb = reformatter.reformat(frame, width, height, "rgb24", threads=1)
             pixels = rgb.to_ndarray().swapaxes(0, 1) if is_transposed else rgb.to_ndarray()
             yield pixels[:: -1 if down else 1, :: -1 if across else 1]
 

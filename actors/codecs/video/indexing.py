@@ -35,7 +35,7 @@ def make_index(file: BinaryIO, size: int) -> VideoIndex:
     """
     containers.check_whole(file, size)
     with ffmpeg.first_stream(file) as source, ffmpeg.failing_as("it is damaged"):
-        _check_length(source.frames)
+        _check_length(len(source.index_entries))
         memory.need(ffmpeg.decoder_bytes(source.codec_context.height, source.codec_context.width))
         survey = _Survey(file, size, source)
         packets = np.fromiter(survey.packets(), _PACKET)

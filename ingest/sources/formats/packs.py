@@ -16,6 +16,7 @@ from actors import blocks
 from actors.blocks import choices
 from actors.blocks.failures import BadSample, RowFailure
 from actors.kinds.schema import Schema
+from actors.kinds.video import VIDEO
 from actors.process import heartbeat, memory
 from ingest.errors import ConfigError, SourceError
 from ingest.sources.catalog import Catalog, Load, Reader, load_now
@@ -34,7 +35,7 @@ from ingest.storage.drivers import DiskDriver
 VERSION = 1
 # pyarrow's datasets pass over names that start with an underscore.
 DESCRIPTION, INDEX = "_pack.json", "_index.ipc"
-NAME = "__name"
+NAME, SEGMENT = "__name", "__segment"
 _SPANS, _CHECKSUMS = "__spans", "__checksums"
 
 
@@ -60,7 +61,8 @@ def index_of(shard: pa.Buffer) -> pa.Table:
     """Returns a shard's columns, with the places and checksums of the pictures instead of their
     bytes."""
     table = pa.ipc.open_file(shard).read_all()
-    pictures = ["image", *Schema.usual(table).followers]
+    has_images = "image" in table.column_names
+    pictures = ["image", *Schema.usual(table).followers] if has_images else [VIDEO]
     spans, sums = [], []
     for name in pictures:
         column = blocks.whole(table[name])
@@ -112,6 +114,9 @@ def open_pack(request: Request, folder: str) -> Catalog:
     if len(index) != sum(counts):
         raise SourceError(f"{where}/{DESCRIPTION} does not count the samples of {INDEX}")
     catalog = _Pack(request, files, np.array(counts), index, classes)
+    catalog.holds_videos = found.get("media") == "videos"
+    if SEGMENT in index.column_names:
+        catalog.segments = np.array(index[SEGMENT].to_pylist())
     if order and catalog.classes == classes and request.label != ():
         catalog.fingerprint = order  # so that a state saved on the original resumes here
     return catalog
@@ -207,7 +212,7 @@ class _Pack(RecordCatalog):
 
     def reader(self) -> Reader:
         storage, general = self._storage, super().reader()
-        is_plain = not storage.cache and [*self._parser.types] == ["image"]
+        is_plain = not (storage.cache or self.holds_videos) and [*self._parser.types] == ["image"]
         if is_plain and isinstance(storage.driver, DiskDriver):
             return _DiskReader(storage.driver, general)
         return general

@@ -103,8 +103,9 @@ class FileCatalog(Catalog):
         light._files = dict.fromkeys(self._files, self._files["label"])
         return light
 
-    def media_spans(self) -> MediaSpans:
-        files = [_listed(self._root, entry) for entry in self._files["image"].to_pylist()]
+    def media_spans(self, ids: np.ndarray) -> MediaSpans:
+        entries = self._files["image"].take(ids).to_pylist()
+        files = [_listed(self._root, entry) for entry in entries]
         if STAMP not in self._files["image"].type.names:
             files = self._storage.files(file.path for file in files)
         return MediaSpans(self._storage, [Span(file, 0, file.size) for file in files])

@@ -180,13 +180,16 @@ class RecordCatalog(Catalog):
         files = version_of(self._storage, self._files)
         return key_of(files, self._parser, self.fingerprint, crc32c(spans))
 
-    def media_spans(self) -> MediaSpans | None:
+    def media_spans(self, ids: np.ndarray) -> MediaSpans | None:
         """A format that sets `holds_videos` has each video, and nothing else, as its first part."""
         if self.chunks or self._index.spans is None:
             return None
-        files = (self._files[shard] for shard in self._shard_of(np.arange(len(self))).tolist())
-        parts = zip(files, self._index.spans[:, 0].tolist(), strict=True)
-        return MediaSpans(self._storage, [Span(f, at, max(0, size)) for f, (at, size) in parts])
+        files = (self._files[shard] for shard in self._shard_of(ids).tolist())
+        parts = zip(files, self._index.spans[ids, 0].tolist(), strict=True)
+        spans = [Span(f, at, max(0, size)) for f, (at, size) in parts]
+        if (sums := self._index.checksums) is not None:
+            sums = sums[ids] if sums.ndim == 1 else sums[ids, 0]
+        return MediaSpans(self._storage, spans, sums)
 
     def listed_labels(self) -> np.ndarray | None:
         return self._labels.values

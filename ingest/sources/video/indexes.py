@@ -2,10 +2,11 @@
 
 import io
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache, partial, reduce
 
 import numpy as np
 import pyarrow as pa
+from crc32c import crc32c
 
 from actors import blocks
 from actors.blocks.failures import BadSample
@@ -40,13 +41,16 @@ def of_spans(catalog: Catalog, media: MediaSpans) -> tuple[pa.Table, np.ndarray]
     storage, spans, cache = media.storage, [*numbers], catalog.setup.index_cache
 
     def make() -> pa.Table:
+        sums = (
+            {} if media.checksums is None else dict(zip(media.spans, media.checksums, strict=True))
+        )
         is_large = len(spans) > _MANY_VIDEOS or sum(span.length for span in spans) > _MANY_BYTES
         tables = cache.parallel_map(
             partial(_of_span, storage),
-            spans,
+            [(span, sums.get(span)) for span in spans],
             title=_TITLE,
             large=is_large,
-            name=lambda span: storage.uri(span.file.path),
+            name=lambda item: storage.uri(item[0].file.path),
             killed=lambda _, failure: _failed(failure),
         )
         return pa.concat_tables([_ROW.empty_table(), *tables]).combine_chunks()
@@ -69,8 +73,8 @@ def _of_block(block: pa.Table) -> pa.Table:
     )
 
 
-def _of_span(storage: Storage, span: Span) -> pa.Table:
-    size = _BUFFER_BYTES if storage.is_local else PART_BYTES
+def _of_span(storage: Storage, item: tuple[Span, int | None]) -> pa.Table:
+    (span, checksum), size = item, _BUFFER_BYTES if storage.is_local else PART_BYTES
 
     @lru_cache(3)
     def part(start: int) -> memoryview:
@@ -81,9 +85,16 @@ def _of_span(storage: Storage, span: Span) -> pa.Table:
         pieces = (part(at)[max(0, offset - at) : offset + length - at] for at in starts)
         return memoryview(b"".join(pieces))
 
-    file = io.BufferedReader(RangeFile(fetch, span.length), _BUFFER_BYTES)
+    def make() -> VideoIndex:
+        parts = map(part, range(0, span.length, size))
+        # A clip's range cannot be checked, so the whole video is checked here.
+        if checksum is not None and reduce(lambda s, data: crc32c(data, s), parts, 0) != checksum:
+            raise BadSample("it does not match its checksum")
+        file = io.BufferedReader(RangeFile(fetch, span.length), _BUFFER_BYTES)
+        return make_index(file, span.length)
+
     with reading(storage.uri(span.file.path)):
-        return _row(partial(make_index, file, span.length))
+        return _row(make)
 
 
 def _row(make: Callable[[], VideoIndex]) -> pa.Table:

@@ -42,9 +42,10 @@ class Videos(Selection):
         if VIDEO in files.schema or files.schema.followers or len(files.schema.media) > 1:
             raise ConfigError("videos cannot have label maps, boxes, or a second field of pictures")
         super().__init__(files, np.arange(len(files)))
-        self.field_names, self._reads_videos = files.field_names, True
+        self.field_names = files.field_names
+        self._reads_videos, self._reads_whole_files = True, False
         self._storage = self._places = None
-        if media := files.media_spans():
+        if media := files.media_spans(self._ids):
             indexed, self._rows = indexes.of_spans(files, media)
             places = ((os.fsencode(f.path), f.size, f.stamp, *part) for f, *part in media.spans)
             self._storage, self._places = media.storage, pa.array(places, _PLACES)
@@ -78,7 +79,7 @@ class Videos(Selection):
     def reader(self) -> Reader:
         if not self._reads_videos:
             return self._parent.reader()
-        return _VideoReader(self._parent.reader(), self._storage, None)
+        return _VideoReader(self._parent.reader(), self._storage, None, self._reads_whole_files)
 
     def reader_for(self, draw: Draw) -> Reader:
         return _VideoReader(self._parent.reader(), self._storage, draw)
@@ -92,6 +93,12 @@ class Videos(Selection):
         light._reads_videos = False
         return light
 
+    def with_whole_files(self) -> Catalog:
+        """Returns the same samples, read with all of their files even if they are segments."""
+        whole = copy.copy(self)
+        whole._reads_whole_files = True
+        return whole
+
 
 @dataclass(frozen=True)
 class _VideoReader:
@@ -99,6 +106,7 @@ class _VideoReader:
     """It reads the other fields, and without a `storage` the whole videos too."""
     storage: Storage | None
     draw: Draw | None
+    reads_whole_files: bool = False
 
     def __call__(self, ticket: pa.Table) -> pa.Table:
         started, block = time.perf_counter(), self.others(ticket)
@@ -132,7 +140,8 @@ class _VideoReader:
         index = VideoIndex.parse(notes["index"])
         canvas = canvas_of(index, notes)
         assert canvas.timeline
-        if not self.storage or (self.storage.cache and index.size <= _CACHED_WHOLE_BYTES):
+        is_cached = self.storage and self.storage.cache and index.size <= _CACHED_WHOLE_BYTES
+        if is_cached or self.reads_whole_files or not self.storage:
             return 0, index.size
         if self.draw and isinstance(first := next(self.draw(row[blocks.KEY], canvas)), PickFrames):
             return byte_range(index, first.numbers)

@@ -51,9 +51,8 @@ class Selection(Catalog):
     def without_images(self) -> Catalog:
         return Selection(self._parent.without_images(), self._ids)
 
-    def media_spans(self) -> MediaSpans | None:
-        found = self._parent.media_spans()
-        return found and found._replace(spans=[found.spans[i] for i in self._ids.tolist()])
+    def media_spans(self, ids: np.ndarray) -> MediaSpans | None:
+        return self._parent.media_spans(self._ids[ids])
 
     def listed_labels(self) -> np.ndarray | None:
         labels = self._parent.listed_labels()

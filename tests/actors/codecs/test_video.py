@@ -8,6 +8,7 @@ import pytest
 
 av = pytest.importorskip("av")
 
+import ingest  # noqa: E402
 from actors.blocks.failures import BadSample  # noqa: E402
 from actors.codecs.video import Clip, VideoIndex, byte_range, indexing, make_index  # noqa: E402
 from actors.codecs.video.index import Table, Times  # noqa: E402
@@ -111,7 +112,9 @@ def test_wide_pixels_become_square(tmp_path):
     def widen(stream):
         stream.codec_context.sample_aspect_ratio = Fraction(3, 2)
 
-    assert assert_exact(write_video(tmp_path / "a.mp4", setup=widen), 2).sides == (64, 144)
+    path = write_video(tmp_path / "a.mp4", count=3, setup=widen)
+    found = ingest.open(path)[0]["video"]
+    assert found.shape == (3, 64, 144, 3) and np.abs(found.astype(int) - decoded(path)).max() <= 1
 
 
 @pytest.mark.parametrize("name, codec", [("a.mp4", "libx264"), ("a.mkv", "mpeg4")])

@@ -41,6 +41,12 @@ def assert_same(first, second):
         assert all(np.array_equal(one[name], other[name]) for name in one)
 
 
+def assert_frames(row, expected, name):
+    """The files from Kinetics have wide pixels, which Pillow's resizing rounds differently."""
+    difference = np.abs(row["video"].astype(np.int16) - expected[row["frames"]]).max()
+    assert difference <= ("k400" in name), (name, row["frames"])
+
+
 def test_class_folders_give_clips_in_the_fixed_shapes(videos):
     assert (videos.classes, [*videos.schema]) == (["class0", "class1"], ["video", "label"])
     assert videos.labels.tolist() == [0, 0, 0, 1, 1, 1]
@@ -64,7 +70,7 @@ def test_random_clips_of_real_files_equal_a_sequential_decode(data, part):
         expected, one = decoded(source.name(i)), source.select([i] * 2)
         for seed, step in enumerate([T.RandomClip(8, 4), T.RandomClip(4, fps=2)]):
             for row in rows(one, [step], seed=seed + 2 * i):
-                assert np.array_equal(row["video"], expected[row["frames"]]), source.name(i)
+                assert_frames(row, expected, source.name(i))
 
 
 @pytest.mark.slow
@@ -74,7 +80,7 @@ def test_every_frame_of_every_real_file_equals_a_sequential_decode(data):
         expected, seen = decoded(source.name(i)), set()
         step = T.UniformClips(16, clips=len(expected) // 16 + 1)
         for row in rows(source.select([i]), [step]):
-            assert np.array_equal(row["video"], expected[row["frames"]]), source.name(i)
+            assert_frames(row, expected, source.name(i))
             seen |= {*row["frames"].tolist()}
         assert seen == {*range(len(expected))}
 
@@ -204,3 +210,19 @@ def test_mistakes_are_named(videos, source, folder, monkeypatch):
     monkeypatch.setattr(videos_module, "has_pyav", lambda: False)
     with pytest.raises(ingest.ConfigError, match=r"pip install 'ray-ingest\[video\]'"):
         ingest.open(folder)
+
+
+@pytest.mark.slow
+def test_tensorflow_knows_a_clips_shape(videos):
+    pytest.importorskip("tensorflow")
+    recipe = ingest.recipes.video(size=24, frames=4, layout="channels_last")
+    with ingest.Loader(videos, recipe, batch_size=2) as loader:
+        dataset = loader.tensorflow(map=ingest.for_keras)
+        assert dataset.element_spec[0].shape == next(iter(dataset))[0].shape == (2, 4, 24, 24, 3)
+
+
+@pytest.mark.slow
+def test_a_ray_dataset_has_a_row_for_each_clip(videos, shared_ray):
+    recipe = ingest.recipes.video(train=False, size=8, frames=2, clips=2)
+    with ingest.Loader(videos.select([0, 1]), recipe, batch_size=2) as loader:
+        assert_same(loader.to_ray_dataset().take_all(), rows(videos.select([0, 1]), recipe))

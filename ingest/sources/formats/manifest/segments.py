@@ -108,7 +108,7 @@ def _are_trimmed(where: str, videos: Catalog, times: np.ndarray, rows: np.ndarra
     """Tells by the lengths of some files, whose names do not say."""
     rows = rows[:: len(rows) // _PROBED + 1]
     probed = Selection(videos, rows)
-    spans = probed.media_spans()
+    spans = probed.media_spans(np.arange(len(probed)))
     assert spans
     table, places = indexes.of_spans(probed, spans)
     lengths = np.array([*map(_length, table["packets"].to_pylist())])[places]
