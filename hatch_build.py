@@ -7,6 +7,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ ROOT = Path(__file__).parent
 # A fused multiply-add rounds once, and would change pixels from one processor to the next.
 FLAGS = ["-std=gnu11", "-O3", "-ffp-contract=off", "-Wall", "-Wextra"]
 FLAGS += ["-fno-math-errno", "-fno-trapping-math"]  # these change no result, and allow vectors
-_SHARED = ["-shared", "-fPIC", "-fvisibility=hidden"]
+_SHARED = ["-fPIC", "-fvisibility=hidden"]
 
 
 def library_path() -> Path:
@@ -26,8 +27,16 @@ def compile_core(library: Path) -> None:
     sources = sorted(library_path().parent.rglob("*.c"))
     # Renamed into place, so that no process loads half a file.
     with tempfile.TemporaryDirectory(dir=library.parent) as folder:
+
+        def compiled(source: Path) -> Path:
+            part = Path(folder, f"{source.parent.name}-{source.stem}.o")
+            subprocess.run([*compiler, *FLAGS, *_SHARED, "-c", source, "-o", part], check=True)
+            return part
+
+        with ThreadPoolExecutor(os.cpu_count()) as threads:
+            parts = [*threads.map(compiled, sources)]
         built = Path(folder, library.name)
-        subprocess.run([*compiler, *FLAGS, *_SHARED, *sources, "-lm", "-o", built], check=True)
+        subprocess.run([*compiler, "-shared", *parts, "-lm", "-o", built], check=True)
         built.replace(library)
 
 
