@@ -7,10 +7,10 @@ ARG DEVICE=cpu
 FROM rayproject/ray:${RAY}-py311-cpu AS cpu
 # The usual torch would bring gigabytes of CUDA libraries.
 RUN pip install --no-cache-dir --index-url https://download.pytorch.org/whl/cpu torch torchvision
-ENV EXTRAS=timm,medical,azure,hub
+ENV EXTRAS=timm,masks,medical,s3,gcs,azure,hub
 
 FROM rayproject/ray:${RAY}-py311-gpu AS gpu
-ENV EXTRAS=cuda13,timm,medical,azure,hub
+ENV EXTRAS=cuda13,timm,masks,medical,s3,gcs,azure,hub
 
 FROM ${DEVICE}
 USER root

@@ -50,7 +50,7 @@ available_node_types:
     docker: &gpu_image {worker_image: "rayproject/ray:2.61.0-py311-gpu"}
     worker_setup_commands: &gpu_setup
       - &tools sudo apt-get update && sudo apt-get install -y gcc libc6-dev libjpeg-turbo-progs
-      - pip install "$(echo ~/package/*.tar.gz)[cuda13,timm,medical]"
+      - pip install "$(echo ~/package/*.tar.gz)[cuda13,timm,masks,medical,s3]"
     node_config:
       InstanceType: g6.2xlarge
       IamInstanceProfile: *worker
@@ -80,7 +80,7 @@ file_mounts:
 setup_commands:
   - *tools
   - pip install --index-url https://download.pytorch.org/whl/cpu torch torchvision
-  - pip install "$(echo ~/package/*.tar.gz)[timm,medical]"
+  - pip install "$(echo ~/package/*.tar.gz)[timm,masks,medical,s3]"
 head_setup_commands:
   - pip install boto3
 worker_setup_commands: []

@@ -3,7 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
-from ingest import _shadowing  # noqa: F401  (first: it explains why the next imports would fail)
+from ingest import _preconditions  # noqa: F401  (first: it says why the next imports would fail)
 
 # isort: split
 from ingest import _pickling, recipes, transforms  # noqa: F401
@@ -23,6 +23,8 @@ if _typing.TYPE_CHECKING:
     from ingest.frameworks.torch.dataloader.dataloader import DataLoader as DataLoader
     from ingest.medical.restore import to_nifti
     from ingest.sources.open import open, splits
+
+__version__ = "0.1.0"
 
 _ON_FIRST_USE = {
     "DataLoader": "ingest.frameworks.torch.dataloader.dataloader",

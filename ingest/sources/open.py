@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
-from ingest import _pickling, arguments
+from ingest import _pickling, arguments, extras
 from ingest.errors import ConfigError, SourceError
 from ingest.runtime.parallel import parallel_map
 from ingest.sources import given, registry
@@ -129,6 +129,8 @@ def open(
     _pickling.allow_torch_classes()
     names, recode = exclusion.names_in(exclude), recoding_from(palette, label_orientation)
     arguments.flag("skip_grey", skip_grey)
+    if arguments.flag("masks", masks):
+        extras.require("masks", "reading masks")
     filtered = subset_labels is not None if outdoor_only is None else outdoor_only
     arguments.flag("outdoor_only", filtered)
     images = _names("image", image) if isinstance(image, list | tuple) and image else (image,)

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.fs
 
 from actors.blocks.failures import Unreadable
+from ingest import extras
 from ingest.errors import ConfigError, SourceError
 from ingest.storage import Storage, drivers
 from ingest.storage.cache import Cache
@@ -107,7 +108,8 @@ def _connect(uri: re.Match[str], retry_seconds: float) -> Store | pyarrow.fs.Fil
             f"{name}: only s3://, gs://, az://, hf:// and https:// are known; "
             "for others, pass a pyarrow.fs or fsspec filesystem as filesystem="
         )
-    module = importlib.import_module(f"ingest.storage.stores.{_STORES[uri['scheme']]}")
+    extras.require(store := _STORES[uri["scheme"]], uri["scheme"])
+    module = importlib.import_module(f"ingest.storage.stores.{store}")
     address = Address(uri["scheme"], uri["path"], login, uri["query"] or "")
     connect = partial(module.connect, address)
     try:

@@ -1,5 +1,6 @@
 """What the `ingest` command is made of, for programs that do the same jobs from Python."""
 
+from ingest.extras import require as require_extra
 from ingest.medical.nifti import FORMS as NIFTI_AFFINES
 from ingest.order.hashing import key as derive_seed
 from ingest.sources.labels.annotations import BOX_FORMATS
@@ -49,5 +50,6 @@ __all__ = [
     "printable_lines",
     "probe",
     "read_file",
+    "require_extra",
     "stratified",
 ]
