@@ -7,7 +7,7 @@ metadata:
 spec:
   entrypoint: >-
     ingest train s3://YOUR-BUCKET/imagenet --output s3://YOUR-BUCKET/runs/resnet50
-    --model resnet50 --batch-size 128 --epochs 90 --workers 4:16
+    --model resnet50 --batch-size 128 --epochs 90 --trainers 4:16
     --trainer-resource GPU --trainer-resource trainer
   shutdownAfterJobFinishes: true
   rayClusterSpec:

@@ -21,14 +21,16 @@ from jobs.flags import (
     size_from,
 )
 
+USAGE = "DATA"
 EXAMPLE = "ingest bench data/imagenet --recipe imagenet --json"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--split", help="the split to load (default: train, or else DATA itself)")
+    add("--rounds", type=at_least(1), default=5, help="timed rounds after a warm-up (default: 5)")
+    add("--steps", type=at_least(1), default=40, help="the batches in each round (default: 40)")
     add_loader_arguments(parser, RECIPES, batch_size=64)
-    parser.add_argument("--split", help="default: train, or else the folder itself")
-    parser.add_argument("--rounds", type=at_least(1), default=5, help="default: 5")
-    parser.add_argument("--steps", type=at_least(1), default=40, help="per round; default: 40")
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:

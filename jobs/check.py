@@ -5,9 +5,7 @@ import logging
 from typing import Any
 
 from ingest import tools
-from ingest.tools import (
-    printable,
-)
+from ingest.tools import printable
 from jobs.flags import (
     ANY_RECIPE,
     add_data_arguments,
@@ -17,15 +15,18 @@ from jobs.flags import (
     usual_size,
 )
 
+USAGE = "DATA"
 EXAMPLE = "ingest check data/imagenet --json > report.json"
 _SHOWN = 10
 _log = logging.getLogger("ingest")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--split", help="only this one; default: all")
+    parser.add_argument("--split", help="the only split to check (default: all)")
     parser.add_argument(
-        "--recipe", type=any_recipe, help=f"also put every sample through it: {ANY_RECIPE}"
+        "--recipe",
+        type=any_recipe,
+        help=f"also put every sample through this: {ANY_RECIPE} (default: none)",
     )
     add_data_arguments(parser)
 

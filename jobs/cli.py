@@ -7,8 +7,7 @@ import logging
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from importlib.metadata import version
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import ingest
 from ingest.tools import RedactedUri, is_uri, printable_lines
@@ -22,6 +21,10 @@ _COMMANDS = {
     for command in (train, predict, bench, check, preview, pack, prepare, features)
 }
 _FAILED, _WRONG_USAGE, _INTERRUPTED = 1, 2, 130
+_STATUSES = (
+    "The exit status is 0 when done, 1 for bad data or a failed run, 2 for wrong usage, "
+    "and 130 after Ctrl-C."
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -47,8 +50,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print(f"ingest {options.command}: interrupted", file=sys.stderr)
         return _INTERRUPTED
+    _advise_in_flags(result, options)
     print(json.dumps(result) if options.json else printable_lines(command.describe(result)))
     return _FAILED if result.get("bad") or result.get("leaked") else 0
+
+
+def _advise_in_flags(result: dict[str, Any], options: argparse.Namespace) -> None:
+    if stats := result.get("stats"):
+        stats["diagnosis"] = in_flags(stats["diagnosis"], options)
+    if "warnings" in result:
+        result["warnings"] = [in_flags(warning, options) for warning in result["warnings"]]
+    for entry in result.get("bad", ()):
+        entry["reason"] = in_flags(entry["reason"], options)
 
 
 class _FlagFormatter(logging.Formatter):
@@ -61,6 +74,16 @@ class _FlagFormatter(logging.Formatter):
 
 
 class _Parser(argparse.ArgumentParser):
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """Takes a command's output from `--output` or from its second word."""
+        options, rest = super().parse_known_args(args, namespace)
+        if "second_word" in options:
+            word = vars(options).pop("second_word")
+            if bool(word) == bool(options.output):
+                self.error("give exactly one output, with --output")
+            options.output = word or options.output
+        return options, rest
+
     def error(self, message: str) -> NoReturn:
         """Escapes the message, which repeats arguments that a shell may have filled with files'
         names."""
@@ -68,20 +91,23 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="ingest", description=ingest.__doc__)
-    parser.add_argument("--version", action="version", version=f"ingest {version('ray-ingest')}")
-    subparsers = parser.add_subparsers(dest="command", required=True)
+    parser = _Parser(prog="ingest", description=ingest.__doc__, epilog=_STATUSES)
+    parser.add_argument("--version", action="version", version=f"ingest {ingest.__version__}")
+    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, command in _COMMANDS.items():
         subparser = subparsers.add_parser(
             name,
             help=command.__doc__,
             description=command.__doc__,
+            usage=f"ingest {name} {command.USAGE} [flags]",
             epilog=f"example: {command.EXAMPLE}",
             allow_abbrev=False,  # an abbreviation would break when a flag is added
         )
-        subparser.add_argument("data", help="the dataset's location")
+        subparser.add_argument("data", metavar="DATA", help="a folder, a file or a bucket's URI")
         command.add_arguments(subparser)
-        subparser.add_argument("--json", action="store_true", help="print one JSON object")
+        subparser.add_argument(
+            "--json", action="store_true", help="print the result, or the error, as a JSON object"
+        )
     return parser
 
 

@@ -8,36 +8,36 @@ from typing import Any
 import ingest
 from ingest import tools
 from jobs.flags import (
+    WEIGHTS_HELP,
     add_data_arguments,
-    add_overwrite_argument,
+    add_output_arguments,
+    add_predictor_arguments,
     at_least,
     main_split,
     open_data,
     output_from,
 )
 
-EXAMPLE = "ingest features data/imagenet features/val --split val --model timm/resnet18.a1_in1k"
+USAGE = "DATA --output FOLDER --model NAME"
+EXAMPLE = "ingest features data/pets --output features/pets --model timm/resnet18.a1_in1k"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("output", help="a new folder, or one whose export is to go on")
-    parser.add_argument("--model", required=True, help="timm/NAME, or a torchvision classifier")
-    parser.add_argument(
-        "--weights", metavar="FILE", help="a state dict, or 'none'; default: the published ones"
-    )
-    parser.add_argument("--split", help="default: train, or else the location itself")
-    parser.add_argument("--format", choices=("npy", "parquet"), default="npy", help="default: npy")
-    parser.add_argument("--batch-size", type=at_least(1), default=64, help="rows per file; 64")
-    parser.add_argument(
+    add = parser.add_argument
+    add_output_arguments(parser, "FOLDER", "a new folder, or one whose export is to go on")
+    add("--model", required=True, metavar="NAME", help="timm/NAME, or a torchvision classifier")
+    add("--weights", metavar="FILE", help=WEIGHTS_HELP)
+    add("--split", help="the split to export (default: train, or else DATA itself)")
+    add("--format", choices=("npy", "parquet"), default="npy", help="of the files (default: npy)")
+    add("--batch-size", type=at_least(1), default=64, help="the rows in each file (default: 64)")
+    add(
         "--preprocessing",
         choices=("model", "imagenet"),
         default="model",
-        help="the model's own (default), or the imagenet recipe's, which squeezes images",
+        help="the model's own, or the imagenet recipe's, which squeezes images (default: model)",
     )
-    parser.add_argument("--size", type=at_least(1), help="image side; default: the model's")
-    parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
-    parser.add_argument("--workers", type=at_least(1), help="default: one for each GPU or core")
-    add_overwrite_argument(parser)
+    add("--size", type=at_least(1), help="the images' side (default: the model's)")
+    add_predictor_arguments(parser)
     add_data_arguments(parser)
 
 

@@ -31,7 +31,23 @@ DATA_FLAGS = {name: name for name in _SAME_NAMES} | {
 }
 """For each argument of `ingest.open`, the flag that sets it."""
 # A word of its own, unlike the folder `split=train/` in a path.
-_ARGUMENT = re.compile(r"(?<=[ (])(\w+)=('[^']*'|\w+)?(?=[ ,;:)]|\.?$|\. )", re.MULTILINE)
+_ARGUMENT = re.compile(
+    r"(?<=[ (])(\w+)=('[^']*'|\w+|\[[\d, ]+]|\{[\d:, ]+})?(?=[ ,;:)]|\.?$|\. )", re.MULTILINE
+)
+_PHRASES = {
+    r"\blabel=False": "--no-labels",
+    r"\bcaption=False": "--no-caption",
+    r"\bclasses=\[\*map\(str, range\((\d+)\)\)]": r"--class-names $(seq 0 $((\1 - 1)))",
+    r"\bworkers=0": "--decode-workers 0",
+    r"\bPool\(device='cuda'\)": "--device cuda",
+    r"\bPool\('cpu'\)": "--backend cpu",
+    r"\bdrop placement and gpus_per_worker": "drop --placement and --gpus-per-worker",
+    r"\bdrop gpus_per_worker": "drop --gpus-per-worker",
+    r"\bLower \w*batch_size, or pass last=.*": "Lower --batch-size",
+}
+"""Advice of the library's that takes more than an argument's name to say in flags."""
+WEIGHTS_HELP = "a .safetensors file, a state dict, or none for untrained (default: published ones)"
+DEVICES = "auto", "cpu", "cuda"
 ANY_RECIPE = f"{', '.join(RECIPES)}, or your own as FILE.py:NAME or MODULE:NAME"
 
 
@@ -73,6 +89,12 @@ def at_least(least: int) -> Callable[[str], int]:
     return integer
 
 
+def fraction(text: str) -> float:
+    if not 0 <= float(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be at least 0 and below 1, not {text}")
+    return float(text)
+
+
 def count_or_range(text: str) -> tuple[int, int]:
     least, colon, most = text.partition(":")
     ends = at_least(1)(least), at_least(1)(most if colon else least)
@@ -85,21 +107,30 @@ def add_recipe_arguments(
     parser: argparse.ArgumentParser, recipes: Collection[str] | None, *, batch_size: int
 ) -> None:
     """Adds the flags of a recipe. With `recipes=None` they take any, and the user's own."""
-    parser.add_argument(
+    add = parser.add_argument_group("the batches").add_argument
+    sizes = (f"{usual_size(name)} for {name}" for name in recipes or RECIPES if usual_size(name))
+    add(
         "--recipe",
         type=any_recipe,
         choices=recipes,
         default="imagenet",
-        help=("" if recipes else f"{ANY_RECIPE}; ") + "default: imagenet",
+        help=f"the augmentations{'' if recipes else f': {ANY_RECIPE}'} (default: imagenet)",
     )
-    parser.add_argument("--size", type=at_least(1), help="image side; default: the recipe's")
-    parser.add_argument(
-        "--batch-size", type=at_least(1), help=f"per rank; default: {batch_size}, or 2 volumes"
+    add(
+        "--size",
+        type=at_least(1),
+        help=f"the images' side (default: a pretrained model's, or else {', '.join(sizes)})",
+    )
+    add(
+        "--batch-size",
+        type=at_least(1),
+        metavar="N",
+        help=f"the samples in each trainer's batch (default: {batch_size}, or 2 volumes)",
     )
     parser.set_defaults(usual_batch_size=batch_size)
-    parser.add_argument("--seed", type=int, default=0, help="default: 0")
-    parser.add_argument("--fold", type=at_least(0), help="of prepared volumes; default: 0")
-    parser.add_argument("--nfolds", type=at_least(2), help="default: 5")
+    add("--seed", type=int, default=0, help="fixes the order and the augmentations (default: 0)")
+    add("--fold", type=at_least(0), help="the part of prepared volumes to validate on (default: 0)")
+    add("--nfolds", type=at_least(2), help="the number of such parts (default: 5)")
     add_data_arguments(parser)
 
 
@@ -113,59 +144,86 @@ def add_loader_arguments(
     parser: argparse.ArgumentParser, recipes: Collection[str], *, batch_size: int
 ) -> None:
     add_recipe_arguments(parser, recipes, batch_size=batch_size)
-    parser.add_argument(
-        "--max-errors", type=at_least(0), default=0, help="bad samples that each rank may skip"
+    add = parser.add_argument_group("decoding").add_argument
+    add(
+        "--max-errors",
+        type=at_least(0),
+        default=0,
+        metavar="N",
+        help="the bad samples that each trainer may skip (default: 0)",
     )
-    parser.add_argument("--backend", choices=ingest.Pool.BACKENDS, default="auto")
-    parser.add_argument(
-        "--device", choices=("auto", "cpu", "cuda"), default="auto", help="of decoding"
-    )
-    parser.add_argument("--placement", choices=("auto", "cluster", "trainer"), default="auto")
-    parser.add_argument(
+    add(
         "--decode-workers",
         type=lambda text: 0 if text == "0" else count_or_range(text),
         metavar="N|MIN:MAX",
-        help="for each rank; 0 decodes in the rank itself",
+        help="the workers that read and decode for each trainer; with 0, the trainer does that "
+        "itself (default: as many as fit)",
     )
-    parser.add_argument("--gpus-per-worker", type=float, metavar="SHARE", help="of decoding")
+    for flag, choices, text in (
+        ("--backend", ingest.Pool.BACKENDS, "the library that decodes and augments"),
+        ("--device", DEVICES, "whether CPUs or GPUs do that"),
+        ("--placement", ("auto", "cluster", "trainer"), "on Ray's workers, or on a trainer's GPU"),
+    ):
+        add(flag, choices=choices, default="auto", help=f"{text} (default: auto)")
+    add(
+        "--gpus-per-worker",
+        type=float,
+        metavar="SHARE",
+        help="the share of a GPU that each worker reserves (default: at most 0.5)",
+    )
+
+
+def add_predictor_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--device",
+        choices=DEVICES,
+        default="auto",
+        help="where the model runs; pass cuda if a cluster's GPUs scale from zero (default: auto)",
+    )
+    parser.add_argument(
+        "--workers",
+        type=at_least(1),
+        metavar="N",
+        help="each decodes images and runs the model (default: one for each GPU, or else core)",
+    )
 
 
 def add_data_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--image", metavar="COLUMN", help="default: recognised")
-    parser.add_argument("--label", metavar="COLUMN", help="default: recognised")
-    parser.add_argument("--class-names", nargs="+", metavar="NAME", help="in the labels' order")
-    parser.add_argument("--tags", metavar="SEPARATOR", help="between several classes in one cell")
-    parser.add_argument("--root", metavar="FOLDER", help="where a manifest's paths start")
-    parser.add_argument("--encoding", help="of a manifest that is not Unicode, such as cp1252")
-    parser.add_argument("--label-maps", metavar="FOLDER", help="pairs with the images by name")
-    parser.add_argument("--masks", action="store_true", help="read the objects' masks too")
-    parser.add_argument("--keypoints", action="store_true", help="read the objects' keypoints too")
-    parser.add_argument("--box-format", choices=BOX_FORMATS, help="of a table; default: recognised")
-    parser.add_argument(
-        "--data-format", choices=format_names(), metavar="NAME", help="default: recognised"
-    )
-    parser.add_argument("--media", choices=("images", "videos"), help="where there are both")
-    parser.add_argument(
+    add = parser.add_argument_group(
+        "reading the data",
+        "By default the format and the columns are recognised, and none of these is needed.",
+    ).add_argument
+    formats = format_names()
+    add("--data-format", choices=formats, metavar="NAME", help=f"one of {', '.join(formats)}")
+    add("--media", choices=("images", "videos"), help="which to read, where there are both")
+    add("--image", metavar="COLUMN", help="the column of images")
+    add("--label", metavar="COLUMN", help="the column of labels")
+    add("--no-labels", action="store_true", help="read the images alone")
+    add("--class-names", nargs="+", metavar="NAME", help="the classes, in the order of their ids")
+    add("--tags", metavar="SEPARATOR", help="what stands between several classes in one cell")
+    add("--root", metavar="FOLDER", help="where a manifest's paths start")
+    add("--encoding", help="that of a manifest that is not Unicode, such as cp1252")
+    add("--masks", action="store_true", help="read the masks of objects, besides their boxes")
+    add("--keypoints", action="store_true", help="read the keypoints of objects too")
+    add("--box-format", choices=BOX_FORMATS, help="what the four numbers of a table's boxes mean")
+    add("--label-maps", metavar="FOLDER", help="label maps, which pair with the images by name")
+    add(
         "--palette",
         type=_palette_entry,
         nargs="+",
         metavar="VALUE[=CLASS]",
         help="each class's value or colour in the label maps, as in `0 255` or `0,0,0 128,64,128`",
     )
-    parser.add_argument(
+    add(
         "--label-orientation",
         choices=("stored", "upright"),
         help="what the label maps of images with an EXIF orientation were drawn on",
     )
-    parser.add_argument("--cache-dir", help="keeps remote data on each node's disk")
-    parser.add_argument("--cache-limit", metavar="SIZE", help="default: 50GiB")
-    parser.add_argument(
-        "--retry-seconds", type=float, help="to wait for a store that is down; default: 300"
-    )
-    parser.add_argument("--exclude", metavar="FILE", help="what `ingest check --json` printed")
-    parser.add_argument(
-        "--allow-incomplete", action="store_true", help="although shards, files or rows are lost"
-    )
+    add("--exclude", metavar="FILE", help="leave out the samples that `ingest check --json` found")
+    add("--allow-incomplete", action="store_true", help="go on if shards, files or rows are lost")
+    add("--cache-dir", metavar="FOLDER", help="keep remote data in this folder of each machine")
+    add("--cache-limit", metavar="SIZE", help="the most that it holds (default: 50GiB)")
+    add("--retry-seconds", type=float, help="how long to wait for a failing store (default: 300)")
 
 
 def add_caption_arguments(parser: argparse.ArgumentParser) -> None:
@@ -175,15 +233,33 @@ def add_caption_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         const=True,
         metavar="NAME",
-        help="insist on captions, perhaps of this column or ending; default: recognised",
+        help="insist on captions, perhaps of this column or file ending (default: recognised)",
     )
-    parser.add_argument("--no-caption", dest="caption", action="store_false", help="read none")
+    parser.add_argument(
+        "--no-caption", dest="caption", action="store_false", help="read no captions"
+    )
+
+
+def add_output_arguments(parser: argparse.ArgumentParser, kind: str, text: str) -> None:
+    """Adds `--output`, which must be given, with the flag or as a second word."""
+    parser.add_argument("--output", metavar=kind, help=f"{text}; or give it after DATA")
+    # With nargs="?", argparse would not find it after a flag.
+    parser.add_argument("second_word", help=argparse.SUPPRESS).required = False
+    add_overwrite_argument(parser)
 
 
 def add_overwrite_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--overwrite", action="store_true", help="replace files that ingest did not write, too"
+        "--overwrite",
+        action="store_true",
+        help="replace files that ingest did not write, or wrote with other settings",
     )
+
+
+def add_trainers_argument(parser: argparse.ArgumentParser, **options: Any) -> None:
+    """Adds `--trainers`, and its released name `--workers`, which the help leaves out."""
+    parser.add_argument("--trainers", **options)
+    parser.add_argument("--workers", **options | {"dest": "trainers", "help": argparse.SUPPRESS})
 
 
 def output_from(options: argparse.Namespace, location: str | None = None) -> Output:
@@ -211,6 +287,10 @@ def data_options(options: argparse.Namespace) -> dict[str, Any]:
     chosen = {
         name: value for name, value in given.items() if value is not None and value is not False
     }
+    if getattr(options, "no_labels", False):
+        if "label" in chosen:
+            raise ingest.ConfigError("--label and --no-labels contradict each other")
+        chosen["label"] = False
     chosen["caption"] = getattr(options, "caption", None)
     if palette := getattr(options, "palette", None):
         chosen["palette"] = {v: at if to is None else to for at, (v, to) in enumerate(palette)}
@@ -244,10 +324,12 @@ def in_flags(message: str, options: argparse.Namespace) -> str:
 
     def flag(found: re.Match[str]) -> str:
         name, value = DATA_FLAGS.get(found[1], found[1]), found[2]
-        if found[0] == "caption=False" and name in vars(options):
-            return "--no-caption"
         if name not in vars(options) or value == "False":
             return found[0]
+        if value and value[0] in "[{":
+            value = value[1:-1].replace(",", "").replace(": ", "=")
         return "--" + name.replace("_", "-") + ("" if value in (None, "True") else f" {value}")
 
+    for phrase, flags in _PHRASES.items():
+        message = re.sub(phrase, flags, message)
     return _ARGUMENT.sub(flag, message)

@@ -6,22 +6,26 @@ from typing import Any
 from ingest import tools
 from jobs.flags import (
     add_data_arguments,
-    add_overwrite_argument,
+    add_output_arguments,
     at_least,
     data_options,
 )
 
-EXAMPLE = "ingest pack data/imagenet data/imagenet-pack"
+USAGE = "DATA --output FOLDER"
+EXAMPLE = "ingest pack data/imagenet --output data/imagenet-pack"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("output", help="a new folder, or one whose packing is to go on")
-    parser.add_argument("--split", help="only this one; default: each, into a subfolder")
-    parser.add_argument("--columns", nargs="+", default=[], help="to keep besides image and label")
-    parser.add_argument(
-        "--max-side", type=at_least(1), metavar="N", help="shrink larger images, which is lossy"
+    add = parser.add_argument
+    add_output_arguments(parser, "FOLDER", "a new folder, or one whose packing is to go on")
+    add("--split", help="the only split to pack (default: each, into a subfolder)")
+    add("--columns", nargs="+", default=[], help="further columns to keep (default: none)")
+    add(
+        "--max-side",
+        type=at_least(1),
+        metavar="N",
+        help="shrink larger images, which changes their pixels (default: keep them as they are)",
     )
-    add_overwrite_argument(parser)
     add_data_arguments(parser)
 
 

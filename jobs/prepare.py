@@ -4,30 +4,36 @@ import argparse
 from typing import Any
 
 from ingest import tools
-from jobs.flags import add_overwrite_argument, at_least
+from jobs.flags import add_output_arguments, at_least
 
-EXAMPLE = "ingest prepare data/Task04_Hippocampus data/04_3d_tf2 --dim 3"
+USAGE = "DATA --output FOLDER"
+EXAMPLE = "ingest prepare data/Task04_Hippocampus --output data/04_3d_tf2 --dim 3"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("output", help="a new folder, or one whose preparation is to go on")
-    parser.add_argument("--dim", type=int, choices=(2, 3), default=3, help="default: 3")
-    parser.add_argument(
+    add = parser.add_argument
+    add_output_arguments(parser, "FOLDER", "a new folder, or one whose preparation is to go on")
+    add("--dim", type=int, choices=(2, 3), default=3, help="for slices or volumes (default: 3)")
+    add(
         "--mode",
         choices=("train", "val", "test"),
         default="train",
-        help="val (the training images) and test go into subfolders, with no labels or padding",
+        help="val (the training images) and test go into subfolders, with no labels or padding "
+        "(default: train)",
     )
-    parser.add_argument(
-        "--patch-size", type=at_least(1), nargs="+", metavar="SIDE", help="default: the task's"
+    add(
+        "--patch-size",
+        type=at_least(1),
+        nargs="+",
+        metavar="SIDE",
+        help="of what training sees (default: nnU-Net's for the task, or from the median volume)",
     )
-    parser.add_argument(
-        "--nan-to-zero", action="store_true", help="instead of refusing NaN and infinite voxels"
+    add("--nan-to-zero", action="store_true", help="take NaN and infinite voxels as 0")
+    add(
+        "--affine",
+        choices=tools.NIFTI_AFFINES,
+        help="which counts where a header's two affines disagree (default: refuse the file)",
     )
-    parser.add_argument(
-        "--affine", choices=tools.NIFTI_AFFINES, help="which counts where a header's two disagree"
-    )
-    add_overwrite_argument(parser)
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:

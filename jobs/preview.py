@@ -1,6 +1,7 @@
 """Draw a contact sheet of exactly what training sees."""
 
 import argparse
+import os
 import posixpath
 from dataclasses import replace
 from typing import Any, get_args
@@ -12,6 +13,7 @@ from jobs.flags import (
     RECIPES,
     add_overwrite_argument,
     add_recipe_arguments,
+    add_trainers_argument,
     at_least,
     batch_size_from,
     main_split,
@@ -20,32 +22,51 @@ from jobs.flags import (
     output_from,
     size_from,
 )
+from jobs.predict.classifier import Classifier
+from jobs.train.data import add_val_share_argument, fitting_batch, trained_part
+from jobs.train.job import classifier_recipe
 
+USAGE = "DATA --output FILE"
 EXAMPLE = "ingest preview data/imagenet --recipe imagenet --output sheet.png --epoch 3 --step 120"
 _USUAL_COUNT = 16
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_recipe_arguments(parser, None, batch_size=32)
-    parser.add_argument("--output", required=True, metavar="FILE", help="a .png or .jpg file")
-    parser.add_argument("--split", help="default: train, or else the location itself")
-    parser.add_argument("--epoch", type=at_least(0), help="counted from 0, which is the default")
-    which = parser.add_mutually_exclusive_group()
-    which.add_argument(
-        "--index", type=at_least(0), nargs="+", action="extend", help="sample ids to show"
-    )
-    which.add_argument(
-        "--step", type=at_least(0), help="replay this step of the epoch, or of the whole run"
-    )
-    parser.add_argument("--workers", type=at_least(1), default=1, help="ranks of the replayed run")
-    parser.add_argument("--rank", type=at_least(0), help="only this rank's part of the step")
-    parser.add_argument("--mode", choices=("pretrain", "finetune"), help="of simclr")
-    parser.add_argument(
-        "--style", choices=get_args(ingest.recipes.DetectionStyle), help="of detection"
-    )
-    parser.add_argument("--eval", action="store_true", help="the evaluation recipe instead")
+    add = parser.add_argument
+    add("--output", required=True, metavar="FILE", help="a .png or .jpg file")
     add_overwrite_argument(parser)
+    add("--split", help="the split to draw from (default: train, or else DATA itself)")
+    add(
+        "--model",
+        help="use the recipe that train gives this timm/NAME, or gave this run (default: none)",
+    )
+    add_val_share_argument(parser)
+    add("--epoch", type=at_least(0), help="the epoch to show, counted from 0 (default: 0)")
+    one_of = parser.add_mutually_exclusive_group().add_argument
+    one_of(
+        "--index",
+        type=at_least(0),
+        nargs="+",
+        action="extend",
+        metavar="ID",
+        help=f"the samples to show (default: the epoch's first {_USUAL_COUNT})",
+    )
+    one_of(
+        "--step",
+        type=at_least(0),
+        help="replay this step of --epoch, or else of the whole run, counted from 0; give the "
+        "run's --seed, --size, --batch-size and --trainers too (default: none)",
+    )
+    add_trainers_argument(
+        parser, type=at_least(1), default=1, metavar="N", help="of the replayed run (default: 1)"
+    )
+    add("--rank", type=at_least(0), help="the only trainer whose batch to show (default: all)")
+    add("--mode", choices=("pretrain", "finetune"), help="the phase of simclr (default: pretrain)")
+    styles = get_args(ingest.recipes.DetectionStyle)
+    add("--style", choices=styles, help="of the recipe detection (default: detr)")
+    add("--eval", action="store_true", help="show the recipe for evaluation instead")
+    add_recipe_arguments(parser, None, batch_size=32)
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
@@ -63,11 +84,19 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     for sample in map(source.name, range(len(source))) if options.overwrite else ():
         if sample.endswith(f"/{name}"):  # a manifest's images may lie anywhere
             target.require_outside(sample)
-    mode = {name: value for name in ("mode", "style") if (value := getattr(options, name))}
-    recipe = make_recipe(options.recipe, size_from(options), source, train=not options.eval, **mode)
+    if settings := _settings_of_model(options):
+        recipe = classifier_recipe(settings, train=not options.eval, layout="channels_first")
+    else:
+        mode = {name: value for name in ("mode", "style") if (value := getattr(options, name))}
+        size = size_from(options)
+        recipe = make_recipe(options.recipe, size, source, train=not options.eval, **mode)
+    is_pretrained = bool(settings.get("preprocessing"))
+    source = trained_part(options, source, is_pretrained=is_pretrained)
+    if is_pretrained and not options.batch_size:
+        options.batch_size = fitting_batch(batch_size_from(options), source, options.trainers)
     loader = _loader(options, source, recipe)
     epoch, step = loader.epoch, None if options.step is None else loader.step
-    title = f"{options.recipe}, seed {options.seed}, epoch {epoch}"
+    title = f"{options.model if settings else options.recipe}, seed {options.seed}, epoch {epoch}"
     title += "" if step is None else f", step {step}"
     sheet = tools.contact_sheet(loader, ids=options.index, title=title, format=format)
     output = replace(target, folder=folder)
@@ -84,23 +113,42 @@ def describe(result: dict[str, Any]) -> str:
     return "\n".join(map(printable, lines))
 
 
+def _settings_of_model(options: argparse.Namespace) -> dict[str, Any]:
+    """Returns what decides the recipe of `--model`. An untrained network has no say in it."""
+    model = options.model or ""
+    if "/" not in model and not os.path.exists(model):
+        return {}
+    if options.recipe != "imagenet":
+        raise ingest.ConfigError(f"--model {model} has its own recipe; leave --recipe out")
+    if not model.startswith("timm/"):
+        settings = Classifier.read(model).settings
+        if options.size not in (None, settings["size"]):
+            raise ingest.ConfigError(f"--model {model} was trained with --size {settings['size']}")
+        return settings
+    tools.require_extra("timm", f"--model {model}")
+    from jobs.train.torch import timm_models
+
+    network = timm_models.create(model, pretrained=False, size=options.size)
+    return {"preprocessing": timm_models.preprocessing(network, options.size)}
+
+
 def _loader(
     options: argparse.Namespace, source: ingest.Source, recipe: ingest.Recipe
 ) -> ingest.Loader:
     """Returns a loader whose next batch is the one to draw."""
     epoch, step, rank = options.epoch or 0, options.step, options.rank
-    if rank is not None and (step is None or rank >= options.workers):
-        raise ingest.ConfigError("--rank needs --step, and must be below --workers")
+    if rank is not None and (step is None or rank >= options.trainers):
+        raise ingest.ConfigError("--rank needs --step, and must be below --trainers")
     if (last := max(options.index or [-1])) >= len(source):
         raise ingest.ConfigError(f"--index {last}: the ids are 0 to {len(source) - 1}")
     size = min(_USUAL_COUNT, len(source)) or 1
     loader = ingest.Loader(
         source,
         recipe,
-        global_batch_size=size if step is None else batch_size_from(options) * options.workers,
+        global_batch_size=size if step is None else batch_size_from(options) * options.trainers,
         seed=options.seed,
         rank=rank or 0,
-        world_size=1 if rank is None else options.workers,
+        world_size=1 if rank is None else options.trainers,
     )
     if step is not None and options.epoch is None:
         epoch, step = divmod(step, len(loader))

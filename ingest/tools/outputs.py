@@ -26,12 +26,11 @@ import xxhash
 from actors.blocks.failures import Unreadable
 from ingest import ConfigError, IngestError, SourceError
 from ingest.storage import Listing, Storage, reading
-from ingest.storage.cache import key_of
 from ingest.storage.locations import path_in, storage_at
+from ingest.storage.receipts import RECEIPTS, receipt_name
 from ingest.storage.spans import PART_BYTES
 from ingest.tools.connection import require_visible
 
-RECEIPTS = ".ingest"
 _RECEIPT_VERSION = 1
 _LOCK = ".lock"
 _REMEDIES: dict[int | None, str] = {
@@ -182,7 +181,7 @@ class Output:
         """Removes a published file, unless the user has replaced it."""
         self.require_replaceable(name)
         self.remove(name)
-        self.below(RECEIPTS).remove(_receipt_name(name))
+        self.below(RECEIPTS).remove(receipt_name(name))
 
     def _replaceable_digest(self, name: str, new: str | None = None) -> str | None:
         """Returns the digest of the file of this name, if we wrote it or it equals the `new`
@@ -217,7 +216,7 @@ class Output:
 
     def _receipt(self, name: str) -> list[str]:
         """Returns the digests that the file may have, if it is ours."""
-        receipts, file = self.below(RECEIPTS), _receipt_name(name)
+        receipts, file = self.below(RECEIPTS), receipt_name(name)
         if receipts._kind(file) == pyarrow.fs.FileType.File:
             with suppress(ValueError, LookupError, TypeError):  # a damaged one proves nothing
                 return [*json.loads(receipts.read(file))["digests"]]
@@ -226,7 +225,7 @@ class Output:
     def _write_receipt(self, name: str, digests: list[str]) -> None:
         (receipts := self.below(RECEIPTS)).create()
         receipt = {"version": _RECEIPT_VERSION, "name": name, "digests": digests}
-        receipts.write_json(_receipt_name(name), receipt)
+        receipts.write_json(receipt_name(name), receipt)
 
     def write(self, name: str, data: Any) -> None:
         """Writes a file with no check and no receipt, for a name that is known to be free or
@@ -310,10 +309,6 @@ def digest_of(data: Any) -> str:
 def npy_of(array: np.ndarray) -> memoryview:
     np.save(content := io.BytesIO(), array, allow_pickle=False)
     return content.getbuffer()
-
-
-def _receipt_name(name: str) -> str:
-    return f"{key_of(name)}.json"
 
 
 def read_file(flag: str, location: str, within: str | None = None) -> bytes:

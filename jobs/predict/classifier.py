@@ -33,23 +33,24 @@ class Classifier:
     recipe: ingest.Recipe
     weights: bytes
     multi_label: bool
+    settings: dict[str, Any]
 
     @classmethod
     def read(cls, location: str) -> "Classifier":
         folder = Output.at(location)
         try:
-            run, weights = checkpoints.best_in(folder)
+            run, weights = checkpoints.trained_at(folder)
             if run["recipe"] not in ("imagenet", "simclr") or run["mode"] == "pretrain":
                 raise ConfigError(
                     f"--model {folder} is no classifier: it was trained with --recipe "
                     f"{run['recipe']}" + " --mode pretrain" * (run["mode"] == "pretrain")
                 )
             if not all(map(find_spec, FRAMEWORKS[framework := run["framework"]])):
-                raise ConfigError(f"{folder} needs {framework}: install the extra '{framework}'")
+                raise ConfigError(f"{folder} needs an extra: pip install 'ray-ingest[{framework}]'")
             classes = [*map(str, run["classes"])]
             recipe = classifier_recipe(run, train=False, layout="channels_last")
             network = run["model"], classes, run["size"], recipe, weights
-            return cls(str(folder), framework, *network, bool(run["multi_label"]))
+            return cls(str(folder), framework, *network, bool(run["multi_label"]), run)
         except (KeyError, TypeError, ValueError) as error:
             raise ConfigError(f"--model {folder} is damaged: {error!r:.200}") from None
 

@@ -3,7 +3,8 @@
 import argparse
 import logging
 import time
-from contextlib import closing
+from contextlib import closing, suppress
+from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
@@ -12,7 +13,8 @@ import ingest
 from ingest import tools
 from jobs.flags import (
     add_data_arguments,
-    add_overwrite_argument,
+    add_output_arguments,
+    add_predictor_arguments,
     at_least,
     data_options,
     output_from,
@@ -21,7 +23,8 @@ from jobs.predict.classifier import Classifier
 from jobs.predict.progress import SavedAnswers, class_counts, empty_rows
 from jobs.predict.table import TableFile
 
-EXAMPLE = "ingest predict data/new-photos predictions.csv --model runs/pets"
+USAGE = "DATA --output FILE --model RUN"
+EXAMPLE = "ingest predict data/new-photos --output predictions.csv --model runs/pets"
 _LISTED = 10
 BATCH_SIZES = {"cpu": 8, "cuda": 128}
 """On a CPU, a small batch's activations stay in the core's cache."""
@@ -29,18 +32,22 @@ _log = logging.getLogger("ingest")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("output", help="a .csv or .parquet file, with name, class and score")
-    parser.add_argument("--model", required=True, metavar="RUN", help="the --output of train")
-    parser.add_argument("--split", help="default: each that the location has")
-    parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
-    parser.add_argument("--workers", type=at_least(1), help="default: one for each GPU or core")
-    parser.add_argument("--batch-size", type=at_least(1), help="default: 8, or 128 on a GPU")
-    add_overwrite_argument(parser)
+    add = parser.add_argument
+    add_output_arguments(parser, "FILE", "a .csv or .parquet file, with name, class and score")
+    add(
+        "--model",
+        required=True,
+        metavar="RUN",
+        help="the --output of train, for its best weights, or the best.pt or model.pt in it",
+    )
+    add("--split", help="the only split to classify (default: all images)")
+    add("--batch-size", type=at_least(1), help="images at a time (default: 8, or 128 on a GPU)")
+    add_predictor_arguments(parser)
     add_data_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
-    table = TableFile.at(output_from(options))
+    table = TableFile.at(_output(options))
     source = tools.open_every_image(options.data, split=options.split, **data_options(options))
     table.require_replaceable(source)
     classifier = Classifier.read(options.model)
@@ -76,6 +83,21 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         "classes": dict(zip(classifier.classes, counts.tolist(), strict=True)),
         "bad": [{"name": e.name, "reason": e.reason} for e in sorted(bad, key=lambda e: e.name)],
     }
+
+
+def _output(options: argparse.Namespace) -> tools.Output:
+    """Lets a CSV file lie directly in the data's folder, as with `ingest predict .`.
+
+    `ingest.open` knows it there by its receipt, and does not take it for labels. It never
+    replaces a file of the user's, which may be part of the data.
+    """
+    output, data = tools.Output.at(options.output), tools.Output.at(options.data)
+    path, is_local = Path(output.folder), output.storage.is_local and data.storage.is_local
+    if is_local and path.suffix.lower() == ".csv" and path.parent == Path(data.folder):
+        with suppress(ingest.ConfigError):
+            data.require_replaceable(path.name)
+            return output
+    return output_from(options)
 
 
 def describe(result: dict[str, Any]) -> str:

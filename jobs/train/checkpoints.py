@@ -1,7 +1,9 @@
 """A checkpoint folder: the engine's files, and the rest as `run.json`. And the best weights."""
 
 import json
+import posixpath
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from jobs.train.job import Job
 VERSION = 1
 FOLDER, BEST = "checkpoints", "best.json"
 SUFFIXES = {"torch": ".pt", "tensorflow": ".npz"}
+_WEIGHTS = {stem + suffix for stem in ("best", "model") for suffix in SUFFIXES.values()}
 _RUN = "run.json"
 _SETTINGS = "framework", "model", "recipe", "mode", "size", "multi_label", "ignores_zero", "classes"
 
@@ -64,18 +67,25 @@ def best_record(output: Output) -> dict[str, Any] | None:
     return run and _completed(run)
 
 
-def best_in(output: Output) -> tuple[dict[str, Any], bytes]:
-    """Returns a run's settings and best weights; in a run that kept no best, its latest."""
+def trained_at(place: Output) -> tuple[dict[str, Any], bytes]:
+    """Returns a run's settings, and the weights that `place` names.
+
+    Its folder stands for the best weights; in a run that kept no best, for the latest.
+    """
+    output, (parent, name) = place, posixpath.split(place.folder)
     try:
+        if name in _WEIGHTS and name in replace(place, folder=parent).listing().files:
+            output = replace(place, folder=parent)
+        chosen = name if output is not place else None
         if run := best_record(output):
-            return run, output.read(best_weights(run["framework"]))
+            return run, output.read(chosen or best_weights(run["framework"]))
         for folder, run in saved_in(output):
-            return run, folder.read(last_weights(run["framework"]))
+            return run, output.read(name) if chosen else folder.read(last_weights(run["framework"]))
     except SourceError as error:
         raise ConfigError(f"--model: {error}. It must be the --output of `ingest train`") from None
     raise ConfigError(
         f"--model {output} holds no trained model. It must be the --output of `ingest train`, "
-        "after its first epoch"
+        f"after its first epoch. Weights alone do not name their classes, so they need its {BEST}"
     )
 
 

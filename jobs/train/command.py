@@ -9,87 +9,97 @@ from typing import Any
 import xxhash
 
 import ingest
-from ingest import Stats
 from ingest.tools import Output, read_file
 from jobs.flags import (
+    WEIGHTS_HELP,
     add_loader_arguments,
     add_overwrite_argument,
+    add_trainers_argument,
     at_least,
     batch_size_from,
     count_or_range,
+    fraction,
     pool_from,
     size_from,
 )
 from jobs.train import report, run_folder
-from jobs.train.data import open_splits
+from jobs.train.data import add_val_share_argument, fitting_batch, open_splits, val_share
 from jobs.train.engine import FRAMEWORKS, engine_of
 from jobs.train.job import Job
 
+USAGE = "DATA"
 EXAMPLE = "ingest train data/pets --model timm/resnet18.a1_in1k --output runs/pets"
 _ELASTIC_STEPS = 200
-_HELD_OUT = 0.2
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_loader_arguments(parser, ("imagenet", "simclr", "ade20k", "nnunet"), batch_size=32)
-    parser.add_argument(
-        "--framework", choices=FRAMEWORKS, help="default: torch, if it is installed"
+    add = parser.add_argument
+    add(
+        "--model",
+        default="small",
+        help="timm/NAME is a pretrained classifier; these start untrained: small, which suits a "
+        "CPU, and the names in torchvision or keras.applications (default: small)",
     )
-    parser.add_argument("--split", help="to train on; default: train, or else the location itself")
-    parser.add_argument("--val-split", help="default: val or validation")
-    parser.add_argument(
-        "--val-share",
-        type=_fraction,
-        metavar="SHARE",
-        help="held out where the data has no such split; default: 0.2 with timm/NAME, else 0",
+    add(
+        "--output",
+        metavar="FOLDER",
+        help="the run's folder; a run that is there is continued (default: a new one under runs/)",
     )
-    parser.add_argument("--classes", type=at_least(1), help="how many, where the data names none")
-    parser.add_argument(
-        "--ignore-zero",
-        action=argparse.BooleanOptionalAction,
-        help="whether 0 in a label map means unlabelled; default: only in ADE20K",
+    add_overwrite_argument(parser)
+    add("--epochs", type=at_least(1), default=10, help="in all, with earlier runs' (default: 10)")
+    add(
+        "--learning-rate",
+        type=fraction,
+        metavar="RATE",
+        help="the highest rate, after the warm-up (default: 0.0002 with timm/NAME, else 0.002)",
     )
-    parser.add_argument(
-        "--workers",
+    add("--weights", metavar="FILE", help=f"for timm/NAME: {WEIGHTS_HELP}")
+    add("--split", help="the split to train on (default: train, or else DATA itself)")
+    add("--val-split", help="the split to validate on (default: val or validation)")
+    add_val_share_argument(parser)
+    add(
+        "--classes",
+        type=at_least(1),
+        metavar="N",
+        help="how many there are, if the data names none (default: the largest id plus 1)",
+    )
+    add("--framework", choices=FRAMEWORKS, help="to train in (default: torch, if it is installed)")
+    add_trainers_argument(
+        parser,
         type=count_or_range,
         default=(1, 1),
         metavar="N|MIN:MAX",
-        help="trainers; default: 1. A range follows the cluster, at the global batch of MAX",
+        help="the processes that train, each on a GPU if there are any; a range follows the "
+        "cluster's size, and keeps the step of MAX (default: 1)",
     )
-    parser.add_argument(
+    add(
         "--trainer-resource",
         action="append",
         default=[],
         metavar="NAME",
-        help="a Ray resource, such as GPU, of which each trainer takes 1; may be repeated",
+        help="a Ray resource, such as GPU, of which each trainer takes 1; may be repeated "
+        "(default: none)",
     )
-    parser.add_argument("--epochs", type=at_least(1), default=10, help="in all; default: 10")
-    parser.add_argument(
-        "--model",
-        default="small",
-        help="timm/NAME, pretrained; or untrained, from torchvision or keras.applications; "
-        "default: small, which suits a CPU",
+    add(
+        "--checkpoint-every",
+        type=at_least(1),
+        metavar="STEPS",
+        help="further checkpoints, besides one after each epoch "
+        f"(default: none, or {_ELASTIC_STEPS} with a range of trainers)",
     )
-    parser.add_argument(
-        "--weights", metavar="FILE", help="of timm/NAME, or 'none'; default: the published ones"
+    add = parser.add_argument_group(
+        "other tasks",
+        "--recipe imagenet trains a classifier; simclr an encoder without labels, and then a "
+        "classifier from it; ade20k a network for any label maps; nnunet one for volumes.",
+    ).add_argument
+    add("--mode", choices=("pretrain", "finetune"), help="the phase of simclr (default: both)")
+    add("--init", metavar="FOLDER", help="the pre-training run to fine-tune from (default: none)")
+    add(
+        "--ignore-zero",
+        action=argparse.BooleanOptionalAction,
+        help="whether 0 in a label map means unlabelled (default: only in ADE20K)",
     )
-    parser.add_argument(
-        "--learning-rate",
-        type=_fraction,
-        metavar="PEAK",
-        help="default: 0.0002 with timm/NAME, else 0.002",
-    )
-    parser.add_argument(
-        "--mode", choices=("pretrain", "finetune"), help="of simclr; default: one after the other"
-    )
-    parser.add_argument("--init", metavar="FOLDER", help="the pre-training run to fine-tune from")
-    parser.add_argument(
-        "--output", help="the run's folder, in which a run is continued; default: new, under runs/"
-    )
-    add_overwrite_argument(parser)
-    parser.add_argument(
-        "--checkpoint-every", type=at_least(1), metavar="STEPS", help="besides after each epoch"
-    )
+    add_loader_arguments(parser, ("imagenet", "simclr", "ade20k", "nnunet"), batch_size=32)
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
@@ -136,12 +146,12 @@ def _check_flags(options: argparse.Namespace) -> None:
 
 
 def _job(options: argparse.Namespace, framework: str, output: Output) -> Job:
-    held_out = _HELD_OUT * _is_timm(options) if options.val_share is None else options.val_share
+    held_out = val_share(options, is_pretrained=_is_timm(options))
     earlier = run_folder.earlier_run(output)
     if not earlier and options.recipe == "simclr" and not (options.mode or options.init):
         earlier = run_folder.earlier_run(output.below(run_folder.PRETRAINING))
     data = open_splits(options, held_out, earlier)
-    is_elastic = options.workers[0] < options.workers[1]
+    is_elastic = options.trainers[0] < options.trainers[1]
     job = Job(
         train=data.train,
         validation=data.validation,
@@ -152,7 +162,7 @@ def _job(options: argparse.Namespace, framework: str, output: Output) -> Job:
         mode=options.mode or ("finetune" if options.recipe == "simclr" else None),
         size=size_from(options),
         batch_size=batch_size_from(options),
-        workers=options.workers,
+        trainers=options.trainers,
         seed=options.seed,
         max_errors=options.max_errors,
         pool=pool_from(options),
@@ -186,18 +196,19 @@ def _pretrained(job: Job, options: argparse.Namespace) -> Job:
         initial_weights=weights,
         preprocessing=preprocessing,
         size=preprocessing["input_size"][-1],
-        batch_size=options.batch_size or min(job.batch_size, len(job.train) // job.workers[1]) or 1,
+        batch_size=options.batch_size or fitting_batch(job.batch_size, job.train, job.trainers[1]),
     )
 
 
 def describe(result: dict[str, Any]) -> str:
     score = result["val_samples"] and report.headline(result, result["val_samples"])
     score = score or ("no loss" if result["loss"] is None else f"loss {result['loss']:.3f}")
-    lines = [str(Stats(result["stats"]))] if result["stats"]["batches"] else []
-    lines.append(
-        f"{result['epochs']} epochs of {result['train_samples']:,} images at "
-        f"{result['images_per_second']:,.0f} images/s; {score}; weights in {result['model']}"
-    )
+    lines, stats = [], result["stats"]
+    if stats["bottleneck"] or stats["compiled_core"] is False:
+        lines.append(
+            f"Training waited for data {stats['wait_share']:.0%} of the time. " + stats["diagnosis"]
+        )
+    lines.append(f"last: {score} after epoch {result['epochs']}; weights in {result['model']}")
     if result["best_model"] and (key := report.score_name(best := result.get("best", {}))):
         lines.append(
             f"best: {report.SCORES[key]} {best[key]:.1%} after epoch {best['epoch']}; "
@@ -206,12 +217,6 @@ def describe(result: dict[str, Any]) -> str:
     if test := result["test"]:
         lines.append(f"test: {report.headline(test, test['samples']) or 'no score'}")
     return "\n".join(lines + [f"report: {result['report']}"] * bool(result["report"]))
-
-
-def _fraction(text: str) -> float:
-    if not 0 <= float(text) < 1:
-        raise argparse.ArgumentTypeError(f"must be at least 0 and below 1, not {text}")
-    return float(text)
 
 
 def _framework(asked: str | None) -> str:

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import ingest
 from ingest.extend import Volume
 from ingest.tools import connect_to_scan, content_digest, match_split
-from jobs.flags import has_split, main_split, open_data
+from jobs.flags import fraction, has_split, main_split, open_data
 from jobs.train import holding_out, labels, trained_on
 
+_HELD_OUT = 0.2
 _log = logging.getLogger("ingest")
 
 
@@ -23,6 +24,35 @@ class Data(NamedTuple):
     seen: bytes
     """The digests of the images that the initial weights were trained on."""
     keeps_its_samples: bool = False
+
+
+def add_val_share_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--val-share",
+        type=fraction,
+        metavar="SHARE",
+        help="the share of each class to hold out, if the data has no validation split "
+        f"(default: {_HELD_OUT} with timm/NAME, else 0)",
+    )
+
+
+def val_share(options: argparse.Namespace, *, is_pretrained: bool) -> float:
+    return _HELD_OUT * is_pretrained if options.val_share is None else options.val_share
+
+
+def trained_part(
+    options: argparse.Namespace, whole: ingest.Source, *, is_pretrained: bool
+) -> ingest.Source:
+    """Returns what is left of the main split when train has held its share out."""
+    share = val_share(options, is_pretrained=is_pretrained)
+    if not share or (main_split(options) and has_split(options, "val")):
+        return whole
+    return holding_out.hold_out(whole, share, options.seed)[0]
+
+
+def fitting_batch(usual: int, train: ingest.Source, trainers: int) -> int:
+    """Lowers fine-tuning's usual batch size where there are too few images for one step."""
+    return min(usual, len(train) // trainers) or 1
 
 
 def open_splits(

@@ -27,7 +27,7 @@ _log = logging.getLogger("ingest")
 
 def launch(job: Job, options: argparse.Namespace) -> tuple[dict[str, Any], bytes]:
     """Trains, and returns the result and the last weights."""
-    job.loader(job.train, train=True, rank=0, world_size=job.workers[1])  # can a step fill?
+    steps = len(job.loader(job.train, train=True, rank=0, world_size=job.trainers[1]))
     engine, output = engine_of(job.framework), job.output
     assert output is not None
     engine.check(job)
@@ -36,6 +36,7 @@ def launch(job: Job, options: argparse.Namespace) -> tuple[dict[str, Any], bytes
     with output.claimed():
         run_folder.prepare(job, output)
         trained_on.record(job, output)
+        _log.info("%s", _plan(job, steps))
         connect(options.data)
         if options.output:
             output.require_shared()
@@ -51,6 +52,17 @@ def launch(job: Job, options: argparse.Namespace) -> tuple[dict[str, Any], bytes
     files = {"model": engine.WEIGHTS, "best_model": best, "report": report.PAGE}
     paths = {key: str(output.below(name)) if name in there else None for key, name in files.items()}
     return result | paths, weights
+
+
+def _plan(job: Job, steps: int) -> str:
+    """Says where the counts of a run come from."""
+    plan = f"training on {len(job.train):,} samples"
+    plan += f" of {len(job.classes):,} classes" * bool(job.classes)
+    plan += f", validating on {len(job.validation):,}" if job.validation else ""
+    plan += f"\nan epoch has {steps:,} step{'s' * (steps > 1)} of {job.global_batch:,} samples"
+    plan += f", {job.batch_size} for each of {job.trainers[1]} trainers" * (job.trainers[1] > 1)
+    rest = len(job.train) - steps * job.global_batch
+    return plan + f"; it leaves out {rest:,}, which change from epoch to epoch" * (rest > 0)
 
 
 def _is_shared(output: Output) -> bool:
@@ -106,8 +118,8 @@ def _fit(trainer: Any) -> Any:
 
 def _scaling(job: Job, resources: list[str]) -> ScalingConfig:
     """Trainers reserve at most half of the free CPUs, which leaves the rest to decoding."""
-    found, (least, most) = cluster.survey(), job.workers
-    asked = f"--workers {least}:{most}" if job.is_elastic else f"--workers {least}"
+    found, (least, most) = cluster.survey(), job.trainers
+    asked = f"--trainers {least}:{most}" if job.is_elastic else f"--trainers {least}"
     gpus = sum(map(math.floor, found.free("GPU"))) if found.spare_gpus(real_only=True) else 0
     cpus = math.floor(100 * min(1, sum(found.free("CPU")) / 2 / least)) / 100
     if not found.autoscales:
@@ -128,7 +140,7 @@ def _scaling(job: Job, resources: list[str]) -> ScalingConfig:
     each = {"CPU": cpus} | {name: 1 for name in resources if name != "GPU"}
     size: dict[str, Any] = {"num_workers": least}
     if job.is_elastic:
-        size = {"num_workers": job.workers, "elastic_resize_monitor_interval_s": _RESIZE_SECONDS}
+        size = {"num_workers": job.trainers, "elastic_resize_monitor_interval_s": _RESIZE_SECONDS}
         if size.keys() - {field.name for field in fields(ScalingConfig)}:
             raise ConfigError(f"{asked} needs elastic training, which Ray {ray.__version__} lacks")
     return ScalingConfig(**size, use_gpu="GPU" in needs, resources_per_worker=each)

@@ -30,7 +30,7 @@ class Job:
     size: Any
     """An image's side; for volumes None, unless the patch is not the prepared one."""
     batch_size: int
-    workers: tuple[int, int]
+    trainers: tuple[int, int]
     seed: int
     max_errors: int
     pool: ingest.Pool
@@ -70,11 +70,11 @@ class Job:
 
     @property
     def global_batch(self) -> int:
-        return self.batch_size * self.workers[1]
+        return self.batch_size * self.trainers[1]
 
     @property
     def is_elastic(self) -> bool:
-        return self.workers[0] < self.workers[1]
+        return self.trainers[0] < self.trainers[1]
 
     @property
     def patch(self) -> tuple[int, ...]:

@@ -118,7 +118,7 @@ class Trainer:
             self._end_epoch()
             self._publish()
             self._checkpoint(self._loader.state_dict())
-        result = {**(self._result or {}), "workers": self._ranks}
+        result = {**(self._result or {}), "trainers": self._ranks, "workers": self._ranks}
         if not result.get("best"):
             raise IngestError("no epoch gave finite outputs; lower --learning-rate")
         result |= {"stats": dict(self._loader.stats()), "test": self._test()}
@@ -310,7 +310,7 @@ class Trainer:
             self._board.say.remote(
                 f"continuing after {self._loader.epoch} epochs and {self._loader.step} steps"
                 + (
-                    f", with {self._ranks} of {self._job.workers[1]} trainers"
+                    f", with {self._ranks} of {self._job.trainers[1]} trainers"
                     if self._job.is_elastic
                     else ""
                 )

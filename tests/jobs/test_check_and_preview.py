@@ -192,9 +192,7 @@ def test_the_console_is_quiet(no_ray, tmp_path, backend, name):
     photos = write_photos(tmp_path / "photos", 8)
     flags = ["--rounds", 1, "--steps", 3, "--backend", backend, "--device", "cpu"]
     done = run(BIN / "ingest", "bench", photos, *flags, HOME=str(tmp_path), INGEST_EXECUTOR=name)
-    *first_start, line = done.stderr.splitlines()
-    assert ["authentication token" in one for one in first_start] == [True] * (name != "local")
-    assert line == f"decoding with the {backend} back end on cpu, in workers"
+    assert done.stderr == f"decoding with the {backend} back end on cpu, in workers\n"
     assert done.stdout.splitlines()[-1].startswith("The bottleneck is")
 
 

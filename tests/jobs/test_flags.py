@@ -14,9 +14,16 @@ from jobs.flags import in_flags
         ("or pass overwrite=True.", "or pass --overwrite."),
         ("cannot read /data/split=train/a.jpg", "cannot read /data/split=train/a.jpg"),
         ("cannot read split=train/a.jpg", "cannot read split=train/a.jpg"),
+        ("for the images alone pass label=False", "for the images alone pass --no-labels"),
+        ("Open it with palette=[0, 255], or", "Open it with --palette 0 255, or"),
+        ("or palette={0: 0, 255: 255} keeps it", "or --palette 0=0 255=255 keeps it"),
+        ("pass classes=[*map(str, range(12))]", "pass --class-names $(seq 0 $((12 - 1)))"),
+        ("on GPUs with Pool(device='cuda'), or", "on GPUs with --device cuda, or"),
+        ("workers=0 uses no cluster", "--decode-workers 0 uses no cluster"),
         ("pass ragged= to the loader", "pass ragged= to the loader"),
     ],
 )
 def test_advice_is_given_in_the_commands_flags(message, shown):
     options = Namespace(split=None, allow_incomplete=False, data_format=None, overwrite=False)
+    options.palette = None
     assert in_flags(message, options) == shown

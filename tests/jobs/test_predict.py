@@ -209,7 +209,7 @@ def test_mistakes_get_a_message(cli, photos, run, tmp_path):
     manifest.write_text(f"image,label\n{photos}/class0/000.jpg,a\n")
     assert "only read" in refusal(manifest, manifest)
     assert ".csv or .parquet" in refusal(photos, tmp_path / "out.xlsx")
-    for model in ("timm/resnet18", photos, run / "best.pt"):
+    for model in ("timm/resnet18", photos, run / "best.json", tmp_path / "best.pt"):
         assert "--output of `ingest train`" in refusal(photos, tmp_path / "out.csv", model)
 
 

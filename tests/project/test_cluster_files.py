@@ -136,7 +136,7 @@ def test_the_rayjob_makes_sense_to_the_autoscaler_and_to_the_command():
     options = _parser().parse_args(shlex.split(job["entrypoint"])[1:])
     for resource in options.trainer_resource:
         trainers = types["trainer"]["resources"][resource] * types["trainer"]["max_workers"]
-        assert trainers == options.workers[1]
+        assert trainers == options.trainers[1]
     assert not types["headgroup"]["resources"].get("CPU")
     for group in [cluster["spec"]["headGroupSpec"], *cluster["spec"]["workerGroupSpecs"]]:
         assert group["template"]["metadata"]["labels"] == policy["podSelector"]["matchLabels"]

@@ -5,6 +5,7 @@ No batch depends on them: where a Ray lacks a hook, the function gives a cautiou
 
 import json
 import logging
+import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -77,6 +78,7 @@ def on_loopback_alone(environment: dict[str, str]) -> Iterator[None]:
         "ray._private.ray_constants.ENABLE_RAY_CLUSTER": False,
         # Even with no dashboard, this process would start, and probe cloud metadata addresses.
         "ray._private.node.Node.start_api_server": _no_api_server,
+        "ray._private.worker.ensure_token_if_auth_enabled": _make_token_silently,
     }
     with mock.patch.dict("os.environ", environment), _patched(patches):
         yield
@@ -89,6 +91,18 @@ def _patched(patches: dict[str, Any]) -> Iterator[None]:
             with suppress(*_MISSING_HOOK):
                 stack.enter_context(mock.patch(target, replacement))
         yield
+
+
+def _make_token_silently(*arguments: Any, **options: Any) -> None:
+    """Ray's native code announces a user's first token before any log level applies."""
+    from ray._private.authentication import authentication_token_setup
+
+    with open(os.devnull, "wb") as nowhere, open(os.dup(2), "wb") as stderr:
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            authentication_token_setup.ensure_token_if_auth_enabled(*arguments, **options)
+        finally:
+            os.dup2(stderr.fileno(), 2)
 
 
 def _no_api_server(node: Any, **options: Any) -> None:

@@ -18,6 +18,7 @@ from ingest.sources.labels import columns
 from ingest.sources.request import Request
 from ingest.sources.split_names import find_split, match_split, split_meant, twin_splits
 from ingest.storage import GZIP_MAGIC, File, reading
+from ingest.storage.receipts import is_predictions
 
 _HEAD_BYTES = 4096
 _MOST_LOOKED_INTO = 64
@@ -56,8 +57,9 @@ class Location:
 
     @cached_property
     def files(self) -> list[str]:
-        """The files that are no images, in byte order."""
-        return sorted(self.entries.others, key=os.fsencode)
+        """The files that are no images, in byte order. A model's predictions are no labels."""
+        names = (n for n in self.entries.others if not is_predictions(self.storage, self.join(n)))
+        return sorted(names, key=os.fsencode)
 
     def join(self, name: str) -> str:
         return posixpath.join(self.path, name)

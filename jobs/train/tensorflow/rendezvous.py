@@ -36,5 +36,5 @@ def _tie_to_loopback(descriptor: int) -> None:
         except (OSError, AttributeError) as error:  # only Linux has that option
             raise ConfigError(
                 f"TensorFlow's port cannot be closed to the network here ({error}). "
-                "Use --workers 1, or --framework torch"
+                "Use --trainers 1, or --framework torch"
             ) from None

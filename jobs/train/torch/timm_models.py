@@ -1,13 +1,13 @@
 """timm's classifiers: the published weights, their preprocessing, and a first last layer."""
 
 import difflib
-from importlib.util import find_spec
 from typing import Any
 
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from ingest import ConfigError
+from ingest.tools import require_extra
 
 PREFIX = "timm/"
 _PREPROCESSING = ("input_size", "mean", "std", "interpolation", "crop_pct", "crop_mode")
@@ -17,8 +17,7 @@ _RIDGE = 0.02
 def create(name: str, *, pretrained: bool, size: int | None = None, **options: Any) -> Any:
     """Creates one of timm's own architectures, never a repository or folder that the name
     points to."""
-    if find_spec("timm") is None:
-        raise ConfigError(f"--model {name} needs timm: install the extra 'timm'")
+    require_extra("timm", f"--model {name}")
     import timm
 
     known = name.removeprefix(PREFIX)

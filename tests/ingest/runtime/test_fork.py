@@ -57,4 +57,4 @@ def test_without_ray(photos, name):
 @pytest.mark.slow
 def test_with_a_private_ray(photos, no_ray, ray_executor):
     stderr = run(sys.executable, "-c", PROGRAM, photos, ray_executor, timeout=90).stderr
-    assert not [line for line in stderr.splitlines() if "authentication token" not in line]
+    assert not stderr

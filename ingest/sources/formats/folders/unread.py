@@ -14,6 +14,7 @@ from ingest.sources.discovery.walk import ending_of, is_image_name, tree_of
 from ingest.sources.formats.detection.images import spread, stem_of
 from ingest.sources.split_names import split_meant
 from ingest.storage import reading
+from ingest.storage.receipts import is_predictions
 
 _TEXT = ".txt", ".json", ".jsonl", ".ndjson", ".xml", ".csv", ".tsv", ".yaml", ".yml", ".odgt"
 _ONLY_ANNOTATIONS = ".mat", ".pts", ".geojson", ".cat", ".roi"
@@ -47,6 +48,8 @@ def refuse_annotations(searched: Sequence[Location], catalog: Catalog) -> None:
         return
     kinds: dict[tuple[str, bool], list[str]] = {}
     for path in sorted({*_candidates(searched, catalog, has_classes)}):
+        if is_predictions(storage, path):
+            continue
         is_named = bool(_TELLING.search(stem_of(posixpath.basename(path))))
         kinds.setdefault((ending_of(path), is_named), []).append(path)
 

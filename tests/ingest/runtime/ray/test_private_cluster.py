@@ -91,7 +91,7 @@ def test_a_private_ray_is_quiet_and_leaves_no_process(photos, no_ray, ray_execut
     assert set(stdout.split()) <= {"epoch"}
     if ending == "exit":
         assert process.returncode == 0
-        assert not [line for line in stderr.splitlines() if "authentication token" not in line]
+        assert not stderr
     else:
         assert stderr.rstrip().endswith("KeyboardInterrupt")
     wait_until(lambda: not any(p.is_running() and p.status() != "zombie" for p in family), 30)
