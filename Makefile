@@ -1,34 +1,63 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# uv is six times as quick as pip, but does not read pip's settings, such as a mirror's address.
+# For those, run `make INSTALL=".venv/bin/pip install"`.
+INSTALL ?= $(BIN)/uv pip install --quiet --python $(BIN)/python
+EXTRAS := tensorflow,dali,arrayrecord,s3,gcs,masks,medical,tiff,timm,video,dev
 # Where the wrapper exists, everything that starts Ray runs in it, on loopback alone.
 OFFLINE ?= $(wildcard ../shared/tools/offline)
 export INGEST_TEST_DATA ?= $(abspath $(wildcard ../shared/data))
+# With this variable, every process would compile torch and Ray anew.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo docs lint test test-slow soak fuzz bench gpu
+.PHONY: install demo wheel docs lint test pytest test-slow test-arm soak fuzz bench gpu
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --no-compile uv
+
+# What training and predicting need.
+.venv/main: pyproject.toml | $(BIN)/uv
+	$(INSTALL) --editable '.[timm]'
+	touch $@
+
+# What the tests need.
+.venv/installed: pyproject.toml | $(BIN)/uv
+	$(INSTALL) --editable '.[$(EXTRAS)]'
+	@# A reference for tests and benchmarks. Its pins would downgrade NumPy.
+	$(INSTALL) --no-deps mosaicml-streaming==0.13.0
+	@# The tests that compare with these models skip without them.
+	-$(BIN)/hf download --quiet timm/resnet18.a1_in1k config.json model.safetensors
+	-$(BIN)/hf download --quiet facebook/detr-resnet-50 config.json preprocessor_config.json model.safetensors
+	@# For programs that are started outside make, and may not write bytecode.
+	-$(BIN)/python -W ignore -m compileall -qq -j 0 -x '/tests?/' .venv/lib
+	touch .venv/main $@
 
 install: .venv/installed
 	@# Compiles the core, if its sources have changed. Its tests fail without it.
 	-@$(BIN)/python hatch_build.py
-	@# As pip does for a wheel. With PYTHONDONTWRITEBYTECODE, every worker would compile anew.
 	@$(BIN)/python -m compileall -q actors ingest jobs
 
-.venv/installed: pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[torch,tensorflow,dali,arrayrecord,medical,tiff,timm,video,dev]'
-	@# A reference for tests and benchmarks. Its pins would downgrade NumPy.
-	$(BIN)/pip install --quiet --no-deps mosaicml-streaming==0.13.0
-	@# The tests that compare with these models skip without them.
-	-$(BIN)/hf download --quiet timm/resnet18.a1_in1k config.json model.safetensors
-	-$(BIN)/hf download --quiet facebook/detr-resnet-50 config.json preprocessor_config.json model.safetensors
-	touch $@
+# Trains on DATA, or else on the tests' photographs, or else on pieces of scikit-image's.
+PHOTOS := $(or $(wildcard $(INGEST_TEST_DATA)/imagenet),build/photos)
+MODEL := timm/resnet18.a1_in1k
+demo: .venv/main $(if $(DATA),,$(PHOTOS))
+	-@$(BIN)/python hatch_build.py
+	@model="--model $(MODEL)"; \
+	$(BIN)/hf download --quiet $(MODEL) config.json model.safetensors >/dev/null 2>&1 || \
+	  { echo "$(MODEL) cannot be downloaded, so a small network starts untrained"; model=; }; \
+	set -x; HF_HUB_OFFLINE=1 $(OFFLINE) $(BIN)/ingest train "$${DATA:-$(PHOTOS)}" $$model --trainers 2 --batch-size 8 --size 128 --epochs 2
 
-demo: install
-ifdef DATA
-	$(OFFLINE) $(BIN)/ingest train "$$DATA" --workers 2 --size 64 --batch-size 16 --epochs 5
-else
-	$(BIN)/python examples/write_digits.py build/digits
-	$(OFFLINE) $(BIN)/ingest train build/digits --workers 2 --size 32 --batch-size 16 --epochs 10
-endif
+build/photos: | .venv/main
+	$(INSTALL) --no-deps scikit-image
+	$(BIN)/python examples/write_photo_pieces.py $@
+
+# auditwheel refuses a wheel without the core, and tags it with the oldest glibc that it runs on.
+wheel: | $(BIN)/uv
+	$(INSTALL) auditwheel patchelf
+	rm -rf build/wheel
+	$(BIN)/uv build --quiet --python $(BIN)/python --out-dir build/wheel
+	PATH="$(abspath $(BIN)):$$PATH" auditwheel repair --wheel-dir dist build/wheel/*.whl
 
 docs: install
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
@@ -39,16 +68,22 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint
+test: lint pytest
+
+pytest: install
 	$(OFFLINE) $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 # The tests put it before the newest, which `install` takes.
 .venv/oldest-ray: .venv/installed
-	$(BIN)/pip install --quiet --no-deps --upgrade --target $@ ray==2.50.0
+	$(INSTALL) --no-deps --upgrade --target $@ ray==2.50.0
 	touch $@
 
 test-slow: install .venv/oldest-ray
 	$(OFFLINE) $(BIN)/pytest -m slow
+
+# Needs Debian's gcc-aarch64-linux-gnu, libc6-dev-arm64-cross and qemu-user.
+test-arm: install
+	CI=true $(BIN)/pytest -m slow tests/actors/core/test_arm.py
 
 soak: install
 	$(OFFLINE) $(BIN)/python -m tests.support.soak --seconds $${DURATION:-1800} --seed $${SEED:-0}

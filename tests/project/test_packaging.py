@@ -5,10 +5,14 @@ import shlex
 import shutil
 import sys
 import tomllib
+import zipfile
 from pathlib import Path
 
 import pytest
 
+import ingest
+from actors.core import library
+from jobs.cli import _parser
 from tests.support.environments import environment_with
 from tests.support.helpers import write_photos
 from tests.support.processes import REPOSITORY, run
@@ -18,6 +22,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 WITHOUT_EXTRAS = """
 import hashlib, json, sys
 sys.modules.update(torch=None, torchvision=None, tensorflow=None, nvidia=None)
+sys.modules.update(dict.fromkeys(["botocore", "pycurl", "google.cloud", "pycocotools", "av"]))
 import ingest
 from actors.core import library
 with ingest.Loader(ingest.open("data/train"), ingest.recipes.imagenet(), batch_size=8) as loader:
@@ -34,6 +39,21 @@ def wheel(folder, **compiler):
     return built
 
 
+@pytest.fixture(scope="module")
+def with_core(tmp_path_factory):
+    return wheel(tmp_path_factory.mktemp("wheel"))
+
+
+def test_the_wheel_carries_the_core_and_suits_old_linuxes(with_core):
+    assert with_core.name.startswith(f"ray_ingest-{ingest.__version__}-")
+    names = zipfile.ZipFile(with_core).namelist()
+    assert [name for name in names if name.endswith(".so")] == [
+        f"actors/core/{library.path().name}"
+    ]
+    shown = run(sys.executable, "-m", "auditwheel", "show", with_core).stdout
+    assert re.search(r'platform tag: "manylinux_2_17_', " ".join(shown.split())), shown
+
+
 def from_readme(pattern):
     line = re.search(f"^{pattern}", (REPOSITORY / "README.md").read_text(), re.MULTILINE)
     assert line, f"the README shows no such command: {pattern}"
@@ -41,13 +61,15 @@ def from_readme(pattern):
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_the_readmes_commands_in_a_fresh_environment(data, resnet18, no_ray, tmp_path, origin):
+def test_the_readmes_commands_in_a_fresh_environment(
+    data, resnet18, with_core, no_ray, tmp_path, origin
+):
     project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())
     declared = ["pip", *project["project"]["dependencies"]]
     declared += project["project"]["optional-dependencies"]["timm"]
     declared += project["build-system"]["requires"] * (origin == "git")
     programs = environment_with(declared, tmp_path / "venv")
-    url = wheel(tmp_path).as_uri() if origin == "wheel" else f"git+file://localhost{REPOSITORY}"
+    url = with_core.as_uri() if origin == "wheel" else f"git+file://localhost{REPOSITORY}"
     outside = {"cwd": tmp_path, "PYTHONPATH": ""}
     pip = programs / "python", "-m", "pip", "install", "--no-index", "--no-build-isolation"
     run(*pip, f"ray-ingest[timm] @ {url}", **outside)
@@ -58,14 +80,15 @@ def test_the_readmes_commands_in_a_fresh_environment(data, resnet18, no_ray, tmp
     train[2], predict[2] = "photos", data / "imagenet/val"
     run(programs / "ingest", *train[1:], "--epochs", 1, **outside)
     run(programs / "ingest", *predict[1:], **outside)
-    rows = [*csv.DictReader((tmp_path / predict[3]).read_text().splitlines())]
+    table = _parser().parse_args([*map(str, predict[1:])]).output
+    rows = [*csv.DictReader((tmp_path / table).read_text().splitlines())]
     assert len(rows) == 30
     assert sum(row["class"] == Path(row["name"]).parent.name for row in rows) >= 24
 
 
 @pytest.mark.parametrize("has_compiler", [True, False])
-def test_without_extras(no_ray, tmp_path, has_compiler):
-    package = wheel(tmp_path) if has_compiler else wheel(tmp_path, CC=str(tmp_path / "missing"))
+def test_without_extras(with_core, no_ray, tmp_path, has_compiler):
+    package = with_core if has_compiler else wheel(tmp_path, CC=str(tmp_path / "missing"))
     site = tmp_path / "site"
     flags = ["--no-index", "--no-deps", "--no-build-isolation", "--target", site]
     run(sys.executable, "-m", "pip", "install", *flags, package)
