@@ -2,6 +2,7 @@
 
 import json
 import math
+import pickle
 import re
 from collections import Counter
 from itertools import islice
@@ -16,6 +17,7 @@ from ingest.sources.catalog import Chunk
 from tests.support.helpers import SMALL, epoch_of, ids_of, ranks, write_photos
 from tests.support.processes import BIN, REPOSITORY, run, started, wait_until
 from tests.support.unreliable import free_port
+from tests.support.videos import write_video
 from tests.support.writers import write_parquet
 
 SHAPES = [(16, 48), (24, 32), (32, 32), (32, 24), (48, 16)]
@@ -136,6 +138,37 @@ def test_row_groups_are_loaded_once_although_rare_buckets_span_many(samples, tmp
         assert np.array_equal(alone["image"], batch["image"][0])
 
 
+def test_videos_lie_in_the_bucket_of_their_upright_shape(tmp_path):
+    for n, sides in enumerate([(32, 96), (64, 64), (96, 32)] * 2):
+        turn = (lambda stream: stream.set_display_rotation(90)) if n > 2 else None
+        write_video(tmp_path / f"class/{n}.mp4", count=8, sides=sides, setup=turn)
+    recipe = ingest.Recipe([T.UniformClips(2, clips=2), T.FitBucket()], train=False)
+    batches = ingest.Loader(ingest.open(tmp_path), recipe, batch_size=4, buckets=SHAPES)
+    assert {batch["video"].shape: sorted(batch["index"]) for batch in batches} == {
+        (4, 3, 2, 16, 48): [0, 0, 5, 5],
+        (4, 3, 2, 32, 32): [1, 1, 4, 4],
+        (4, 3, 2, 48, 16): [2, 2, 3, 3],
+    }
+
+
+def test_label_maps_follow_the_fit(data):
+    source = ingest.open(data / "ade20k", split="train")
+    for batch in ingest.Loader(source, FIT, batch_size=2, buckets=SHAPES):
+        assert batch["label"].shape[1:] == batch["image"].shape[2:]
+
+
+@pytest.mark.parametrize("steps", [None, 7])
+def test_a_copy_that_caches_balanced_row_groups_goes_on_alike(written, steps):
+    source = ingest.balance(ingest.open(written("parquet")))
+    options = {"batch_size": 8, "buckets": SHAPES, "steps_per_epoch": steps}
+    loader = ingest.Loader(source, FIT, **options)
+    caching = ingest.Loader(source, ingest.Recipe(FIT.steps, cache=True), **options)
+    assert epoch_of([loader]) == epoch_of([caching])
+    copy = pickle.loads(pickle.dumps(caching))
+    for _ in range(2):
+        assert epoch_of([loader]) == epoch_of([copy])
+
+
 def test_a_bad_sample_is_raised_at_its_step_or_becomes_a_filler_of_its_shape(tmp_path):
     (write_photos(tmp_path, 8) / "class1/001.jpg").write_bytes(b"no image")
     source, options = ingest.open(tmp_path), {"batch_size": 1, "buckets": SHAPES}
@@ -164,6 +197,11 @@ def test_tensorflow_resumes_within_an_epoch(source):
     assert dataset.element_spec["image"].shape.as_list() == [8, 3, None, None]
     for one, other in zip(dataset.as_numpy_iterator(), expected, strict=True):
         assert np.array_equal(one["image"], other["image"])
+    options = {"batch_size": 3, "buckets": SHAPES, "last": "short"}
+    plain, theirs = (ingest.Loader(ingest.balance(source), FIT, **options) for _ in range(2))
+    dataset = theirs.tensorflow()
+    for _ in range(3):  # their lengths differ
+        assert ids_of(dataset.as_numpy_iterator()) == ids_of(plain)
 
 
 @pytest.mark.slow
