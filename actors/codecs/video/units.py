@@ -1,4 +1,4 @@
-"""What the headers of a packet's NAL units say, in H.264 and HEVC. Nothing is decoded."""
+"""What the headers within a packet say, above all in H.264 and HEVC. Nothing is decoded."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -6,6 +6,9 @@ from typing import NamedTuple
 _START_CODE = b"\0\0\1"
 _ZEROS = bytes(16)
 """No slice holds even three zeros in a row."""
+_MANY_ZEROS = bytes(512)
+_FIRST_BITS = {"vp9": (0xC0, 0x80), "av1": (0x83, 0x02)}
+"""A mask for a packet's first byte, and the bits that it leaves."""
 
 
 class Facts(NamedTuple):
@@ -20,6 +23,9 @@ class Facts(NamedTuple):
 
 
 def facts_of(codec: str, extradata: bytes, data: bytes) -> Facts:
+    if codec in _FIRST_BITS:
+        mask, bits = _FIRST_BITS[codec]
+        return Facts(is_plain=data[0] & mask == bits and _MANY_ZEROS not in data)
     if codec not in ("h264", "hevc"):
         return Facts()
     is_hevc, length_bytes = codec == "hevc", 0
