@@ -11,6 +11,7 @@ import ingest
 from ingest.tools import connect_for_tasks
 from jobs.flags import (
     RECIPES,
+    add_caption_and_video_arguments,
     add_loader_arguments,
     at_least,
     batch_size_from,
@@ -30,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--split", help="the split to load (default: train, or else DATA itself)")
     add("--rounds", type=at_least(1), default=5, help="timed rounds after a warm-up (default: 5)")
     add("--steps", type=at_least(1), default=40, help="the batches in each round (default: 40)")
+    add_caption_and_video_arguments(parser)
     add_loader_arguments(parser, RECIPES, batch_size=64)
 
 

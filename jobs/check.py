@@ -8,6 +8,7 @@ from ingest import tools
 from ingest.tools import printable
 from jobs.flags import (
     ANY_RECIPE,
+    add_caption_and_video_arguments,
     add_data_arguments,
     any_recipe,
     data_options,
@@ -28,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=any_recipe,
         help=f"also put every sample through this: {ANY_RECIPE} (default: none)",
     )
+    add_caption_and_video_arguments(parser)
     add_data_arguments(parser)
 
 

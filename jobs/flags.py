@@ -18,6 +18,7 @@ RECIPES: dict[str, tuple[int | None, list[str]]] = {
     "spade": (256, ["image_shape"]),
     "nnunet": (None, []),
     "detection": (None, ["size"]),
+    "video": (224, ["size"]),
 }
 """Each recipe's usual size, and the options that `--size` sets."""
 _SAME_NAMES = (
@@ -37,6 +38,7 @@ _ARGUMENT = re.compile(
 _PHRASES = {
     r"\blabel=False": "--no-labels",
     r"\bcaption=False": "--no-caption",
+    r"\btrimmed=False": "--no-trimmed",
     r"\bclasses=\[\*map\(str, range\((\d+)\)\)]": r"--class-names $(seq 0 $((\1 - 1)))",
     r"\bworkers=0": "--decode-workers 0",
     r"\bPool\(device='cuda'\)": "--device cuda",
@@ -129,7 +131,11 @@ def add_recipe_arguments(
     )
     parser.set_defaults(usual_batch_size=batch_size)
     add("--seed", type=int, default=0, help="fixes the order and the augmentations (default: 0)")
-    add("--fold", type=at_least(0), help="the part of prepared volumes to validate on (default: 0)")
+    add(
+        "--fold",
+        type=at_least(0),
+        help="the part of prepared volumes to validate on, or UCF101's fold (default: the first)",
+    )
     add("--nfolds", type=at_least(2), help="the number of such parts (default: 5)")
     add_data_arguments(parser)
 
@@ -226,8 +232,13 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
     add("--retry-seconds", type=float, help="how long to wait for a failing store (default: 300)")
 
 
-def add_caption_arguments(parser: argparse.ArgumentParser) -> None:
-    """A command without these flags has no use for captions, and reads none."""
+def add_caption_and_video_arguments(parser: argparse.ArgumentParser) -> None:
+    """A command without these flags reads no captions, and refuses videos."""
+    parser.add_argument(
+        "--trimmed",
+        action=argparse.BooleanOptionalAction,
+        help="whether a manifest's videos are cut to their times already (default: recognised)",
+    )
     parser.add_argument(
         "--caption",
         nargs="?",
@@ -291,7 +302,10 @@ def data_options(options: argparse.Namespace) -> dict[str, Any]:
         if "label" in chosen:
             raise ingest.ConfigError("--label and --no-labels contradict each other")
         chosen["label"] = False
-    chosen["caption"] = getattr(options, "caption", None)
+    if "caption" in vars(options):
+        chosen |= {"caption": options.caption, "trimmed": options.trimmed}
+    else:
+        chosen |= {"caption": False, "_refuses_videos": True}
     if palette := getattr(options, "palette", None):
         chosen["palette"] = {v: at if to is None else to for at, (v, to) in enumerate(palette)}
     return chosen

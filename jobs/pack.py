@@ -5,6 +5,7 @@ from typing import Any
 
 from ingest import tools
 from jobs.flags import (
+    add_caption_and_video_arguments,
     add_data_arguments,
     add_output_arguments,
     at_least,
@@ -26,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="shrink larger images, which changes their pixels (default: keep them as they are)",
     )
+    add_caption_and_video_arguments(parser)
     add_data_arguments(parser)
 
 

@@ -11,6 +11,7 @@ from ingest import tools
 from ingest.tools import printable
 from jobs.flags import (
     RECIPES,
+    add_caption_and_video_arguments,
     add_overwrite_argument,
     add_recipe_arguments,
     add_trainers_argument,
@@ -66,6 +67,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     styles = get_args(ingest.recipes.DetectionStyle)
     add("--style", choices=styles, help="of the recipe detection (default: detr)")
     add("--eval", action="store_true", help="show the recipe for evaluation instead")
+    add_caption_and_video_arguments(parser)
     add_recipe_arguments(parser, None, batch_size=32)
 
 
@@ -81,6 +83,8 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     if options.style and options.recipe != "detection":
         raise ingest.ConfigError("--style goes with --recipe detection")
     source = open_data(options, main_split(options))
+    if options.recipe == "imagenet" and source.schema.lead.samples == "videos":
+        options.recipe = "video"
     for sample in map(source.name, range(len(source))) if options.overwrite else ():
         if sample.endswith(f"/{name}"):  # a manifest's images may lie anywhere
             target.require_outside(sample)

@@ -40,7 +40,7 @@ _SIZE = re.compile(r"(\d+(?:\.\d*)?) *(?:([kmgt])(i)?)?b?", re.IGNORECASE)
 _NO_SAMPLES = {"hidden", "not an image", "not a sample", "lines above the header", "repeated lines"}
 """Files that are left out for these reasons are no samples."""
 _AFTER_LISTING = {"classes", "columns", "labels", "exclude", "palette", "label_orientation"}
-_AFTER_LISTING |= {"skip_grey", "outdoor_only", "subset_labels"}
+_AFTER_LISTING |= {"skip_grey", "outdoor_only", "subset_labels", "_refuses_videos"}
 """These options of `open` do not change which splits there are."""
 _log = logging.getLogger("ingest")
 
@@ -117,7 +117,8 @@ def open(
         shuffle_memory: The memory for shuffling compressed shards. The default is "4GiB".
         lanes: How many compressed shards are read side by side.
         **format_options: Options of one format: `verify` of MDS, `fold` and `nfolds` of prepared
-            volumes, and those of formats that were added through `ingest.extend`.
+            volumes, `fold` of UCF101, `trimmed` of a manifest whose videos are cut to their
+            times already, and those of formats that were added through `ingest.extend`.
 
     Raises:
         SourceError: The data cannot be listed, or can be read in two ways.
@@ -127,6 +128,7 @@ def open(
     <ingest.Source: 30 samples, 8 classes>
     """
     _pickling.allow_torch_classes()
+    refuses_videos = format_options.pop("_refuses_videos", False)
     names, recode = exclusion.names_in(exclude), recoding_from(palette, label_orientation)
     arguments.flag("skip_grey", skip_grey)
     if arguments.flag("masks", masks):
@@ -214,6 +216,8 @@ def open(
         source = ade20k.with_any_of(source, subset_labels)
     if excluded:
         source = excluded.removed_from(source)
+    if source.holds_videos and refuses_videos:  # before indexing, which may take hours
+        raise ConfigError(f"{where} holds videos, but this command takes only images")
     if source.holds_videos:
         source = Videos(source)
     if source.ignored:

@@ -46,7 +46,7 @@ def open_every_image(location: str, *, split: str | None = None, **options: Any)
         for split in chosen_splits(location, split, **options)
     }
     if not split:
-        parts |= _beside(location, options, parts)
+        parts |= _beside(location, options | {"media": "images"}, parts)
     if len(parts) > 1:
         sizes = (f"{split} ({len(part):,})" for split, part in parts.items())
         _log.info("predicting %s", ", ".join(sizes))

@@ -54,7 +54,8 @@ def _recognise(location: Location) -> Iterator[Reading]:
             for n in shard_lists.visible(folder.files)
             if MANIFEST_NAME.search(n)
         ]
-    if request.label != () and (found := _with_labels(location, names)):
+    is_wanted = request.label != () or request.media == "videos"  # whose rows may give times
+    if is_wanted and (found := _with_labels(location, names)):
         yield found
     elif tables:
         names = [name for name in tables if name in names] or tables
@@ -123,7 +124,9 @@ def _with_labels(location: Location, names: list[str]) -> Reading | None:
 def _says_more(head: Manifest, scope: Location) -> bool:
     if head.request.media != scope.request.media and scope.has_many_images:
         return False  # it lists videos, and the images come first
-    if head.has_labels or head.time_columns:
+    if head.time_columns or scope.request.label == ():
+        return bool(head.time_columns)
+    if head.has_labels:
         return True
     return head.has_captions and not _may_be_classes(_seen_by(head, scope))
 

@@ -23,7 +23,7 @@ from ingest.sources.split_names import split_meant, summarise
 from ingest.sources.video import indexes
 from ingest.sources.wrappers.selection import Selection
 
-_TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d+(?:[.,]\d*)?)")
+_TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d+(?:[.,]\d*)?(?:[eE][-+]?\d\d?)?)")
 _FRAME_NAMES = "start_frame", "frame_start", "end_frame", "frame_end", "stop_frame"
 _WHOLE = 0.0, math.inf
 _PROBED, _SLACK_SECONDS = 16, 1.0

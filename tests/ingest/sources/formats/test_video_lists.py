@@ -55,6 +55,7 @@ def test_kinetics(tmp_path, made, table, folders, files):
     for source in (ingest.open(tmp_path, split="train"), ingest.open(tmp_path / table)):
         assert_frames(source, [own for _, _, own in chosen])
         assert source.classes == ["air drumming", "zumba"] and source.labels.tolist() == [0, 1]
+    assert_frames(ingest.open(tmp_path, split="train", label=False), [c[2] for c in chosen])
 
 
 def test_files_that_are_trimmed_but_not_named_so(tmp_path, made):
