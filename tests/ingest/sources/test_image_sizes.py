@@ -82,6 +82,7 @@ def img2dataset(folder, images, stated):
 def headers_read(monkeypatch):
     counts, read = [], image_sizes._sizes_in
     monkeypatch.setattr(image_sizes, "_TRIED_SAMPLES", TRIED)
+    monkeypatch.setattr(image_sizes, "_PROBED_FILES", 0)
     monkeypatch.setattr(image_sizes, "_sizes_in", lambda *a: counts.append(len(a[-1])) or read(*a))
     return counts
 
@@ -122,6 +123,28 @@ def test_headers_are_read_once_until_a_file_changes(tmp_path, headers_read):
     assert sizes_of(ingest.open(tmp_path), exif=False) == SIZES
     (tmp_path / "00.jpg").write_bytes(jpeg(300, 7))
     assert sizes_of(ingest.open(tmp_path)) == [(300, 7), *turned[1:]]
+
+
+def test_of_a_jpeg_only_the_start_is_read(tmp_path, monkeypatch):
+    noise = Image.fromarray(np.random.default_rng(0).integers(256, size=(500, 700, 3), dtype="u1"))
+    noise.save(tmp_path / "a.jpg", quality=95)
+    noise.save(tmp_path / "b.jpg", icc_profile=bytes(200_000))
+    noise.crop((0, 0, 9, 8)).save(tmp_path / "c.png")
+    (tmp_path / "d.jpg").write_bytes(jpeg(30, 20, orientation=6))
+    (tmp_path / "e.jpg").write_bytes(b"\xff\xd8\xff")
+    whole, read = [], image_sizes._sizes_in
+    monkeypatch.setattr(image_sizes, "_sizes_in", lambda *a: whole.append(len(a[-1])) or read(*a))
+    assert sizes_of(ingest.open(tmp_path)) == [(500, 700), (500, 700), (8, 9), (20, 30), (0, 0)]
+    assert whole == [3]
+
+
+def test_a_manifests_missing_file_is_named(tmp_path):
+    csv(tmp_path, [jpeg(*size) for size in SIZES], SIZES)
+    source = ingest.open(tmp_path)
+    (tmp_path / "03.jpg").unlink()
+    options = {"batch_size": 1, "buckets": [(8, 8)]}
+    with pytest.raises(ingest.IngestError, match=r"03\.jpg"):
+        [*ingest.Loader(source, ingest.recipes.text_to_image(), **options)]
 
 
 def test_every_odd_file_has_the_size_that_it_decodes_to(data):
