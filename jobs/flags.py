@@ -270,7 +270,8 @@ def add_overwrite_argument(parser: argparse.ArgumentParser) -> None:
 def add_trainers_argument(parser: argparse.ArgumentParser, **options: Any) -> None:
     """Adds `--trainers`, and its released name `--workers`, which the help leaves out."""
     parser.add_argument("--trainers", **options)
-    parser.add_argument("--workers", **options | {"dest": "trainers", "help": argparse.SUPPRESS})
+    options.update(dest="trainers", help=argparse.SUPPRESS)
+    parser.add_argument("--workers", **options)
 
 
 def output_from(options: argparse.Namespace, location: str | None = None) -> Output:

@@ -37,9 +37,10 @@ def _clip(sample: OpenSample) -> Images:
     memory.need(video.peak_bytes(sample.content, len(numbers), sample.canvas.sides))
     samples, clips = sample.for_frames(len(numbers)), dict[str, np.ndarray]()
     frames, sides = video.frames_of(sample.content, numbers), video.sides_of(sample.content)
+    # This makes pixels square, and gives all frames the size of the first.
+    to_sides = op.ResizeTo(sides[0], sides[1], "bilinear", antialias=True)
     for at, (own, frame) in enumerate(zip(samples, frames, strict=True)):
-        # This makes pixels square, and gives all frames the size of the first.
-        fitting = [op.ResizeTo(*sides, "bilinear", antialias=True)] * (frame.shape[:2] != sides)
+        fitting = [to_sides] * (frame.shape[:2] != sides)
         for name, image in finish(own, frame, [*fitting, *own.operations[skipped:]]).items():
             if not at:
                 clips[name] = np.empty((len(numbers), *image.shape), image.dtype)

@@ -36,7 +36,7 @@ class WaitingRows(ShardPrefetcher):
 
     def ticket_for(self, places: Iterable[Place], ids: np.ndarray, keys: np.ndarray) -> pa.Table:
         batcher, places = self._buckets, [*places]
-        used = [at for place in places for at in batcher.share(place).tolist()]
+        used = [int(at) for place in places for at in batcher.share(place)]
         waiting = {at for place in places for at in batcher.waiting(place).tolist()}
         rows = {at: row for at, row in self._rows.items() if at in waiting}
         if missing := sorted(waiting - rows.keys()):

@@ -192,7 +192,7 @@ def _is_plain(packets: np.ndarray, shown: np.ndarray, stream: Stream, first: Any
 
 def _decode_all(file: BinaryIO, count: int) -> tuple[np.ndarray, int, np.ndarray]:
     """Returns the packet of each frame, the depth of reordering, and which packets stand alone."""
-    shown, is_intra = [], np.zeros(count, bool)
+    shown, is_intra = list[int](), np.zeros(count, bool)
     with ffmpeg.first_stream(file) as source, ffmpeg.failing_as("it is damaged"):
         context = source.codec_context
 

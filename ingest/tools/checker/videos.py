@@ -55,7 +55,7 @@ class Stretches(Selection):
         """Returns the findings on the video of a block's one row. It raises `BadSample`."""
         content, canvas = Video().open(blocks.cells_of(row, VIDEO)(0), Settings())
         assert canvas.timeline and canvas.timeline.times and isinstance(content, Clip)
-        frames, times, _ = canvas.timeline
+        frames, times = canvas.timeline.frames, canvas.timeline.times
         digest, codec = xxhash.xxh3_128(str(canvas.sides).encode()), content.video.stream.codec
         for start in range(0, len(frames), _STRETCH):
             part = self.again(row, partial(_stretch, start)) if start else row

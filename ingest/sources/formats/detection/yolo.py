@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -60,7 +60,7 @@ def _recognise(location: Location) -> Iterator[Reading]:
         )
     elif pictures and labels and not labels.first_with_images and _has_text(labels):
         folders = {name: f"{pictures.name}/{name}" for name in pictures.split_folders}
-        opener = partial(
+        opener: Callable[[], Catalog] = partial(
             _open_undescribed, location, labels, folders or {"": pictures.name, **lists}
         )
         reason = f"{labels.where} holds YOLO's text files"
