@@ -93,9 +93,23 @@ fuzz: install
 	$(BIN)/python -m tests.support.kernel_fuzzing
 	$(BIN)/python -m tests.actors.deferred.chains
 
+# The figures of docs/performance.md. torchcodec needs FFmpeg's shared libraries.
+BENCH := $(OFFLINE) $(BIN)/python -m benchmarks
+FOLDERS := "$${DATA:-$(INGEST_TEST_DATA)/imagenet}"
 bench: install
-	$(OFFLINE) $(BIN)/python -m benchmarks.compare "$${DATA:-$(INGEST_TEST_DATA)/imagenet}"
-	$(OFFLINE) $(BIN)/python -m benchmarks.scripts "$(INGEST_TEST_DATA)"
+	$(INSTALL) --no-deps torchcodec
+	$(BENCH).compare $(FOLDERS) --seconds 4 --warm-up 2 --chart build/speed.png
+	$(BENCH).scripts "$(INGEST_TEST_DATA)" --seconds 3
+	$(BENCH).recipes "$(INGEST_TEST_DATA)" --rounds 3
+	$(BENCH).detection "$(INGEST_TEST_DATA)/coco" --rounds 3 --seconds 4
+	$(BENCH).volumes --rounds 3 --no-memory
+	$(BENCH).video "$(INGEST_TEST_DATA)/video" --seconds 3
+	$(BENCH).buckets $(FOLDERS)
+	$(BENCH).buckets --planning
+	$(BENCH).shards $(FOLDERS) --rounds 3
+	$(BENCH).s3 $(FOLDERS) --only pack files --seconds 3
+	$(BENCH).starting $(FOLDERS)
+	$(BENCH).decoding $(FOLDERS)
 
 # With $(PYTHON) itself, which needs neither Ray nor this package installed.
 gpu:
