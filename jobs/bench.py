@@ -11,10 +11,12 @@ import ingest
 from ingest.tools import connect_for_tasks
 from jobs.flags import (
     RECIPES,
+    add_buckets_argument,
     add_caption_and_video_arguments,
     add_loader_arguments,
     at_least,
     batch_size_from,
+    buckets_from,
     main_split,
     make_recipe,
     open_data,
@@ -31,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--split", help="the split to load (default: train, or else DATA itself)")
     add("--rounds", type=at_least(1), default=5, help="timed rounds after a warm-up (default: 5)")
     add("--steps", type=at_least(1), default=40, help="the batches in each round (default: 40)")
+    add_buckets_argument(parser)
     add_caption_and_video_arguments(parser)
     add_loader_arguments(parser, RECIPES, batch_size=64)
 
@@ -41,6 +44,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         source,
         make_recipe(options.recipe, size_from(options), source),
         batch_size=batch_size_from(options),
+        buckets=buckets_from(options, size_from(options)),
         seed=options.seed,
         steps_per_epoch=options.steps,
         max_errors=options.max_errors,

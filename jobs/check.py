@@ -8,9 +8,11 @@ from ingest import tools
 from ingest.tools import printable
 from jobs.flags import (
     ANY_RECIPE,
+    add_buckets_argument,
     add_caption_and_video_arguments,
     add_data_arguments,
     any_recipe,
+    buckets_from,
     data_options,
     make_recipe,
     usual_size,
@@ -29,16 +31,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=any_recipe,
         help=f"also put every sample through this: {ANY_RECIPE} (default: none)",
     )
+    add_buckets_argument(parser)
     add_caption_and_video_arguments(parser)
     add_data_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
-    recipe = options.recipe and make_recipe(options.recipe, usual_size(options.recipe))
+    size = usual_size(options.recipe)
     return tools.check(
         options.data,
         split=options.split,
-        recipe=recipe,
+        recipe=options.recipe and make_recipe(options.recipe, size),
+        buckets=buckets_from(options, size),
         on_opened=lambda *found: _log.info("%s", _printable(_heading(*found))),
         **data_options(options),
     )
@@ -56,7 +60,7 @@ def describe(result: dict[str, Any]) -> str:
     for name, split in result["splits"].items():
         line, sizes = f"{name or 'all'}: {split['samples']:,} samples", split["classes"].values()
         line += f", {len(sizes):,} classes of {min(sizes):,} to {max(sizes):,}" if sizes else ""
-        lines.append(line)
+        lines += [line, *map(_bucket, split.get("buckets", ()))]
     lines += [f"{name}: {counts(result[name])}" for name in ("formats", "modes", "sizes")]
     lines += [f"{count:,} {flaw}" for flaw, count in result["flaws"].items()]
     lines += [f"the recipe gives {counts(result['results'])}"] * bool(result["results"])
@@ -87,6 +91,14 @@ def _heading(splits: dict[str, Any], unpaired: list[str], warnings: list[str]) -
     left_out += [f"left out: {len(unpaired):,} without a partner"] * bool(unpaired)
     doubts = [f"{len(warnings):,} warnings", *_some(warnings)] if warnings else []
     return [*lines, *(left_out or ["left out nothing"]), *doubts]
+
+
+def _bucket(bucket: dict[str, Any]) -> str:
+    height, width = bucket["shape"]
+    return (
+        f"  {height} high, {width} wide: {bucket['samples']:,} samples, {bucket['cropped']:.0%} "
+        f"cropped away ({bucket['most_cropped']:.0%} at most), {bucket['enlarged']:,} enlarged"
+    )
 
 
 def _some(lines: list[str]) -> list[str]:

@@ -19,6 +19,7 @@ RECIPES: dict[str, tuple[int | None, list[str]]] = {
     "nnunet": (None, []),
     "detection": (None, ["size"]),
     "video": (224, ["size"]),
+    "text_to_image": (512, []),
 }
 """Each recipe's usual size, and the options that `--size` sets."""
 _SAME_NAMES = (
@@ -230,6 +231,21 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
     add("--cache-dir", metavar="FOLDER", help="keep remote data in this folder of each machine")
     add("--cache-limit", metavar="SIZE", help="the most that it holds (default: 50GiB)")
     add("--retry-seconds", type=float, help="how long to wait for a failing store (default: 300)")
+
+
+def add_buckets_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--buckets",
+        type=at_least(64),
+        metavar="SIDE",
+        help="sort by aspect ratio into shapes of about SIDE² pixels (default: only for the recipe "
+        "text_to_image, at its size)",
+    )
+
+
+def buckets_from(options: argparse.Namespace, size: int | None) -> list[tuple[int, int]] | None:
+    side = options.buckets or (options.recipe == "text_to_image" and size)
+    return ingest.buckets(side) if side else None
 
 
 def add_caption_and_video_arguments(parser: argparse.ArgumentParser) -> None:

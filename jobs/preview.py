@@ -11,12 +11,14 @@ from ingest import tools
 from ingest.tools import printable
 from jobs.flags import (
     RECIPES,
+    add_buckets_argument,
     add_caption_and_video_arguments,
     add_overwrite_argument,
     add_recipe_arguments,
     add_trainers_argument,
     at_least,
     batch_size_from,
+    buckets_from,
     main_split,
     make_recipe,
     open_data,
@@ -67,6 +69,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     styles = get_args(ingest.recipes.DetectionStyle)
     add("--style", choices=styles, help="of the recipe detection (default: detr)")
     add("--eval", action="store_true", help="show the recipe for evaluation instead")
+    add_buckets_argument(parser)
     add_caption_and_video_arguments(parser)
     add_recipe_arguments(parser, None, batch_size=32)
 
@@ -102,7 +105,10 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     epoch, step = loader.epoch, None if options.step is None else loader.step
     title = f"{options.model if settings else options.recipe}, seed {options.seed}, epoch {epoch}"
     title += "" if step is None else f", step {step}"
-    sheet = tools.contact_sheet(loader, ids=options.index, title=title, format=format)
+    ids = options.index
+    if not ids and step is None and buckets_from(options, size_from(options)):
+        ids = range(len(source))[:: -(-len(source) // _USUAL_COUNT)]  # a step has only one shape
+    sheet = tools.contact_sheet(loader, ids=ids, title=title, format=format)
     output = replace(target, folder=folder)
     output.create()
     output.publish(name, sheet.content)
@@ -150,6 +156,7 @@ def _loader(
         source,
         recipe,
         global_batch_size=size if step is None else batch_size_from(options) * options.trainers,
+        buckets=buckets_from(options, size_from(options)),
         seed=options.seed,
         rank=rank or 0,
         world_size=1 if rank is None else options.trainers,

@@ -84,8 +84,8 @@ def require_own_options(request: Request, reading: Reading) -> None:
     for option in request.options:
         if reading.format not in (owners := owners_of(option)):
             raise ConfigError(
-                f"{option}= is an option of the format {owners[0]!r}, but the data is read as "
-                f"{reading.format!r}, because {reading.reason}"
+                f"{option}= is an option of the format {' or '.join(map(repr, sorted(owners)))}, "
+                f"but the data is read as {reading.format!r}, because {reading.reason}"
             )
 
 

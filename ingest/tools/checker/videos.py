@@ -64,7 +64,7 @@ class Stretches(Selection):
                 digest.update(np.ascontiguousarray(frame).data)
         seconds = (times[frames[-1]] - times[frames[0]]) / MICROSECONDS
         return {
-            "format": codec,
+            "format": codec.replace("libdav1d", "av1"),
             "mode": f"{(len(frames) - 1) / seconds:.0f} fps" if seconds else "one frame",
             "size": "x".join(map(str, canvas.sides[::-1])),
             "digest": digest.digest(),

@@ -13,7 +13,7 @@ from ingest.errors import error_for
 from ingest.order import hashing
 from ingest.pipeline.block import Block
 from ingest.pipeline.pipeline import Pipeline
-from ingest.pipeline.tickets import TicketWriter
+from ingest.pipeline.tickets import TicketWriter, in_buckets
 from ingest.sources.labels.columns import CAPTION
 from ingest.tools.preview import objects, sheets
 
@@ -56,6 +56,8 @@ def contact_sheet(
         )
     pipeline, tiles, errors = Pipeline.of(source.catalog, recipe), [], []
     ticket = TicketWriter(source.catalog, recipe.partners)(chosen, keys)
+    if ids is None:
+        ticket = in_buckets([batcher.bucket(place)], [len(chosen)], ticket)
     for row, sample in enumerate(chosen.tolist()):
         block = pipeline.run(ticket.slice(row, 1))
         if block.failures:

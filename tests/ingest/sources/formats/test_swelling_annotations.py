@@ -82,6 +82,6 @@ def test_yolo_lists_its_label_folders_once(tmp_path, monkeypatch):
     for n in range(100):
         write(tmp_path, f"images/{n}/a.png", {f"labels/{n}/a.txt": "0 .5 .5 .2 .2"})
     listed, entries_of = [], location.entries_of
-    monkeypatch.setattr(location, "entries_of", lambda s, p: listed.append(p) or entries_of(s, p))
+    monkeypatch.setattr(location, "entries_of", lambda *a: listed.append(a[1]) or entries_of(*a))
     assert len(ingest.open(tmp_path)) == 100
     assert max(map(listed.count, listed)) < 5
