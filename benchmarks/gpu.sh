@@ -18,7 +18,7 @@ grep -q '^SKIPPED' "$out/tests.log" && status=1
   tee "$out/report.md" || status=1
 {
   printf '## Python\n\n'
-  timeout 40 "$python" -m benchmarks.actor --rounds 5 2>>"$out/benchmarks.log" || status=1
+  timeout 40 "$python" -m benchmarks.gpu.actor --rounds 5 2>>"$out/benchmarks.log" || status=1
   printf '\n## Tests\n\n%s\n\n%s\n' "$(tail -n 1 "$out/tests.log")" "${without-}"
 } >>"$out/report.md"
 tail -n 20 "$out/benchmarks.log"

@@ -2,7 +2,6 @@
 
 import copy
 import json
-import logging
 import posixpath
 from collections.abc import Sequence
 from contextlib import suppress
@@ -21,11 +20,11 @@ from ingest.errors import SourceError
 from ingest.sources.catalog import Catalog
 from ingest.sources.discovery import split_columns
 from ingest.sources.discovery.location import Location
-from ingest.sources.discovery.shard_lists import sibling_splits, split_of
+from ingest.sources.discovery.shard_lists import split_of
 from ingest.sources.discovery.walk import PATH, Paths, path_column
-from ingest.sources.formats.folders import folders
 from ingest.sources.formats.manifest import box_columns, json_rows, segments
 from ingest.sources.formats.manifest.file_paths import is_file, resolved, stem_key
+from ingest.sources.formats.manifest.label_columns import LabelColumns
 from ingest.sources.formats.manifest.sheets import (
     ID_NAMES,
     VIDEO_IDS,
@@ -33,17 +32,13 @@ from ingest.sources.formats.manifest.sheets import (
     Column,
     Sheet,
     SheetWriter,
+    text_of,
 )
 from ingest.sources.formats.manifest.text_rows import read_cells
 from ingest.sources.formats.tables import table_files
 from ingest.sources.labels import captions, columns, sizes
-from ingest.sources.labels.cells import report_numbers_as_names, typed
 from ingest.sources.labels.classes import (
     Labels,
-    check_gathered,
-    make_labels,
-    names_in,
-    shared_names,
 )
 from ingest.sources.readers.files import FileCatalog, join
 from ingest.sources.request import Request
@@ -57,7 +52,6 @@ from ingest.storage.locations import is_uri, path_in
 _NO_LABELS = (*ID_NAMES, *split_columns.SPLIT_NAMES, "width", "height", "index", "unnamed:_0")
 _NO_LABELS += ("is_cc",)  # which gives the licence in Kinetics
 _NO_SPLITS = *ID_NAMES, *columns.CAPTION_NAMES
-_log = logging.getLogger("ingest")
 
 
 class Manifest:
@@ -273,8 +267,7 @@ class Manifest:
 
     @cached_property
     def shown_splits(self) -> list[str]:
-        """Returns each row's, from a column, or else from folders if its images lie in several
-        splits."""
+        """Each row's split, from a column, or else from the folders that the images lie in."""
         if self.splits or split_of(self.path):  # a train.csv may draw on any folders
             return self.splits
         splits = split_columns.splits_of_paths(self._all_images)
@@ -314,17 +307,7 @@ class Manifest:
         return self._all_images if is_whole or self._has_youtube_ids else self._found(self.rows)
 
     def texts(self, name: str) -> pa.Array:
-        """Returns a column's cells without spaces around them, and empty where a row has none."""
-        if not isinstance(column := self._sheet.columns[name], list):
-            column = column.fill_null("") if column.null_count else column
-            may_have_spaces = any(
-                pc.match_substring_regex(column, edge).true_count for edge in ("^[^!-~]", "[^!-~]$")
-            )
-            return pc.utf8_trim_whitespace(column) if may_have_spaces else column
-        try:
-            return pa.array(map(_text, column), pa.large_string())
-        except UnicodeError as error:
-            raise SourceError(f"{self.where}: {name!r} holds no text: {error}") from None
+        return self._sheet.texts(name)
 
     def open(
         self, is_whole: bool = False, is_guess: bool = False, labels: Labels | None = None
@@ -439,13 +422,13 @@ class Manifest:
         return part
 
     def name_row(self, row: int) -> str:
-        return f"{self.where}, line {self._sheet.lines[row]}"
+        return self._sheet.name_row(row)
 
     def _found(self, rows: np.ndarray, column: str | None = None) -> pa.Array:
         name = column or str(self.chosen.image)
         if isinstance(cells := self._sheet.columns[name], list):
             with described_by(self.where, "a list of paths"):
-                paths = path_column(map(_text, cells))
+                paths = path_column(map(text_of, cells))
         else:
             paths = self.texts(name).view(pa.large_binary())
         is_blank = pc.or_(pc.equal(pc.binary_length(paths), 0), pc.match_substring(paths, "\0"))
@@ -472,82 +455,8 @@ class Manifest:
         return posixpath.relpath(f"/{path_in(storage, path)}", f"/{self.root.path}")
 
     def _labels(self, part: "Manifest", is_guess: bool) -> Labels:
-        """Reads the labels of some rows, with the classes of all rows."""
-        request, names = self.request, self.chosen.labels
-        values = {name: self._typed(name, request.classes) for name in names}
-        classes = request.classes
-        if not classes and len(names) == 1:
-            classes = self._classes_of_folders(names[0], is_guess)
-            classes = classes or self._shared_classes(*values.items())
-        if part is not self or (classes and pa.types.is_integer(values[names[0]].type)):
-            values = {name: part._typed(name, classes) for name in names}
-        labels = make_labels(values, classes, part.name_row, tags=request.tags)
-        if labels.classes and not request.classes and labels.values is not None:
-            check_gathered(self.where, labels.classes if labels.values.ndim == 1 else ())
-        if labels.values is None and part is self:
-            _log.warning("%s: %r is empty, so there are no labels", self.where, names[0])
-        return labels
-
-    def _spellings(self, name: str) -> set[str]:
-        return {*self.texts(name).unique().to_pylist()}
-
-    def _classes_of_folders(self, name: str, is_guess: bool) -> list[str] | None:
-        """Returns the class folders of the training split, if these labels name them."""
-        request, own = self.request, split_meant(split_of(self.path))
-        if own not in ("val", "test") or request.tags:
-            return None
-        siblings = sibling_splits(request.storage, self.path)
-        if not is_guess and any(split_meant(split_of(path)) == "train" for path in siblings):
-            return None
-        here = Location(replace(request, split="train"), posixpath.dirname(self.path))
-        with suppress(SourceError):
-            train = (here.above if split_meant(here.name) else here).of_split
-            if train and not train.images and self._spellings(name) <= {*train.folders}:
-                return folders.shared_classes(request, train.path, train.folders, is_split=True)
-        return None
-
-    def _shared_classes(self, label: tuple[str, pa.Array]) -> list[str] | None:
-        """Returns with the same manifest of other splits, where a name makes names of all
-        numbers."""
-        (name, column), request = label, self.request
-        are_ids = bool(self._sheet.separator) and pa.types.is_integer(column.type)
-        if (names := names_in(column, request.tags)) is None and not are_ids:
-            return None
-        siblings = sibling_splits(request.storage, self.path)
-        if not (names or siblings):
-            return None
-        by_split, has_names = {split_of(self.path): names or self._spellings(name)}, bool(names)
-        for path in siblings:
-            # A test's labels are often a stand-in.
-            if are_ids and split_meant(split_of(path)) == "test":
-                continue
-            with suppress(*[SourceError] * are_ids):
-                other = copy.copy(self)
-                other._sheet, other.where = self._read(path), request.storage.uri(path)
-                if match := columns.match([name], other._sheet.columns):
-                    names = names_in(other._typed(match, None), request.tags)
-                    by_split[split_of(path)] = names or other._spellings(match)
-                    has_names = has_names or bool(names)
-        by_split = {split: own - {""} for split, own in by_split.items()}
-        return shared_names(self.where, by_split, bool(request.tags)) if has_names else None
-
-    def _typed(self, name: str, classes: list[str] | None) -> pa.Array:
-        values, request = self._sheet.columns[name], replace(self.request, classes=classes)
-        if self._sheet.separator:
-            return typed(name, self.texts(name), request, self.name_row, self._sheet.separator)
-        if not isinstance(values, list):
-            names = self.texts(name)
-            if not (classes or request.tags):
-                report_numbers_as_names(self.where, name, self._spellings(name))
-            return pc.if_else(pc.equal(names, ""), None, names)
-        kinds = {*map(type, values)}
-        are_whole = float in kinds and kinds <= {int, float} and len(self.chosen.labels) == 1
-        if str in kinds or (are_whole and not any(value % 1 > 0 for value in values)):
-            return typed(name, self.texts(name), request, self.name_row)
-        try:
-            return pa.array(values)
-        except (pa.ArrowException, OverflowError, UnicodeError) as error:
-            raise SourceError(f"{self.where}: {name!r} is no label: {error}") from None
+        found = LabelColumns(self.request, self.path, self._sheet, self.chosen.labels, self._read)
+        return found.labels(part._sheet, is_guess)
 
     def _column(self, name: str) -> pa.Array:
         if not isinstance(values := self._sheet.columns[name], list):
@@ -562,10 +471,6 @@ def _stated_sizes(request: Request, path: str, rows: np.ndarray | slice) -> np.n
     """Reads the manifest again, for the two columns that the request names."""
     found = sizes.sizes_in(*map(Manifest(request, path).texts, request.columns))
     return None if found is None else found[rows]
-
-
-def _text(value: object) -> str:
-    return "" if value is None else str(value).strip()
 
 
 def _read_parquet(request: Request, path: str, writer: SheetWriter) -> Sheet:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ingest.errors import SourceError
 from ingest.sources.discovery.split_columns import SPLIT_NAMES
@@ -39,6 +40,7 @@ Column: TypeAlias = pa.Array | list[Any]
 
 
 class Sheet(NamedTuple):
+    where: str
     names: Sequence[str]
     """The names of all columns, kept or not."""
     columns: dict[str, Column]
@@ -53,12 +55,32 @@ class Sheet(NamedTuple):
     videos: Sequence[str] = ()
     """The columns whose first cells name a video."""
 
+    def texts(self, name: str) -> pa.Array:
+        """Returns a column's cells without spaces around them, and empty where a row has none."""
+        if not isinstance(column := self.columns[name], list):
+            column = column.fill_null("") if column.null_count else column
+            may_have_spaces = any(
+                pc.match_substring_regex(column, edge).true_count for edge in ("^[^!-~]", "[^!-~]$")
+            )
+            return pc.utf8_trim_whitespace(column) if may_have_spaces else column
+        try:
+            return pa.array(map(text_of, column), pa.large_string())
+        except UnicodeError as error:
+            raise SourceError(f"{self.where}: {name!r} holds no text: {error}") from None
+
+    def name_row(self, row: int) -> str:
+        return f"{self.where}, line {self.lines[row]}"
+
     def only(self, rows: np.ndarray) -> "Sheet":
         found = {
             name: [column[row] for row in rows] if isinstance(column, list) else column.take(rows)
             for name, column in self.columns.items()
         }
         return self._replace(columns=found, lines=self.lines[rows])
+
+
+def text_of(cell: object) -> str:
+    return "" if cell is None else str(cell).strip()
 
 
 class SheetWriter:
@@ -105,7 +127,7 @@ class SheetWriter:
         for name in [*self._parts]:
             found[name] = _joined(self._parts.pop(name))
             pa.default_memory_pool().release_unused()
-        sheet = Sheet(self._names, found, self._paths, np.asarray(self._lines))
+        sheet = Sheet(self.where, self._names, found, self._paths, np.asarray(self._lines))
         return sheet._replace(flags=self._flags, videos=self._videos)
 
 
