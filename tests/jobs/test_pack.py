@@ -145,7 +145,8 @@ def test_damage_to_a_pack_is_named(photos, local_workers, cli, tmp_path):
 @pytest.mark.slow
 def test_a_killed_pack_goes_on_to_the_same_files(data, shared_ray, tmp_path):
     for number in range(8):
-        shutil.copytree(data / "imagenet/train", tmp_path / f"set/class{number}")
+        for folder in (data / "imagenet/train").iterdir():
+            shutil.copytree(folder, tmp_path / f"set/{folder.name}{number}")
     arguments, out = ["pack", tmp_path / "set"], tmp_path / "out"
     killed(lambda: [*out.glob("*.arrow")], *arguments, out, RAY_ADDRESS=shared_ray)
     with pytest.raises(ingest.SourceError, match="unfinished"):
