@@ -10,7 +10,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from typing import Any, NamedTuple, TypeVar, cast
 from unittest import mock
 
@@ -74,12 +74,16 @@ def is_task() -> bool:
 def on_loopback_alone(environment: dict[str, str]) -> Iterator[None]:
     """Makes a `ray.init` inside it start a cluster on loopback alone, with these variables."""
     environment = {**environment, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-    patches = {
+    patches: dict[str, Any] = {
         "ray._private.ray_constants.ENABLE_RAY_CLUSTER": False,
         # Even with no dashboard, this process would start, and probe cloud metadata addresses.
         "ray._private.node.Node.start_api_server": _no_api_server,
-        "ray._private.worker.ensure_token_if_auth_enabled": _make_token_silently,
     }
+    with suppress(*_MISSING_HOOK):
+        from ray._private.worker import ensure_token_if_auth_enabled as make_token
+
+        # Ray's native code announces a user's first token before any log level applies.
+        patches["ray._private.worker.ensure_token_if_auth_enabled"] = partial(_silently, make_token)
     with mock.patch.dict("os.environ", environment), _patched(patches):
         yield
 
@@ -93,14 +97,11 @@ def _patched(patches: dict[str, Any]) -> Iterator[None]:
         yield
 
 
-def _make_token_silently(*arguments: Any, **options: Any) -> None:
-    """Ray's native code announces a user's first token before any log level applies."""
-    from ray._private.authentication import authentication_token_setup
-
+def _silently(function: Callable[..., None], *arguments: Any, **options: Any) -> None:
     with open(os.devnull, "wb") as nowhere, open(os.dup(2), "wb") as stderr:
         os.dup2(nowhere.fileno(), 2)
         try:
-            authentication_token_setup.ensure_token_if_auth_enabled(*arguments, **options)
+            function(*arguments, **options)
         finally:
             os.dup2(stderr.fileno(), 2)
 

@@ -31,7 +31,7 @@ def test_to_ray_dataset_is_the_global_stream(source, options):
 
 def test_apply_gives_the_loaders_pixels_and_keeps_other_columns(source):
     dataset = ray.data.from_items(files(source, 20)[::-1], override_num_blocks=3)
-    rows = ingest.apply(dataset, SMALL, id_column="id", seed=5).take_all()
+    rows = ingest.apply(dataset, SMALL, id_column="id", seed=5, epoch=0).take_all()
     rows.sort(key=lambda row: row["id"])
     assert np.array_equal([row["image"] for row in rows], render(source, SMALL, range(20), seed=5))
     assert [(row["note"], row["index"]) for row in rows] == [(f"n{i}", -i) for i in range(20)]
@@ -70,6 +70,12 @@ def test_each_pass_over_an_applied_dataset_is_the_next_epoch(source):
         list(dataset.iter_rows())
 
 
+def test_a_ray_that_counts_no_passes_needs_an_epoch(source, monkeypatch):
+    monkeypatch.setattr("ingest.runtime.ray.internals.finished_executions", lambda context: None)
+    with pytest.raises(ingest.ConfigError, match="with epoch="):
+        ingest.apply(ray.data.from_items(files(source, 4)), SMALL, id_column="id")
+
+
 def test_apply_takes_unequal_sizes(source):
     recipe = ingest.Recipe([])
     rows = ingest.apply(ray.data.from_items(files(source, 4)), recipe, id_column="id").take_all()
@@ -80,9 +86,9 @@ def test_apply_takes_unequal_sizes(source):
 def test_apply_names_a_bad_row_and_a_missing_column():
     dataset = ray.data.from_items([{"id": "x7", "image": b"<html>"}])
     with pytest.raises(ingest.SampleError, match="id=x7"):
-        ingest.apply(dataset, SMALL, id_column="id").take_all()
+        ingest.apply(dataset, SMALL, id_column="id", epoch=0).take_all()
     with pytest.raises(ingest.ConfigError, match="no column 'key'"):
-        ingest.apply(dataset, SMALL, id_column="key").take_all()
+        ingest.apply(dataset, SMALL, id_column="key", epoch=0).take_all()
 
 
 def test_the_users_data_context_is_untouched(source):
