@@ -116,8 +116,10 @@ def test_a_node_that_is_lost_while_it_reads_from_s3_changes_no_batch(
             stream = iter(loader)
             wait_until(lambda: batches.append(next(stream)) or lost in batches[-1]["node"])
             doomed.kill()
+            # Unless a task was on the node, loading goes on before Ray has noticed the loss.
+            wait_until(lambda: batches.append(next(stream)) or doomed.id is None)
             batches += islice(stream, 150)
-        assert doomed.id is None and batches[-1]["node"][0] in {node.id for node in others}
+        assert batches[-1]["node"][0] in {node.id for node in others}
     assert samples_of(batches) == on_one_node(source, len(batches), 10)
 
 
