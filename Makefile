@@ -98,18 +98,19 @@ BENCH := $(OFFLINE) $(BIN)/python -m benchmarks
 FOLDERS := "$${DATA:-$(INGEST_TEST_DATA)/imagenet}"
 bench: install
 	$(INSTALL) --no-deps torchcodec
-	$(BENCH).compare $(FOLDERS) --seconds 4 --warm-up 2 --chart build/speed.png
-	$(BENCH).scripts "$(INGEST_TEST_DATA)" --seconds 3
-	$(BENCH).recipes "$(INGEST_TEST_DATA)" --rounds 3
-	$(BENCH).detection "$(INGEST_TEST_DATA)/coco" --rounds 3 --seconds 4
-	$(BENCH).volumes --rounds 3 --no-memory
-	$(BENCH).video "$(INGEST_TEST_DATA)/video" --seconds 3
-	$(BENCH).buckets $(FOLDERS)
+	$(BENCH).compare $(FOLDERS) --work imagenet simclr randaugment --seconds 3 --warm-up 2 --chart build/speed.png
+	$(BENCH).scripts "$(INGEST_TEST_DATA)" --seconds 3 --warm-up 1
+	$(BENCH).video "$(INGEST_TEST_DATA)/video" --parts together pack memory --seconds 3
+	$(BENCH).video "$(INGEST_TEST_DATA)/video" --parts files --seconds 3 --rounds 1
+	$(BENCH).buckets $(FOLDERS) --seconds 3
 	$(BENCH).buckets --planning
-	$(BENCH).shards $(FOLDERS) --rounds 3
-	$(BENCH).s3 $(FOLDERS) --only pack files --seconds 3
-	$(BENCH).starting $(FOLDERS)
+	$(BENCH).starting $(FOLDERS) --seconds 2
 	$(BENCH).decoding $(FOLDERS)
+	$(BENCH).s3 $(FOLDERS) --only pack files --seconds 3
+	$(BENCH).detection "$(INGEST_TEST_DATA)/coco" --rounds 3 --seconds 3
+	$(BENCH).recipes "$(INGEST_TEST_DATA)" --rounds 3
+	$(BENCH).shards $(FOLDERS) --only peers bytes --rounds 3
+	$(BENCH).volumes --rounds 3 --seconds 4 --no-memory
 
 # With $(PYTHON) itself, which needs neither Ray nor this package installed.
 gpu:
