@@ -1,6 +1,7 @@
 """Where a loader stands, and how iterating, breaking and looking at the first batch move it."""
 
 import inspect
+import sys
 from collections.abc import Callable, Generator
 from typing import TypeVar
 
@@ -79,6 +80,7 @@ class Cursor:
         """Yields one epoch. The cursor moves only as a batch is handed out."""
         iteration, first = self.begin()
         place, asked_at = first, _callers_instruction()
+        is_exiting = sys.is_finalizing  # kept here, since Python empties its modules as it exits
         try:
             while place.epoch == first.epoch and place.step < self.batcher.steps_in(place.epoch):
                 self.require_open(iteration)
@@ -92,7 +94,8 @@ class Cursor:
         finally:
             # `next(iter(loader))` drops its iterator in the very call that takes the batch. A
             # loop has run its body by the time it breaks, so the saved state keeps that step.
-            if iteration == self._iteration and _callers_instruction() == asked_at:
+            is_open = iteration == self._iteration and not is_exiting()
+            if is_open and _callers_instruction() == asked_at:
                 self.undo_look()
 
 
