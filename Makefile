@@ -109,8 +109,6 @@ bench: install
 	$(BENCH).s3 $(FOLDERS) --only pack files --seconds 3
 	$(BENCH).detection "$(INGEST_TEST_DATA)/coco" --rounds 3 --seconds 3
 	$(BENCH).recipes "$(INGEST_TEST_DATA)" --rounds 3
-	$(BENCH).shards $(FOLDERS) --only peers bytes --rounds 3
-	$(BENCH).volumes --rounds 3 --seconds 4 --no-memory
 
 # With $(PYTHON) itself, which needs neither Ray nor this package installed.
 gpu:

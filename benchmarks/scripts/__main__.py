@@ -58,9 +58,8 @@ def measure(work: str, name: str, options: argparse.Namespace) -> list[float]:
 
 def _rows(loader: Any) -> Iterator[Any]:
     """Something of each batch that has its length. The batch lives on, as in a training step."""
-    while True:
-        for batch in loader:
-            yield batch["tokens"] if isinstance(batch, dict) else batch[1]
+    for batch in loader:
+        yield batch["tokens"] if isinstance(batch, dict) else batch[1]
 
 
 def _memory() -> int:

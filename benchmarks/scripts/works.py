@@ -157,7 +157,7 @@ def detection(data: Path, _: Path) -> dict:
 
 def table(*_: Path) -> dict:
     """Rows of numbers, which cost next to nothing, so that only the loader is measured."""
-    dataset = TensorDataset(torch.randn(500_000, 32), torch.randint(10, (500_000,)))
+    dataset = TensorDataset(torch.randn(3_000_000, 8), torch.randint(10, (3_000_000,)))
     return {"dataset": dataset, "batch_size": 256, "shuffle": True}
 
 
