@@ -4,6 +4,7 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import islice
 from unittest import mock
 
@@ -198,7 +199,15 @@ def test_nothing_grows_over_30_epochs_or_with_each_new_loader(source):
         use(loader, 30)
         for _ in range(5):
             next(iter(ingest.Loader(source, SMALL, batch_size=10)))  # dropped, never closed
-        wait_until(lambda: all(count <= before[name] for name, count in counts(loader).items()), 30)
+
+        def grown():
+            return {
+                name: (before[name], n) for name, n in counts(loader).items() if n > before[name]
+            }
+
+        with suppress(AssertionError):  # a private Ray keeps a spare worker for 60 s
+            wait_until(lambda: not grown(), 90)
+        assert not grown()
 
 
 def test_closing_cancels_no_task_that_may_be_ending(source, shared_ray, monkeypatch):
