@@ -27,6 +27,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="shrink larger images, which changes their pixels (default: keep them as they are)",
     )
+    add(
+        "--reencode",
+        action="store_true",
+        help="re-encode videos so that clips decode faster, which changes their pixels",
+    )
     add_caption_and_video_arguments(parser)
     add_data_arguments(parser)
 
@@ -37,6 +42,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         options.output,
         split=options.split,
         max_side=options.max_side,
+        reencode=options.reencode,
         overwrite=options.overwrite,
         columns=options.columns,
         **data_options(options),
@@ -45,8 +51,12 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
 
 def describe(result: dict[str, Any]) -> str:
     kept = result["shards"] - result["written"]
-    return (
+    text = (
         f"{result['samples']:,} samples in {result['shards']:,} shards of "
         f"{result['bytes'] / 1e6:,.1f} MB in all, {'lossless' if result['lossless'] else 'lossy'}, "
         f"in {result['output']}" + (f"; {kept:,} shards were there already" if kept else "")
     )
+    if psnr := result.get("psnr"):
+        text += f"\nthe mean PSNR is {psnr['mean']:.1f} dB; the worst video has {psnr['least']:.1f}"
+        text += f" dB: {tools.printable(psnr['worst'])}"
+    return text

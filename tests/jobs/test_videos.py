@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import ingest
 from ingest import tools
 from ingest.tools.checker import videos
 from jobs.cli import main
@@ -80,6 +81,15 @@ def test_predict_passes_over_videos_beside_the_splits(tmp_path, classes):
     write(tmp_path, "train/a/0.png", "val/a/1.png")
     shutil.copytree(classes, tmp_path / "demos")
     assert len(tools.open_every_image(str(tmp_path))) == 2
+
+
+def test_pack_reencodes_on_request_and_reports_the_quality(tmp_path, classes, cli, capfd):
+    assert cli("pack", classes, "--output", tmp_path / "same")["lossless"]
+    arguments = "pack", classes, "--output", tmp_path / "pack", "--reencode"
+    result = cli(*arguments)
+    assert not result["lossless"] and len(ingest.open(tmp_path / "pack")) == 4
+    assert main([*map(str, arguments)]) == 0
+    assert f"mean PSNR is {result['psnr']['mean']:.1f} dB" in capfd.readouterr().out
 
 
 def test_flags_choose_a_reading(tmp_path, classes, cli, capfd):
