@@ -33,7 +33,7 @@ def _clip(sample: OpenSample) -> Images:
     timeline, first = sample.canvas.timeline, next(iter(sample.operations), None)
     assert timeline and isinstance(sample.content, Clip | RawArray)
     numbers = first.numbers if isinstance(first, op.PickFrames) else timeline.frames
-    skipped = isinstance(first, op.PickFrames)
+    is_picked = isinstance(first, op.PickFrames)
     memory.need(video.peak_bytes(sample.content, len(numbers), sample.canvas.sides))
     samples, clips = sample.for_frames(len(numbers)), dict[str, np.ndarray]()
     frames, sides = video.frames_of(sample.content, numbers), video.sides_of(sample.content)
@@ -41,13 +41,13 @@ def _clip(sample: OpenSample) -> Images:
     to_sides = op.ResizeTo(sides[0], sides[1], "bilinear", antialias=True)
     for at, (own, frame) in enumerate(zip(samples, frames, strict=True)):
         fitting = [to_sides] * (frame.shape[:2] != sides)
-        for name, image in finish(own, frame, [*fitting, *own.operations[skipped:]]).items():
+        for name, image in finish(own, frame, [*fitting, *own.operations[is_picked:]]).items():
             if not at:
                 clips[name] = np.empty((len(numbers), *image.shape), image.dtype)
             if (image.shape, image.dtype) != (clips[name].shape[1:], clips[name].dtype):
                 raise BadRecipe("a function must give all frames of a clip one shape and type")
             clips[name][at] = image
-    return clips | ({video.FRAMES: np.array(numbers, np.int64)} if skipped else {})
+    return clips | ({video.FRAMES: np.array(numbers, np.int64)} if is_picked else {})
 
 
 def decoded_part(sample: OpenSample, picture: Picture) -> op.Crop:

@@ -56,6 +56,10 @@ def is_video_name(name: str) -> bool:
     return ending_of(name) in VIDEO_EXTENSIONS
 
 
+def is_image_or_video_name(name: str) -> bool:
+    return is_image_name(name) or is_video_name(name)
+
+
 def ending_of(name: str) -> str:
     return name[name.rfind(".") :].lower()
 

@@ -18,7 +18,7 @@ from ingest.sources.labels.columns import CAPTION
 from ingest.sources.readers.files import FileCatalog, file_table
 from ingest.sources.split_names import match_split
 from ingest.sources.wrappers.captioned import without_gaps
-from ingest.storage import File, reading
+from ingest.storage import File
 
 _PEEKED_BYTES = 1 << 16
 
@@ -45,13 +45,10 @@ FORMAT = Format((_NAME,), _recognise)
 
 def _has_captions(location: Location, file: File) -> bool:
     """Tells by the file's two ends."""
-    storage, length = location.storage, min(file.size, _PEEKED_BYTES)
     if not file.path.lower().endswith(".json"):
         return False
-    with reading(storage.uri(file.path)):
-        ends = b"".join(storage.fetch(file, at, length) for at in {0, file.size - length})
-    ends = ends.replace(b"\0", b"")  # as in UTF-16
-    is_whole = b'"annotations"' in ends or (file.size > 2 * length and b'"images"' in ends)
+    ends = coco.ends_of(location, file, _PEEKED_BYTES)
+    is_whole = b'"annotations"' in ends or (file.size > 2 * _PEEKED_BYTES and b'"images"' in ends)
     return is_whole and b'"caption"' in ends and b'"image_id"' in ends and b'"bbox"' not in ends
 
 

@@ -50,7 +50,7 @@ def examine(schema: Schema, tags: int, recipe: Shipment, block: pa.Table) -> pa.
 
 
 def examine_videos(videos: Stretches, tags: int, recipe: Shipment, block: pa.Table) -> pa.Table:
-    """Does the same for videos."""
+    """Decodes every frame of a block's videos, and returns a row of `FINDINGS` for each."""
     bound, findings = recipe.open(), block[blocks.FAILURE].to_pylist()
     has_labels = "label" in block.column_names
     labels = blocks.values_of(blocks.whole(block["label"])) if has_labels else [None] * len(block)

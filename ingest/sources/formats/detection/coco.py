@@ -66,16 +66,21 @@ def json_files(folder: Location) -> list[File]:
     return folder.storage.files(map(folder.join, names)) if len(names) <= _MOST_FILES else []
 
 
+def ends_of(location: Location, file: File, length: int) -> bytes:
+    """Returns up to `length` bytes of each end of a file, without the zeros that UTF-16 has."""
+    storage, length = location.storage, min(file.size, length)
+    with reading(storage.uri(file.path)):
+        ends = b"".join(storage.fetch(file, at, length) for at in {0, file.size - length})
+    return ends.replace(b"\0", b"")
+
+
 def _is_coco(location: Location, file: File) -> bool:
     """Tells by the file's two ends. Captions come in the same form, and so do the classes of
     whole images, which count unless the images lie in class folders."""
-    request, scope = location.request, location.of_split or location
-    name, length = posixpath.basename(file.path), min(file.size, _PEEKED_BYTES)
+    name, scope = posixpath.basename(file.path), location.of_split or location
     if not name.lower().endswith(".json"):
         return False
-    with reading(request.storage.uri(file.path)):
-        ends = b"".join(request.storage.fetch(file, at, length) for at in {0, file.size - length})
-    ends = ends.replace(b"\0", b"")  # as in UTF-16
+    ends = ends_of(location, file, _PEEKED_BYTES)
     if _OWN_NAMES.match(name):
         return True
     if not _LISTS.search(ends) or b'"segments_info"' in ends:

@@ -25,7 +25,7 @@ from ingest.sources.discovery.walk import (
     VIDEO_EXTENSIONS,
     Paths,
     Walker,
-    ending_of,
+    is_image_or_video_name,
     path_column,
 )
 from ingest.sources.labels.classes import NameRow
@@ -39,10 +39,6 @@ ENDINGS = IMAGE_EXTENSIONS | VIDEO_EXTENSIONS
 _ENDING = f"(?i)({'|'.join(map(re.escape, sorted(ENDINGS)))})$"
 _ABSOLUTE = re.compile(r"([a-z]:)?/")
 _log = logging.getLogger("ingest")
-
-
-def is_sample_name(path: str) -> bool:
-    return ending_of(path) in ENDINGS
 
 
 def is_file(root: Location, path: str) -> bool:
@@ -115,7 +111,7 @@ def _plain(path: str) -> str:
 
 
 def _without_ending(path: str) -> str:
-    return path.rpartition(".")[0] if is_sample_name(path) else path
+    return path.rpartition(".")[0] if is_image_or_video_name(path) else path
 
 
 def stem_key(path: str) -> int:
@@ -170,7 +166,7 @@ def _fitting(wanted: str, paths: list[str], split: str, is_anchored: bool) -> li
     """
 
     def fit(path: str) -> int:
-        own = _plain(path) if is_sample_name(wanted) else _without_ending(_plain(path))
+        own = _plain(path) if is_image_or_video_name(wanted) else _without_ending(_plain(path))
         if own == wanted:
             return 1 << 16
         if is_anchored:

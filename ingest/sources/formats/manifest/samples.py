@@ -37,9 +37,7 @@ from ingest.sources.formats.manifest.sheets import (
 from ingest.sources.formats.manifest.text_rows import read_cells
 from ingest.sources.formats.tables import table_files
 from ingest.sources.labels import captions, columns, sizes
-from ingest.sources.labels.classes import (
-    Labels,
-)
+from ingest.sources.labels.classes import Labels
 from ingest.sources.readers.files import FileCatalog, join
 from ingest.sources.request import Request
 from ingest.sources.split_names import is_split_name, split_meant, summarise
@@ -335,7 +333,8 @@ class Manifest:
             labels = self._labels(part, is_guess)
         if is_whole:
             self.account_for_unlisted(is_guess)
-        if request.media == "videos" and len(rows):  # each is looked at, and others may be lost
+        if request.media == "videos" and len(rows):
+            # Videos of other rows may be missing, so those rows name one that is there.
             stand_ins = np.full(len(images), rows[0])
             stand_ins[rows] = rows
             images = images.take(stand_ins)

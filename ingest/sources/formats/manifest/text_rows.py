@@ -11,7 +11,8 @@ from operator import itemgetter
 from typing import IO
 
 from ingest.errors import SourceError
-from ingest.sources.formats.manifest.file_paths import ENDINGS, is_sample_name
+from ingest.sources.discovery.walk import is_image_or_video_name
+from ingest.sources.formats.manifest.file_paths import ENDINGS
 from ingest.sources.formats.manifest.sheets import (
     ID_NAMES,
     MOST_CHARACTERS,
@@ -102,7 +103,7 @@ def _lines(where: str, text: IO[str]) -> Iterator[str]:
 
 
 def _has_path(row: Iterable[str]) -> bool:
-    return any(is_sample_name(cell.strip()) for cell in row)
+    return any(is_image_or_video_name(cell.strip()) for cell in row)
 
 
 def _separator(head: str) -> str:
@@ -127,7 +128,7 @@ def _spaced_rows(lines: Iterator[str], separator: str) -> Rows:
             are_numbers = len(rest) > 1 and all(re.fullmatch(r"[-+.\deE]+", cell) for cell in rest)
             yield number, [match[1], f"[{','.join(rest)}]" if are_numbers else match[2]]
         elif line:
-            yield number, [line] if is_sample_name(line) else line.rsplit(None, 1)
+            yield number, [line] if is_image_or_video_name(line) else line.rsplit(None, 1)
 
 
 def _csv_rows(lines: Iterator[str], separator: str) -> Rows:

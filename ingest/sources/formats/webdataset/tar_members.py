@@ -10,7 +10,7 @@ from typing import IO, Any, NamedTuple
 import pyarrow as pa
 
 from actors.blocks.failures import BadSample
-from ingest.sources.discovery.walk import is_image_name, is_video_name
+from ingest.sources.discovery.walk import is_image_name, is_image_or_video_name
 from ingest.sources.readers import compression
 from ingest.storage import File, Storage
 from ingest.storage.documents import parse_json
@@ -75,7 +75,7 @@ def _grouped(
 
 
 def _is_media(ending: str) -> bool:
-    return is_image_name(f".{ending}") or is_video_name(f".{ending}")
+    return is_image_or_video_name(f".{ending}")
 
 
 def _keys_with_dots(cuts: list[list[tuple[str, str]]], labels: tuple[str, ...]) -> set[str]:
