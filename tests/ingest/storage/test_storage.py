@@ -342,7 +342,7 @@ os.fork()
 storage = storage_at(str(photos), None, Cache(disk / "ingest-v1/data", 1 << 30))
 for path in photos.glob("*/*"):
     assert storage.load_whole(storage.file(str(path)), bytes) == path.read_bytes()
-print("read", flush=True)
+os.write(1, b"read\\n")  # in one piece, since both processes write to this pipe
 sys.stdin.read()
 """
 
