@@ -13,9 +13,10 @@ from tqdm import tqdm
 import ingest
 from ingest.sources.formats import features
 from ingest.sources.labels.classes import Labels
+from ingest.storage.receipts import digest_of
 from ingest.tools.checker.contents import content_digest
 from ingest.tools.connection import connect_to_scan
-from ingest.tools.outputs import Output, digest_of, npy_of
+from ingest.tools.outputs import Output, npy_of
 from ingest.tools.spot_check import REMEDY, probe
 
 _OWN_FILE = re.compile(r"feature_\d+\.(npy|parquet)|label_\d+\.npy")

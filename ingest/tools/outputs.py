@@ -21,17 +21,21 @@ from typing import Any
 
 import numpy as np
 import pyarrow.fs
-import xxhash
 
 from actors.blocks.failures import Unreadable
 from ingest import ConfigError, IngestError, SourceError
 from ingest.storage import Listing, Storage, reading
 from ingest.storage.locations import path_in, storage_at
-from ingest.storage.receipts import RECEIPTS, receipt_name
-from ingest.storage.spans import PART_BYTES
+from ingest.storage.receipts import (
+    RECEIPTS,
+    digest_of,
+    digest_of_file,
+    digests_in,
+    receipt_for,
+    receipt_name,
+)
 from ingest.tools.connection import require_visible
 
-_RECEIPT_VERSION = 1
 _LOCK = ".lock"
 _REMEDIES: dict[int | None, str] = {
     errno.ENOENT: ". The output must be on storage that every node shares",
@@ -165,9 +169,6 @@ class Output:
         if old not in (None, new):
             self._write_receipt(name, [new])
 
-    def publish_json(self, name: str, value: Any) -> None:
-        self.publish(name, json.dumps(value, indent=1).encode())
-
     def adopt(self, *names: str) -> None:
         """Takes these files as ours, where they exist and never had a receipt.
 
@@ -200,14 +201,7 @@ class Output:
             return None
         if kind != pyarrow.fs.FileType.File:
             raise ConfigError(f"{self.below(name)} is a folder or a device; choose another output")
-        with reading(str(self.below(name))):
-            stream, digest = (
-                self.storage.stream(self.storage.file(self.path(name))),
-                xxhash.xxh3_128(),
-            )
-            while piece := stream.read(PART_BYTES):
-                digest.update(piece)
-        return digest.hexdigest()
+        return digest_of_file(self.storage, self.path(name))
 
     def _kind(self, name: str) -> pyarrow.fs.FileType:
         path, filesystem = self.path(name), self.filesystem
@@ -217,15 +211,12 @@ class Output:
     def _receipt(self, name: str) -> list[str]:
         """Returns the digests that the file may have, if it is ours."""
         receipts, file = self.below(RECEIPTS), receipt_name(name)
-        if receipts._kind(file) == pyarrow.fs.FileType.File:
-            with suppress(ValueError, LookupError, TypeError):  # a damaged one proves nothing
-                return [*json.loads(receipts.read(file))["digests"]]
-        return []
+        is_there = receipts._kind(file) == pyarrow.fs.FileType.File
+        return digests_in(receipts.read(file)) if is_there else []
 
     def _write_receipt(self, name: str, digests: list[str]) -> None:
         (receipts := self.below(RECEIPTS)).create()
-        receipt = {"version": _RECEIPT_VERSION, "name": name, "digests": digests}
-        receipts.write_json(receipt_name(name), receipt)
+        receipts.write_json(receipt_name(name), receipt_for(name, digests))
 
     def write(self, name: str, data: Any) -> None:
         """Writes a file with no check and no receipt, for a name that is known to be free or
@@ -300,10 +291,6 @@ class Output:
     def require_shared(self) -> None:
         if self.storage.is_local:
             require_visible(self.path(_LOCK), f"the output {self}")
-
-
-def digest_of(data: Any) -> str:
-    return xxhash.xxh3_128_hexdigest(data)
 
 
 def npy_of(array: np.ndarray) -> memoryview:

@@ -17,8 +17,9 @@ from ingest.medical.tasks import Case, MedicalTask, read_task
 from ingest.runtime.parallel import map_on_workers
 from ingest.sources.request import version_of
 from ingest.storage.locations import path_in, storage_at
+from ingest.storage.receipts import digest_of
 from ingest.tools.connection import connect_for_tasks
-from ingest.tools.outputs import Output, digest_of, npy_of
+from ingest.tools.outputs import Output, npy_of
 
 T = TypeVar("T")
 _VERSION = 1

@@ -151,6 +151,19 @@ def test_only_our_own_table_is_replaced(cli, photos, run, tmp_path, name):
     assert cli(*arguments, status=2) and out.read_bytes() == edited
 
 
+@pytest.mark.parametrize("name", ["labels.csv", "predictions.csv"])
+def test_predictions_become_labels_only_once_the_user_has_edited_them(
+    cli, photos, run, tmp_path, name
+):
+    images = shutil.copytree(photos / "class0", tmp_path / "data/images")
+    cli("predict", images, (out := images.parent / name), "--model", run)
+    assert out.name not in ingest.open(images.parent).reason
+    labels = {path.name: "ab"[n % 2] for n, path in enumerate(sorted(images.iterdir()))}
+    out.write_text("name,class\n" + "".join(f"images/{n},{c}\n" for n, c in labels.items()))
+    source = ingest.open(images.parent)
+    assert [source.classes[source[i]["label"]] for i in range(len(source))] == [*labels.values()]
+
+
 def test_images_beside_the_splits_are_predicted(cli, photos, written, run, tmp_path):
     for number, folder in enumerate(["train/a", "test/a", "new", "more/below"]):
         shutil.copytree(photos / f"class{number}", tmp_path / "data" / folder)
