@@ -7,7 +7,7 @@ nothing behind, and the loader moves as each batch leaves the dataset.
 import json
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -78,6 +78,24 @@ def _dealt(batch: Batch, replicas: int) -> tf.data.Dataset:
     )
 
 
+class _Start(NamedTuple):
+    """How an iteration began. It travels with each of its steps as one tensor."""
+
+    iteration: int
+    closings: int
+    """How often the loader had been closed."""
+    place: Place
+
+    def packed(self) -> np.ndarray:
+        *counters, taken = self.place
+        return np.array([self.iteration, self.closings, *counters, *taken], np.int64)
+
+    @classmethod
+    def unpacked(cls, packed: np.ndarray) -> "_Start":
+        iteration, closings, epoch, step, position, *taken = packed.tolist()
+        return cls(iteration, closings, Place(epoch, step, position, (*taken,)))
+
+
 class _Bridge:
     def __init__(self, stepper: "Stepper") -> None:
         self._stepper, self._finish = stepper, stepper.pipeline.finisher()
@@ -90,9 +108,9 @@ class _Bridge:
 
     def dataset(self) -> tf.data.Dataset:
         def steps(_: tf.Tensor) -> tf.data.Dataset:
-            start = tf.numpy_function(self._begin, [], tf.int64)
+            start, first, end = tf.numpy_function(self._begin, [], [tf.int64] * 3)
             start.set_shape([None])
-            remaining = tf.data.Dataset.range(start[1], start[5])
+            remaining = tf.data.Dataset.range(tf.reshape(first, []), tf.reshape(end, []))
             return remaining.map(lambda step: (start, step, self._batch(start, step)))
 
         def hand_out(start: tf.Tensor, step: tf.Tensor, batch: Batch) -> Batch:
@@ -111,37 +129,36 @@ class _Bridge:
         nothing = batches.take(0).filter(lambda _: False).repeat()
         return batches.concatenate(nothing).take(self._batcher.steps)
 
-    def _begin(self) -> np.ndarray:
+    def _begin(self) -> tuple[np.ndarray, np.int64, np.int64]:
+        """Returns a packed `_Start`, the first step, and the number of steps in the epoch."""
         cursor = self._stepper.cursor
         if cursor.batcher != self._batcher:
             raise ConfigError("the rank count has changed since this dataset was made")
         iteration, place = cursor.begin()
-        counts = self._stepper.closings, iteration, self._batcher.steps_in(place.epoch)
-        return np.array([*place[:3], *counts, *place.taken], np.int64)
+        start = _Start(iteration, self._stepper.closings, place)
+        return start.packed(), np.int64(place.step), np.int64(self._batcher.steps_in(place.epoch))
 
-    def _place(self, start: np.ndarray, step: np.ndarray) -> Place:
-        epoch, at, position, _, _, _, *taken = start.tolist()
-        first = Place(epoch, at, position, (*taken,))
+    def _place(self, first: Place, step: np.ndarray) -> Place:
         return self._batcher.ahead(first, int(step) - first.step)
 
     def _end(self, start: np.ndarray, step: np.ndarray) -> np.bool_:
-        _, first, _, closings, iteration = start[:5].tolist()
+        iteration, closings, first = _Start.unpacked(start)
         if not self._is_open(closings):
             raise ConfigError("the loader was closed during this iteration; start another")
         cursor = self._stepper.cursor
         cursor.require_open(iteration)
-        cursor.hand_out(self._place(start, step), is_first=int(step) == first)
+        cursor.hand_out(self._place(first, step), is_first=int(step) == first.step)
         cursor.undo_look()  # at once, since tf.data does not say when an iteration is dropped
         return np.True_
 
     def _fetch(self, start: np.ndarray, step: np.ndarray) -> list[np.ndarray]:
-        closings = int(start[3])
+        _, closings, first = _Start.unpacked(start)
         # Reading ahead must not start closed workers again. `_end` lets no such stand-in out.
         arrays = None
         with self._stepper.lock:
             try:
                 if self._is_open(closings):
-                    arrays = self._stepper.produce(self._place(start, step), self._arrays)
+                    arrays = self._stepper.produce(self._place(first, step), self._arrays)
             except Exception:
                 if self._is_open(closings):
                     raise
