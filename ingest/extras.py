@@ -10,6 +10,7 @@ _MODULES = {
     "gcs": ("google.cloud.storage",),
     "timm": ("timm", "torch"),
     "masks": ("pycocotools",),
+    "video": ("av",),
 }
 
 

@@ -29,7 +29,7 @@ _TITLE = "reading sizes"
 def image_sizes(catalog: Catalog, settings: Settings) -> np.ndarray:
     """Returns a row of height and width for each sample, with zeros for a bad one."""
     if isinstance(catalog, Mix):
-        return np.concatenate([image_sizes(part, settings) for part in catalog._parts])
+        return np.concatenate([image_sizes(part, settings) for part in catalog.parts])
     listed = catalog.listed_sizes()
     if listed is not None and not isinstance(catalog.schema.lead, Image):
         return listed

@@ -3,12 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from importlib.util import find_spec
 from typing import Any, BinaryIO
 
 from actors.blocks.failures import BadRecipe, BadSample
 
-WITHOUT_PYAV = "videos need PyAV: pip install 'ray-ingest[video]'"
 MOST_PIXELS = 8192 * 4320
 CODECS = "h264", "hevc", "vp9", "av1", "mpeg4", "vp8", "mpeg2video", "mjpeg", "prores"
 _CONTAINERS = "MP4, MOV, MKV, WebM, AVI or MPEG-TS"
@@ -16,16 +14,12 @@ _CONTAINERS = "MP4, MOV, MKV, WebM, AVI or MPEG-TS"
 _OPTIONS = {"format_whitelist": "mov,matroska,avi,mpegts", "protocol_whitelist": "none"}
 
 
-def has_pyav() -> bool:
-    return find_spec("av") is not None
-
-
 @cache
 def pyav() -> Any:
-    if not has_pyav():
-        raise BadRecipe(WITHOUT_PYAV)
-    import av
-
+    try:
+        import av
+    except ModuleNotFoundError:
+        raise BadRecipe("every node needs PyAV: pip install 'ray-ingest[video]'") from None
     return av
 
 

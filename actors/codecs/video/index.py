@@ -60,6 +60,7 @@ class Stream(msgspec.Struct, array_like=True):
     """What the container says about the packets."""
 
     codec: str
+    """The name of FFmpeg's decoder."""
     codec_tag: str
     extradata: bytes
     stored_sides: tuple[int, int]
@@ -72,6 +73,11 @@ class Stream(msgspec.Struct, array_like=True):
     """Whether an upright frame is transposed, then flipped down, then flipped across."""
     transport: tuple[int, int] | None
     """The stream's id and the size of a transport packet, in MPEG-TS."""
+
+    @property
+    def format(self) -> str:
+        """The name of the coding, which only AV1's decoder does not share."""
+        return self.codec.replace("libdav1d", "av1")
 
 
 class VideoIndex(msgspec.Struct, array_like=True):

@@ -177,7 +177,7 @@ def _is_plain(packets: np.ndarray, shown: np.ndarray, stream: Stream, first: Any
     """Whether each packet gives one frame, and the timestamps give their order."""
     times, moves = packets["pts"][shown], np.abs(shown - np.sort(shown))
     return bool(
-        stream.codec.replace("libdav1d", "av1") in _ONE_FRAME_A_PACKET
+        stream.format in _ONE_FRAME_A_PACKET
         and packets["is_plain"].all()
         and packets["is_key"][0]
         and shown[:1].tolist() == [first.pts]

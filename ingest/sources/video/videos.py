@@ -13,11 +13,12 @@ import pyarrow as pa
 
 from actors import blocks, kinds
 from actors.blocks.failures import BadSample, RowFailure
-from actors.codecs.video import WITHOUT_PYAV, VideoIndex, byte_range, has_pyav
+from actors.codecs.video import VideoIndex, byte_range
 from actors.kinds.schema import IMAGE, Schema
 from actors.kinds.video import CLIP, NOTES, VIDEO, canvas_of
 from actors.operations import Draw, PickFrames
 from actors.process import memory
+from ingest import extras
 from ingest.errors import ConfigError
 from ingest.sources.catalog import WITHOUT_MEDIA, Catalog, Load, Reader, load_now
 from ingest.sources.readers.row_by_row import read_rows
@@ -37,8 +38,7 @@ class Videos(Selection):
     """Wraps a catalog that `holds_videos`. Its field `image` becomes `video`."""
 
     def __init__(self, files: Catalog) -> None:
-        if not has_pyav():
-            raise ConfigError(WITHOUT_PYAV)
+        extras.require("video", "reading videos")
         if VIDEO in files.schema or files.schema.followers or len(files.schema.media) > 1:
             raise ConfigError("videos cannot have label maps, boxes, or a second field of pictures")
         super().__init__(files, np.arange(len(files)))

@@ -31,7 +31,7 @@ _log = logging.getLogger("ingest")
 
 class Mix(Catalog):
     def __init__(self, parts: list[Catalog], shares: list[Fraction]) -> None:
-        self._parts, self._shares = parts, shares
+        self.parts, self._shares = parts, shares
         self._starts = np.cumsum([0, *map(len, parts)])
         self._first_chunks = np.cumsum([0, *(len(part.chunks) for part in parts)])
         self.chunks = [chunk for part in parts for chunk in part.chunks]
@@ -66,23 +66,23 @@ class Mix(Catalog):
 
     @cached_property
     def order(self) -> Order:
-        return Mixture(len(self), [part.order for part in self._parts], self._shares)
+        return Mixture(len(self), [part.order for part in self.parts], self._shares)
 
     def _split(self, ids: np.ndarray) -> Iterable[tuple[int, np.ndarray, np.ndarray]]:
         """Returns each part's number, its rows among these, and its own ids for them."""
         part_of = np.searchsorted(self._starts, ids, side="right") - 1
-        for number in range(len(self._parts)):
+        for number in range(len(self.parts)):
             rows = np.flatnonzero(part_of == number)
             yield number, rows, ids[rows] - self._starts[number]
 
     def name(self, i: int) -> str:
         number = int(np.searchsorted(self._starts, i, side="right")) - 1
-        return self._parts[number].name(i - int(self._starts[number]))
+        return self.parts[number].name(i - int(self._starts[number]))
 
     def chunk_of(self, ids: np.ndarray) -> np.ndarray:
         chunks = np.empty(len(ids), np.int64)
         for number, rows, own in self._split(ids):
-            found = self._parts[number].chunk_of(own)
+            found = self.parts[number].chunk_of(own)
             chunks[rows] = np.where(found < 0, -1, found + self._first_chunks[number])
         return chunks
 
@@ -90,29 +90,29 @@ class Mix(Catalog):
         """Puts each part's ticket into a list column, which has an entry in that part's rows."""
         columns = {}
         for number, rows, own in self._split(ids):
-            ticket = blocks.whole(self._parts[number].locate(own, load).to_struct_array())
+            ticket = blocks.whole(self.parts[number].locate(own, load).to_struct_array())
             offsets = np.searchsorted(rows, np.arange(len(ids) + 1))
             columns[f"__part{number}"] = pa.LargeListArray.from_arrays(offsets, ticket)
         return pa.table(columns)
 
     def reader(self) -> Reader:
-        readers = [part.reader() for part in self._parts]
+        readers = [part.reader() for part in self.parts]
         return _MixReader(readers, self._renumberings, self._recodings, self._types)
 
     def reader_for(self, draw: Draw) -> Reader:
-        readers = [part.reader_for(draw) for part in self._parts]
+        readers = [part.reader_for(draw) for part in self.parts]
         return _MixReader(readers, self._renumberings, self._recodings, self._types)
 
     def identify(self) -> Iterable[bytes | memoryview]:
         yield repr([str(share) for share in self._shares]).encode()
-        yield from (part.fingerprint.encode() for part in self._parts)
+        yield from (part.fingerprint.encode() for part in self.parts)
 
     def version(self) -> str:
-        return key_of(*(part.version() for part in self._parts))
+        return key_of(*(part.version() for part in self.parts))
 
     def listed_labels(self) -> np.ndarray | None:
         found = []
-        for part, renumbered in zip(self._parts, self._renumberings, strict=True):
+        for part, renumbered in zip(self.parts, self._renumberings, strict=True):
             if (labels := part.listed_labels()) is None:
                 return None
             found.append(_renumber(labels, renumbered))

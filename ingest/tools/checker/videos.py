@@ -56,7 +56,7 @@ class Stretches(Selection):
         content, canvas = Video().open(blocks.cells_of(row, VIDEO)(0), Settings())
         assert canvas.timeline and canvas.timeline.times and isinstance(content, Clip)
         frames, times = canvas.timeline.frames, canvas.timeline.times
-        digest, codec = xxhash.xxh3_128(str(canvas.sides).encode()), content.video.stream.codec
+        digest, stream = xxhash.xxh3_128(str(canvas.sides).encode()), content.video.stream
         for start in range(0, len(frames), _STRETCH):
             part = self.again(row, partial(_stretch, start)) if start else row
             content, _ = Video().open(blocks.cells_of(part, VIDEO)(0), Settings())
@@ -64,7 +64,7 @@ class Stretches(Selection):
                 digest.update(np.ascontiguousarray(frame).data)
         seconds = (times[frames[-1]] - times[frames[0]]) / MICROSECONDS
         return {
-            "format": codec.replace("libdav1d", "av1"),
+            "format": stream.format,
             "mode": f"{(len(frames) - 1) / seconds:.0f} fps" if seconds else "one frame",
             "size": "x".join(map(str, canvas.sides[::-1])),
             "digest": digest.digest(),

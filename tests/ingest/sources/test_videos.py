@@ -11,7 +11,6 @@ pytest.importorskip("av")
 import ingest
 from ingest import transforms as T
 from ingest.sources.video import indexes
-from ingest.sources.video import videos as videos_module
 from tests.support.videos import decoded, write_classes, write_video
 
 TRAIN = ingest.recipes.video(size=24, frames=4, stride=3)
@@ -207,7 +206,7 @@ def test_mistakes_are_named(videos, source, folder, monkeypatch):
     ]:
         with pytest.raises(ingest.ConfigError, match=message):
             rows(data, steps)
-    monkeypatch.setattr(videos_module, "has_pyav", lambda: False)
+    monkeypatch.setattr("ingest.extras.find_spec", lambda name: None)
     with pytest.raises(ingest.ConfigError, match=r"pip install 'ray-ingest\[video\]'"):
         ingest.open(folder)
 
