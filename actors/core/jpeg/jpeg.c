@@ -1,6 +1,7 @@
 // Decides which units a crop needs, and takes them through the stages a band of rows at a time.
 #include <stdlib.h>
 
+#include "../sanitizer.h"
 #include "stages.h"
 
 enum {
@@ -73,16 +74,7 @@ static void choose_units(Job *job) {
     job->needed.columns = covering(columns, h->wide == 2, h->width, 8 * h->wide);
 }
 
-// Each buffer starts on a cache line. Under AddressSanitizer, a gap follows that none may touch.
-#if defined(__SANITIZE_ADDRESS__)
-#include <sanitizer/asan_interface.h>
-enum { GAP = 64 };
-#else
-#define ASAN_POISON_MEMORY_REGION(at, size) ((void)0)
-#define ASAN_UNPOISON_MEMORY_REGION(at, size) ((void)0)
-enum { GAP = 0 };
-#endif
-
+// Each buffer starts on a cache line.
 static void *carve(uint8_t *memory, size_t *used, size_t size) {
     uint8_t *buffer = memory ? memory + *used : NULL;
     *used += (size + GAP + 63) / 64 * 64;

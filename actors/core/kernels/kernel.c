@@ -2,15 +2,7 @@
 
 #include <stdlib.h>
 
-// Under AddressSanitizer, nothing but what was asked for may be touched.
-#if defined(__SANITIZE_ADDRESS__)
-#include <sanitizer/asan_interface.h>
-enum { GAP = 64 };
-#else
-#define ASAN_POISON_MEMORY_REGION(at, size) ((void)0)
-#define ASAN_UNPOISON_MEMORY_REGION(at, size) ((void)0)
-enum { GAP = 0 };
-#endif
+#include "../sanitizer.h"
 
 enum { CACHE_LINE = 64 };
 
