@@ -1,6 +1,7 @@
 """What all formats do with captions: their columns, and when they are read."""
 
 import logging
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +22,17 @@ def may_hold(kind: pa.DataType) -> bool:
 def column_of(texts: pa.Array) -> pa.Array:
     """Returns a text or a list of texts for each row, as an encoded block holds them."""
     return choices.column_of(texts) if texts.type.num_fields else texts.cast(pa.large_string())
+
+
+def from_cells(cells: pa.Array | list[Any]) -> pa.Array:
+    """Returns cells as texts or lists of texts. It raises `ValueError` for others."""
+    if not isinstance(cells, list):
+        return cells
+    try:
+        lists = ([cell] if isinstance(cell, str) else cell for cell in cells)
+        return pa.array(lists, choices.TEXTS)
+    except (pa.ArrowException, TypeError) as error:
+        raise ValueError(error) from None
 
 
 def present(texts: pa.Array) -> np.ndarray:

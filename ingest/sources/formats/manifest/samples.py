@@ -14,8 +14,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from actors import blocks
-from actors.blocks import choices
-from ingest import arguments
 from ingest.errors import SourceError
 from ingest.sources.catalog import Catalog
 from ingest.sources.discovery import split_columns
@@ -28,7 +26,6 @@ from ingest.sources.formats.manifest.label_columns import LabelColumns
 from ingest.sources.formats.manifest.sheets import (
     ID_NAMES,
     VIDEO_IDS,
-    YOUTUBE_ID,
     Column,
     Sheet,
     SheetWriter,
@@ -111,33 +108,11 @@ class Manifest:
         return segments.time_columns(names) if self.request.media == "videos" else ()
 
     @cached_property
-    def _times(self) -> np.ndarray:
-        starts, ends = map(self.texts, self.time_columns)
-        return segments.seconds(starts, ends, self.name_row)
-
-    @property
-    def _has_youtube_ids(self) -> bool:
-        return len(self.time_columns) == 2 and columns.plain(str(self.chosen.image)) == YOUTUBE_ID
-
-    @cached_property
-    def _of_youtube_ids(self) -> tuple[pa.Array, np.ndarray]:
-        ids, splits = self.texts(str(self.chosen.image)), self._splits_meant()
-        return segments.files_of_ids(self.root, ids, self._times, splits, self.name_row)
-
-    def _set_segments(self, catalog: Catalog) -> None:
-        trimmed = self.request.options.get("trimmed")
-        if trimmed is not None and arguments.flag("trimmed", trimmed):
-            return
-        if len(self.time_columns) == 1:
-            raise SourceError(
-                f"{self.where} has {self.time_columns[0]!r}, but a part of a video needs "
-                "time_start and time_end, in seconds. If each file is just its part already, "
-                "pass trimmed=True"
-            )
-        if self.time_columns:
-            times = self._times[self.rows]
-            is_sure = trimmed is not None
-            catalog.segments = times if is_sure else segments.in_files(self.where, catalog, times)
+    def _segments(self) -> segments.Segments:
+        videos = str(self.chosen.image)
+        return segments.Segments(
+            self.root, self._sheet, videos, self.time_columns, self._splits_meant
+        )
 
     @cached_property
     def chosen(self) -> columns.ChosenColumns:
@@ -181,15 +156,13 @@ class Manifest:
         return self._captions_in(str(self._caption_name))
 
     def _captions_in(self, name: str) -> pa.Array | None:
-        """Returns None for a column of something else than text, unless the user chose it."""
-        if not isinstance(cells := self._sheet.columns[name], list):
-            return cells
+        """Returns None for a column of something else than text, unless captions are needed."""
+        request = self.request
+        is_all_there_is = request.caption is None and request.label is None
         try:
-            lists = ([cell] if isinstance(cell, str) else cell for cell in cells)
-            return pa.array(lists, choices.TEXTS)
-        except (pa.ArrowException, TypeError, UnicodeError) as error:
-            is_needed = self.request.caption is None and self.request.label is None
-            if self.request.caption or (is_needed and not self.chosen.labels):
+            return captions.from_cells(self._sheet.columns[name])
+        except ValueError as error:
+            if request.caption or (is_all_there_is and not self.chosen.labels):
                 message = f"{self.where}: {name!r} holds no captions: {error}"
                 raise SourceError(f"{message}. For the images alone, pass label=False") from None
             return None
@@ -273,8 +246,8 @@ class Manifest:
 
     @cached_property
     def _all_images(self) -> pa.Array:
-        if self._has_youtube_ids:
-            return self._of_youtube_ids[0]
+        if self._segments.has_youtube_ids:
+            return self._segments.paths
         return self._found(np.arange(len(self)))
 
     @cached_property
@@ -286,14 +259,10 @@ class Manifest:
         rows, ignored = split_columns.chosen_rows(self.request, splits, self.where, self.name_row)
         self.ignored |= ignored
         rows = np.arange(len(self)) if rows is None else rows
-        if not self._has_youtube_ids:
-            return rows
-        paths, are_there = self._of_youtube_ids  # every copy of Kinetics lacks some
-        lost = Paths(paths.take(rows[~are_there[rows]]))
-        names = [self.request.storage.uri(join(self.root.path, path)) for path in lost]
-        reason, lack = "rows whose video is missing", f"no such file, though {self.where} lists it"
-        self.ignored |= self.request.leave_out(self.where, reason, names, lack)
-        return rows[are_there[rows]]
+        if self._segments.has_youtube_ids:
+            rows, ignored = self._segments.without_missing(rows)
+            self.ignored |= ignored
+        return rows
 
     @cached_property
     def images(self) -> pa.Array:
@@ -302,7 +271,8 @@ class Manifest:
         Only those of the split that was asked for are sure to be found.
         """
         is_whole = self.request.split is None or len(self.rows) == len(self)
-        return self._all_images if is_whole or self._has_youtube_ids else self._found(self.rows)
+        is_whole = is_whole or self._segments.has_youtube_ids
+        return self._all_images if is_whole else self._found(self.rows)
 
     def texts(self, name: str) -> pa.Array:
         return self._sheet.texts(name)
@@ -360,7 +330,7 @@ class Manifest:
             listed = slice(None) if part is self else self.rows
             catalog.read_sizes = partial(_stated_sizes, again, self.path, listed)
         catalog = catalog if len(rows) == len(catalog) else Selection(catalog, rows)
-        self._set_segments(catalog)
+        catalog.segments = self._segments.within(catalog, self.rows)
         return catalog if has is None else without_gaps(request, self.where, catalog, has)
 
     def account_for_unlisted(self, is_guess: bool) -> None:

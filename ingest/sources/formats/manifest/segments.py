@@ -3,7 +3,9 @@
 import math
 import posixpath
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -11,14 +13,16 @@ import pyarrow as pa
 from actors.codecs.video import VideoIndex
 from actors.codecs.video.index import Times
 from actors.operations.timeline import MICROSECONDS
+from ingest import arguments
 from ingest.errors import SourceError
 from ingest.sources.catalog import Catalog
 from ingest.sources.discovery.location import Location
 from ingest.sources.discovery.walk import PATH, Paths, Walker, is_video_name, path_column
 from ingest.sources.formats.manifest.file_paths import TABLE_FOLDERS
-from ingest.sources.formats.manifest.sheets import END_NAMES, START_NAMES
+from ingest.sources.formats.manifest.sheets import END_NAMES, START_NAMES, YOUTUBE_ID, Sheet
 from ingest.sources.labels import columns
 from ingest.sources.labels.classes import NameRow
+from ingest.sources.readers.files import join
 from ingest.sources.split_names import split_meant, summarise
 from ingest.sources.video import indexes
 from ingest.sources.wrappers.selection import Selection
@@ -37,7 +41,63 @@ def time_columns(names: Collection[str]) -> tuple[str, ...]:
     return (odd,) if (odd := start or end or columns.match(_FRAME_NAMES, names)) else ()
 
 
-def seconds(starts: pa.Array, ends: pa.Array, name_row: NameRow) -> np.ndarray:
+@dataclass(frozen=True)
+class Segments:
+    """Which part of which video each row of a manifest names."""
+
+    root: Location
+    sheet: Sheet
+    video_column: str
+    time_columns: tuple[str, ...]
+    splits: Callable[[], Sequence[str]]
+    """Gives each row's split, which chooses among files of one name."""
+
+    @property
+    def has_youtube_ids(self) -> bool:
+        return len(self.time_columns) == 2 and columns.plain(self.video_column) == YOUTUBE_ID
+
+    @property
+    def paths(self) -> pa.Array:
+        """The file that each row's YouTube id stands for."""
+        return self._files[0]
+
+    def without_missing(self, rows: np.ndarray) -> tuple[np.ndarray, dict[str, int]]:
+        """Returns the rows whose YouTube id has a file, and a count of the others.
+
+        Every copy of Kinetics lacks some.
+        """
+        (paths, are_there), where = self._files, self.sheet.where
+        lost = Paths(paths.take(rows[~are_there[rows]]))
+        names = [self.root.storage.uri(join(self.root.path, path)) for path in lost]
+        reason, lack = "rows whose video is missing", f"no such file, though {where} lists it"
+        return rows[are_there[rows]], self.root.request.leave_out(where, reason, names, lack)
+
+    def within(self, videos: Catalog, rows: np.ndarray) -> np.ndarray | None:
+        """Returns the seconds of these rows within their files, or None if each is a whole file."""
+        trimmed = self.root.request.options.get("trimmed")
+        if (trimmed is not None and arguments.flag("trimmed", trimmed)) or not self.time_columns:
+            return None
+        if len(self.time_columns) == 1:
+            raise SourceError(
+                f"{self.sheet.where} has {self.time_columns[0]!r}, but a part of a video needs "
+                "time_start and time_end, in seconds. If each file is just its part already, "
+                "pass trimmed=True"
+            )
+        times = self._times[rows]
+        return _in_files(self.sheet.where, videos, times) if trimmed is None else times
+
+    @cached_property
+    def _times(self) -> np.ndarray:
+        starts, ends = map(self.sheet.texts, self.time_columns)
+        return _seconds(starts, ends, self.sheet.name_row)
+
+    @cached_property
+    def _files(self) -> tuple[pa.Array, np.ndarray]:
+        ids = self.sheet.texts(self.video_column)
+        return _files_of_ids(self.root, ids, self._times, self.splits(), self.sheet.name_row)
+
+
+def _seconds(starts: pa.Array, ends: pa.Array, name_row: NameRow) -> np.ndarray:
     """Reads times such as 12.5 and 1:02:03.5. A row without both is its whole video."""
 
     def time(row: int, cell: str) -> float:
@@ -64,7 +124,7 @@ def _stem(path: str) -> str:
     return name.rpartition(".")[0] if is_video_name(name) else name
 
 
-def files_of_ids(
+def _files_of_ids(
     root: Location, ids: pa.Array, times: np.ndarray, splits: Sequence[str], name_row: NameRow
 ) -> tuple[pa.Array, np.ndarray]:
     """Finds YouTube's ids at any depth. It returns their paths, and which of them are there."""
@@ -94,7 +154,7 @@ def files_of_ids(
     return path_column(paths), are_there
 
 
-def in_files(where: str, videos: Catalog, times: np.ndarray) -> np.ndarray | None:
+def _in_files(where: str, videos: Catalog, times: np.ndarray) -> np.ndarray | None:
     """Returns the seconds of each sample within its file, or None if all files are trimmed."""
     stems = (_stem(videos.name(i)) for i in range(len(videos)))
     suffixes = (_suffix(*part) for part in times.tolist())
