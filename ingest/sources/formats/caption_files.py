@@ -50,7 +50,7 @@ def _from_table(scope: Location, samples: Catalog) -> Catalog | None:
         rows.setdefault(path, []).extend([texts] if isinstance(texts, str) else texts or ())
     column = pa.array([rows.get(samples.name(i), []) for i in range(len(samples))])
     has = captions.present(column)
-    if not captions.are_read(request, table.where, has, _is_mainly_labelled(samples, has)):
+    if not captions.are_read(request, table.where, has, _has_classes(samples)):
         return None
     whole = ListedCaptions(samples, captions.column_of(column))
     return without_gaps(request, table.where, whole, has)
@@ -76,7 +76,7 @@ def _from_files(scope: Location, samples: Catalog) -> Catalog | None:
     if not found:
         return None
     has = np.array([*map(any, zip(*found.values(), strict=True))])
-    if not captions.are_read(request, scope.where, has, _is_mainly_labelled(samples, has)):
+    if not captions.are_read(request, scope.where, has, _has_classes(samples)):
         return None
     if len(found) > 1:
         raise SourceError(
@@ -93,10 +93,9 @@ def _from_files(scope: Location, samples: Catalog) -> Catalog | None:
     return without_gaps(request, scope.where, whole, has)
 
 
-def _is_mainly_labelled(samples: Catalog, has: np.ndarray) -> bool:
-    """Whether the folders are classes, and the texts only notes on a few of their images."""
+def _has_classes(samples: Catalog) -> bool:
     classes = samples.classes or ()
-    return len(classes) > 1 and not all(map(_REPEATED.fullmatch, classes)) and has.mean() < 0.5
+    return len(classes) > 1 and not all(map(_REPEATED.fullmatch, classes))
 
 
 def _are_prose(scope: Location, names: list[str]) -> bool:

@@ -47,16 +47,17 @@ def present(texts: pa.Array) -> np.ndarray:
 def are_read(request: Request, where: str, has: np.ndarray, is_labelled: bool) -> bool:
     """Whether the samples get the captions that the rows marked in `has` have.
 
-    If some lack one, data that serves another purpose opens whole and without captions, unless
-    they were asked for. Labels show such a purpose, and so do arguments that say what to read.
+    If some lack one, the data opens whole and without captions where the user's arguments say what
+    to read, and where a few texts are notes on labelled samples.
     """
     if request.caption or has.all():
         return True
     is_chosen = request.format or request.classes or request.columns or request.label is not None
-    if has.any() and (is_labelled or is_chosen):
+    is_meant_otherwise = bool(is_chosen or (is_labelled and has.mean() < 0.5))
+    if has.any() and is_meant_otherwise:
         _log.warning(
             "%s: only %d of %d samples have a caption, so captions are not read. For those "
             "samples alone, pass caption=True and allow_incomplete=True",
             *(where, has.sum(), len(has)),
         )
-    return bool(has.any() and not (is_labelled or is_chosen))
+    return bool(has.any()) and not is_meant_otherwise

@@ -1,6 +1,5 @@
 """Several catalogs as one, whose shuffled epochs draw from them by weight."""
 
-import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -25,8 +24,6 @@ from ingest.sources.labels.columns import CAPTION
 from ingest.sources.split_names import summarise
 from ingest.sources.wrappers.palette import Recoding
 from ingest.storage.cache import key_of
-
-_log = logging.getLogger("ingest")
 
 
 class Mix(Catalog):
@@ -125,12 +122,11 @@ def _common_types(parts: list[Catalog]) -> pa.Schema:
     ]
     captioned = [CAPTION in part.schema for part in parts]
     if any(captioned) and not all(captioned):
-        lack = f"source {captioned.index(False)} of the mix has no captions, unlike others"
-        if not all("label" in part.schema for part in parts):
-            raise ConfigError(f"{lack}. To mix them without, open those with caption=False")
-        _log.warning("%s, so the mix has only their labels", lack)
-        found = [block.select([n for n in block.column_names if n != CAPTION]) for block in found]
-    elif all(captioned) and any(block[CAPTION].type == choices.CHOICES for block in found):
+        raise ConfigError(
+            f"source {captioned.index(False)} of the mix has no captions, unlike others. To mix "
+            "them without, open those with caption=False"
+        )
+    if all(captioned) and any(block[CAPTION].type == choices.CHOICES for block in found):
         found = [*map(_with_choices, found)]
     fields = [
         {f"{name} ({block[name].type})" for name in part.schema if name in block.column_names}

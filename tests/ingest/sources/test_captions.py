@@ -110,7 +110,7 @@ def test_text_stays_as_written(tmp_path, layout):
         assert "caption" not in plain.schema and plain.fingerprint == source.fingerprint
 
 
-SOME = [*TEXTS[:5], None]
+SOME, FEW = [*TEXTS[:5], None], [*TEXTS[:2], *[None] * 4]
 PARTIAL = {
     "flat": beside(texts=TEXTS[:5]),
     "classes": [*CLASSES, {f"{in_classes(n)}{n}.txt": TEXTS[n] for n in range(5)}],
@@ -118,6 +118,8 @@ PARTIAL = {
     "WebDataset": [{"0.tar": shard(SOME)}],
     "Parquet": [{"0.parquet": table(SOME)}],
     "an empty list": [{"0.parquet": table([*([text] for text in TEXTS[:5]), []])}],
+    "labelled WebDataset": [{"0.tar": shard(SOME, cls=b"1")}],
+    "labelled Parquet": [{"0.parquet": table(SOME, label=[0] * 6)}],
 }
 
 
@@ -138,8 +140,8 @@ def test_a_missing_caption_is_refused(tmp_path, layout):
     "files",
     [
         [*CLASSES, {"a/0.txt": "blurred", "README.txt": "Pets"}],
-        [{"0.tar": shard(SOME, cls=b"1")}],
-        [{"0.parquet": table(SOME, label=[0] * 6)}],
+        [{"0.tar": shard(FEW, cls=b"1")}],
+        [{"0.parquet": table(FEW, label=[0] * 6)}],
         [{"0.parquet": table(name="text", label=[0] * 6)}],
     ],
 )
@@ -242,7 +244,8 @@ def test_mix(tmp_path):
         ingest.mix([one, ingest.open(tmp_path / "a", caption=False)], weights=[1, 1])
     labelled = write(tmp_path / "c", *LAYOUTS["classes"][0])
     parts = [ingest.open(labelled), ingest.open(labelled, caption=False)]
-    assert {*ingest.mix(parts, weights=[1, 1])[0]} == {"image", "index", "label"}
+    with pytest.raises(ingest.ConfigError, match=r"has no captions.*caption=False"):
+        ingest.mix(parts, weights=[1, 1])
 
 
 @pytest.mark.parametrize("make", [several, lambda folder: write(folder, *beside())])
