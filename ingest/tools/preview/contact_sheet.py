@@ -67,33 +67,33 @@ def contact_sheet(
             errors.append(error)
         tile, texts = _tile(source, recipe.settings, block), block.columns.get(CAPTION)
         has_text = isinstance(texts, list) and isinstance(texts[0], str) and not block.failures
-        tiles.append(tile._replace(text=texts[0]) if has_text else tile)  # type: ignore[index]
+        tiles.append(tile._replace(caption=texts[0]) if has_text else tile)  # type: ignore[index]
     shown = (chosen // recipe.settings.clips).tolist()
     return ContactSheet(sheets.compose(title, tiles, format), shown, errors)
 
 
 def _tile(source: ingest.Source, settings: Settings, block: Block) -> sheets.Tile:
     sample = int(block.ids[0])
-    caption, name = str(sample // settings.clips), posixpath.basename(source.name(sample))
+    title, name = str(sample // settings.clips), posixpath.basename(source.name(sample))
     if block.failures:
-        return sheets.Tile([], [f"{caption}: bad sample", name])
+        return sheets.Tile([], [f"{title}: bad sample", name])
     values: dict[str, Any] = {key: column[0] for key, column in block.columns.items()}  # type: ignore[index]
     if np.ndim(label := values.get("label", ())) == 0:
         is_class = source.classes and isinstance(label, np.integer) and label >= 0
-        caption += f": {source.classes[label] if source.classes and is_class else label}"
+        title += f": {source.classes[label] if source.classes and is_class else label}"
     if source.schema.has_objects:
-        return sheets.Tile([objects.drawn(values, source.classes)], [caption, name])
+        return sheets.Tile([objects.drawn(values, source.classes)], [title, name])
     if isinstance(source.schema.lead, Video):
         numbers = values[FRAMES]
         spread = np.unique(np.linspace(0, len(numbers) - 1, _FRAMES_SHOWN).round().astype(int))
         panels = [sheets.pictures(values[VIDEO][at], False)[0] for at in spread]
         shown = ", ".join(map(str, numbers[spread]))
-        return sheets.Tile(panels, [caption, f"{name}, frames {shown}"])
+        return sheets.Tile(panels, [title, f"{name}, frames {shown}"])
     image, labels = values["image"], values["label"] if source.schema.followers else None
     if image.ndim == 4:
-        return sheets.Tile(sheets.slices(image, labels), [caption, name])
+        return sheets.Tile(sheets.slices(image, labels), [title, name])
     views = (values[key] for key, kind in block.kinds.items() if isinstance(kind, Media))
     panels = [panel for view in views for panel in sheets.pictures(view, settings.as_stored)]
     if labels is not None:
         panels.append(sheets.overlaid(panels[0], labels, settings.label_fill))
-    return sheets.Tile(panels, [caption, name])
+    return sheets.Tile(panels, [title, name])

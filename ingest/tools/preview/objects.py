@@ -28,7 +28,7 @@ def drawn(values: Mapping[str, Any], classes: Sequence[str] | None) -> np.ndarra
         draw.rectangle(corners, outline=colour)
         name = classes[label] if classes and classes[label].isascii() else str(label)
         name += " (crowd)" * bool(CROWD in values and values[CROWD][at])
-        _caption(draw, corners[:2], " ".join(name.split())[:24], colour, panel)
+        _name_box(draw, corners[:2], " ".join(name.split())[:24], colour, panel)
         for x, y, visibility in values[KEYPOINTS][at] if KEYPOINTS in values else ():
             if visibility:
                 draw.circle(
@@ -37,7 +37,7 @@ def drawn(values: Mapping[str, Any], classes: Sequence[str] | None) -> np.ndarra
     return np.asarray(panel)
 
 
-def _caption(draw: Any, corner: list[float], text: str, colour: Any, panel: Image.Image) -> None:
+def _name_box(draw: Any, corner: list[float], text: str, colour: Any, panel: Image.Image) -> None:
     font = ImageFont.load_default(9)
     place = min(corner[0], panel.width - font.getlength(text)), max(0, corner[1] - 10)
     draw.text(place, text, colour, font, stroke_width=1, stroke_fill="black")

@@ -1,4 +1,4 @@
-"""Lays captioned pictures out on one sheet."""
+"""Lays pictures and their titles out on one sheet."""
 
 import io
 import lzma
@@ -24,9 +24,10 @@ COLOURS = np.array(
 class Tile(NamedTuple):
     panels: list[np.ndarray]
     """The uint8 RGB pictures that stand side by side."""
-    caption: list[str]
-    text: str = ""
-    """The sample's own caption, which is wrapped."""
+    titles: list[str]
+    """The lines below the pictures, each cut to fit."""
+    caption: str = ""
+    """The sample's caption, which is wrapped."""
 
 
 def pictures(image: np.ndarray, has_bands: bool) -> list[np.ndarray]:
@@ -68,7 +69,7 @@ def slices(volume: np.ndarray, labels: np.ndarray | None) -> list[np.ndarray]:
 def compose(title: str, tiles: list[Tile], format: str) -> bytes:
     across = max(1, *(len(tile.panels) for tile in tiles))
     width = across * _PANEL + _GAP
-    lines = [[*tile.caption, *_wrapped(tile.text, width - _GAP)] for tile in tiles]
+    lines = [[*tile.titles, *_wrapped(tile.caption, width - _GAP)] for tile in tiles]
     height = _PANEL + max(2, *map(len, lines)) * _LINE + 2 * _GAP
     columns = min(len(tiles), max(1, 4 // across, round(math.sqrt(len(tiles) * 1.3 / across))))
     columns = min((columns, max(1, columns - 1)), key=lambda n: -len(tiles) % n)  # the fuller rows
