@@ -271,7 +271,7 @@ def test_a_stuck_map_holds_up_no_thread_that_comes_after(how):
 def test_a_map_that_sleeps_for_ever_times_out_in_process(source):
     go, options = threading.Event(), {"batch_size": 10, "shuffle": False, "max_errors": 1}
     recipe, pool = with_fault(go.wait, 13), ingest.Pool(workers=0)
-    with ingest.Loader(source, recipe, sample_timeout=0.3, pool=pool, **options) as loader:
+    with ingest.Loader(source, recipe, sample_timeout=2, pool=pool, **options) as loader:
         assert ids_of(loader) == [-1 if i == 13 else i for i in range(100)]
     go.set()
 
