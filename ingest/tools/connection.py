@@ -1,6 +1,5 @@
 """Connects to Ray for a command, and checks that its nodes see the data."""
 
-import atexit
 import contextlib
 import sys
 from pathlib import Path
@@ -25,12 +24,9 @@ def connect(data: str) -> None:
     """
     from ingest.runtime.ray import cluster
 
-    was_private = cluster.is_private()
     # Ray's workers import from the driver's folder first, where a `jobs.py` would hide ours.
     with contextlib.chdir(Path(__file__).parents[2]):
         cluster.connect(log_to_driver=False)
-    if cluster.is_private() and not was_private:
-        atexit.register(cluster.stop_private)
     require_visible(data)
 
 

@@ -17,6 +17,7 @@ from ingest import ClusterError, ConfigError, cluster
 from ingest.cluster import Capacity, nodes_without
 from ingest.tools import Output, connect
 from jobs.train import checkpoints, monitor, rank, report, run_folder, trained_on
+from jobs.train.clean_exit import CleanExit
 from jobs.train.engine import engine_of
 from jobs.train.job import Job
 
@@ -87,6 +88,7 @@ def _train(job: Job, output: Output, resources: list[str]) -> tuple[dict[str, An
                 storage_filesystem=folder.filesystem,
                 failure_config=FailureConfig(max_failures=restarts),
                 checkpoint_config=CheckpointConfig(num_to_keep=2),
+                callbacks=[CleanExit()],
             ),
         )
         failure = None

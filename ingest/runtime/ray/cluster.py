@@ -7,14 +7,13 @@ import sys
 import threading
 from collections import Counter
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
-import psutil
 import ray
 
 from ingest.errors import ClusterError
-from ingest.runtime import fork, ranks
+from ingest.runtime import ranks
 from ingest.runtime.capacity import DECODE_ACTOR, Capacity
 from ingest.runtime.ray import internals
 
@@ -89,23 +88,6 @@ def borrowed() -> Iterator[None]:
     finally:
         if not was_connected:
             ray.shutdown()
-
-
-def stop_private() -> None:
-    """Stops the Ray that this process started for itself, if there is one, and all its workers.
-
-    Ray forgets a worker that has begun to exit, and Ray Train's controller can hang there.
-    """
-    if not is_private() or fork.has_parents_ray():
-        return
-    workers: list[psutil.Process] = []
-    for child in psutil.Process().children():
-        with suppress(psutil.NoSuchProcess):
-            workers += child.children() if child.name() == "raylet" else []
-    ray.shutdown()
-    for worker in workers:
-        with suppress(psutil.NoSuchProcess):
-            worker.kill()
 
 
 def survey(without: Collection[str] = ()) -> Capacity:

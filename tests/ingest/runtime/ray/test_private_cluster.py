@@ -3,7 +3,6 @@
 import os
 import signal
 import sys
-from contextlib import suppress
 from unittest import mock
 
 import psutil
@@ -96,32 +95,6 @@ def test_a_private_ray_is_quiet_and_leaves_no_process(photos, no_ray, ray_execut
     else:
         assert stderr.rstrip().endswith("KeyboardInterrupt")
     wait_until(lambda: not any(p.is_running() and p.status() != "zombie" for p in family), 30)
-
-
-HANGS_IN_ITS_EXIT = """
-import atexit, os, sys, time, ray, ingest.tools
-
-@ray.remote
-class Controller:
-    def arm(self, mark):
-        atexit.register(time.sleep, 100)
-        atexit.register(os.mkdir, mark)
-        return os.getpid()
-
-ingest.tools.connect(sys.argv[1])
-controller, mark = Controller.remote(), f"{sys.argv[1]}/exiting"
-print(ray.get(controller.arm.remote(mark)))
-del controller
-while not os.path.exists(mark):
-    time.sleep(0.01)
-"""
-
-
-@pytest.mark.slow
-def test_a_command_leaves_no_actor_that_hangs_in_its_exit(tmp_path, no_ray):
-    pid = int(run(sys.executable, "-c", HANGS_IN_ITS_EXIT, tmp_path).stdout)
-    with suppress(psutil.NoSuchProcess):
-        wait_until(lambda: psutil.Process(pid).status() == "zombie", 30)
 
 
 # Ray ends the thread that is waiting in it with SystemExit, which only pytest remarks on.
