@@ -126,6 +126,7 @@ class RayExecutor:
         return sent
 
     def take(self, handle: Sent) -> Any:
+        self._require_open()
         started = surveyed = time.monotonic()
         received = self._receiver.take(handle)
         self._was_late |= not (received or handle).done()

@@ -52,6 +52,7 @@ def connect(**options: Any) -> None:
                 "a loader must run inside the cluster, not through Ray Client (ray://); "
                 "start the program with `ray job submit`"
             )
+        internals.guard_shutdown()
         if connected:
             return
         options = {"logging_level": logging.ERROR, **options}

@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, partial, wraps
+from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeVar, cast
 from unittest import mock
 
@@ -68,6 +69,26 @@ def is_task() -> bool:
     from ray._private.worker import global_worker
 
     return global_worker.mode == ray.WORKER_MODE and get_runtime_context().get_actor_id() is None
+
+
+@cache
+@_or_else(lambda: None)
+def guard_shutdown() -> None:
+    """Keeps other threads from Ray's native worker while `ray.shutdown` destroys it.
+
+    Ray ends the whole process if a thread then calls it, or so much as drops a reference.
+    """
+    from ray._private import worker
+
+    disconnect, own = worker.disconnect, worker.global_worker
+
+    def disconnect_and_hide(*arguments: Any, **options: Any) -> None:
+        disconnect(*arguments, **options)
+        if own.mode == ray.SCRIPT_MODE:
+            with suppress(*_MISSING_HOOK):
+                own.core_worker = SimpleNamespace(shutdown_driver=own.core_worker.shutdown_driver)
+
+    worker.disconnect = disconnect_and_hide
 
 
 @contextmanager

@@ -124,3 +124,26 @@ def test_a_loader_outlives_ray_shutdown(source, no_ray, ray_executor):
         wait_until(lambda: scheduler_of(loader).failure())
         assert not ray.is_initialized()
         assert ids_of([first, *batches]) == list(range(100))
+
+
+DROPS_BLOCKS = """
+import sys, threading, time, ray, ingest
+
+def drop():  # as a loader's threads do once they see that Ray is going
+    while blocks:
+        blocks.pop()
+        time.sleep(0.0002)
+
+loader = ingest.Loader(ingest.open(sys.argv[1]), ingest.recipes.imagenet(size=16), batch_size=8)
+next(iter(loader))
+blocks = [ray.ObjectRef.from_random() for _ in range(50_000)]
+threading.Thread(target=drop, daemon=True).start()
+ray.shutdown()
+print("alive" if blocks else "too early")
+"""
+
+
+@pytest.mark.slow
+def test_threads_that_drop_blocks_survive_ray_shutdown(photos, no_ray, ray_executor):
+    done = run(sys.executable, "-c", DROPS_BLOCKS, photos)
+    assert (done.stdout, done.stderr) == ("alive\n", "")
