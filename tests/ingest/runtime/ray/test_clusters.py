@@ -180,8 +180,14 @@ def test_elastic_training_keeps_its_global_batch_as_nodes_come_and_go(network, t
             second.kill()
             wait_for("with 1 of 2 trainers")
             wait_for("epoch ")
-    epochs = [int(line.split()[1][:-1]) for line in log if line.startswith("epoch ")]
-    assert set(epochs) == set(range(1, epochs[-1] + 1)) and epochs.count(1) == 1
+    done = 0
+    for words in map(str.split, log):
+        if words[:2] == ["continuing", "after"]:
+            # Ray Train takes a checkpoint over while the next epoch runs, so two can be lost.
+            assert max(1, done - 2) <= int(words[2]) <= done, "".join(log)
+            done = int(words[2])
+        elif words[:1] == ["epoch"]:
+            assert words[1] == f"{(done := done + 1)}:", "".join(log)
 
 
 def test_every_command_runs_as_a_job_on_object_storage(network, data, tmp_path):
