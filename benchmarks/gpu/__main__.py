@@ -25,6 +25,7 @@ import ingest
 from actors import backends
 from actors.core import library
 from benchmarks import volumes
+from benchmarks.gpu.training import trained_on
 from benchmarks.peers import dataloader
 from benchmarks.support.datasets import linked
 
@@ -34,13 +35,19 @@ LOADERS = {
     "cpu": "ingest, cpu",
     "dataloader": "torch DataLoader",
     "plain-dali": "hand-written DALI",
+    "none": "one batch again and again",
 }
 TARGETS = {
     "imagenet": {"dataloader": 3, "plain-dali": 0.95, "cpu": None},
     "simclr": {"cpu": 5},
     "nnunet": {"cpu": 5},
+    "resnet18": {"dataloader": None, "cpu": None, "none": None},
+    "cores": {},
 }
-"""How many times a peer's speed the faster of our GPU back ends is to reach."""
+"""How many times a peer's speed the faster of our GPU back ends is to reach.
+
+"resnet18" trains that model on ImageNet's recipe. "cores" is that recipe on ever more of them.
+"""
 _CORES = len(os.sched_getaffinity(0))
 _MOST_SECONDS_EACH = 75
 _NO_DALI = "not installed"
@@ -48,6 +55,10 @@ _NO_DALI = "not installed"
 
 def batches(work: str, name: str, options: argparse.Namespace) -> Iterator[Any]:
     folder, size, device = options.data, options.batch_size, options.device
+    if work == "resnet18":
+        return trained_on(batches("imagenet", name, options), work, device)
+    if name == "none":
+        return repeat(torch.randn(size, 224, 224, 3, device=device).movedim(3, 1))
     if name == "dataloader":
         epoch = dataloader.build(folder, 224, size, _CORES)
     elif name == "plain-dali":
@@ -70,13 +81,16 @@ def batches(work: str, name: str, options: argparse.Namespace) -> Iterator[Any]:
 
 def measure(work: str, name: str, options: argparse.Namespace) -> list[float]:
     """Samples a second in each round."""
-    stream = batches(work, name, options)
+    if work == "cores":
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(name)])
+        work, name = "imagenet", "cpu"
+    stream, cores = batches(work, name, options), len(os.sched_getaffinity(0))
 
     def rate(seconds: float) -> float:
         started, samples = time.perf_counter(), 0
         while not samples or time.perf_counter() - started < seconds:
             # A batch for each core at a time, as workers that make whole batches finish together.
-            samples += sum(len(next(stream)) for _ in range(_CORES))
+            samples += sum(len(next(stream)) for _ in range(cores))
         if options.device != "cpu":
             torch.cuda.synchronize()
         return samples / (time.perf_counter() - started)
@@ -124,7 +138,7 @@ def report(work: str, found: dict[str, Any]) -> str:
             ratio, target = best / medians[name], TARGETS[work][name]
             verdict = f"{target}×: {'met' if ratio >= target else 'missed'}" if target else ""
             cells[2:] = f"{ratio:.2f}×", verdict
-        lines.append(f"| {LOADERS[name]} | {' | '.join(cells)} |")
+        lines.append(f"| {LOADERS.get(name, name)} | {' | '.join(cells)} |")
     return "\n".join(lines)
 
 
@@ -157,6 +171,8 @@ def main() -> None:
                 str(volumes.write(Path(scratch, "cases"), volumes.DISTINCT)) if is_3d else images
             )
             names = ["torch", *["dali"] * (not is_3d), *TARGETS[work]]
+            if work == "cores":
+                names = [str(1 << bits) for bits in range(_CORES.bit_length())]
             found = {name: in_own_process(work, name, folder, options) for name in names}
             print(report(work, found), end="\n\n", flush=True)
             failures += [why for why in found.values() if isinstance(why, str) and why != _NO_DALI]

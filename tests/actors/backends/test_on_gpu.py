@@ -1,21 +1,23 @@
-"""Whole loaders and `ingest train` on a real GPU."""
+"""Whole loaders and users' scripts on a real GPU. They need no Ray."""
 
-import json
-import logging
 import sys
 
 import numpy as np
 import pytest
 import torch
+from torchvision import transforms
+from torchvision.datasets import ImageFolder
 
 import ingest
-from actors import backends
 from tests.support.helpers import render
-from tests.support.processes import run
+from tests.support.processes import REPOSITORY, run
 
-pytest.importorskip("ray")
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+pytestmark = [
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"),
+    pytest.mark.usefixtures("local_workers"),
+]
 EVALUATION = ingest.recipes.imagenet(train=False, size=64)
+ON_THE_CARD = ingest.Pool("torch", device="cuda", placement="trainer")
 
 
 @pytest.fixture
@@ -30,24 +32,22 @@ def images_on_gpu(loader):
     return torch.cat([batch["image"] for batch in batches]).cpu().numpy()
 
 
-def test_host_batches_reach_the_gpu_unchanged(shared_ray, train):
+def test_host_batches_reach_cuda_unchanged(train):
     with ingest.Loader(train, EVALUATION, batch_size=8, pool=ingest.Pool("cpu")) as loader:
-        assert np.array_equal(images_on_gpu(loader), render(train, EVALUATION))
+        for _ in range(3):
+            assert np.array_equal(images_on_gpu(loader), render(train, EVALUATION))
 
 
-@pytest.mark.parametrize("placement", ["cluster", "trainer"])
-@pytest.mark.parametrize("backend", backends.installed())
-def test_every_placement_gives_its_back_ends_pixels(shared_ray, train, backend, placement):
-    pool = ingest.Pool(backend, device="cuda", placement=placement)
-    expected = render(train, EVALUATION, on=(backend, "cuda:0"))
-    with ingest.Loader(train, EVALUATION, batch_size=8, pool=pool) as loader:
+def test_a_loader_gives_the_pixels_of_its_cuda_back_end(train):
+    expected = render(train, EVALUATION, on=("torch", "cuda:0"))
+    with ingest.Loader(train, EVALUATION, batch_size=8, pool=ON_THE_CARD) as loader:
         for _ in range(3):
             assert np.array_equal(images_on_gpu(loader), expected)
         assert np.array_equal(np.concatenate([batch["image"] for batch in loader]), expected)
 
 
-def test_batches_stay_right_while_the_trainers_stream_lags(shared_ray, train):
-    pool = ingest.Pool(device="cuda", placement="trainer")
+@pytest.mark.parametrize("pool", [ingest.Pool("cpu"), ON_THE_CARD], ids=["sent", "decoded there"])
+def test_batches_stay_right_while_the_trainers_cuda_stream_lags(train, pool):
     with ingest.Loader(train, EVALUATION, batch_size=41, pool=pool) as loader:
         sums = []
         for _ in range(20):
@@ -56,23 +56,39 @@ def test_batches_stay_right_while_the_trainers_stream_lags(shared_ray, train):
     assert all(torch.equal(later, sums[0]) for later in sums)
 
 
-def test_auto_finds_the_gpu(shared_ray, train, caplog):
-    caplog.set_level(logging.INFO, "ingest")
-    with ingest.Loader(train, EVALUATION, batch_size=8) as loader:
-        assert next(iter(loader.torch()))["image"].is_cuda
-    assert "back end on cuda" in caplog.text and "CPU instead" not in caplog.text
+@pytest.mark.parametrize("pool", [ingest.Pool("cpu"), ON_THE_CARD], ids=["sent", "decoded there"])
+def test_a_cuda_graph_can_be_captured_while_a_loader_works_ahead(train, pool):
+    model, graphs = torch.nn.Conv2d(3, 4, 3).cuda().requires_grad_(False), []
+    with ingest.Loader(train, EVALUATION, batch_size=41, pool=pool) as loader:
+        for _ in range(5):
+            for batch in loader.torch("cuda"):
+                expected = model(batch["image"])
+                with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+                    found = [model(batch["image"]) for _ in range(200)]
+                graph.replay()
+                graphs.append(torch.equal(found[-1], expected))
+    assert graphs == [True] * 15
 
 
-def test_the_train_command_learns_on_the_gpu(no_ray, cifar, tmp_path):
-    flags = ["--size", 32, "--epochs", 8, "--output", tmp_path, "--json"]
-    done = run(sys.executable, "-m", "jobs", "train", cifar, *flags)
-    result = json.loads(done.stdout)
-    assert result["accuracy"] > 0.4 and result["test"]["samples"] == 1000
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("path", ["fast", "as written"])
+def test_a_moved_script_gets_pinned_batches_after_cuda_has_started(data, path, workers):
+    torch.zeros(1, device="cuda")
+    steps = [transforms.Resize(72), transforms.CenterCrop(64), transforms.ToTensor()]
+    labels = None if path == "fast" else float
+    dataset = ImageFolder(data / "imagenet/val", transforms.Compose(steps), labels)
+    options = {"batch_size": 16, "num_workers": workers, "pin_memory": True}
+    with ingest.DataLoader(dataset, **options) as loader:
+        assert loader.path == path
+        found = [*loader]
+    for ours, torchs in zip(found, torch.utils.data.DataLoader(dataset, **options), strict=True):
+        assert all(tensor.is_pinned() for tensor in ours) and torch.equal(ours[1], torchs[1])
+        assert (ours[0] - torchs[0]).abs().mean() <= (1 / 255 if path == "fast" else 0)
 
 
-def test_features_on_the_gpu_are_near_those_on_the_cpu(no_ray, data, tmp_path):
-    for device in ("cuda", "cpu"):
-        flags = ["--model", "resnet18", "--weights", "none", "--split", "val", "--device", device]
-        run(sys.executable, "-m", "jobs", "features", data / "imagenet", tmp_path / device, *flags)
-    found, expected = (np.load(tmp_path / device / "feature_0.npy") for device in ("cuda", "cpu"))
-    assert found.shape == (30, 512) and np.abs(found - expected).mean() < 0.02 * expected.std()
+def test_the_torchrun_example_trains_with_nccl_on_cuda(data):
+    script = REPOSITORY / "examples/with_torchrun.py", data / "imagenet/val"
+    launch = "-m", "torch.distributed.run", "--nproc-per-node", 1, "--master-addr", "127.0.0.1"
+    done = run(sys.executable, *launch, *script, PYTHONPATH=":".join(sys.path))
+    seen = done.stdout.partition("rank 0 saw [")[2].partition("]")[0].split(", ")
+    assert len({*seen}) == len(seen) == 28
