@@ -15,6 +15,7 @@ from actors import blocks
 from ingest.runtime.ray import cluster
 from ingest.sources.catalog import Reader
 from ingest.sources.labels.classes import Labels
+from ingest.sources.open import arguments_of
 from ingest.sources.options import request_from
 from ingest.sources.readers.files import FileCatalog
 from ingest.sources.readers.row_by_row import encoded_block
@@ -32,7 +33,7 @@ class Synthetic(FileCatalog):
             pa.large_binary(), samples, [None, pa.py_buffer(offsets), pa.py_buffer(names)]
         )
         labels = Labels(np.ones(samples, np.int32), ["a", "b"])
-        super().__init__(request_from("/")[0], "/", pa.table({"path": paths}), labels)
+        super().__init__(request_from(arguments_of("/"))[0], "/", pa.table({"path": paths}), labels)
         self._image = np.zeros((side, side, 3), np.uint8)
 
     def reader(self) -> Reader:

@@ -9,20 +9,18 @@ from tqdm import tqdm
 
 import ingest
 from ingest.tools import connect_for_tasks
-from jobs.flags import (
+from jobs.flags.data import add_caption_and_video_arguments, main_split, open_data
+from jobs.flags.loading import (
     RECIPES,
     add_buckets_argument,
-    add_caption_and_video_arguments,
     add_loader_arguments,
-    at_least,
     batch_size_from,
     buckets_from,
-    main_split,
     make_recipe,
-    open_data,
     pool_from,
     size_from,
 )
+from jobs.flags.values import at_least
 
 USAGE = "DATA"
 EXAMPLE = "ingest bench data/imagenet --recipe imagenet --json"

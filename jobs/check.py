@@ -6,14 +6,12 @@ from typing import Any
 
 from ingest import tools
 from ingest.tools import printable
-from jobs.flags import (
+from jobs.flags.data import add_caption_and_video_arguments, add_data_arguments, data_options
+from jobs.flags.loading import (
     ANY_RECIPE,
     add_buckets_argument,
-    add_caption_and_video_arguments,
-    add_data_arguments,
     any_recipe,
     buckets_from,
-    data_options,
     make_recipe,
     usual_size,
 )

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import ingest
 from ingest.tools import RedactedUri, is_uri, printable_lines
 from jobs import bench, check, features, pack, prepare, preview
-from jobs.flags import in_flags
+from jobs.flags.advice import in_flags
 from jobs.predict import command as predict
 from jobs.train import command as train
 

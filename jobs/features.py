@@ -7,16 +7,10 @@ from typing import Any
 
 import ingest
 from ingest import tools
-from jobs.flags import (
-    WEIGHTS_HELP,
-    add_data_arguments,
-    add_output_arguments,
-    add_predictor_arguments,
-    at_least,
-    main_split,
-    open_data,
-    output_from,
-)
+from jobs.flags.data import add_data_arguments, main_split, open_data
+from jobs.flags.loading import WEIGHTS_HELP, add_predictor_arguments
+from jobs.flags.output import add_output_arguments, output_from
+from jobs.flags.values import at_least
 
 USAGE = "DATA --output FOLDER --model NAME"
 EXAMPLE = "ingest features data/pets --output features/pets --model timm/resnet18.a1_in1k"

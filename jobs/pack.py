@@ -4,13 +4,9 @@ import argparse
 from typing import Any
 
 from ingest import tools
-from jobs.flags import (
-    add_caption_and_video_arguments,
-    add_data_arguments,
-    add_output_arguments,
-    at_least,
-    data_options,
-)
+from jobs.flags.data import add_caption_and_video_arguments, add_data_arguments, data_options
+from jobs.flags.output import add_output_arguments
+from jobs.flags.values import at_least
 
 USAGE = "DATA --output FOLDER"
 EXAMPLE = "ingest pack data/imagenet --output data/imagenet-pack"

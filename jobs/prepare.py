@@ -4,7 +4,8 @@ import argparse
 from typing import Any
 
 from ingest import tools
-from jobs.flags import add_output_arguments, at_least
+from jobs.flags.output import add_output_arguments
+from jobs.flags.values import at_least
 
 USAGE = "DATA --output FOLDER"
 EXAMPLE = "ingest prepare data/Task04_Hippocampus --output data/04_3d_tf2 --dim 3"

@@ -9,22 +9,19 @@ from typing import Any, get_args
 import ingest
 from ingest import tools
 from ingest.tools import printable
-from jobs.flags import (
+from jobs.flags.data import add_caption_and_video_arguments, main_split, open_data
+from jobs.flags.loading import (
     RECIPES,
     add_buckets_argument,
-    add_caption_and_video_arguments,
-    add_overwrite_argument,
     add_recipe_arguments,
     add_trainers_argument,
-    at_least,
     batch_size_from,
     buckets_from,
-    main_split,
     make_recipe,
-    open_data,
-    output_from,
     size_from,
 )
+from jobs.flags.output import add_overwrite_argument, output_from
+from jobs.flags.values import at_least
 from jobs.predict.classifier import Classifier
 from jobs.train.data import add_val_share_argument, fitting_batch, trained_part
 from jobs.train.job import classifier_recipe

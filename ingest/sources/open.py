@@ -1,5 +1,6 @@
 """`ingest.open`: finds the format that a location holds, and lists its samples."""
 
+import inspect
 import logging
 import os
 from collections.abc import Sequence
@@ -14,8 +15,8 @@ from ingest.sources.discovery.readings import Reading
 from ingest.sources.discovery.walk import is_unreadable, remedy_for
 from ingest.sources.formats.segmentation import ade20k
 from ingest.sources.labels.columns import CAPTION
-from ingest.sources.options import PathOrUri, checked_names, request_from
-from ingest.sources.request import Request
+from ingest.sources.options import Arguments, PathOrUri, image_columns, request_from
+from ingest.sources.request import OnUnpaired, Request
 from ingest.sources.source import Source
 from ingest.sources.split_names import match_split
 from ingest.sources.unmovable import mark_unmovable
@@ -26,9 +27,6 @@ from ingest.sources.wrappers.palette import Recoded, glance_at_label_maps, recod
 
 _NO_SAMPLES = {"hidden", "not an image", "not a sample", "lines above the header", "repeated lines"}
 """Files that are left out for these reasons are no samples."""
-_AFTER_LISTING = {"classes", "columns", "labels", "exclude", "palette", "label_orientation"}
-_AFTER_LISTING |= {"skip_grey", "outdoor_only", "subset_labels", "_refuses_videos"}
-"""These options of `open` do not change which splits there are."""
 _log = logging.getLogger("ingest")
 
 
@@ -114,77 +112,82 @@ def open(
     >>> ingest.open("data/imagenet", split="val")
     <ingest.Source: 30 samples, 8 classes>
     """
+    return open_source(Arguments(**locals()))
+
+
+def arguments_of(location: Any, **options: Any) -> Arguments:
+    """Returns the arguments of `open(location, **options)`, with its defaults filled in."""
+    bound = inspect.signature(open).bind(location, **options)
+    bound.apply_defaults()
+    return Arguments(**bound.arguments)
+
+
+def open_without_videos(location: Any, **options: Any) -> Source:
+    """Works like `ingest.open`, but refuses videos before they are indexed, which can take hours.
+
+    Args:
+        location: The dataset.
+        **options: They go to `ingest.open`.
+
+    Raises:
+        ConfigError: The samples are videos.
+    """
+    return open_source(arguments_of(location, **options), takes_videos=False)
+
+
+def open_source(
+    asked: Arguments, *, on_unpaired: OnUnpaired | None = None, takes_videos: bool = True
+) -> Source:
+    """Does the work of `open`.
+
+    A caller that gives `on_unpaired` is about to check every sample, so it is told of each file
+    that lacks its partner, and no label maps are read here.
+    """
     _pickling.allow_torch_classes()
-    refuses_videos = format_options.pop("_refuses_videos", False)
-    names, recode = exclusion.names_in(exclude), recoding_from(palette, label_orientation)
-    arguments.flag("skip_grey", skip_grey)
-    if arguments.flag("masks", masks):
+    names = exclusion.names_in(asked.exclude)
+    recode = recoding_from(asked.palette, asked.label_orientation)
+    skips_grey = arguments.flag("skip_grey", asked.skip_grey)
+    is_outdoor_only = asked.subset_labels is not None
+    if asked.outdoor_only is not None:
+        is_outdoor_only = arguments.flag("outdoor_only", asked.outdoor_only)
+    if arguments.flag("masks", asked.masks):
         extras.require("masks", "reading masks")
-    filtered = subset_labels is not None if outdoor_only is None else outdoor_only
-    arguments.flag("outdoor_only", filtered)
-    images = (
-        checked_names("image", image) if isinstance(image, list | tuple) and image else (image,)
-    )
-    location, is_checking = given.with_paths_as_list(location), "_on_unpaired" in format_options
-    request, paths = request_from(
-        os.curdir if given.is_dataset(location) else location,
-        split=split,
-        format=format,
-        media=media,
-        classes=classes,
-        columns=columns,
-        image=images[0],
-        label=label,
-        caption=caption,
-        tags=tags,
-        root=root,
-        encoding=encoding,
-        label_maps=label_maps,
-        masks=masks,
-        keypoints=keypoints,
-        box_format=box_format,
-        allow_incomplete=allow_incomplete,
-        filesystem=filesystem,
-        cache_dir=cache_dir,
-        cache_limit=cache_limit,
-        local=local,
-        retry_seconds=retry_seconds,
-        shuffle_memory=shuffle_memory,
-        lanes=lanes,
-        **format_options,
-    )
-    where = request.storage.uri(paths[0])
-    excluded = names and exclusion.Excluded(names, where, split or os.path.basename(paths[0]))
-    if excluded and not request.on_unpaired:
+    location = given.with_paths_as_list(asked.location)
+    asked.location = os.curdir if given.is_dataset(location) else location
+    request, paths = request_from(asked)
+    where, split = request.storage.uri(paths[0]), request.split or os.path.basename(paths[0])
+    request = replace(request, on_unpaired=on_unpaired)
+    if excluded := names and exclusion.Excluded(names, where, split):
         request = replace(request, on_unpaired=lambda name, _: excluded.covers(name))
-    reading, source = _listed(request, location, paths, labels, images[1:])
+    more_images = image_columns(asked.image)[1:]
+    reading, source = _listed(request, location, paths, asked.labels, more_images)
     _require_as_asked(request, reading, source, where)
     mark_unmovable(source, request.label or ())
     # MDS numbers each split from 1, so validation has a 1701 too.
-    if skip_grey and not any(
-        match_split(name, [split or os.path.basename(paths[0])]) for name in ("val", "test")
-    ):
+    if skips_grey and not any(match_split(name, [split]) for name in ("val", "test")):
         with_uids = replace(request, columns=("uid",))
         source = ade20k.without_grey(source, lambda: registry.best_reading(with_uids, paths).open())
     if recode and request.label != ():
         source = Recoded(source, recode)
-    if not (recode and recode.palette) and not is_checking:  # `check` reads all
+    if not (recode and recode.palette) and not on_unpaired:
         glance_at_label_maps(source, where)
-    if filtered:
-        source = ade20k.with_any_of(source, subset_labels)
+    if is_outdoor_only:
+        source = ade20k.with_any_of(source, asked.subset_labels)
     if excluded:
         source = excluded.removed_from(source)
-    if source.holds_videos and refuses_videos:  # before indexing, which may take hours
+    if source.holds_videos and not takes_videos:
         raise ConfigError(f"{where} holds videos, but this command takes only images")
     if source.holds_videos:
         source = Videos(source)
-    if source.ignored:
-        counts = ", ".join(f"{count} {reason}" for reason, count in source.ignored.items())
-        level = logging.INFO if source.ignored.keys() <= _NO_SAMPLES else logging.WARNING
-        _log.log(
-            level, "%s: %d %s; ignored %s", where, len(source), source.schema.lead.samples, counts
-        )
+    _log_ignored(source, where)
     return Source(source, reading.format, reading.reason)
+
+
+def _log_ignored(source: Catalog, where: str) -> None:
+    if counts := ", ".join(f"{count} {reason}" for reason, count in source.ignored.items()):
+        level = logging.INFO if source.ignored.keys() <= _NO_SAMPLES else logging.WARNING
+        samples = source.schema.lead.samples
+        _log.log(level, "%s: %d %s; ignored %s", where, len(source), samples, counts)
 
 
 def _listed(
@@ -249,8 +252,8 @@ def readings(location: PathOrUri, **options: Any) -> list[Reading]:
 
 
 def _to_list(location: PathOrUri, options: dict[str, Any]) -> tuple[Request, str]:
-    own = {name: value for name, value in options.items() if name not in _AFTER_LISTING}
-    request, (path,) = request_from(location, **own)
+    asked = arguments_of(location, **options | {"classes": None, "columns": ()})
+    request, (path,) = request_from(asked)
     return request, path
 
 

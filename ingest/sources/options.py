@@ -4,9 +4,9 @@ import codecs
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from types import SimpleNamespace
+from typing import Any
 
 from ingest import arguments
 from ingest.errors import ConfigError
@@ -19,97 +19,85 @@ from ingest.storage.locations import path_in, storage_at
 from ingest.storage.retries import RETRY_SECONDS
 
 PathOrUri = str | os.PathLike[str]
+Arguments = SimpleNamespace
+"""The arguments of one call of `open`, by their names, before they are checked."""
 
 _CACHE_VERSION = "ingest-v1"
 _INDEX_CACHE_BYTES = 4 << 30
-_MOST_LANES = 4096
+_LANES = [1 << bits for bits in range(13)]
 _SIZE = re.compile(r"(\d+(?:\.\d*)?) *(?:([kmgt])(i)?)?b?", re.IGNORECASE)
 
 
-def request_from(
-    location: Any,
-    *,
-    split: str | None = None,
-    classes: Sequence[str] | None = None,
-    columns: Sequence[str] = (),
-    format: str | None = None,
-    media: str | None = None,
-    label_maps: PathOrUri | None = None,
-    root: PathOrUri | None = None,
-    tags: str | None = None,
-    masks: bool = False,
-    keypoints: bool = False,
-    box_format: str | None = None,
-    image: Any = None,
-    label: str | Sequence[str] | Literal[False] | None = None,
-    caption: str | bool | None = None,
-    filesystem: Any = None,
-    cache_dir: PathOrUri | None = None,
-    cache_limit: int | str | None = None,
-    local: PathOrUri | None = None,
-    retry_seconds: float | None = None,
-    shuffle_memory: int | str | None = None,
-    lanes: int | None = None,
-    allow_incomplete: bool = False,
-    encoding: str | None = None,
-    _on_unpaired: Callable[[str, str], bool] | None = None,
-    **format_options: Any,
-) -> tuple[Request, list[str]]:
+def request_from(given: Arguments) -> tuple[Request, list[str]]:
     """Returns the request, and the location's paths in the request's storage."""
-    arguments.choice("format", format, (None, *registry.format_names()))
-    if unknown := [name for name in format_options if not registry.owners_of(name)]:
-        raise ConfigError(f"open takes no option {', '.join(unknown)}")
+    _check_reading_options(given)
+    location = given.location
     listed = location if isinstance(location, list | tuple) else [location]
     if not listed or not all(isinstance(one, str | os.PathLike) for one in listed):
         raise ConfigError(f"location must be a path, a URI or a list of them, not {location!r:.80}")
     locations = [os.fspath(one) for one in listed]
-    if lanes is not None and arguments.integer("lanes", lanes, least=1) not in _powers_of_two():
-        raise ConfigError(f"lanes must be a power of two up to {_MOST_LANES}, not {lanes}")
-    if tags is not None and not (isinstance(tags, str) and tags):
-        raise ConfigError(f"tags must be the text between two tags, such as ' ', not {tags!r}")
-    if caption == "" or not isinstance(caption, str | bool | None):
-        raise ConfigError(f"caption must be a name, True or False, not {caption!r:.80}")
-    if encoding is not None:
-        try:
-            codecs.lookup(encoding)
-        except (LookupError, TypeError):
-            raise ConfigError(f"there is no encoding {encoding!r}") from None
-    cache_dir, local = cache_dir or local, local or cache_dir
-    retry_seconds = RETRY_SECONDS if retry_seconds is None else retry_seconds
-    data_cache, index_cache = _caches(cache_dir, cache_limit)
+    data_cache, index_cache = _caches(given.cache_dir or given.local, given.cache_limit)
+    retry_seconds = RETRY_SECONDS if given.retry_seconds is None else given.retry_seconds
     retry_seconds = arguments.number("retry_seconds", retry_seconds, 0)
-    storage = storage_at(locations[0], filesystem, data_cache, retry_seconds)
-    memory = _bytes("shuffle_memory", "4GiB" if shuffle_memory is None else shuffle_memory)
+    storage = storage_at(locations[0], given.filesystem, data_cache, retry_seconds)
+    split, columns, local = given.split, given.columns, given.local or given.cache_dir
+
+    def path_of(folder: PathOrUri | None) -> str | None:
+        return None if folder is None else path_in(storage, os.fspath(folder))
+
     request = Request(
         storage=storage,
-        setup=SourceSettings(
-            IndexCache(parallel_map, index_cache), memory, lanes, spills=shuffle_memory is None
-        ),
+        setup=_source_settings(given, index_cache),
         split=None if split is None else arguments.instance("split", split, str, "a name"),
-        classes=None if classes is None else list(checked_names("classes", classes)),
+        classes=None if given.classes is None else list(checked_names("classes", given.classes)),
         columns=checked_names("columns", [columns] if isinstance(columns, str) else columns),
-        image=None if image is None else checked_names("image", [image])[0],
-        label=_label(label),
-        encoding=encoding,
-        format=format if label_maps is None else "pairs",
-        media=arguments.choice("media", media, (None, "images", "videos")),
-        label_maps=None if label_maps is None else path_in(storage, os.fspath(label_maps)),
-        root=None if root is None else path_in(storage, os.fspath(root)),
-        tags=tags,
-        caption=caption,
+        image=next(iter(image_columns(given.image)), None),
+        label=_label(given.label),
+        encoding=given.encoding,
+        format=given.format if given.label_maps is None else "pairs",
+        media=arguments.choice("media", given.media, (None, "images", "videos")),
+        label_maps=path_of(given.label_maps),
+        root=path_of(given.root),
+        tags=given.tags,
+        caption=given.caption,
         local=None if local is None else os.path.abspath(os.path.expanduser(local)),
-        masks=arguments.flag("masks", masks),
-        keypoints=arguments.flag("keypoints", keypoints),
-        box_format=arguments.choice("box_format", box_format, (None, *BOX_FORMATS)),
-        options={name: value for name, value in format_options.items() if value is not None},
-        on_unpaired=_on_unpaired,
-        allow_incomplete=arguments.flag("allow_incomplete", allow_incomplete),
+        masks=arguments.flag("masks", given.masks),
+        keypoints=arguments.flag("keypoints", given.keypoints),
+        box_format=arguments.choice("box_format", given.box_format, (None, *BOX_FORMATS)),
+        options={name: value for name, value in given.format_options.items() if value is not None},
+        allow_incomplete=arguments.flag("allow_incomplete", given.allow_incomplete),
     )
     return request, [path_in(storage, one) for one in locations]
 
 
-def _powers_of_two() -> list[int]:
-    return [1 << bits for bits in range(_MOST_LANES.bit_length())]
+def image_columns(image: Any) -> tuple[str, ...]:
+    """Returns the columns that `image=` names."""
+    if image is None:
+        return ()
+    return checked_names("image", image if isinstance(image, list | tuple) and image else [image])
+
+
+def _check_reading_options(given: Arguments) -> None:
+    arguments.choice("format", given.format, (None, *registry.format_names()))
+    if unknown := [name for name in given.format_options if not registry.owners_of(name)]:
+        raise ConfigError(f"open takes no option {', '.join(unknown)}")
+    if (tags := given.tags) is not None and not (isinstance(tags, str) and tags):
+        raise ConfigError(f"tags must be the text between two tags, such as ' ', not {tags!r}")
+    if (caption := given.caption) == "" or not isinstance(caption, str | bool | None):
+        raise ConfigError(f"caption must be a name, True or False, not {caption!r:.80}")
+    if given.encoding is not None:
+        try:
+            codecs.lookup(given.encoding)
+        except (LookupError, TypeError):
+            raise ConfigError(f"there is no encoding {given.encoding!r}") from None
+
+
+def _source_settings(given: Arguments, index_cache: Cache) -> SourceSettings:
+    lanes, memory = given.lanes, given.shuffle_memory
+    if lanes is not None and arguments.integer("lanes", lanes, least=1) not in _LANES:
+        raise ConfigError(f"lanes must be a power of two up to {_LANES[-1]}, not {lanes}")
+    size = _bytes("shuffle_memory", "4GiB" if memory is None else memory)
+    return SourceSettings(IndexCache(parallel_map, index_cache), size, lanes, spills=memory is None)
 
 
 def _caches(folder: PathOrUri | None, limit: int | str | None) -> tuple[Cache | None, Cache]:

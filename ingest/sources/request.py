@@ -17,6 +17,8 @@ from ingest.storage.cache import Cache, key_of
 _LARGE_BYTES = 2 << 30
 _MOST_FIELDS = 256
 SHARD = "__shard"
+OnUnpaired = Callable[[str, str], bool]
+"""Takes a file without its partner and what it lacks, and says whether to leave it out."""
 
 
 class ParallelMap(Protocol):
@@ -154,8 +156,7 @@ class Request:
     box_format: str | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
     """The options that belong to one format."""
-    on_unpaired: Callable[[str, str], bool] | None = None
-    """Given a file without its partner and what it lacks, whether to leave it out."""
+    on_unpaired: OnUnpaired | None = None
     allow_incomplete: bool = False
     """Whether files and rows that cannot be used may be left out."""
 

@@ -4,6 +4,7 @@ from ingest.extras import require as require_extra
 from ingest.medical.nifti import FORMS as NIFTI_AFFINES
 from ingest.order.hashing import key as derive_seed
 from ingest.sources.labels.annotations import BOX_FORMATS
+from ingest.sources.open import open_without_videos
 from ingest.sources.registry import format_names
 from ingest.sources.split_names import match_split
 from ingest.sources.stratify import stratified
@@ -43,6 +44,7 @@ __all__ = [
     "label_values",
     "match_split",
     "open_every_image",
+    "open_without_videos",
     "pack",
     "pixel_digests",
     "prepare",

@@ -12,7 +12,7 @@ from ingest.sources.discovery.readings import Evidence
 from ingest.sources.discovery.shard_lists import visible
 from ingest.sources.discovery.walk import is_hidden, is_image_name
 from ingest.sources.formats.segmentation.matcher import MAP_FOLDER
-from ingest.sources.open import chosen_splits, readings
+from ingest.sources.open import chosen_splits, open_without_videos, readings
 from ingest.sources.split_names import match_split
 from ingest.tools.outputs import Output
 from ingest.tools.spot_check import probe
@@ -37,12 +37,12 @@ def open_every_image(location: str, *, split: str | None = None, **options: Any)
     """
     options["label"] = False
     if is_image_name(location) and os.path.isfile(location):
-        return ingest.open([location])
+        return open_without_videos([location])
     found = {reading.evidence for reading in readings(location, **options)}
     has_both = Evidence.SERIES in found and max(found) == Evidence.IMAGES
     first = _as("images", options) if has_both else options  # the shards are added below
     parts = {
-        split: ingest.open(location, split=split, **first)
+        split: open_without_videos(location, split=split, **first)
         for split in chosen_splits(location, split, **options)
     }
     if not split:
@@ -69,11 +69,13 @@ def _beside(location: str, options: dict[str, Any], splits: _Parts) -> _Parts:
     first, names = min(taken, default=""), [*filter(None, splits)]
     if all(part.format in _FOLDERS_OF_IMAGES for part in splits.values()):
         if names:
-            add("the rest", ingest.open(location, **_as("images", options)))
+            add("the rest", open_without_videos(location, **_as("images", options)))
         for reading in readings(location, **options):
             if reading.evidence == Evidence.SERIES:
                 for split in sorted(reading.splits()) or (None,):
-                    shards = ingest.open(location, split=split, **_as(reading.format, options))
+                    shards = open_without_videos(
+                        location, split=split, **_as(reading.format, options)
+                    )
                     add(f"the shards of {split or 'no split'}", shards)
     for place in _down_to_the_splits(location, names, first) if names else ():
         folders, files = place.listing()
@@ -90,7 +92,7 @@ def _beside(location: str, options: dict[str, Any], splits: _Parts) -> _Parts:
             if (not endings if is_image_name(name) else PurePosixPath(name).suffix in endings)
         ]
         if loose:
-            add(f"the files in {place}", ingest.open(loose, **_as(None, options)))
+            add(f"the files in {place}", open_without_videos(loose, **_as(None, options)))
     return found
 
 
@@ -115,12 +117,14 @@ def _in_folder(
 ) -> list[ingest.Source]:
     """Opens a folder as one more split, or else by itself. It may hold no images."""
     with suppress(ingest.SourceError, ingest.ConfigError):
-        return [ingest.open(location, split=folder, **options)]
+        return [open_without_videos(location, split=folder, **options)]
     where, own = str(place.below(folder)), _as(None, options)
     if all(reading.evidence < Evidence.ARCHIVE for reading in readings(where, **own)):
         return []
     try:
-        return [ingest.open(where, split=s, **own) for s in chosen_splits(where, None, **own)]
+        return [
+            open_without_videos(where, split=s, **own) for s in chosen_splits(where, None, **own)
+        ]
     except (ingest.SourceError, ingest.ConfigError) as error:
         raise ingest.SourceError(
             f"{where} lies beside the splits, but cannot be opened: {error}. "

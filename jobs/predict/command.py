@@ -11,14 +11,10 @@ from tqdm import tqdm
 
 import ingest
 from ingest import tools
-from jobs.flags import (
-    add_data_arguments,
-    add_output_arguments,
-    add_predictor_arguments,
-    at_least,
-    data_options,
-    output_from,
-)
+from jobs.flags.data import add_data_arguments, data_options
+from jobs.flags.loading import add_predictor_arguments
+from jobs.flags.output import add_output_arguments, output_from
+from jobs.flags.values import at_least
 from jobs.predict.classifier import Classifier
 from jobs.predict.progress import SavedAnswers, class_counts, empty_rows
 from jobs.predict.table import TableFile

@@ -10,18 +10,16 @@ import xxhash
 
 import ingest
 from ingest.tools import Output, read_file
-from jobs.flags import (
+from jobs.flags.loading import (
     WEIGHTS_HELP,
     add_loader_arguments,
-    add_overwrite_argument,
     add_trainers_argument,
-    at_least,
     batch_size_from,
-    count_or_range,
-    fraction,
     pool_from,
     size_from,
 )
+from jobs.flags.output import add_overwrite_argument
+from jobs.flags.values import at_least, count_or_range, fraction
 from jobs.train import report, run_folder
 from jobs.train.data import add_val_share_argument, fitting_batch, open_splits, val_share
 from jobs.train.engine import FRAMEWORKS, engine_of

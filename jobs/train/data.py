@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import ingest
 from ingest.extend import Volume
 from ingest.tools import connect_to_scan, content_digest, match_split
-from jobs.flags import fraction, has_split, main_split, open_data
+from jobs.flags.data import has_split, main_split, open_data
+from jobs.flags.values import fraction
 from jobs.train import holding_out, labels, trained_on
 
 _HELD_OUT = 0.2

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import ingest
 from ingest.extend import Volume
 from ingest.tools import Output
-from jobs.flags import make_recipe
+from jobs.flags.loading import make_recipe
 from jobs.train.labels import UNLABELLED
 
 Task = Literal["classify", "contrast", "segment", "volume"]

@@ -11,7 +11,7 @@ from typing import Any
 
 from ingest import ConfigError, IngestError
 from ingest.tools import Output
-from jobs.flags import output_from
+from jobs.flags.output import output_from
 from jobs.train import checkpoints, report, trained_on
 from jobs.train.job import Job
 

@@ -2,7 +2,7 @@ from argparse import Namespace
 
 import pytest
 
-from jobs.flags import in_flags
+from jobs.flags.advice import in_flags
 
 
 @pytest.mark.parametrize(
@@ -20,6 +20,10 @@ from jobs.flags import in_flags
         ("pass classes=[*map(str, range(12))]", "pass --class-names $(seq 0 $((12 - 1)))"),
         ("on GPUs with Pool(device='cuda'), or", "on GPUs with --device cuda, or"),
         ("workers=0 uses no cluster", "--decode-workers 0 uses no cluster"),
+        ("Choose with split=, caption= or columns=, or", "Choose with --split, or"),
+        ("so split=, format= and columns= do not fit", "so --split and --data-format do not fit"),
+        ("leave it out with columns= or label=False", "leave it out with --no-labels"),
+        ("or pass rank= and world_size=", "or pass rank= and world_size="),
         ("pass ragged= to the loader", "pass ragged= to the loader"),
     ],
 )

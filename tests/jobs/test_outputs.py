@@ -11,7 +11,7 @@ from PIL import Image
 import ingest
 from ingest.tools.checker.contents import content_digest, find_copies
 from ingest.tools.outputs import Output
-from jobs.flags import output_from
+from jobs.flags.output import output_from
 from tests.support import buckets
 from tests.support.helpers import write_photos
 

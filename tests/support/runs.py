@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from jobs.flags import output_from
+from jobs.flags.output import output_from
 from jobs.train import checkpoints, command
 from jobs.train.torch import timm_models
 

@@ -19,7 +19,7 @@ from actors.kinds import Settings, Video
 from ingest.order.buckets import Shape, checked_shapes
 from ingest.runtime.shipment import Shipment
 from ingest.sources.image_sizes import image_sizes
-from ingest.sources.open import chosen_splits
+from ingest.sources.open import arguments_of, chosen_splits, open_source
 from ingest.sources.scan import scan
 from ingest.sources.split_names import split_meant, summarise, twin_splits
 from ingest.sources.wrappers.palette import doubt_about
@@ -76,9 +76,11 @@ def check(
                 bad.append({"name": name, "reason": f"there is {lack}", "split": split})
                 return True
 
-            more: Any = {} if options.get("exclude") else {"_on_unpaired": note}
+            asked = arguments_of(location, split=split, **options)
             with recording() as read:
-                source = opened[split] = ingest.open(location, split=split, **options, **more)
+                source = opened[split] = open_source(
+                    asked, on_unpaired=None if asked.exclude else note
+                )
             documents |= read
             splits[split or ""] = {
                 "format": source.format,

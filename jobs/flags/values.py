@@ -1,0 +1,27 @@
+"""Parses and checks the values of flags."""
+
+import argparse
+from collections.abc import Callable
+
+
+def at_least(least: int) -> Callable[[str], int]:
+    def integer(text: str) -> int:
+        if int(text) < least:
+            raise argparse.ArgumentTypeError(f"must be at least {least}, not {text}")
+        return int(text)
+
+    return integer
+
+
+def fraction(text: str) -> float:
+    if not 0 <= float(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be at least 0 and below 1, not {text}")
+    return float(text)
+
+
+def count_or_range(text: str) -> tuple[int, int]:
+    least, colon, most = text.partition(":")
+    ends = at_least(1)(least), at_least(1)(most if colon else least)
+    if ends[0] > ends[1]:
+        raise argparse.ArgumentTypeError(f"must be MIN:MAX in that order, not {text}")
+    return ends
