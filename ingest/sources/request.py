@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
-from ingest.errors import SourceError
+from ingest.errors import ConfigError, SourceError
 from ingest.sources.split_names import summarise
 from ingest.storage import File, Storage, reading
 from ingest.storage.cache import Cache, key_of
@@ -167,6 +167,11 @@ class Request:
     @property
     def names_columns(self) -> bool:
         return bool(self.columns or self.image or self.label)
+
+    def require_no_columns(self, data: str) -> None:
+        """Refuses the arguments that name columns. `data` says in the plural what has none."""
+        if self.names_columns:
+            raise ConfigError(f"{data} have no columns, so image=, label= and columns= do not fit")
 
     def leave_out(
         self, where: str, reason: str, names: Sequence[str], lack: str = "", remedy: str = ""

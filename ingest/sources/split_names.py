@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from typing import NoReturn
 
 from ingest.errors import SourceError
 
@@ -54,6 +55,20 @@ def find_split(split: str, names: Collection[str], location: str) -> str:
             "Leave out the split if this is the split's own folder"
         )
     return matches[0]
+
+
+def choose_split(split: str | None, names: Collection[str], location: str) -> str:
+    """Returns the name of the split that was asked for, or else of the only one."""
+    if split is None and len(names) != 1:
+        refuse_splits(names, location)
+    return min(names) if split is None else find_split(split, names, location)
+
+
+def refuse_splits(names: Collection[str], location: str, other_way: str = "") -> NoReturn:
+    """Asks the user to choose a split. `other_way` continues that sentence."""
+    raise SourceError(
+        f"{location} holds the splits {summarise(names)}; choose one with split={other_way}"
+    )
 
 
 def summarise(names: Collection[str], most: int = 6) -> str:

@@ -65,13 +65,18 @@ class Storage:
     def stat(self, path: str) -> File | None:
         return self._patiently(partial(self.driver.stat, path), path, known=False)
 
+    def is_file(self, path: str) -> bool:
+        with suppress(Unreadable):
+            return "\0" not in path and self.stat(path) is not None
+        return False
+
     def file(self, path: str) -> File:
         if self._ready and path in self._ready:
             return _or_raise(self._ready[path])
         return self._look_at(path)[0]
 
     def files(self, paths: Iterable[str]) -> list[File]:
-        """Raises a `SourceError` for the first that is missing."""
+        """Returns the files at these paths, or raises a `SourceError` for the first missing one."""
 
         def find(path: str) -> File:
             with reading(self.uri(path)):
@@ -93,8 +98,11 @@ class Storage:
             return [*threads.map(function, items)]
 
     def ahead(self, spans: Iterable[Span]) -> "Storage":
-        """This storage, with the spans fetched all at once. A file whose size is not known yet
-        is fetched whole. Failures are raised when their span is asked for."""
+        """Returns this storage with the spans fetched all at once.
+
+        A file whose size is not known yet is fetched whole. A failure is raised when its span is
+        asked for.
+        """
         if self.is_local:
             return self
         ready: dict[str | Span, Any] = {}
@@ -145,6 +153,11 @@ class Storage:
             return self._read(span, None)
         return _or_raise(self._fetch_all([span])[0])
 
+    def head(self, file: File, length: int) -> bytes:
+        """Returns up to so many of a file's first bytes, or raises a `SourceError`."""
+        with reading(self.uri(file.path)):
+            return bytes(self.fetch(file, 0, min(file.size, length)))
+
     def copied(self, span: Span) -> memoryview | None:
         """Reads from the file's local copy, if it has one."""
         if self.local_copy and (copy := self.local_copy(span.file)):
@@ -180,7 +193,7 @@ class Storage:
         return result
 
     def _changed(self, shards: set[File]) -> set[File]:
-        """Whether a file has changed.
+        """Returns those of the files that have changed.
 
         A filesystem's bytes come without a version, so it is asked now and then.
         """

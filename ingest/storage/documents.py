@@ -2,6 +2,7 @@
 
 import io
 import json
+import posixpath
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -72,6 +73,12 @@ def read_text(storage: Storage, path: str, encoding: str | None = None) -> str:
         return "".join(iter(lambda: text.read(_STEP_BYTES), ""))
 
 
+def read_lines(storage: Storage, path: str, encoding: str | None = None) -> list[str]:
+    """Returns the lines that are not blank, stripped, and without the mark that ends a DOS file."""
+    lines = read_text(storage, path, encoding).rstrip("\x1a").splitlines()
+    return [*filter(None, map(str.strip, lines))]
+
+
 def read_utf8(storage: Storage, path: str, encoding: str | None = None) -> memoryview:
     """Returns the text as UTF-8, which for a large file takes less memory than a string."""
     data = bytearray()
@@ -137,6 +144,25 @@ def read_json(storage: Storage, path: str, encoding: str | None = None) -> Any:
     text = read_text(storage, path, encoding)
     with described_by(storage.uri(path), "JSON"):
         return json.loads(text)
+
+
+def read_record(storage: Storage, path: str, version: int, last_key: str, command: str) -> Any:
+    """Returns the JSON file that describes the output of one of ingest's commands.
+
+    Args:
+        storage: Where it lies.
+        path: The file.
+        version: The latest version that can be read.
+        last_key: The key that the command writes when it has finished.
+        command: The command's name.
+    """
+    found, folder = read_json(storage, path), storage.uri(posixpath.dirname(path))
+    with described_by(storage.uri(path), f"the record of `ingest {command}`"):
+        if found["version"] > version:
+            raise SourceError(f"{folder} is of version {found['version']}; upgrade ray-ingest")
+    if last_key not in found:
+        raise SourceError(f"{folder} is unfinished; run `ingest {command}` again")
+    return found
 
 
 @contextmanager

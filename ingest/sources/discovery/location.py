@@ -17,7 +17,7 @@ from ingest.sources.discovery.walk import PATH, Entries, Paths, entries_of, path
 from ingest.sources.labels import columns
 from ingest.sources.request import Request
 from ingest.sources.split_names import find_split, match_split, split_meant, twin_splits
-from ingest.storage import GZIP_MAGIC, File, reading
+from ingest.storage import GZIP_MAGIC, File
 from ingest.storage.receipts import is_predictions
 
 _HEAD_BYTES = 4096
@@ -164,11 +164,10 @@ class Location:
         return any((count := count + len(location.images)) > _HANDFUL for location in self.tree())
 
     def head(self, files: Sequence[File]) -> bytes:
-        """Returns the start of the first that is not empty, unpacked if it is gzipped."""
+        """Returns the start of the first file that is not empty, unpacked if it is gzipped."""
         file = max(files[:8], key=lambda file: bool(file.size))
         if file.path not in self._heads:
-            with reading(self.storage.uri(file.path)):
-                head = bytes(self.storage.fetch(file, 0, min(file.size, _HEAD_BYTES)))
+            head = self.storage.head(file, _HEAD_BYTES)
             if head.startswith(GZIP_MAGIC):
                 with suppress(zlib.error):
                     head = zlib.decompressobj(wbits=31).decompress(head, _HEAD_BYTES)

@@ -17,8 +17,8 @@ from ingest.sources.split_names import (
     find_split,
     is_split_name,
     match_split,
+    refuse_splits,
     split_meant,
-    summarise,
 )
 from ingest.storage import Storage
 
@@ -34,7 +34,7 @@ def is_pattern(path: str) -> bool:
 
 
 def expand(storage: Storage, pattern: str) -> list[str]:
-    """Braces anywhere, and `*` in the file's name."""
+    """Returns the paths that fit a pattern, with braces anywhere and `*` in the file's name."""
     try:
         paths = [*islice(braceexpand(pattern, escape=False), _MOST_SHARDS + 1)]
     except ValueError:
@@ -53,6 +53,13 @@ def expand(storage: Storage, pattern: str) -> list[str]:
     return found
 
 
+def within_dataset(shard: str) -> str:
+    """Returns the path that an index gives a shard. It raises `ValueError` if it leads outside."""
+    if (path := posixpath.normpath(shard)).startswith(("/", "../")) or "\0" in path:
+        raise ValueError(f"the shard {path!r} lies outside the dataset's folder")
+    return path
+
+
 def visible(names: Iterable[str]) -> list[str]:
     return sorted((name for name in names if not is_hidden(name)), key=os.fsencode)
 
@@ -69,9 +76,7 @@ def of_split(names: Collection[str], split: str | None, where: str) -> list[str]
     """Returns the files that have the split as a word of their name; none if no file does."""
     if split is None:
         if len(splits := splits_named(names)) > 1 and len(names) > 1:
-            raise SourceError(
-                f"{where} holds the splits {summarise(splits)}; choose one with split="
-            )
+            refuse_splits(splits, where)
         return list(names)
     if "_" in split or "-" in split:
         whole = re.compile(rf"(^|[-_.]){re.escape(split)}[-_.]", re.IGNORECASE)

@@ -150,6 +150,13 @@ def chosen_rows(
     return np.flatnonzero([own in wanted for own in splits]), ignored
 
 
+def with_stand_ins(column: pa.Array, rows: np.ndarray) -> pa.Array:
+    """Keeps the values of these rows, and gives every other row the value of the first of them."""
+    stand_ins = np.full(len(column), rows[0])
+    stand_ins[rows] = rows
+    return column.take(stand_ins)
+
+
 def _misspellings(split: str, names: Collection[str]) -> set[str]:
     if not is_split_name(split):
         return set()

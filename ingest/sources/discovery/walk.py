@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ingest.errors import SourceError
-from ingest.storage import File, Storage, reading
+from ingest.storage import File, Storage
 
 _HEIC = frozenset({".heic", ".heif", ".hif"})
 IMAGE_EXTENSIONS = _HEIC | frozenset(
@@ -62,6 +62,15 @@ def is_image_or_video_name(name: str) -> bool:
 
 def ending_of(name: str) -> str:
     return name[name.rfind(".") :].lower()
+
+
+def stem_of(name: str) -> str:
+    return os.path.splitext(name)[0]
+
+
+def spread(names: Sequence[str], count: int = 8) -> Sequence[str]:
+    """Returns at most so many names, from all over the list."""
+    return names[:: len(names) // count + 1]
 
 
 def file_name(text: str) -> str:
@@ -269,10 +278,9 @@ class Walker:
         # Editors and exiftool keep backups as `7.jpg~` and `7.jpg_original`.
         odd = sorted(n for n in odd if n.removesuffix("~").removesuffix("_original") not in listed)
         for name in odd[:_MOST_SNIFFED]:
-            with reading(uri := self._storage.uri(path := f"{folder}/{name}")):
-                file = self._storage.file(path)
-                head = bytes(self._storage.fetch(file, 0, min(file.size, 12)))
-            if _IMAGE_START.match(head):
+            (file,) = self._storage.files([f"{folder}/{name}"])
+            if _IMAGE_START.match(self._storage.head(file, 12)):
+                uri = self._storage.uri(file.path)
                 self.ignored[f"image with a wrong ending, {uri}{_UNREADABLE}"] += 1
                 self.ignored -= Counter(["not an image"])
                 return

@@ -12,8 +12,7 @@ from ingest.errors import IngestError, SourceError
 from ingest.sources.catalog import Catalog
 from ingest.sources.discovery.location import Location
 from ingest.sources.discovery.shard_lists import visible
-from ingest.sources.discovery.walk import Paths, ending_of, tree_of
-from ingest.sources.formats.detection.images import spread, stem_of
+from ingest.sources.discovery.walk import Paths, ending_of, spread, stem_of, tree_of
 from ingest.sources.formats.folders import unread
 from ingest.sources.formats.manifest.samples import Manifest
 from ingest.sources.labels import captions

@@ -13,7 +13,7 @@ from actors import blocks
 from actors.blocks.failures import BadSample
 from actors.kinds import Vector
 from actors.kinds.schema import Schema
-from ingest.errors import ConfigError, SourceError
+from ingest.errors import ConfigError
 from ingest.sources.catalog import Catalog, Chunk, Load, Reader, load_now
 from ingest.sources.discovery.location import Location
 from ingest.sources.discovery.readings import Evidence, Format, Reading
@@ -22,7 +22,7 @@ from ingest.sources.readers import npy
 from ingest.sources.readers.row_by_row import encoded_block
 from ingest.sources.request import Request, version_of
 from ingest.storage import File, Storage, reading
-from ingest.storage.documents import described_by, read_json
+from ingest.storage.documents import described_by, read_record
 
 VERSION = 1
 INDEX = "index.json"
@@ -52,12 +52,8 @@ def open_features(request: Request, folder: str) -> Catalog:
     storage, where = request.storage, request.storage.uri(folder)
     if request.split is not None or request.names_columns:
         raise ConfigError(f"{where} holds features, which have no splits or columns to choose")
-    found = read_json(storage, posixpath.join(folder, INDEX))
+    found = read_record(storage, posixpath.join(folder, INDEX), VERSION, "names", "features")
     with described_by(f"{where}/{INDEX}", "an index of features"):
-        if found["version"] > VERSION:
-            raise SourceError(f"{where} is of version {found['version']}; upgrade ray-ingest")
-        if "names" not in found:
-            raise SourceError(f"{where} is unfinished; run `ingest features` again")
         return _Features(request, folder, found)
 
 

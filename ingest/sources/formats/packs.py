@@ -29,7 +29,7 @@ from ingest.sources.readers.row_by_row import encoded_block
 from ingest.sources.request import Request
 from ingest.sources.split_names import match_split, summarise
 from ingest.storage import MAX_SAMPLE_BYTES, File, reading
-from ingest.storage.documents import described_by, read_json
+from ingest.storage.documents import described_by, read_record
 from ingest.storage.drivers import DiskDriver
 
 VERSION = 1
@@ -88,12 +88,8 @@ FORMAT = Format(("pack",), _recognise)
 
 def open_pack(request: Request, folder: str) -> Catalog:
     storage, split, where = request.storage, request.split, request.storage.uri(folder)
-    found = read_json(storage, posixpath.join(folder, DESCRIPTION))
+    found = read_record(storage, posixpath.join(folder, DESCRIPTION), VERSION, "shards", "pack")
     with described_by(f"{where}/{DESCRIPTION}", "a pack"):
-        if found["version"] > VERSION:
-            raise SourceError(f"{where} is of version {found['version']}; upgrade ray-ingest")
-        if "shards" not in found:
-            raise SourceError(f"{where} is unfinished; run `ingest pack` again")
         if split is not None and not match_split(split, [found["split"] or ""]):
             raise SourceError(f"{where} is one split's own folder; leave split= out")
         counts, sizes = ([int(s[key]) for s in found["shards"]] for key in ("samples", "bytes"))

@@ -15,7 +15,7 @@ from ingest.sources.discovery.readings import Evidence, Format, Reading
 from ingest.sources.formats.detection import images
 from ingest.sources.labels.classes import Labels, renumbering
 from ingest.sources.readers.files import FileCatalog, file_table
-from ingest.sources.split_names import find_split, summarise
+from ingest.sources.split_names import choose_split
 from ingest.storage.documents import read_text
 
 _CLASSES = "classInd.txt"
@@ -68,12 +68,8 @@ def _open(location: Location, home: Location, lists: dict[tuple[str, int], str])
 
 
 def _chosen(location: Location, lists: dict[tuple[str, int], str]) -> str:
-    request, splits = location.request, {split for split, _ in lists}
-    if request.split is None and len(splits) > 1:
-        raise SourceError(
-            f"{location.where} holds the splits {summarise(splits)}; choose one with split="
-        )
-    split = find_split(request.split or min(splits), splits, location.where)
+    request = location.request
+    split = choose_split(request.split, {split for split, _ in lists}, location.where)
     folds = sorted(fold for own, fold in lists if own == split)
     return lists[split, arguments.choice("fold", request.options.get("fold", folds[0]), folds)]
 

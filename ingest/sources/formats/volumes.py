@@ -54,10 +54,8 @@ def _recognise(location: Location) -> Iterator[Reading]:
         or any(name.endswith(_SUFFIXES["image"]) for name in names)
         or any(_TASK_FOLDER.fullmatch(name) for name in location.folders)
     ):
-        opener, reason = (
-            partial(open_volumes, location.request, location.path),
-            "it has prepared volumes",
-        )
+        opener = partial(open_volumes, location.request, location.path)
+        reason = "it has prepared volumes"
         yield Reading("nnunet", Evidence.DESCRIPTION, reason, opener, lambda: ("train", "val"))
     elif "dataset.json" in names and "imagesTr" in location.folders:
         refusal = partial(
@@ -72,8 +70,7 @@ FORMAT = Format(("nnunet",), _recognise, options=("fold", "nfolds"))
 def open_volumes(request: Request, folder: str) -> Catalog:
     listing = request.storage.list(folder)
     storage, split = request.storage, request.split
-    if request.columns or request.image or request.label:
-        raise ConfigError("volumes have no columns, so image=, label= and columns= do not fit")
+    request.require_no_columns("volumes")
     tasks = [name for name in listing.folders if _TASK_FOLDER.fullmatch(name)]
     if not _cases(listing, "image") and tasks:
         if len(tasks) > 1:
@@ -135,7 +132,7 @@ def _config_of(storage: Storage, folder: str, listing: Listing) -> config.Config
 def _fold(
     where: str, cases: int, split: str | None, folds: tuple[int, int] | None, labelled: bool
 ) -> np.ndarray:
-    """Returns as scikit-learn's shuffled KFold deals them."""
+    """Returns the ids of the split's cases, as scikit-learn's shuffled KFold deals them."""
     if split is None and folds is None:
         return np.arange(cases)
     if split is None and labelled:

@@ -123,9 +123,8 @@ def join(root: str, path: str | bytes) -> str:
 def _listed(root: str, entry: Mapping[str, bytes | int]) -> File:
     path, size, stamp = entry[PATH], entry.get(SIZE, -1), entry.get(STAMP, 0)
     assert isinstance(path, bytes)
-    if (
-        STAMP in entry and b"//" in b"/" + path
-    ):  # a store's own key, in which two slashes are not one
+    # In a store's own key, two slashes are not one.
+    if STAMP in entry and b"//" in b"/" + path:
         return File(f"{root}/{os.fsdecode(path)}", int(size), int(stamp))
     return File(join(root, path), int(size), int(stamp))
 
@@ -148,9 +147,8 @@ class _FileReader:
         if WITHOUT_MEDIA in ticket.column_names:
             return encoded_block(ticket, {}, [None] * len(ticket), time.perf_counter())
         if self.storage.is_local and not self.storage.cache and self.names == ("image",):
-            with suppress(
-                OSError, RowFailure
-            ):  # the general way retries, and says which file failed
+            # After a failure the general way retries, and says which file failed.
+            with suppress(OSError, RowFailure):
                 return self._read_in_place(ticket)
         started = time.perf_counter()
         files = {

@@ -112,7 +112,7 @@ def type_of(value: Any) -> pa.DataType:
 def fitted(name: str, value: Any, kind: pa.DataType) -> Any:
     """Converts a value to what a column of that type takes."""
     if kind == blocks.JSON:
-        return json.dumps(value, default=_plain)
+        return json.dumps(value, default=_for_json)
     if kind in (TEXT, BYTES) and type_of(value) == kind:
         return value
     if (array := _numbers(value)) is not None and kind not in (TEXT, BYTES):
@@ -177,7 +177,7 @@ def _is_whole(array: np.ndarray) -> bool:
     return array.dtype.kind in "biu"
 
 
-def _plain(value: Any) -> Any:
+def _for_json(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 

@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ingest.errors import SourceError
-from ingest.sources.formats.detection.images import is_file
 from ingest.sources.labels.classes import joined_lists
 from ingest.sources.request import Request
 
@@ -43,9 +42,9 @@ def _of_each_split(request: Request, path: str) -> Iterator[tuple[str, str]]:
         with suppress(SourceError):  # a folder above may be closed
             listing = request.storage.list(folder) if folder and _SPLIT.search(name) else None
             for other in (*listing.folders, *listing.files) if listing else ():
-                if (split := _SPLIT.search(other)) and _SPLIT.sub("", other) == _SPLIT.sub(
-                    "", name
-                ):
+                is_alike = _SPLIT.sub("", other) == _SPLIT.sub("", name)
+                if is_alike and (split := _SPLIT.search(other)):
                     found = posixpath.join(folder, other) + _SPLIT.sub(split[0], rest)
-                    yield from [(split[0], found)] * is_file(request, found)
+                    if request.storage.is_file(found):
+                        yield split[0], found
         rest = f"/{name}{rest}"

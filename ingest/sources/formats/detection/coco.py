@@ -16,7 +16,7 @@ from ingest.sources.formats.detection import coco_json, images, objects
 from ingest.sources.formats.detection.classes import with_shared_classes
 from ingest.sources.labels import annotations
 from ingest.sources.request import Request, version_of
-from ingest.sources.split_names import find_split, match_split, summarise
+from ingest.sources.split_names import find_split, match_split, refuse_splits, summarise
 from ingest.storage import File, reading
 from ingest.storage.cache import key_of
 from ingest.storage.documents import mark_used
@@ -101,11 +101,7 @@ def chosen_file(request: Request, location: Location, files: list[File], split: 
     elif split is not None:
         raise SourceError(f"{location.where} has no splits; leave split= out")
     elif len(splits) > 1:
-        raise SourceError(
-            f"{location.where} holds the splits {summarise(splits - {''})}; choose one with "
-            "split=, "
-            "or open its JSON file"
-        )
+        refuse_splits(splits - {""}, location.where, ", or open its JSON file")
     names = {posixpath.basename(file.path): file for file in files}
     fitting = [name for name in names if ("keypoints" in name.lower()) == request.keypoints]
     if len(fitting := fitting or [*names]) > 1:

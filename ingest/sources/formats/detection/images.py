@@ -10,19 +10,26 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
-from actors.blocks.failures import Unreadable
 from ingest.errors import SourceError
 from ingest.sources.catalog import Catalog
 from ingest.sources.discovery.location import Location
 from ingest.sources.discovery.readings import Evidence, Reading, refuse
-from ingest.sources.discovery.walk import Walker, ending_of, file_name, is_unreadable, tree_of
+from ingest.sources.discovery.walk import (
+    Walker,
+    ending_of,
+    file_name,
+    is_unreadable,
+    spread,
+    stem_of,
+    tree_of,
+)
 from ingest.sources.readers.files import join
 from ingest.sources.request import Request
-from ingest.sources.split_names import find_split, match_split, summarise
+from ingest.sources.split_names import choose_split, match_split, summarise
 from ingest.storage.documents import mark_used
 
 _SPLIT_WORD = re.compile(r"(?<![a-z])(?:train|val|test)[a-z]*\d*", re.IGNORECASE)
-_PROBES, _FOLDERS_LOOKED_AT = 8, 4
+_FILES_LOOKED_AT, _FOLDERS_LOOKED_AT = 16, 4
 
 
 class ImageFiles(NamedTuple):
@@ -45,24 +52,9 @@ def wants_objects(location: Location) -> bool:
     return not (request.label == () or request.names_columns or request.caption)
 
 
-def stem_of(name: str) -> str:
-    return posixpath.splitext(name)[0]
-
-
-def spread(names: Sequence[str], count: int = _PROBES) -> Sequence[str]:
-    """Returns at most so many, from all over the list."""
-    return names[:: len(names) // count + 1]
-
-
 def tails(path: str) -> list[str]:
     """Returns the path without its first folder, without its first two, and so on."""
     return [path[slash.end() :] for slash in re.finditer("/+(?=[^/])", path)]
-
-
-def is_file(request: Request, path: str) -> bool:
-    with suppress(Unreadable):
-        return "\0" not in path and request.storage.stat(path) is not None
-    return False
 
 
 def usual_folders(request: Request, document: str, split: str) -> list[str]:
@@ -88,10 +80,12 @@ def locate(request: Request, where: str, folders: list[str], names: Sequence[str
         raise SourceError(f"{where} lists no images")
     for name in spread(names):
         for folder in folders:
-            if is_file(request, join(folder, name)):
+            if request.storage.is_file(join(folder, name)):
                 return ImageFiles(folder, names)
     for folder in folders:
-        if any(is_file(request, join(folder, t)) for name in spread(names) for t in tails(name)):
+        if any(
+            request.storage.is_file(join(folder, t)) for name in spread(names) for t in tails(name)
+        ):
             present = {*tree_of(request.storage, folder).images}
             found = {n: next((t for t in (n, *tails(n)) if t in present), n) for n in names}
             if twice := [name for name, count in Counter(found.values()).items() if count > 1]:
@@ -126,7 +120,7 @@ def accounted(
     names = {*images.names}
     present = {n for found in storage.map(listed, {*map(posixpath.dirname, names)}) for n in found}
     unseen = [*names - present]  # which may only lack an image's ending
-    are_there = storage.map(lambda name: is_file(request, join(root, name)), unseen)
+    are_there = storage.map(lambda name: request.storage.is_file(join(root, name)), unseen)
     lost = {name for name, is_there in zip(unseen, are_there, strict=True) if not is_there}
     reason, lack = "entries whose image is missing", f"no such file, though {where} lists it"
     ignored = {**images.ignored, **request.leave_out(where, reason, uris(lost), lack)}
@@ -149,13 +143,9 @@ def accounted(
 def of_split(images: Location, notes: Location) -> tuple[Location, Location]:
     """Returns the split's folder within each of these, if they have folders for splits."""
     splits = [name for name in images.split_folders if notes.find(name)]
-    if images.request.split is None and len(splits) > 1:
-        raise SourceError(
-            f"{images.where} holds the splits {summarise(splits)}; choose with split="
-        )
-    if not (split := images.request.split or "".join(splits)):
+    if not (images.request.split or splits):
         return images, notes
-    split = find_split(split, splits, images.where)
+    split = choose_split(images.request.split, splits, images.where)
     return images.below(split), notes.find(split) or notes
 
 
@@ -198,7 +188,7 @@ def first_sidecar(images: Location, notes: Location, ending: str, form: re.Patte
         if own and (names := [name for name in own.files if ending_of(name) == ending]):
             stems = {*map(stem_of, folder.images)}
             names = [own.join(name) for name in names if stem_of(name) in stems]
-            for file in own.storage.files(spread(names, 2 * _PROBES)):
+            for file in own.storage.files(spread(names, _FILES_LOOKED_AT)):
                 if file.size and form.search(own.head([file]).replace(b"\0", b"")):
                     return own.storage.uri(file.path)
     return ""

@@ -13,6 +13,7 @@ from actors.codecs.pillow import decode_with_pillow
 from ingest.sources.catalog import Catalog
 from ingest.sources.discovery.location import Location
 from ingest.sources.discovery.readings import Evidence, Format, Reading
+from ingest.sources.discovery.walk import stem_of
 from ingest.sources.formats.detection import images, objects
 from ingest.sources.formats.detection.objects import ImageObjects, Object
 from ingest.sources.request import Request
@@ -46,7 +47,7 @@ FORMAT = Format(("labelme",), _recognise)
 def _open(pictures: Location, notes: Location) -> Catalog:
     request = pictures.request
     found, documents = images.paired(*images.of_split(pictures, notes), ".json")
-    paths = [documents.get(images.stem_of(name)) for name in found.names]
+    paths = [documents.get(stem_of(name)) for name in found.names]
     by_image = request.storage.map(partial(_parse, request), paths)
     return objects.open_objects(request, notes.where, found, by_image)
 

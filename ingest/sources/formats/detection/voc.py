@@ -14,15 +14,15 @@ from ingest.errors import SourceError
 from ingest.sources.catalog import Catalog
 from ingest.sources.discovery.location import Location
 from ingest.sources.discovery.readings import Evidence, Format, Reading
-from ingest.sources.discovery.walk import ending_of, file_name, is_hidden
+from ingest.sources.discovery.walk import ending_of, file_name, is_hidden, spread, stem_of
 from ingest.sources.formats.detection import images, objects
 from ingest.sources.formats.detection.objects import ImageObjects, Object
 from ingest.sources.labels.annotations import corners_of
 from ingest.sources.labels.classes import sorted_names
 from ingest.sources.request import Request
-from ingest.sources.split_names import find_split, split_meant, summarise
+from ingest.sources.split_names import find_split, refuse_splits, split_meant, summarise
 from ingest.storage import reading
-from ingest.storage.documents import described_by, mark_used, read_text, read_xml
+from ingest.storage.documents import described_by, mark_used, read_lines, read_xml
 
 NAME = "voc-boxes"
 _START = re.compile(rb"<annotation[\s/>]")
@@ -55,7 +55,7 @@ def _recognise(location: Location) -> Iterator[Reading]:
             )
             yield from images.beside_images(root, NAME, sidecar, opener)
         return
-    heads = (first.head([file]) for file in root.storage.files(images.spread(_documents(first))))
+    heads = (first.head([file]) for file in root.storage.files(spread(_documents(first))))
     if not pictures.first_with_images or not any(
         _START.search(h.replace(b"\0", b"")) for h in heads
     ):
@@ -89,18 +89,12 @@ def _open(
 ) -> Catalog:
     request, listed = root.request, None
     if request.split is None and len(splits) > 1:
-        raise SourceError(f"{root.where} holds the splits {summarise(splits)}; choose with split=")
+        refuse_splits(splits, root.where)
     if lists and (split := request.split or "".join(splits)):
         split = find_split(split, _stems(lists), root.where)
-        lines = read_text(
-            request.storage, lists.join(f"{split}.txt"), request.encoding
-        ).splitlines()
+        lines = read_lines(request.storage, lists.join(f"{split}.txt"), request.encoding)
         # The lists of single classes have a second column.
-        listed = {
-            file_name(re.sub(r"\s+(-1|0|1)$", "", line.strip()))
-            for line in lines
-            if line[:1] != "#"
-        } - {""}
+        listed = {file_name(re.sub(r"\s+(-1|0|1)$", "", line)) for line in lines if line[0] != "#"}
     else:
         pictures, notes = images.of_split(pictures, notes)
     found, documents = images.paired(pictures, notes, ".xml", listed)
@@ -110,14 +104,14 @@ def _open(
     parsed = request.storage.map(partial(_parse, request), documents.values())
     classes = sorted_names(one.label for image in parsed for one in image.objects)
     by_stem = dict(zip(documents, parsed, strict=True))
-    own = [by_stem.get(images.stem_of(name), ImageObjects()) for name in found.names]
+    own = [by_stem.get(stem_of(name), ImageObjects()) for name in found.names]
     if request.masks:
         if not (maps := root.find("SegmentationObject")):
             raise SourceError(f"{root.where} has no SegmentationObject; leave masks=True out")
         own = request.storage.map(
             lambda pair: _masked(maps, *pair), zip(found.names, own, strict=True)
         )
-        mark_used(maps.join(f"{images.stem_of(name)}.png") for name in found.names)
+        mark_used(maps.join(f"{stem_of(name)}.png") for name in found.names)
     catalog = objects.open_objects(request, notes.where, found, own, classes)
     catalog.has_gathered_classes = listed is None and not request.classes
     return catalog
@@ -157,7 +151,7 @@ def _masked(folder: Location, name: str, image: ImageObjects) -> ImageObjects:
     """Adds masks from an instance map, in which the n-th object has the value n."""
     from pycocotools import mask
 
-    storage, path = folder.storage, folder.join(f"{images.stem_of(name)}.png")
+    storage, path = folder.storage, folder.join(f"{stem_of(name)}.png")
     with reading(storage.uri(path)):
         data = storage.load_whole(storage.file(path), bytes)
     try:

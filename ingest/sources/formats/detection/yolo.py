@@ -19,8 +19,13 @@ from ingest.sources.formats.detection.classes import with_shared_classes
 from ingest.sources.labels.annotations import MOST_KEYPOINTS, counterparts
 from ingest.sources.readers.files import join
 from ingest.sources.request import Request
-from ingest.sources.split_names import find_split, is_split_name, split_meant, summarise
-from ingest.storage.documents import described_by, mark_used, parse_yaml, read_text
+from ingest.sources.split_names import (
+    choose_split,
+    is_split_name,
+    split_meant,
+    summarise,
+)
+from ingest.storage.documents import described_by, mark_used, parse_yaml, read_lines, read_text
 
 _NAME_LISTS = re.compile(r"(classes|labels)\.txt|.*\.(names|labels)", re.IGNORECASE)
 _NAME_KEYS = "names", "class_names", "classes", "labels", "categories"
@@ -163,11 +168,8 @@ def _open(request: Request, layouts: list[_Layout]) -> Catalog:
     if layouts[1:]:
         paths = summarise([uri(one.path) for one in layouts])
         raise SourceError(f"{home.where} could be {paths}; open one of them")
-    if request.split is None and len(splits) > 1 and "" not in splits:
-        raise SourceError(f"{where} has the splits {summarise(splits)}; choose one with split=")
-    split = (
-        min(splits) if request.split is None else find_split(request.split, {*splits} - {""}, where)
-    )
+    is_whole = request.split is None and "" in splits
+    split = "" if is_whole else choose_split(request.split, {*splits} - {""}, where)
     mark_used([path])
     with described_by(where, "YOLO's description"):
         entries = [splits[split]] if isinstance(splits[split], str) else splits[split]
@@ -222,11 +224,8 @@ def _files(
     request: Request, layout: _Layout, places: list[tuple[str, bool]]
 ) -> tuple[images.ImageFiles, list[str | None]]:
     """Returns the images in these folders and lists, and their label files."""
-    storage, labels, where = (
-        request.storage,
-        yolo_labels.LabelFiles(request),
-        request.storage.uri(layout.path),
-    )
+    storage, where = request.storage, request.storage.uri(layout.path)
+    labels = yolo_labels.LabelFiles(request)
     paths, expected, ignored = set[str](), set[str](), dict[str, int]()
     names: Sequence[str]
     for place, is_list in places:
@@ -251,8 +250,7 @@ def _files(
 
 
 def _lines(request: Request, path: str) -> list[str]:
-    lines = read_text(request.storage, path, request.encoding).rstrip("\x1a").splitlines()
-    return [*filter(None, map(str.strip, lines))]
+    return read_lines(request.storage, path, request.encoding)
 
 
 def _classes(request: Request, layout: _Layout) -> tuple[Request, list[str] | None]:

@@ -10,8 +10,7 @@ import numpy as np
 
 from ingest.errors import SourceError
 from ingest.sources.discovery.location import Location
-from ingest.sources.discovery.walk import ending_of, is_hidden, tree_of
-from ingest.sources.formats.detection.images import spread, stem_of
+from ingest.sources.discovery.walk import ending_of, is_hidden, spread, stem_of, tree_of
 from ingest.sources.formats.detection.objects import ImageObjects, Object
 from ingest.sources.request import Request
 from ingest.storage.documents import mark_used, read_text

@@ -23,7 +23,7 @@ from ingest.sources.discovery.walk import (
     remedy_for,
 )
 from ingest.sources.formats.folders import ambiguity
-from ingest.sources.formats.segmentation.matcher import IMAGE_FOLDERS as IMAGE_FOLDERS
+from ingest.sources.formats.segmentation.matcher import IMAGE_FOLDERS
 from ingest.sources.labels import columns
 from ingest.sources.labels.classes import Labels, ids_among, shared_names, sorted_names
 from ingest.sources.readers.files import FileCatalog
@@ -32,6 +32,7 @@ from ingest.sources.split_names import (
     find_split,
     is_split_name,
     match_split,
+    refuse_splits,
     split_meant,
     summarise,
     twin_splits,
@@ -113,17 +114,9 @@ def _open(location: Location, labelled: bool | None) -> FileCatalog:
 
     With `labelled=None`, where the images lie decides whether folders are classes.
     """
-    request, storage, root, is_split = (
-        location.request,
-        location.storage,
-        location.path,
-        location.is_split,
-    )
-    classes = request.classes
-    if request.names_columns:
-        raise ConfigError(
-            "image folders have no columns, so image=, label= and columns= do not fit"
-        )
+    request, storage, root = location.request, location.storage, location.path
+    classes, is_split = request.classes, location.is_split
+    request.require_no_columns("image folders")
     media, where = request.media or "images", storage.uri(root)
     walker = Walker(storage, media)
     folders, loose = walker.counted(root, location.entries).folders, location.images
@@ -131,10 +124,7 @@ def _open(location: Location, labelled: bool | None) -> FileCatalog:
         find_split(request.split, folders, where)  # which says what there is instead
     is_guess = labelled is None and classes is None
     if is_guess and not is_split and folders and (splits := location.split_folders):
-        raise SourceError(
-            f"{where} holds the splits {summarise(splits)}; choose one with split=. "
-            "If they really are classes, pass format='class_folders'"
-        )
+        refuse_splits(splits, where, ". If they really are classes, pass format='class_folders'")
     below, counts, ignored = _list_folders(location)
     ignored.update(walker.ignored)
     filled = [name for name in folders if counts[name]]
@@ -182,14 +172,8 @@ def _open(location: Location, labelled: bool | None) -> FileCatalog:
 def _list_folders(location: Location) -> tuple[pa.Table, dict[str, int], Counter[str]]:
     """Returns the images below them, folder after folder; how many each has; and what was
     ignored."""
-    request, storage, root, folders = (
-        location.request,
-        location.storage,
-        location.path,
-        location.folders,
-    )
-
-    media = request.media or "images"
+    request, storage, root = location.request, location.storage, location.path
+    folders, media = location.folders, request.media or "images"
 
     def list_one(folder: str) -> pa.Table:
         walker = Walker(storage, media)

@@ -13,7 +13,7 @@ from ingest.errors import ConfigError, SourceError
 from ingest.sources.catalog import Catalog
 from ingest.sources.discovery.location import Location
 from ingest.sources.discovery.readings import Evidence, Format, Reading
-from ingest.sources.discovery.walk import PATH, Walker
+from ingest.sources.discovery.walk import PATH, Walker, stem_of
 from ingest.sources.formats.folders import folders
 from ingest.sources.formats.webdataset.tar_members import StrictInfo
 from ingest.sources.labels.classes import make_labels, shared_names
@@ -66,7 +66,7 @@ def _open(val: Location, path: str, read: Callable[[Location, str], Answers]) ->
     request, storage, walker = val.request, val.storage, Walker(val.storage)
     images, answers = walker.images_below(val.path, ""), read(val, path)
     names = [os.fsdecode(name) for name in images[PATH].to_pylist()]
-    stems = [os.path.splitext(os.path.basename(name))[0] for name in names]
+    stems = [stem_of(os.path.basename(name)) for name in names]
     if unknown := set(stems) - answers.keys():
         raise SourceError(f"{storage.uri(path)} has no label for {summarise(unknown, 3)}")
     absent = [*answers.keys() - {*stems}]

@@ -1,6 +1,5 @@
 """Class folders with a list of each split's images, as Food-101, DTD, Indoor-67 and CUB have."""
 
-import posixpath
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -11,11 +10,11 @@ from ingest.errors import SourceError
 from ingest.sources.catalog import Catalog
 from ingest.sources.discovery.location import Location
 from ingest.sources.discovery.readings import Evidence, Format, Reading
-from ingest.sources.discovery.walk import is_image_name
+from ingest.sources.discovery.walk import is_image_name, stem_of
 from ingest.sources.formats.folders import folders
-from ingest.sources.split_names import find_split, summarise
+from ingest.sources.split_names import find_split, refuse_splits, summarise
 from ingest.sources.wrappers.selection import Selection
-from ingest.storage.documents import described_by, open_text, read_text
+from ingest.storage.documents import described_by, open_text, read_lines
 
 _LIST = re.compile(r"((?:train|val|test|trainval)\d*)(?:images)?\.txt", re.IGNORECASE)
 _CUB_NAMES, _CUB_SPLITS = "images.txt", "train_test_split.txt"
@@ -54,8 +53,7 @@ def _lists_beside(root: Location, images: Location) -> Lists:
 
 
 def _lines(root: Location, path: str) -> list[str]:
-    lines = read_text(root.storage, path, root.request.encoding).splitlines()
-    return [*filter(None, map(str.strip, lines))]
+    return read_lines(root.storage, path, root.request.encoding)
 
 
 def _of_cub(root: Location, flag: str) -> list[str]:
@@ -69,10 +67,7 @@ def _of_cub(root: Location, flag: str) -> list[str]:
 
 def _open(root: Location, images: Location, lists: Lists) -> Catalog:
     if (split := root.request.split) is None:
-        raise SourceError(
-            f"{root.where} holds the splits {summarise(lists)}; choose one with split=, "
-            f"or open {images.where} for all"
-        )
+        refuse_splits(lists, root.where, f", or open {images.where} for all")
     listed = {*map(_stem, lists[find_split(split, lists, root.where)]())}
     whole = folders.open_classes(images)
     stems = [_stem(whole.name(i).removeprefix(f"{images.where}/")) for i in range(len(whole))]
@@ -82,4 +77,4 @@ def _open(root: Location, images: Location, lists: Lists) -> Catalog:
 
 
 def _stem(path: str) -> str:
-    return posixpath.splitext(path)[0] if is_image_name(path) else path
+    return stem_of(path) if is_image_name(path) else path

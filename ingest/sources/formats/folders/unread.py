@@ -10,10 +10,8 @@ from ingest.errors import SourceError
 from ingest.sources.catalog import Catalog
 from ingest.sources.discovery.location import Location
 from ingest.sources.discovery.shard_lists import splits_named, visible
-from ingest.sources.discovery.walk import ending_of, is_image_name, tree_of
-from ingest.sources.formats.detection.images import spread, stem_of
+from ingest.sources.discovery.walk import ending_of, is_image_name, spread, stem_of, tree_of
 from ingest.sources.split_names import split_meant
-from ingest.storage import reading
 from ingest.storage.receipts import is_predictions
 
 _TEXT = ".txt", ".json", ".jsonl", ".ndjson", ".xml", ".csv", ".tsv", ".yaml", ".yml", ".odgt"
@@ -62,9 +60,7 @@ def refuse_annotations(searched: Sequence[Location], catalog: Catalog) -> None:
         return any(stem in known for known in images())
 
     for file in storage.files(p for some in kinds.values() for p in spread(some, _MOST_LOOKED_AT)):
-        with reading(storage.uri(file.path)):
-            head = bytes(storage.fetch(file, 0, min(file.size, _PEEKED_BYTES)))
-        text = as_text(head)
+        text = as_text(storage.head(file, _PEEKED_BYTES))
         is_unread = describes_an_image(file.path, text, has_classes) and is_sidecar(file.path)
         if not is_unread and (not has_classes or _GEOMETRY.search(text)):
             is_named = not has_classes and bool(_LABELS.fullmatch(posixpath.basename(file.path)))

@@ -7,7 +7,6 @@ import re
 import unicodedata
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -16,7 +15,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from actors.blocks.failures import Unreadable
 from ingest.errors import SourceError
 from ingest.sources.discovery.location import Location
 from ingest.sources.discovery.walk import (
@@ -42,9 +40,7 @@ _log = logging.getLogger("ingest")
 
 
 def is_file(root: Location, path: str) -> bool:
-    with suppress(Unreadable):
-        return "\0" not in path and root.storage.stat(join(root.path, path)) is not None
-    return False
+    return root.storage.is_file(join(root.path, path))
 
 
 def resolved(

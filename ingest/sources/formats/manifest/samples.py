@@ -305,9 +305,7 @@ class Manifest:
             self.account_for_unlisted(is_guess)
         if request.media == "videos" and len(rows):
             # Videos of other rows may be missing, so those rows name one that is there.
-            stand_ins = np.full(len(images), rows[0])
-            stand_ins[rows] = rows
-            images = images.take(stand_ins)
+            images = split_columns.with_stand_ins(images, rows)
         passed = {key: part._column(name) for key, name in self.chosen.columns.items()}
         is_wanted = request.caption is not False and self.has_captions
         has = captions.present(part.captions)[rows] if is_wanted else None

@@ -22,6 +22,7 @@ from ingest.sources.catalog import Catalog
 from ingest.sources.discovery import split_columns, split_fields
 from ingest.sources.discovery.location import Location
 from ingest.sources.discovery.readings import Evidence, Format, Reading
+from ingest.sources.discovery.shard_lists import within_dataset
 from ingest.sources.formats.mds import column_encodings
 from ingest.sources.formats.mds.local_shards import INDEX, StreamingCache
 from ingest.sources.labels import columns
@@ -195,9 +196,7 @@ def _layout(where: str, entries: list[dict[str, Any]]) -> Layout:
 def _shard(folder: str, entry: dict[str, Any], verify: bool) -> _Shard:
     codec = _CODECS[entry["compression"].partition(":")[0]] if entry["compression"] else None
     stored = entry["zip_data" if codec else "raw_data"]
-    name = posixpath.normpath(stored["basename"])
-    if name.startswith(("/", "../")) or "\0" in name:
-        raise ValueError(f"the shard {name!r} lies outside the dataset's folder")
+    name = within_dataset(stored["basename"])
     known = [*xxhash.algorithms_available, *hashlib.algorithms_guaranteed]
     hashes = [(n, str(d)) for n, d in stored["hashes"].items() if n in known and "shake" not in n]
     fastest = min(hashes, key=lambda pair: not pair[0].startswith("xxh"), default=None)
@@ -227,13 +226,9 @@ def _scan(shards: Mapping[str, _Shard], hashed: bool, storage: Storage, file: Fi
 
 def _fields(request: Request, where: str, layout: Layout) -> RecordFields:
     encodings = {name: encoding for name, (encoding, _) in layout.items()}
-    pictures = [
-        name for name, encoding in encodings.items() if encoding in column_encodings.PICTURES
-    ]
-    raw = [
-        name for name, encoding in encodings.items() if column_encodings.may_be_picture(encoding)
-    ]
-    lists = [name for name, encoding in encodings.items() if encoding in column_encodings.LISTS]
+    pictures = [name for name in layout if encodings[name] in column_encodings.PICTURES]
+    raw = [name for name in layout if column_encodings.may_be_picture(encodings[name])]
+    lists = [name for name in layout if encodings[name] in column_encodings.LISTS]
     chosen = columns.choose(request, where, layout, pictures or raw or lists)
     types = {}
     for name in filter(None, (chosen.image, *chosen.labels, *chosen.columns.values())):

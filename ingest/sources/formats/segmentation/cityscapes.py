@@ -6,9 +6,9 @@ from dataclasses import replace
 from functools import partial
 
 from ingest.sources.discovery.location import Location
-from ingest.sources.discovery.readings import Evidence, Format, Reading, refuse
+from ingest.sources.discovery.readings import Evidence, Format, Reading
 from ingest.sources.formats.segmentation.matcher import Pairing
-from ingest.sources.split_names import summarise
+from ingest.sources.split_names import refuse_splits
 
 _IDS = [
     "unlabeled",
@@ -77,10 +77,8 @@ def _recognise(location: Location) -> Iterator[Reading]:
         pairing = Pairing(request, *paths, _CLASSES.get(kind), suffix=kind)
         yield Reading("cityscapes", Evidence.DESCRIPTION, reason, pairing.open)
     else:
-        splits = images.folders
-        message = f"{location.where} holds the splits {summarise(splits)}; choose one with split="
-        refusal = partial(refuse, message)
-        yield Reading("cityscapes", Evidence.DESCRIPTION, reason, refusal, splits.copy)
+        refusal = partial(refuse_splits, images.folders, location.where)
+        yield Reading("cityscapes", Evidence.DESCRIPTION, reason, refusal, images.folders.copy)
 
 
 FORMAT = Format(("cityscapes",), _recognise)

@@ -10,7 +10,7 @@ from functools import cached_property
 import pyarrow as pa
 
 from ingest.errors import ConfigError, SourceError
-from ingest.sources.discovery.walk import PATH, Walker
+from ingest.sources.discovery.walk import PATH, Walker, stem_of
 from ingest.sources.labels.classes import Labels
 from ingest.sources.readers.files import FileCatalog
 from ingest.sources.request import Request
@@ -62,7 +62,7 @@ class Pairing:
 
     @cached_property
     def _stems(self) -> list[list[str]]:
-        return [[os.path.splitext(name)[0] for name in names] for names in self._names]
+        return [[stem_of(name) for name in names] for names in self._names]
 
     @property
     def is_plausible(self) -> bool:
@@ -151,9 +151,9 @@ def is_like_maps_of(images: Sequence[str], maps: Sequence[str]) -> bool:
     some = [*maps[:_LOOKED_AT]]
     if not images or not some or any(name.lower().endswith((".jpg", ".jpeg")) for name in some):
         return False
-    stems = [os.path.splitext(name)[0] for name in some]
+    stems = [stem_of(name) for name in some]
     ways = {stem.removesuffix(tail): stem for stem in stems for tail in _tails(stem)}
-    paired = {ways.get(os.path.splitext(name)[0]) for name in images} - {None}
+    paired = {ways.get(stem_of(name)) for name in images} - {None}
     return 2 * len(paired) > len(some)
 
 

@@ -1,6 +1,5 @@
 """Images with label maps, in a folder beside theirs or among them. ADE20K is laid out so."""
 
-import os
 import posixpath
 import re
 from collections.abc import Iterator
@@ -10,6 +9,7 @@ from typing import NoReturn
 from ingest.errors import SourceError
 from ingest.sources.discovery.location import Location
 from ingest.sources.discovery.readings import Evidence, Format, Reading, refuse
+from ingest.sources.discovery.walk import stem_of
 from ingest.sources.formats.segmentation.matcher import (
     IMAGE_FOLDERS,
     MAP_FOLDER,
@@ -17,7 +17,13 @@ from ingest.sources.formats.segmentation.matcher import (
     Pairing,
 )
 from ingest.sources.request import Request
-from ingest.sources.split_names import find_split, match_split, split_meant, summarise
+from ingest.sources.split_names import (
+    find_split,
+    match_split,
+    refuse_splits,
+    split_meant,
+    summarise,
+)
 from ingest.storage.documents import read_text
 
 _ADE_ROOT, _ADE_NAMES = "ADEChallengeData2016", "objectInfo150.txt"
@@ -87,13 +93,13 @@ def _beside(
 def _refuse_splits(where: str, folders: list[str], split: str | None) -> NoReturn:
     if split is not None:
         find_split(split, folders, where)
-    refuse(f"{where} holds the splits {summarise(folders)}; choose one with split=")
+    refuse_splits(folders, where)
 
 
 def _named_after_splits(location: Location, maps: dict[str, Location]) -> Iterator[Reading]:
     request, splits = location.request, [name for name in location.folders if split_meant(name)]
     if request.split is None and splits:
-        opener = partial(_refuse_splits, location.where, splits, None)
+        opener = partial(refuse_splits, splits, location.where)
         yield Reading("pairs", Evidence.LAYOUT, "its splits have label maps", opener, splits.copy)
     elif request.split and location.of_split and (found := match_split(request.split, maps)):
         pairing = Pairing(request, location.of_split.path, maps[found[0]].path)
@@ -104,9 +110,9 @@ def _named_after_splits(location: Location, maps: dict[str, Location]) -> Iterat
 def _among_the_images(location: Location) -> Iterator[Reading]:
     if location.request.split or not (first := location.first_with_images):
         return
-    names = (os.path.splitext(name)[0] for name in first.images[:_LOOKED_AT])
+    names = (stem_of(name) for name in first.images[:_LOOKED_AT])
     marked = {match["stem"]: match[0] for name in names if (match := _MAP_STEM.fullmatch(name))}
-    stems = (os.path.splitext(name)[0] for name in first.images) if marked else ()
+    stems = (stem_of(name) for name in first.images) if marked else ()
     if stem := next((stem for stem in stems if stem in marked), None):
         pairing = Pairing(
             location.request, location.path, location.path, suffix=marked[stem][len(stem) :]

@@ -4,13 +4,18 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
-from ingest.errors import SourceError
 from ingest.sources.catalog import Catalog
 from ingest.sources.discovery.location import Location
 from ingest.sources.discovery.readings import Evidence, Format, Reading, refuse
 from ingest.sources.formats.segmentation.matcher import Pairing
-from ingest.sources.split_names import find_split, is_split_name, match_split, summarise
-from ingest.storage.documents import read_text
+from ingest.sources.split_names import (
+    find_split,
+    is_split_name,
+    match_split,
+    refuse_splits,
+    summarise,
+)
+from ingest.storage.documents import read_lines
 
 _YEAR = re.compile(r"VOC20\d\d")
 _CLASSES = [
@@ -65,13 +70,12 @@ def _open(root: Location, images: Location, lists: Location) -> Catalog:
     classes = _CLASSES if maps and _YEAR.fullmatch(root.name) else None
     if request.split is None:
         if maps and len(maps.images) < len(images.images) and request.label != ():
-            splits = summarise(_lists(lists))
-            raise SourceError(f"{root.where} holds the splits {splits}; choose one with split=")
+            refuse_splits(_lists(lists), root.where)
         return Pairing(request, images.path, maps.path if maps else None, classes).open()
     name = find_split(request.split, _lists(lists), lists.where)
-    lines = read_text(request.storage, lists.join(f"{name}.txt"), request.encoding).splitlines()
+    lines = read_lines(request.storage, lists.join(f"{name}.txt"), request.encoding)
     # SBD's longer lists give both paths on a line, and come with maps of their own.
-    stems = {re.sub(r"^/?JPEGImages/(.*?)\.\w+ .*", r"\1", line.strip()) for line in lines} - {""}
+    stems = {re.sub(r"^/?JPEGImages/(.*?)\.\w+ .*", r"\1", line) for line in lines}
     if "aug" in name:
         maps = root.find("SegmentationClassAug") or maps
     has_maps = maps and not stems.isdisjoint(file.rpartition(".")[0] for file in maps.images)

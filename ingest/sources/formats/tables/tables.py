@@ -34,8 +34,7 @@ from ingest.storage.documents import described_by
 
 def open_tables(format: TableFormat, request: Request, files: list[File]) -> Catalog:
     storage, where = request.storage, request.storage.uri(files[0].path)
-    with reading(where), parsing("its header"):
-        schema = format.schema(storage, files[0])
+    schema = _first_schema(format, storage, files)
     pictures = [f.name for f in schema if _may_be_picture(table_files.plain_field(f).type)]
     videos = [name for name in pictures if _is_video(where, schema, name)]
     images = [n for n in pictures if n not in videos and columns.match(columns.IMAGE_NAMES, [n])]
@@ -60,37 +59,56 @@ def open_tables(format: TableFormat, request: Request, files: list[File]) -> Cat
     if caption and len(index):  # apart from `index`, since its sizes decide the order
         has = _have_captions(format, request, files, schema.field(caption), bool(chosen.labels))
     catalog = _Tables(request, format, files, index, schema, read, None if has is None else caption)
-    values = {n: blocks.whole(index[f"label:{n}"]).flatten() for n in listed if len(index)}
+    values = {name: _values(index, name) for name in listed if len(index)}
     names = _class_names(where, schema, listed[0]) if len(listed) == 1 else None
     splits = _splits_of_rows(format, request, files)
     rows, ignored = split_columns.chosen_rows(request, splits, where, catalog.name)
     if rows is not None:
         # Rows of other splits may have no label; they borrow one of this split's.
-        stand_ins = np.full(len(splits), rows[0])
-        stand_ins[rows] = rows
-        values = {n: v.take(stand_ins) if v.null_count else v for n, v in values.items()}
+        values = {
+            n: split_columns.with_stand_ins(v, rows) if v.null_count else v
+            for n, v in values.items()
+        }
     labels = make_labels(
         values, request.classes, catalog.name, stored_classes=names, tags=request.tags
     )
     catalog.labels, catalog.classes, catalog.ignored = labels, labels.classes, ignored
     catalog.has_gathered_classes, catalog.holds_videos = labels.are_gathered, holds_videos
     if sides := sizes.size_columns(schema.names):
-        stated = pa.schema(map(schema.field, sides))
-        catalog.read_sizes = partial(_sizes, format, storage, request.index_cache, files, stated)
+        catalog.read_sizes = partial(_sizes, format, storage, request.index_cache, files, sides)
     whole = _with_any_objects(catalog, format, request, files, schema)
     if rows is not None:
         whole, has = Selection(whole, rows), None if has is None else has[rows]
     return whole if has is None else without_gaps(request, where, whole, has)
 
 
+def _first_schema(format: TableFormat, storage: Storage, files: list[File]) -> pa.Schema:
+    with reading(storage.uri(files[0].path)), parsing("its header"):
+        return format.schema(storage, files[0])
+
+
+def _values(index: pa.Table, name: str) -> pa.Array:
+    """Returns a column that `_scan` has read, with a value for each row of the files."""
+    return blocks.whole(index[f"label:{name}"]).flatten()
+
+
+def _whole_columns(
+    format: TableFormat, storage: Storage, cache: IndexCache, files: list[File], names: list[str]
+) -> list[pa.Array]:
+    """Reads these columns of all files, or takes them from the cache."""
+    needed = pa.schema(map(_first_schema(format, storage, files).field, names))
+    scan = partial(_scan, format, needed, names)
+    index = cache.index(storage, files, scan, format.name, str(needed), tuple(names))
+    return [_values(index, name) for name in names]
+
+
 def _sizes(
-    format: TableFormat, storage: Storage, cache: IndexCache, files: list[File], sides: pa.Schema
+    format: TableFormat, storage: Storage, cache: IndexCache, files: list[File], sides: list[str]
 ) -> np.ndarray | None:
     try:
-        index = cache.index(storage, files, partial(_scan, format, sides, sides.names), str(sides))
+        return sizes.sizes_in(*_whole_columns(format, storage, cache, files, sides))
     except SourceError:  # a later file may lack them
         return None
-    return sizes.sizes_in(*(blocks.whole(index[f"label:{n}"]).flatten() for n in sides.names))
 
 
 def _have_captions(
@@ -100,8 +118,7 @@ def _have_captions(
 
     def scan(storage: Storage, file: File) -> pa.Table:
         groups = _scan(format, pa.schema([field]), [field.name], storage, file)
-        texts = blocks.whole(groups[f"label:{field.name}"]).flatten()
-        return pa.table({"has": captions.present(texts)})
+        return pa.table({"has": captions.present(_values(groups, field.name))})
 
     index = request.index_cache.index(request.storage, files, scan, "captions", str(field))
     has, where = index["has"].to_numpy(), request.storage.uri(files[0].path)
@@ -114,23 +131,18 @@ def _with_any_objects(
     if not (names := objects_column.needed_columns(request, schema)) or not len(images):
         return images
     storage, where = request.storage, request.storage.uri(files[0].path)
-    scan = partial(_scan, format, pa.schema(map(schema.field, names)), names)
-    index = request.index_cache.index(storage, files, scan, format.name, "objects", names)
-    table = pa.table({name: blocks.whole(index[f"label:{name}"]).flatten() for name in names})
+    table = pa.table(_whole_columns(format, storage, request.index_cache, files, names), names)
     return objects_column.with_objects(images, request, where, table, _features(where, schema))
 
 
 def _splits_of_rows(format: TableFormat, request: Request, files: list[File]) -> list[str]:
     """Returns each row's split; empty unless a column gives them."""
     storage, where = request.storage, request.storage.uri(files[0].path)
-    with reading(where), parsing("its header"):
-        schema = format.schema(storage, files[0])
+    schema = _first_schema(format, storage, files)
     for name in split_columns.columns_among({*schema.names} - {*(request.label or ())}):
         if pa.types.is_nested(schema.field(name).type):
             continue
-        scan = partial(_scan, format, pa.schema([schema.field(name)]), [name])
-        index = request.index_cache.index(storage, files, scan, format.name, "splits", name)
-        values = blocks.whole(index[f"label:{name}"]).flatten()
+        (values,) = _whole_columns(format, storage, request.index_cache, files, [name])
         if splits := split_columns.splits_in(name, values, _class_names(where, schema, name)):
             return splits
     return []

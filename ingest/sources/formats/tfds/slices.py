@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
 
-from ingest.errors import ConfigError, SourceError
-from ingest.sources.split_names import find_split, summarise
+from ingest.errors import ConfigError
+from ingest.sources.split_names import find_split, refuse_splits
 
 _BOUND = r"(-?\d[\d_]*(?:\.\d+)?)(%|shard)?"
 _TERM = re.compile(rf"([\w-]+)(?:\[(?:(-?\d+)shard|(?:{_BOUND})?:(?:{_BOUND})?)\])?")
@@ -16,7 +16,7 @@ Piece = tuple[str, int, range]
 
 def parse_slices(text: str | None, lengths: Mapping[str, Sequence[int]], where: str) -> list[Piece]:
     if text is None and len(lengths) != 1:
-        raise SourceError(f"{where} holds the splits {summarise(lengths)}; choose one with split=")
+        refuse_splits(lengths, where)
     pieces: list[Piece] = []
     for term in (text or "all").replace(" ", "").split("+"):
         if (match := _TERM.fullmatch(term)) is None:

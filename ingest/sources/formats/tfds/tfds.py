@@ -15,7 +15,7 @@ from ingest.errors import SourceError
 from ingest.sources.catalog import Catalog
 from ingest.sources.discovery.location import Location
 from ingest.sources.discovery.readings import Evidence, Format, Reading
-from ingest.sources.discovery.shard_lists import splits_named
+from ingest.sources.discovery.shard_lists import splits_named, within_dataset
 from ingest.sources.formats.tfds.arrayrecord import index_arrayrecords
 from ingest.sources.formats.tfds.slices import parse_slices
 from ingest.sources.formats.tfds.tfrecord import Description, index_tfrecords, open_examples
@@ -95,14 +95,10 @@ def _shard_names(info: dict[str, Any], split: dict[str, Any], container: str) ->
             "SPLIT": split["name"],
             "FILEFORMAT": container,
         }.items():
-            if (
-                len(name := name.replace(f"{{{key}}}", value[:_MOST_NAME_LENGTH]))
-                > _MOST_NAME_LENGTH
-            ):
+            name = name.replace(f"{{{key}}}", value[:_MOST_NAME_LENGTH])
+            if len(name) > _MOST_NAME_LENGTH:
                 raise ValueError(f"a shard's name is over the limit of {_MOST_NAME_LENGTH} letters")
-        if (name := posixpath.normpath(name)).startswith(("/", "../")) or "\0" in name:
-            raise ValueError(f"the shard {name!r} lies outside the dataset's folder")
-        names.append(name)
+        names.append(within_dataset(name))
     return names
 
 

@@ -1,6 +1,5 @@
 """WebDataset shards as timm publishes them, with an `_info.json` that lists those of each split."""
 
-import posixpath
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -11,8 +10,9 @@ from ingest.errors import SourceError
 from ingest.sources.catalog import Catalog
 from ingest.sources.discovery.location import Location
 from ingest.sources.discovery.readings import Evidence, Format, Reading
+from ingest.sources.discovery.shard_lists import within_dataset
 from ingest.sources.formats.webdataset.webdataset import open_tars
-from ingest.sources.split_names import find_split, summarise
+from ingest.sources.split_names import choose_split
 from ingest.storage.documents import described_by, read_json
 
 
@@ -34,16 +34,11 @@ def _open(location: Location, name: str, splits: dict[str, Any]) -> Catalog:
     request, where = location.request, location.storage.uri(location.join(name))
     if request.split is None:
         # Often only some splits were downloaded.
-        splits = {
-            s: own for s, own in splits.items() if own["filenames"][0] in location.files
-        } or splits
-        if len(splits) > 1:
-            raise SourceError(f"{where} has the splits {summarise(splits)}; choose one with split=")
-    split = splits[find_split(request.split or min(splits), splits, where)]
+        present = {s: own for s, own in splits.items() if own["filenames"][0] in location.files}
+        splits = present or splits
+    split = splits[choose_split(request.split, splits, where)]
     with described_by(where, "timm's list of shards"):
-        names = [posixpath.normpath(shard) for shard in split["filenames"]]
-        if outside := [shard for shard in names if shard.startswith(("/", "../"))]:
-            raise ValueError(f"the shard {outside[0]!r} lies outside the dataset's folder")
+        names = [*map(within_dataset, split["filenames"])]
         count = int(split.get("num_samples") or sum(split.get("shard_lengths", ())))
         if split.get("alt_label") and request.label is None:
             request = replace(request, label=(f"json.{split['alt_label']}",))
