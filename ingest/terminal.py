@@ -11,12 +11,20 @@ _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff
 
 
 def printable(text: str) -> str:
-    """Returns the text on one line, with each unsafe character written as its escape sequence."""
+    """Returns a text on one line, with each unsafe character written as its escape sequence.
+
+    Args:
+        text: Any text from the data, such as a file's name.
+    """
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def printable_lines(text: str) -> str:
-    """Works like `printable`, for a message that has several lines."""
+    """Works like `printable`, but keeps the breaks between lines.
+
+    Args:
+        text: A message of several lines.
+    """
     return "\n".join(map(printable, text.split("\n")))
 
 

@@ -10,6 +10,8 @@ FILLER_CLASS = -100
 
 
 class Label(Kind):
+    """A sample's class id, or its numbers."""
+
     name = "label"
 
     def collate(self, rows: FieldRows) -> Any:

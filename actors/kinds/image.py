@@ -10,6 +10,8 @@ from actors.operations import Canvas
 
 
 class Image(Media):
+    """A picture, which arrives as an encoded file or as an H,W,C array."""
+
     name, samples, axes, dimensions = "image", "images", "H,W,C", 2
 
     def open(self, cell: Cell, settings: Settings) -> tuple[Picture, Canvas]:

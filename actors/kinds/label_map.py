@@ -29,6 +29,8 @@ _IGNORED_BY_TORCH = -100
 
 
 class LabelMap(Attached):
+    """A class for each pixel of an image, which moves with the image."""
+
     name = "label map"
 
     def open(self, cell: Cell, canvas: Canvas, settings: Settings) -> "Indices":

@@ -15,9 +15,14 @@ def tensorflow_face() -> Any:
 
 
 def for_keras(batch: dict[str, Any]) -> tuple[Any, ...]:
-    """A `map` for `Loader.tensorflow`: (image, label, sample weight).
+    """Reshapes a batch as Keras takes it. Pass it as the `map` of `Loader.tensorflow`.
 
-    Filler rows and ignored pixels get the weight 0 and the class 0.
+    Args:
+        batch: A batch with `image`, `label` and `mask`.
+
+    Returns:
+        The images, the labels and the sample weights. Filler rows and ignored pixels get the weight
+        0 and the class 0.
 
     >>> with ingest.Loader(source, recipe, batch_size=4) as loader:
     ...     images, labels, weights = next(iter(loader.tensorflow(map=ingest.for_keras)))

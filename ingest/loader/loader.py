@@ -144,9 +144,14 @@ class Loader:
     def torch(
         self, device: Any = None, *, map: Callable[[dict[str, Any]], Any] | None = None
     ) -> "TorchView":
-        """A re-iterable view with tensors, on this rank's GPU if it has one.
+        """Returns a view that gives the same batches as tensors, and can be iterated again.
 
-        `map` reshapes each batch, for example into a tuple.
+        Args:
+            device: Where the tensors go. The default is this rank's GPU, if it has one.
+            map: It reshapes each batch, for example into a tuple.
+
+        Raises:
+            ConfigError: torch is not installed.
 
         >>> pairs = loader.torch("cpu", map=lambda batch: (batch["image"], batch["label"]))
         >>> [part.dtype for part in next(iter(pairs))]
@@ -161,19 +166,37 @@ class Loader:
     def tensorflow(self, *, map: Callable[[dict[str, Any]], Any] | None = None) -> Any:
         """Returns a `tf.data.Dataset` of this rank's batches. Each iteration is the next epoch.
 
-        `map` reshapes each batch; `ingest.for_keras` suits `fit`, `evaluate` and `predict`.
+        Args:
+            map: It reshapes each batch. `ingest.for_keras` suits `fit`, `evaluate` and `predict`.
+
+        Raises:
+            ConfigError: TensorFlow is not installed, or the loader has `ragged` or `collate`.
         """
         return tensorflow_face().make_dataset(self._stepper_of_stacks(), map)
 
     def distribute(
         self, strategy: Any, *, map: Callable[[dict[str, Any]], Any] | None = None
     ) -> Any:
-        """Returns the same batches for a `tf.distribute.Strategy`, dealt to this worker's
-        replicas."""
+        """Returns the same batches as a distributed dataset, dealt to this worker's replicas.
+
+        Args:
+            strategy: The `tf.distribute.Strategy` that trains on them.
+            map: It reshapes each batch, for example into a tuple.
+
+        Raises:
+            ConfigError: TensorFlow is not installed, or the loader has `ragged` or `collate`.
+        """
         return tensorflow_face().distribute(self._stepper_of_stacks(), strategy, map)
 
     def to_ray_dataset(self, epochs: int = 1) -> "ray.data.Dataset":
-        """Returns all ranks' samples in order, from where the next iteration would start."""
+        """Returns all ranks' samples in order, from where the next iteration would start.
+
+        Args:
+            epochs: How many epochs the dataset holds.
+
+        Raises:
+            ConfigError: The loader has buckets, or decodes in the trainer's process.
+        """
         from ingest.loader.ray_datasets import stream_dataset
 
         stepper, batcher = self.stepper, self.stepper.cursor.batcher
@@ -221,7 +244,14 @@ class Loader:
         return list(self.stepper.budget.skipped.values())
 
     def set_epoch(self, epoch: int, *, step: int | None = None) -> None:
-        """Start the next iteration here. The current epoch without a step moves nothing.
+        """Makes the next iteration start here. The current epoch without a step moves nothing.
+
+        Args:
+            epoch: The epoch, counted from 0.
+            step: How many of that epoch's steps to pass over.
+
+        Raises:
+            ConfigError: The epoch has fewer steps.
 
         >>> loader.set_epoch(5, step=1)
         >>> len(loader), len(list(loader)), loader.epoch
@@ -230,12 +260,20 @@ class Loader:
         self.stepper.set_epoch(epoch, step=step)
 
     def state_dict(self) -> dict[str, Any]:
-        """Returns the position after the last batch handed out: plain JSON data, equal on all
-        ranks."""
+        """Returns the position after the last batch that was handed out.
+
+        It is plain JSON data, and equal on all ranks.
+        """
         return self.stepper.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Resume at a saved position, on any number of ranks and with any batch size.
+        """Resumes at a saved position, on any number of ranks and with any batch size.
+
+        Args:
+            state: What `state_dict` returned.
+
+        Raises:
+            ConfigError: The state is damaged, or of another source or seed.
 
         >>> loader.set_epoch(0, step=2)
         >>> resumed = ingest.Loader(source, recipe, batch_size=16)

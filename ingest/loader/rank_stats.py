@@ -45,10 +45,17 @@ class RankStats(dict[str, float]):
 
 
 def all_ranks(stats: Loader | Iterable[Mapping[str, Any]]) -> RankStats:
-    """Each rank's recent wait for data, rate, slowest stage and skipped samples, as a flat dict.
+    """Gathers each rank's recent wait for data, rate, slowest stage and skipped samples.
 
-    Given a loader, every rank must call it at the same step, since it gathers through
-    `torch.distributed`. Without that, gather each rank's `loader.stats()` and pass the list.
+    Args:
+        stats: A loader, or a list of each rank's `loader.stats()`. With a loader, every rank must
+            call this at the same step, since it gathers through `torch.distributed`.
+
+    Returns:
+        A flat dict of numbers, which prints as a table.
+
+    Raises:
+        ConfigError: There are several ranks, but no process group.
 
     >>> batch = next(iter(loader))
     >>> ingest.all_ranks(loader)["ingest/skipped"]

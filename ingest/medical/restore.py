@@ -15,10 +15,17 @@ Location = str | os.PathLike[str]
 
 
 def to_nifti(prediction: Any, original: Location, *, prepared: Location) -> Any:
-    """A nibabel image of class ids, on the grid of the NIfTI file `original`.
+    """Returns a nibabel image of class ids, on the grid of the scan that they were predicted for.
 
-    `prediction` covers that file's whole volume as it lies in the folder `prepared`, padded or
-    not: class ids as D,H,W or D,H,W,1, or scores as D,H,W,classes. A batch of one will do too.
+    Args:
+        prediction: It covers the scan's whole prepared volume, padded or not: class ids as D,H,W or
+            D,H,W,1, or scores as D,H,W,classes. A batch of one will do too.
+        original: The scan's NIfTI file.
+        prepared: The folder that `ingest prepare` wrote.
+
+    Raises:
+        ConfigError: The prediction does not fit the scan.
+        SourceError: A file cannot be read.
 
     >>> labels = np.load("data/04_3d_tf2/hippocampus_001_y.npy")
     >>> scan = "data/Task04_Hippocampus/imagesTr/hippocampus_001.nii.gz"

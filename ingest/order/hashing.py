@@ -21,6 +21,11 @@ def scramble(x: int) -> int:
 
 
 def key(*parts: int) -> int:
+    """Returns a seed of 64 bits that depends on all these numbers, and on their order.
+
+    Args:
+        *parts: Integers, such as a seed, an epoch and a step.
+    """
     result = 0
     for part in parts:
         result = scramble((result + (part + 1) * GAMMA) & MASK)
@@ -28,7 +33,10 @@ def key(*parts: int) -> int:
 
 
 def keys(parent: int | np.ndarray, parts: np.ndarray) -> np.ndarray:
-    """`keys(key(*a), parts)[i] == key(*a, parts[i])`, as uint64."""
+    """Returns a uint64 key for each part.
+
+    It holds that `keys(key(*a), parts)[i] == key(*a, parts[i])`.
+    """
     x = (parts.astype(np.uint64) + np.uint64(1)) * np.uint64(GAMMA) + np.asarray(parent, np.uint64)
     x = (x ^ x >> np.uint64(30)) * np.uint64(_FIRST)
     x = (x ^ x >> np.uint64(27)) * np.uint64(_SECOND)

@@ -21,10 +21,22 @@ def imagenet(
     exif: bool = True,
     layout: Layout = "channels_first",
 ) -> Recipe:
-    """Random resized crop, flip and colour jitter; for evaluation, resize and centre crop.
+    """Returns the usual recipe for classifying photographs.
 
-    Evaluation squeezes the image to 256/224 of `size`. With `keep_aspect` it resizes the short
-    side instead, antialiased, as most pretrained models expect. Training ignores `keep_aspect`.
+    Training takes a random resized crop, a flip and colour jitter. Evaluation squeezes the image to
+    256/224 of `size`, and crops the centre.
+
+    Args:
+        train: Whether to augment, and to let a loader shuffle.
+        size: The side of the result, or its height and width.
+        keep_aspect: Whether evaluation resizes the short side instead, antialiased, as most
+            pretrained models expect. Training ignores it.
+        reduced_decode: Whether large JPEGs are decoded at a smaller size, as in `Recipe`.
+        exif: Whether to apply the orientation that a photograph records.
+        layout: "channels_first" or "channels_last".
+
+    Raises:
+        ConfigError: An argument is wrong.
 
     >>> image = ingest.recipes.imagenet(size=64)(source[0])["image"]
     >>> print(image.shape, image.dtype)
@@ -50,11 +62,18 @@ def imagenet(
 def pretrained(
     model: Any, *, train: bool = False, exif: bool = True, layout: Layout = "channels_first"
 ) -> Recipe:
-    """The preprocessing that a classifier was trained with.
+    """Returns the preprocessing that a classifier was trained with.
 
-    `model` is a timm model or its data config, or torchvision's weights, such as
-    `ResNet50_Weights.DEFAULT`. With `train`, a random resized crop and a flip take the place of
-    the resize and centre crop.
+    Args:
+        model: A timm model or its data config, or torchvision's weights, such as
+            `ResNet50_Weights.DEFAULT`.
+        train: Whether a random resized crop and a flip take the place of the resize and centre
+            crop.
+        exif: Whether to apply the orientation that a photograph records.
+        layout: "channels_first" or "channels_last".
+
+    Raises:
+        ConfigError: The model states no preprocessing that is known.
 
     >>> from torchvision.models import ResNet50_Weights
     >>> ingest.recipes.pretrained(ResNet50_Weights.DEFAULT)(source[0])["image"].shape

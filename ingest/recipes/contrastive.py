@@ -41,9 +41,32 @@ def simclr(
     exif: bool = True,
     layout: Layout = "channels_last",
 ) -> Recipe:
-    """Images from 0 to 1: two views as six channels to pre-train, or one to fine-tune.
+    """Returns SimCLR's recipe, whose images run from 0 to 1.
 
     Labels are one-hot, and all zeros in pre-training. Evaluation pads its last batch.
+
+    Args:
+        train: Whether to augment, and to let a loader shuffle.
+        mode: "pretrain" gives two views as six channels, and "finetune" gives one.
+        size: The side of each view.
+        strength: It multiplies the four limits of the colour distortion.
+        rotation: The largest angle in degrees by which fine-tuning turns an image.
+        max_brightness_distort: The most by which the factor of brightness differs from 1.
+        max_contrast_distort: The same for contrast.
+        max_saturation_distort: The same for saturation.
+        max_hue_distort: The largest change of hue, in turns.
+        probability_color_jitter: The probability of that distortion in pre-training.
+        probability_to_grayscale: The probability that a view is grey in pre-training.
+        use_blur: Whether half of the views are blurred in pre-training.
+        equalize_histogram: Whether half of the views are made grey and equalised.
+        use_elastic_deform: Whether each view is deformed along a random grid.
+        cache: Whether a rank keeps the encoded samples that it has read in its memory.
+        num_classes: The length of the labels. The default is the number of the source's classes.
+        exif: Whether to apply the orientation that a photograph records.
+        layout: "channels_first" or "channels_last".
+
+    Raises:
+        ConfigError: An argument is wrong.
 
     >>> ingest.recipes.simclr(size=64)(source[0])["image"].shape  # two views
     (64, 64, 6)

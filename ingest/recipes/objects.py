@@ -26,12 +26,21 @@ def detection(
     exif: bool = True,
     layout: Layout = "channels_first",
 ) -> Recipe:
-    """For a source with boxes, and any masks and keypoints.
+    """Returns a recipe for a source with boxes, and any masks and keypoints.
 
-    "detr" resizes the short side to at most `size` (800), and pads each batch to its largest image.
-    "yolo" (640) makes mosaics and "lsj" (1024) jitters the scale, both to squares of `size`.
-    With `normalize`, images have ImageNet's mean and deviation taken out, and without it they run
-    from 0 to 1. It is off by default only for "yolo".
+    Args:
+        train: Whether to augment, and to let a loader shuffle.
+        size: The side that the style works to. The default is the style's own.
+        style: "detr" (800) resizes the short side to at most `size`, and pads each batch to its
+            largest image. "yolo" (640) makes mosaics, and "lsj" (1024) jitters the scale, both to
+            squares of `size`.
+        normalize: Whether ImageNet's mean and deviation are taken out. Otherwise images run from 0
+            to 1. It is off by default only for "yolo".
+        exif: Whether to apply the orientation that a photograph records.
+        layout: "channels_first" or "channels_last".
+
+    Raises:
+        ConfigError: An argument is wrong.
 
     >>> recipe = detection(train=True, size=640, style="yolo")
     """

@@ -109,8 +109,18 @@ class Recipe:
         epoch: int = 0,
         buckets: Sequence[Shape] | None = None,
     ) -> dict[str, Any]:
-        """Returns the row that a loader gives for `source[i]`, bit for bit, but mixed with no
-        other. `seed`, `epoch` and `buckets` are the loader's."""
+        """Returns the row that a loader gives for a sample, bit for bit, but mixed with no other.
+
+        Args:
+            sample: What `source[i]` gives, or a dict with `image` and `index`.
+            seed: The loader's seed.
+            epoch: The loader's epoch.
+            buckets: The loader's buckets, if it has any.
+
+        Raises:
+            ConfigError: The recipe does not fit the sample.
+            SampleError: The sample is bad.
+        """
         takes = {kind for kind in ANY_SAMPLES if all(step.works_on(kind) for step in self.steps)}
         encoded, origin = encode(sample, takes)
         seed, epoch = arguments.integer("seed", seed), arguments.integer("epoch", epoch, least=0)
@@ -136,8 +146,10 @@ class Recipe:
         max_boxes: int | None = None,
         buckets: Sequence[Shape] = (),
     ) -> BoundRecipe:
-        """Fits the steps to a source with this schema and so many named classes, or raises why
-        they do not fit."""
+        """Fits the steps to a source with this schema and so many named classes.
+
+        It raises a `ConfigError` that says why they do not fit.
+        """
         held, axis = schema.lead.samples, -1 if self.layout == "channels_last" else 1
         steps: Sequence[Transform] = self.steps
         as_stored = self.pixels == "stored"

@@ -30,9 +30,24 @@ def ade20k(
     exif: bool = True,
     layout: Layout = "channels_first",
 ) -> Recipe:
-    """Random scale, a class-balanced crop, flip, colour and padding; for evaluation, a resize.
+    """Returns the recipe of MosaicML's DeepLab benchmark, for any source with label maps.
 
-    With `ignore_background`, labels are one less than in the file, and -1 is to be ignored.
+    Training takes a random scale, a class-balanced crop, a flip, colour changes and padding.
+    Evaluation only resizes.
+
+    Args:
+        train: Whether to augment, and to let a loader shuffle.
+        base_size: The side of the square that training resizes to, before the random factor.
+        final_size: The side of the result.
+        min_resize_scale: The least such factor.
+        max_resize_scale: The most such factor.
+        ignore_background: Whether labels are one less than in the file, so that -1 is to be
+            ignored.
+        exif: Whether to apply the orientation that a photograph records.
+        layout: "channels_first" or "channels_last".
+
+    Raises:
+        ConfigError: An argument is wrong.
 
     >>> pairs = ingest.open("data/ADEChallengeData2016", split="train")
     >>> sample = ingest.recipes.ade20k(base_size=64, final_size=64)(pairs[0])
@@ -67,9 +82,20 @@ def spade(
     exif: bool = True,
     layout: Layout = "channels_first",
 ) -> Recipe:
-    """A bicubic resize to 30 pixels more, a random crop and a flip; for evaluation, a resize.
+    """Returns the recipe of SPADE, which makes images from label maps.
 
-    Images run from -1 to 1. Labels are uint8, as in the file.
+    Images are resized bicubically, and run from -1 to 1. Labels are uint8, as in the file.
+
+    Args:
+        train: Whether to augment, and to let a loader shuffle.
+        image_shape: The height and width of the result.
+        use_crop: Whether training resizes to 30 pixels more, and crops at random.
+        use_flip: Whether training flips half of the samples.
+        exif: Whether to apply the orientation that a photograph records.
+        layout: "channels_first" or "channels_last".
+
+    Raises:
+        ConfigError: An argument is wrong.
 
     >>> pairs = ingest.open("data/ADEChallengeData2016", split="train")
     >>> ingest.recipes.spade(image_shape=(64, 64))(pairs[0])["label"].shape

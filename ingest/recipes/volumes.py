@@ -33,10 +33,23 @@ def nnunet(
     bench_steps: int = 200,
     layout: Layout = "channels_last",
 ) -> Recipe:
-    """Foreground-biased patches with zoom, flips, noise, blur and intensity; or whole volumes.
+    """Returns nnU-Net's recipe for prepared volumes.
 
-    `dim` and `patch_size` default to the prepared folder's. In 2D a sample is a slab of `slices`
-    adjacent slices. `benchmark` gives `bench_steps` steps of centre crops, in order.
+    Training takes patches that favour the foreground, with zoom, flips, noise, blur and changes of
+    intensity. Evaluation takes whole volumes.
+
+    Args:
+        train: Whether to augment, and to let a loader shuffle.
+        dim: The network's dimensions, 2 or 3. The default is the prepared folder's.
+        patch_size: The sides of a patch. The default is the prepared folder's.
+        slices: How many adjacent slices make a sample in 2D.
+        oversampling: The share of the patches that are drawn around some foreground.
+        benchmark: Whether to give centre crops instead, in order.
+        bench_steps: The steps of an epoch with `benchmark`.
+        layout: "channels_first" or "channels_last".
+
+    Raises:
+        ConfigError: An argument is wrong.
 
     >>> cases = ingest.open("data/04_3d_tf2")  # made by `ingest prepare`
     >>> ingest.recipes.nnunet(patch_size=[16, 16, 16])(cases[0])["image"].shape

@@ -65,7 +65,9 @@ _BUILT_IN = {name for format in FORMATS for name in format.names}
 def register_format(format: Format) -> None:
     """Lets `ingest.open` recognise a format in this process. Workers need no registration.
 
-    It replaces one that was registered under the same names, as when a module is reloaded.
+    Args:
+        format: It replaces one that was registered under the same names, as when a module is
+            reloaded.
 
     Raises:
         ConfigError: One of ingest's own formats has one of its names.

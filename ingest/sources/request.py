@@ -112,6 +112,12 @@ class IndexCache:
 
 
 def version_of(storage: Storage, files: Iterable[File]) -> str:
+    """Returns a digest that changes whenever one of some files does.
+
+    Args:
+        storage: Where the files lie.
+        files: What `storage.files` returned.
+    """
     digest = hashlib.sha256(storage.origin.encode())
     for file in files:
         digest.update(ascii(tuple(file)).encode())

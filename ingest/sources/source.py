@@ -100,8 +100,10 @@ class Source:
         return len(self.catalog)
 
     def __getitem__(self, i: int) -> dict[str, Any]:
-        """Returns a dict with `image`, decoded and upright as H,W,C, `index`, and any `label`
-        and columns."""
+        """Returns a dict with `image`, `index`, and any `label` and columns.
+
+        The image is decoded and upright, as H,W,C.
+        """
         i = operator.index(i)
         i += len(self) * (-len(self) <= i < 0)
         origin = Origin(
@@ -110,14 +112,28 @@ class Source:
         return Sample(self.catalog.read([i]), origin)
 
     def name(self, i: int) -> str:
-        """Returns where sample `i` lies."""
+        """Returns where a sample lies.
+
+        Args:
+            i: The sample's id.
+
+        Raises:
+            IndexError: There is no such sample.
+        """
         if not 0 <= operator.index(i) < len(self):
             hint = " (-1 marks a filler row)" if i == -1 else ""
             raise IndexError(f"sample id {i} is not in 0..{len(self) - 1}{hint}")
         return self.catalog.name(int(i))
 
     def select(self, ids: Iterable[int]) -> "Source":
-        """Returns these samples, in this order, renumbered from 0."""
+        """Returns a source of some of the samples, renumbered from 0.
+
+        Args:
+            ids: Their ids, in the order that they are to have.
+
+        Raises:
+            ConfigError: An id is no integer, or out of range.
+        """
         chosen = np.array(ids if hasattr(ids, "__array__") else list(ids))
         if chosen.ndim != 1 or (chosen.size and chosen.dtype.kind not in "iu"):
             raise ConfigError(
@@ -149,11 +165,13 @@ class Source:
         return [*map(self.select, stratified(classes, [e / sum(exact) for e in exact], seed))]
 
     def filter(self, predicate: Callable[[Any], Any], *, key: str | None = None) -> "Source":
-        """Returns the samples for whose label `predicate` is true: a class id, numbers, or an
-        H,W map.
+        """Returns a source of the samples whose labels pass a test.
 
-        The answers are kept between runs only under a `key`, until the files or the key change.
-        Give each predicate its own key, and a new one whenever it would answer differently.
+        Args:
+            predicate: It takes a label, which is a class id, numbers or an H,W map, and says
+                whether to keep the sample.
+            key: A name under which the answers are kept between runs, until the files change. Give
+                each predicate its own key, and a new one whenever it would answer differently.
         """
         return Source(filtered(self.catalog, predicate, key))
 
@@ -223,6 +241,12 @@ def mix(sources: Sequence[Source], *, weights: Sequence[float]) -> Source:
 
 def balance(source: Source) -> Source:
     """Returns the same samples, drawn equally often from each class that has any.
+
+    Args:
+        source: A source whose labels are classes.
+
+    Raises:
+        ConfigError: It has no classes.
 
     >>> skewed = source.select([0, 1, 2, 3, 4, 5, 6, 20])  # seven birds and a dog
     >>> with ingest.Loader(ingest.balance(skewed), recipe, batch_size=8) as loader:

@@ -26,7 +26,12 @@ def split_meant(name: str) -> str | None:
 
 
 def match_split(split: str, names: Collection[str]) -> list[str]:
-    """Returns the exact name, or else those in another letter case or with the same meaning."""
+    """Returns the exact name, or else those in another letter case or with the same meaning.
+
+    Args:
+        split: The name that is wanted, such as "val".
+        names: The names that there are, such as "validation".
+    """
     if split in names:
         return [split]
     meanings = next((group for group in _ALIASES if split.lower() in group), (split.lower(),))

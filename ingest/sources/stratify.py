@@ -12,7 +12,16 @@ _SPLIT = 4  # what the keys are for, after those of `hashing`
 
 
 def stratified(classes: np.ndarray, shares: Sequence[Fraction], seed: int) -> list[np.ndarray]:
-    """Returns each part's ids, in order. It has every class within one sample of its share."""
+    """Divides ids into parts, each of which has every class within one sample of its share.
+
+    Args:
+        classes: Each sample's class.
+        shares: Each part's share. They add up to 1.
+        seed: It fixes which samples go where.
+
+    Returns:
+        Each part's ids, in order.
+    """
     rng = hashing.keys(hashing.key(_SPLIT, seed), np.arange(len(classes)))
     counts: list[int] = []
     owed = [Fraction(0)] * len(shares)

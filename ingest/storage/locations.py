@@ -49,6 +49,11 @@ class RedactedUri(str):
 
 
 def is_uri(location: str) -> bool:
+    """Returns whether a location starts with a scheme, such as `s3://`.
+
+    Args:
+        location: A path or a URI.
+    """
     return bool(_URI.fullmatch(location))
 
 

@@ -41,7 +41,12 @@ def connect_for_tasks(data: str) -> None:
 
 
 def connect_to_scan(data: str, source: Source) -> None:
-    """Connects if a pass over this source is long enough to gain from Ray."""
+    """Connects if a pass over a source is long enough to gain from Ray.
+
+    Args:
+        data: A location that every node must be able to read.
+        source: The samples that lie there.
+    """
     if len(source) > WORTH_A_CLUSTER:
         connect_for_tasks(data)
 

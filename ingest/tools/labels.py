@@ -15,7 +15,11 @@ from ingest.sources.scan import stored_labels, survey
 
 
 def label_values(source: ingest.Source) -> np.ndarray | None:
-    """Returns each sample's class id or its row of tags, or None if the labels are neither."""
+    """Returns each sample's class id or its row of tags, or None if the labels are neither.
+
+    Args:
+        source: The samples.
+    """
     if LABEL not in source.schema or source.schema.has_label_maps:
         return None
     if (ids := source.labels) is not None:
@@ -30,9 +34,13 @@ def label_values(source: ingest.Source) -> np.ndarray | None:
 
 
 def class_occurrences(source: ingest.Source) -> tuple[np.ndarray, ...]:
-    """Returns sample ids and classes, with an entry for each class that a sample has.
+    """Lists the classes that each sample has. A label map has each of its values.
 
-    A label map has each of its values.
+    Args:
+        source: The samples.
+
+    Returns:
+        Sample ids and classes, with an entry for each class of each sample.
     """
     if source.schema.has_label_maps:
         found = survey(source.catalog.without_images(), "reading label maps", "values", _map_values)

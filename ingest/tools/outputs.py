@@ -299,7 +299,16 @@ def npy_of(array: np.ndarray) -> memoryview:
 
 
 def read_file(flag: str, location: str, within: str | None = None) -> bytes:
-    """Returns the file that a flag names; or if that is a folder, its file `within`."""
+    """Returns the content of a file on disk or in object storage.
+
+    Args:
+        flag: The flag that named it, for messages.
+        location: The file, or a folder.
+        within: The file to read if it is a folder.
+
+    Raises:
+        ConfigError: It cannot be read.
+    """
     place = Output.at(location)
     try:
         with reading(str(place)):

@@ -16,9 +16,11 @@ from actors.user_code.modules import users_files
 
 
 def import_recipe(recipe: str) -> ingest.Recipe:
-    """Returns the recipe that `FILE.py:NAME` or `MODULE:NAME` names.
+    """Runs a file or imports a module of the user's, and returns a recipe from it.
 
-    NAME is a `Recipe`, its steps, or a function without arguments that gives either.
+    Args:
+        recipe: `FILE.py:NAME` or `MODULE:NAME`. NAME is a `Recipe`, its steps, or a function
+            without arguments that gives either.
 
     Raises:
         ConfigError: The code fails, or has no such recipe.

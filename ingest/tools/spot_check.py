@@ -22,7 +22,17 @@ class Probe(NamedTuple):
 
 
 def probe(source: ingest.Source, location: str, *, takes_videos: bool = False) -> Probe:
-    """Reads a few of the source's images, and refuses a source that has none."""
+    """Reads a few of a source's images, and returns a digest of them and their mean size.
+
+    Args:
+        source: The samples.
+        location: Where they were opened, for messages.
+        takes_videos: Whether videos will do too.
+
+    Raises:
+        ConfigError: The samples are no images.
+        SourceError: There are no samples.
+    """
     catalog = source.catalog
     if (held := catalog.schema.lead.samples) not in ("images", *["videos"] * takes_videos):
         raise ingest.ConfigError(f"{location} holds {held}, not images")

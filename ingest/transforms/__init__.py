@@ -1,4 +1,7 @@
-"""Steps of a `Recipe`, with the names, arguments and defaults of torchvision v2."""
+"""Steps of a `Recipe`, with the names, arguments and defaults of torchvision v2.
+
+Each raises a `ConfigError` when it is made with a wrong argument.
+"""
 
 from ingest.transforms.base import Transform
 from ingest.transforms.clips import RandomClip, UniformClips

@@ -14,9 +14,13 @@ Amount = float | Sequence[float] | None
 
 
 class ColorJitter(SampleTransform):
-    """Brightness, contrast, saturation and hue, in random order.
+    """Changes brightness, contrast, saturation and hue, in random order.
 
-    Each is a range (min, max), or a number a for (1 - a, 1 + a); for hue, (-a, a) turns.
+    Args:
+        brightness: A range of factors, or a number a for (1 - a, 1 + a).
+        contrast: A range of factors, or a number a for (1 - a, 1 + a).
+        saturation: A range of factors, or a number a for (1 - a, 1 + a).
+        hue: A range of turns between -0.5 and 0.5, or a number a for (-a, a).
 
     >>> sample = {"image": np.dstack([np.uint8([[10, 100]])] * 3), "index": 0}
     >>> ingest.Recipe([T.ColorJitter(brightness=(2, 2))])(sample)["image"][0].tolist()
@@ -56,7 +60,10 @@ class ColorJitter(SampleTransform):
 
 
 class Grayscale(SampleTransform):
-    """Grey on one channel, or on three.
+    """Makes the image grey.
+
+    Args:
+        num_output_channels: 1, or 3 for three equal channels.
 
     >>> sample = {"image": np.uint8([[[255, 0, 0]]]), "index": 0}
     >>> ingest.Recipe([T.Grayscale()], layout="channels_last")(sample)["image"].tolist()
@@ -81,7 +88,10 @@ class _Sometimes(ProbabilisticTransform):
 
 
 class RandomGrayscale(_Sometimes):
-    """Grey on all three channels, with probability `p`.
+    """Sometimes makes the image grey, on all three channels.
+
+    Args:
+        p: The probability that it is applied.
 
     >>> sample = {"image": np.uint8([[[255, 0, 0]]]), "index": 0}
     >>> ingest.Recipe([T.RandomGrayscale(p=1)], layout="channels_last")(sample)["image"].tolist()
@@ -95,7 +105,10 @@ class RandomGrayscale(_Sometimes):
 
 
 class RandomInvert(_Sometimes):
-    """The negative, with probability `p`.
+    """Sometimes turns the image into its negative.
+
+    Args:
+        p: The probability that it is applied.
 
     >>> sample = {"image": np.dstack([np.uint8([[0, 55]])] * 3), "index": 0}
     >>> ingest.Recipe([T.RandomInvert(p=1)])(sample)["image"][0].tolist()
@@ -106,7 +119,10 @@ class RandomInvert(_Sometimes):
 
 
 class RandomAutocontrast(_Sometimes):
-    """Stretches each channel to the whole range, with probability `p`.
+    """Sometimes stretches each channel to the whole range.
+
+    Args:
+        p: The probability that it is applied.
 
     >>> sample = {"image": np.dstack([np.uint8([[100, 110, 151]])] * 3), "index": 0}
     >>> ingest.Recipe([T.RandomAutocontrast(p=1)])(sample)["image"][0].tolist()
@@ -117,7 +133,10 @@ class RandomAutocontrast(_Sometimes):
 
 
 class RandomEqualize(_Sometimes):
-    """Evens out each channel's histogram, with probability `p`.
+    """Sometimes evens out each channel's histogram.
+
+    Args:
+        p: The probability that it is applied.
 
     >>> steps = [T.CenterCrop(64), T.RandomEqualize(p=0.2)]
     >>> ingest.Recipe(steps)(source[0])["image"].shape
@@ -128,7 +147,11 @@ class RandomEqualize(_Sometimes):
 
 
 class RandomSolarize(_Sometimes):
-    """Inverts the values from `threshold` (0 to 255) up, with probability `p`.
+    """Sometimes inverts the bright values.
+
+    Args:
+        threshold: The least value that is inverted, from 0 to 255.
+        p: The probability that it is applied.
 
     >>> sample = {"image": np.dstack([np.uint8([[100, 200]])] * 3), "index": 0}
     >>> ingest.Recipe([T.RandomSolarize(128, p=1)])(sample)["image"][0].tolist()
@@ -142,7 +165,11 @@ class RandomSolarize(_Sometimes):
 
 
 class RandomPosterize(_Sometimes):
-    """Keeps the highest `bits` of each value, with probability `p`.
+    """Sometimes keeps only the highest bits of each value.
+
+    Args:
+        bits: How many bits are kept, from 0 to 8.
+        p: The probability that it is applied.
 
     >>> sample = {"image": np.dstack([np.uint8([[60, 100, 255]])] * 3), "index": 0}
     >>> ingest.Recipe([T.RandomPosterize(bits=2, p=1)])(sample)["image"][0].tolist()
@@ -156,7 +183,11 @@ class RandomPosterize(_Sometimes):
 
 
 class RandomAdjustSharpness(_Sometimes):
-    """A factor of 0 blurs, 1 changes nothing and 2 sharpens; with probability `p`.
+    """Sometimes sharpens or blurs the image.
+
+    Args:
+        sharpness_factor: 0 blurs, 1 changes nothing, and 2 sharpens.
+        p: The probability that it is applied.
 
     >>> steps = [T.CenterCrop(64), T.RandomAdjustSharpness(2, p=0.5)]
     >>> ingest.Recipe(steps)(source[0])["image"].shape
@@ -170,7 +201,11 @@ class RandomAdjustSharpness(_Sometimes):
 
 
 class GaussianBlur(SampleTransform):
-    """`kernel_size` is odd, or (width, height). `sigma` is a number or a range.
+    """Blurs the image with a Gaussian kernel.
+
+    Args:
+        kernel_size: An odd side, or (width, height).
+        sigma: The deviation in pixels, or a range to draw it from.
 
     >>> sample = {"image": np.dstack([np.uint8([[0, 0, 100, 0, 0]])] * 3), "index": 0}
     >>> ingest.Recipe([T.GaussianBlur((3, 1), sigma=1.0)])(sample)["image"][0].tolist()

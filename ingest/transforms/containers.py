@@ -83,7 +83,10 @@ class _Container(SampleTransform):
 
 
 class Compose(_Container):
-    """Several transforms as one, such as a whole recipe or a branch of `RandomChoice`.
+    """Runs several transforms as one, such as a whole recipe or a branch of `RandomChoice`.
+
+    Args:
+        transforms: The steps inside it.
 
     >>> zoomed = T.Compose([T.Resize(128), T.CenterCrop(64)])
     >>> ingest.Recipe([T.RandomChoice([zoomed, T.Resize((64, 64))])])(source[0])["image"].shape
@@ -107,7 +110,11 @@ class Compose(_Container):
 
 
 class RandomApply(_Container):
-    """All of `transforms` with probability `p`, or none.
+    """Runs either all of its transforms or none.
+
+    Args:
+        transforms: The steps inside it.
+        p: The probability that they run.
 
     >>> steps = [T.CenterCrop(64), T.RandomApply([T.GaussianBlur(5)], p=0.2)]
     >>> ingest.Recipe(steps)(source[0])["image"].shape
@@ -131,7 +138,10 @@ class RandomApply(_Container):
 
 
 class RandomOrder(_Container):
-    """All of `transforms`, shuffled.
+    """Runs all of its transforms, in random order.
+
+    Args:
+        transforms: The steps inside it.
 
     >>> steps = [T.CenterCrop(64), T.RandomOrder([T.GaussianBlur(5), T.JPEG(50)])]
     >>> ingest.Recipe(steps)(source[0])["image"].shape
@@ -157,7 +167,11 @@ class RandomOrder(_Container):
 
 
 class RandomChoice(_Container):
-    """One of `transforms`, equally or by the weights `p`.
+    """Runs one of its transforms.
+
+    Args:
+        transforms: The steps inside it.
+        p: A weight for each. By default they are equally likely.
 
     >>> steps = [T.RandomChoice([T.CenterCrop(64), T.RandomCrop(64)], p=[3, 1])]
     >>> ingest.Recipe(steps)(source[0])["image"].shape
@@ -184,10 +198,12 @@ class RandomChoice(_Container):
 
 
 class Views(SampleTransform):
-    """Several views of one decoded image, each a list of transforms with chance of its own.
+    """Makes several views of one decoded image, each with random numbers of its own.
 
-    The views in `image` are joined along the channels, so two of RGB give six. Each further
-    keyword is another list of views, perhaps of another size, and another key in the batch.
+    Args:
+        image: The views, each a list of transforms. They are joined along the channels, so two of
+            RGB give six.
+        **others: Further lists of views, perhaps of another size. Each is another key in the batch.
 
     >>> large, small = [T.RandomResizedCrop(64)], [T.RandomResizedCrop(32)]
     >>> row = ingest.Recipe([T.Views([large] * 2, local=[small] * 4)])(source[0])

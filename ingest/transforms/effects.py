@@ -23,7 +23,7 @@ class Identity(SampleTransform):
 
 
 class RGB(SampleTransform):
-    """Grey becomes three equal channels.
+    """Turns a grey image into three equal channels.
 
     >>> sample = {"image": np.uint8([[[7]]]), "index": 0}
     >>> ingest.Recipe([T.RGB()], pixels="stored")(sample)["image"].tolist()
@@ -35,7 +35,7 @@ class RGB(SampleTransform):
 
 
 class RandomChannelPermutation(SampleTransform):
-    """Red, green and blue in any order.
+    """Shuffles red, green and blue.
 
     >>> sample = {"image": np.uint8([[[1, 2, 3]]]), "index": 0}
     >>> sorted(ingest.Recipe([T.RandomChannelPermutation()])(sample)["image"].ravel().tolist())
@@ -50,7 +50,14 @@ class RandomChannelPermutation(SampleTransform):
 
 
 class RandomPhotometricDistort(RandomChannelPermutation):
-    """Brightness, contrast, saturation, hue and the channels' order, each with probability `p`.
+    """May change brightness, contrast, saturation, hue and the channels' order, as SSD does.
+
+    Args:
+        brightness: A range of factors.
+        contrast: A range of factors.
+        saturation: A range of factors.
+        hue: A range of turns, between -0.5 and 0.5.
+        p: The probability of each of the five changes.
 
     >>> steps = [T.CenterCrop(64), T.RandomPhotometricDistort(hue=(-0.1, 0.1), p=0.8)]
     >>> ingest.Recipe(steps)(source[0])["image"].shape
@@ -86,7 +93,12 @@ class RandomPhotometricDistort(RandomChannelPermutation):
 
 
 class GaussianNoise(SampleTransform):
-    """`mean` and `sigma` are for 0..1 images. Without `clip`, bytes wrap around.
+    """Adds normal noise to each value.
+
+    Args:
+        mean: The noise's mean, for an image from 0 to 1.
+        sigma: Its deviation, on the same scale.
+        clip: Whether results are clipped to that range. Otherwise bytes wrap around.
 
     >>> steps = [T.CenterCrop(64), T.GaussianNoise(sigma=0.02)]
     >>> ingest.Recipe(steps)(source[0])["image"].shape
@@ -105,7 +117,10 @@ class GaussianNoise(SampleTransform):
 
 
 class JPEG(SampleTransform):
-    """Compresses and decodes again, at a quality of 1 to 100, or a range.
+    """Compresses the image as a JPEG, and decodes it again.
+
+    Args:
+        quality: A quality from 1 to 100, or a range to draw it from.
 
     >>> steps = [T.CenterCrop(64), T.JPEG((30, 90))]
     >>> ingest.Recipe(steps)(source[0])["image"].shape

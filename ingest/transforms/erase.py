@@ -15,10 +15,15 @@ from ingest.transforms.rng import Rng
 
 
 class RandomErasing(SampleTransform):
-    """With probability `p`, a share (`scale`) of the area, of height-to-width `ratio`.
+    """Sometimes covers a rectangle of the image. A label map stays whole.
 
-    `value` is a number, one for each channel, or "random": standard normal after `Normalize`, and
-    any byte before it. A label map stays whole. `inplace` changes nothing.
+    Args:
+        p: The probability that it is applied.
+        scale: The least and the most share of the image's area.
+        ratio: The least and the most ratio of the rectangle's height to its width.
+        value: A number, one for each channel, or "random". Random values are standard normal after
+            `Normalize`, and any byte before it.
+        inplace: It is accepted as in torchvision, and changes nothing.
 
     >>> steps = [T.CenterCrop(64), T.RandomErasing(p=0.25, value="random")]
     >>> ingest.Recipe(steps)(source[0])["image"].shape

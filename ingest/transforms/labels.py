@@ -15,9 +15,10 @@ from ingest.transforms.base import ANY_SAMPLES, TrainerTransform
 
 
 class OneHot(TrainerTransform):
-    """Class ids become float32 rows. A filler row, or a negative id, becomes zeros.
+    """Turns class ids into float32 rows. A filler row, or a negative id, becomes zeros.
 
-    `num_classes` defaults to the source's.
+    Args:
+        num_classes: The number of classes. The default is the source's.
 
     >>> print(ingest.Recipe([T.OneHot()])(source[0])["label"])
     [1. 0. 0. 0. 0. 0. 0. 0.]
@@ -48,10 +49,13 @@ class OneHot(TrainerTransform):
 
 
 class ConvertLabelMap(TrainerTransform):
-    """Label maps become `dtype`, with `offset` added. Without this step they are int64.
+    """Chooses the type and the values of label maps. Without this step they are int64.
 
-    `ignore_index` is the result's value in borders that transforms add, and in filler rows.
-    Without it, borders take the file's 0.
+    Args:
+        dtype: "uint8", "int16", "int32" or "int64".
+        offset: It is added to each value.
+        ignore_index: The result's value in borders that transforms add, and in filler rows. Without
+            it, borders take the file's 0.
 
     >>> pairs = ingest.open("data/ADEChallengeData2016", split="train")
     >>> shifted = ingest.Recipe([T.ConvertLabelMap(offset=-1, ignore_index=-1)])

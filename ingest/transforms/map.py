@@ -44,15 +44,17 @@ class UserStep(SampleTransform):
 
 
 class Map(UserStep):
-    """Runs `fn(sample, rng)` in the decode worker.
+    """Runs a function of your own on each sample, in the decode worker.
 
-    `sample` holds `image` (H,W,C), `index`, `label` if there is one, and the chosen columns.
-    The dict that `fn` returns must hold `image`; its other values replace or join the sample's.
-    `rng` is fixed by seed, epoch and sample, and so are Python's, NumPy's and torch's generators.
+    Python's, NumPy's and torch's generators are fixed by seed, epoch and sample while it runs. The
+    image may come back as an array or a tensor of a new size, and other values must come for every
+    sample. Floats may run from 0 to 1, or keep the range that they came in. `Normalize` takes one
+    range for all samples, and asks for `max_value` if that is unclear.
 
-    The image may be an array or a tensor of a new size, and other values must come for every
-    sample. Floats may run from 0 to 1, or keep the range that they came in. `Normalize` takes
-    one range for all samples, and asks for `max_value` if that is unclear.
+    Args:
+        fn: It is called as `fn(sample, rng)`. `sample` holds `image` (H,W,C), `index`, `label` if
+            there is one, and the chosen columns. `rng` is the sample's own NumPy generator. The
+            dict that it returns must hold `image`; its other values replace or join the sample's.
 
     >>> def corner(sample, rng):
     ...     return {"image": sample["image"][:10, :20]}

@@ -44,9 +44,11 @@ class _Mixing(TrainerTransform, ABC):
 
 
 class MixUp(_Mixing):
-    """Blends images and labels by one weight from Beta(alpha, alpha). Classes become float32 rows.
+    """Blends each image and label with those of the row before. Classes become float32 rows.
 
-    `num_classes` defaults to the source's.
+    Args:
+        alpha: Each image's own share is drawn from Beta(alpha, alpha), once for a batch.
+        num_classes: The number of classes. The default is the source's.
 
     >>> mixing = ingest.Recipe([T.CenterCrop(32), T.Normalize([0] * 3, [1] * 3), T.MixUp()])
     >>> with ingest.Loader(source, mixing, batch_size=4) as loader:
@@ -60,9 +62,13 @@ class MixUp(_Mixing):
 
 
 class CutMix(_Mixing):
-    """Pastes in one rectangle, and mixes labels by its area. Classes become float32 rows.
+    """Pastes in a rectangle from the row before, and mixes the labels by its area.
 
-    `num_classes` defaults to the source's.
+    Classes become float32 rows.
+
+    Args:
+        alpha: Each image's own share is drawn from Beta(alpha, alpha), once for a batch.
+        num_classes: The number of classes. The default is the source's.
 
     >>> mixing = ingest.Recipe([T.CenterCrop(32), T.Normalize([0] * 3, [1] * 3), T.CutMix()])
     >>> with ingest.Loader(source, mixing, batch_size=4) as loader:

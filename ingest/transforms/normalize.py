@@ -32,11 +32,17 @@ class ConvertFloats(TrainerTransform):
 
 
 class Normalize(TrainerTransform):
-    """(x / max_value - mean) / std, so `mean` and `std` are for 0..1 images.
+    """Turns pixels into floats, as (x / max_value - mean) / std.
 
-    `dtype` is float32, float16, bfloat16 or float64: a name, or any array library's type.
-    `max_value` defaults to the largest value of an 8-bit or 16-bit type, and to 1 for floats.
-    It runs on the trainer's device, so it is a recipe's last step. `inplace` changes nothing.
+    It runs on the trainer's device, so only erasing and mixing may follow it.
+
+    Args:
+        mean: The mean of each channel, for images from 0 to 1.
+        std: The deviation of each channel, on the same scale.
+        inplace: It is accepted as in torchvision, and changes nothing.
+        max_value: The value of white. The default is the largest value of an 8-bit or 16-bit type,
+            and 1 for floats.
+        dtype: float32, float16, bfloat16 or float64, as a name or as any array library's type.
 
     >>> sample = {"image": np.uint8([[[0, 51, 255]]]), "index": 0}
     >>> step = T.Normalize(mean=[0.5] * 3, std=[0.5] * 3)

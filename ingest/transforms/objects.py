@@ -35,9 +35,17 @@ def _boxes(canvas: Canvas) -> Corners:
 
 
 class RandomIoUCrop(NeedsBoxes):
-    """SSD's crop: it overlaps some box by at least one of `sampler_options`, where 1 is no crop.
+    """Crops a part that overlaps some box, as SSD does.
 
     Objects whose centres lie outside it leave. An image without objects is not cropped.
+
+    Args:
+        min_scale: The least share of each of the image's sides.
+        max_scale: The most such share.
+        min_aspect_ratio: The least ratio of the crop's width to its height.
+        max_aspect_ratio: The most such ratio.
+        sampler_options: The overlaps to choose the least one from. With 1, nothing is cropped.
+        trials: How many crops are tried for each choice.
 
     >>> steps = [RandomIoUCrop(min_scale=0.3), SanitizeBoundingBoxes()]
     """
@@ -85,7 +93,11 @@ class RandomIoUCrop(NeedsBoxes):
 
 
 class SanitizeBoundingBoxes(NeedsBoxes):
-    """Objects whose box has a side under `min_size` pixels, or an area under `min_area`, leave.
+    """Leaves out the objects whose boxes are too small.
+
+    Args:
+        min_size: The least side, in pixels.
+        min_area: The least area, in pixels.
 
     >>> step = SanitizeBoundingBoxes(min_size=2)
     """

@@ -11,7 +11,11 @@ T = TypeVar("T")
 
 
 class Rng:
-    """A counter-based generator: the n-th number depends on the key and n alone."""
+    """Gives one sample's random numbers. The n-th number depends on the key and n alone.
+
+    Args:
+        key: An integer of 64 bits, which is made from the seed, the epoch and the sample.
+    """
 
     __slots__ = ("_state",)
 
@@ -42,7 +46,7 @@ class Rng:
             items[last], items[other] = items[other], items[last]
 
     def fork(self) -> "Rng":
-        """Returns for a view. Like `generator`, it takes one number, however many it gives."""
+        """Returns an independent generator for a view. It takes one number of this one."""
         return Rng(self.key())
 
     def generator(self) -> np.random.Generator:

@@ -8,6 +8,7 @@ import re
 import pytest
 
 import ingest
+from ingest import cluster, extend, tools
 from tests.support.processes import REPOSITORY
 
 PAGES = {page.name: page.read_text() for page in REPOSITORY.glob("docs/reference/*.md")}
@@ -18,6 +19,7 @@ PUBLIC = {
     if not inspect.ismodule(value := getattr(module, name))
     if (module, name) != (ingest, "Recipe")  # it is also in ingest.recipes
 } | {"ingest.DataLoader": ingest.DataLoader}
+NOT_MADE_BY_USERS = "Output", "Prediction", "RedactedUri", "Source"
 OF_VOLUMES = ["ingest.recipes.nnunet", "ingest.to_nifti"]
 
 
@@ -56,6 +58,33 @@ def test_examples_of_volumes(data, given, cli, tmp_path):
     cli("prepare", task, "data/04_3d_tf2")
     for name in OF_VOLUMES:
         run_examples(name, given)
+
+
+def functions_and_classes():
+    """Yields all that users call with arguments. Records describe each field beside it."""
+    for module in (ingest, ingest.recipes, ingest.transforms, tools, extend, cluster):
+        for name in module.__all__:
+            value = getattr(module, name)
+            is_made_by_users = module not in (extend, cluster) and name not in NOT_MADE_BY_USERS
+            if inspect.isfunction(value) or (inspect.isclass(value) and is_made_by_users):
+                yield value
+    for owner in (ingest.Loader, ingest.Source, ingest.Predictor):
+        members = vars(owner).items()
+        yield from (
+            value for name, value in members if inspect.isfunction(value) and name[0] != "_"
+        )
+    yield ingest.Recipe.__call__
+
+
+def test_docstrings_list_every_argument():
+    lacking = [
+        f"{value.__qualname__}({name})"
+        for value in functions_and_classes()
+        if not (inspect.isclass(value) and issubclass(value, Exception | dict))
+        for name in inspect.signature(value).parameters
+        if name != "self" and not re.search(rf"^ +\**{name}: ", value.__doc__ or "", re.MULTILINE)
+    ]
+    assert not lacking
 
 
 def test_the_reference_has_every_name():

@@ -92,7 +92,11 @@ def borrowed() -> Iterator[None]:
 
 
 def survey(without: Collection[str] = ()) -> Capacity:
-    """Returns what the cluster has free, leaving out the actors with these names or labels."""
+    """Returns what the cluster has free.
+
+    Args:
+        without: The names or labels of actors whose resources are to count as free.
+    """
     total = {node["NodeID"]: Counter(node["Resources"]) for node in ray.nodes() if node["Alive"]}
     held: dict[str, Counter[str]] = {node: Counter() for node in total}
     for group in ray.util.placement_group_table().values():
@@ -111,6 +115,7 @@ def survey(without: Collection[str] = ()) -> Capacity:
 
 
 def scratch() -> str:
+    """Returns a folder of ours among the files that Ray keeps for this cluster on each node."""
     sockets = os.path.dirname(min(node["RayletSocketName"] for node in ray.nodes()))
     return os.path.join(os.path.dirname(sockets), "ingest")
 

@@ -8,9 +8,10 @@ _SECONDS = 30
 
 
 def nodes_without(path: str) -> list[str]:
-    """Returns the addresses of the nodes that lack this path.
+    """Returns the addresses of the nodes that lack a path.
 
-    One that this node lacks too is not judged.
+    Args:
+        path: A path on this node. If it is missing here too, no node is named.
     """
     if not ray.is_initialized():  # asking would connect to whichever Ray runs on this machine
         return []

@@ -23,7 +23,15 @@ def read_rows(
     storage: Storage | None,
     started: float | None = None,
 ) -> pa.Table:
-    """Builds a ticket's encoded block. `read` gives a row's values for the columns in `types`."""
+    """Builds a ticket's encoded block. A row that fails keeps its place, with its failure.
+
+    Args:
+        ticket: What `Catalog.locate` returned.
+        read: It takes a row's number, and returns its values or raises `BadSample`.
+        types: The Arrow type of each of those values, by its name.
+        storage: The storage that `read` uses, so that remote reads overlap, or None.
+        started: The `time.perf_counter()` at which reading began, if that was before this call.
+    """
     started = started or time.perf_counter()
     lost: list[tuple[int, Unreadable]] = []
     read = heartbeat.reading(ticket, read)

@@ -25,18 +25,25 @@ _DIGEST = pa.binary(16)
 
 
 def content_digest(source: ingest.Source) -> str:
-    """Changes with any sample's bytes or label, their order, or the names of the classes.
+    """Returns a digest of the samples' bytes and labels, their order, and the classes' names.
 
     It stays the same when the dataset is moved, copied or touched.
+
+    Args:
+        source: The samples.
     """
     digests = _survey(source, "reading the data", "content 1", _content_digests)
     return key_of(source.classes, xxhash.xxh3_128_hexdigest(b"".join(digests.to_pylist())))
 
 
 def find_copies(*sources: ingest.Source) -> list[list[tuple[int, int]]]:
-    """Sets of samples with the same pixels, each sample as (number of its source, id).
+    """Finds the samples that have the same pixels. A bad sample is no copy.
 
-    A bad sample is in no set.
+    Args:
+        *sources: The sources to look within and between.
+
+    Returns:
+        A list for each set of copies, with each sample as (number of its source, id).
     """
     return equal_sets([*map(_digests_of_pixels, sources)])
 
@@ -45,6 +52,9 @@ def pixel_digests(source: ingest.Source) -> np.ndarray:
     """Returns 16 bytes for each sample, which are equal for equal pixels, and zero if it is bad.
 
     Runs store them, so they must not change.
+
+    Args:
+        source: The samples.
     """
     return np.array([digest or b"" for digest in _digests_of_pixels(source).to_pylist()], "S16")
 

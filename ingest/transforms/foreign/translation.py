@@ -54,7 +54,9 @@ class Translation:
 def translate(
     transform: Any, given: Form | None = None, *, is_8_bit: bool = True, has_label_map: bool = False
 ) -> Translation:
-    """Of one transform or a list, which may hold ours too. `given` is what the first piece gets.
+    """Translates one transform or a list, which may hold ours too.
+
+    `given` is the form of image that the first piece gets.
 
     >>> translate(v2.Compose([v2.Resize(32), v2.Lambda(blur)])).untranslated
     (Untranslated(name='Lambda', reason='we have no equal of it'),)

@@ -67,7 +67,14 @@ class Warping(GeometryTransform):
 
 
 class RandomRotation(Warping):
-    """Anticlockwise, by (min, max) degrees, or by a for (-a, a). `expand` keeps the corners.
+    """Turns the image anticlockwise.
+
+    Args:
+        degrees: A range of angles, or a number a for (-a, a).
+        interpolation: "nearest", "bilinear" or "bicubic".
+        expand: Whether the result grows to keep the corners.
+        center: The point (x, y) that stays in place. The default is the image's centre.
+        fill: The colour of new pixels, as one byte or one for each channel.
 
     >>> sample = {"image": np.dstack([np.uint8([[1, 2], [3, 4]])] * 3), "index": 0}
     >>> ingest.Recipe([T.RandomRotation((90, 90))])(sample)["image"][0].tolist()
@@ -104,7 +111,16 @@ class RandomRotation(Warping):
 
 
 class RandomAffine(Warping):
-    """`translate` is the largest share of (width, height); `shear` has x's range, then y's.
+    """Turns the image clockwise, and shifts, scales and shears it.
+
+    Args:
+        degrees: A range of angles, or a number a for (-a, a).
+        translate: The largest shift, as shares of (width, height).
+        scale: The least and the most factor.
+        shear: Angles along x, given like `degrees`, or four numbers for the ranges along x and y.
+        interpolation: "nearest", "bilinear" or "bicubic".
+        fill: The colour of new pixels, as one byte or one for each channel.
+        center: The point (x, y) that stays in place. The default is the image's centre.
 
     >>> steps = [T.CenterCrop(64), T.RandomAffine(10, translate=(0.1, 0.1), scale=(0.9, 1.1))]
     >>> ingest.Recipe(steps)(source[0])["image"].shape

@@ -43,7 +43,13 @@ class Resizing(GeometryTransform):
 
 
 class Resize(Resizing):
-    """To (height, width), or with one number, the short side to that length.
+    """Resizes the image.
+
+    Args:
+        size: (height, width), or the length of the short side, or None to go by `max_size` alone.
+        interpolation: "bilinear", "bicubic", "nearest" or "nearest-exact".
+        max_size: The most that the long side may have. It does not go with (height, width).
+        antialias: Whether shrinking averages over all pixels, as Pillow does.
 
     >>> ingest.Recipe([T.Resize((48, 64))])(source[0])["image"].shape
     (3, 48, 64)
@@ -95,7 +101,13 @@ def _keeping_aspect(canvas: Canvas, size: int | None, max_size: int | None) -> t
 
 
 class RandomResize(Resizing):
-    """The short side to a length from `min_size` to below `max_size`.
+    """Resizes the short side to a random length.
+
+    Args:
+        min_size: The least length.
+        max_size: One more than the greatest length.
+        interpolation: "bilinear", "bicubic", "nearest" or "nearest-exact".
+        antialias: Whether shrinking averages over all pixels, as Pillow does.
 
     >>> steps = [T.RandomResize(64, 96), T.RandomCrop(64)]
     >>> ingest.Recipe(steps)(source[0])["image"].shape
@@ -121,7 +133,10 @@ class RandomResize(Resizing):
 
 
 class CenterCrop(GeometryTransform):
-    """The middle of the image. One that is smaller than `size` is padded with black.
+    """Crops the middle of the image. An image that is too small is padded with black.
+
+    Args:
+        size: The side of a square, or (height, width).
 
     >>> sample = {"image": np.dstack([np.uint8([[1, 2, 3, 4]])] * 3), "index": 0}
     >>> ingest.Recipe([T.CenterCrop((1, 2))])(sample)["image"][0].tolist()
@@ -145,7 +160,14 @@ class CenterCrop(GeometryTransform):
 
 
 class RandomResizedCrop(Resizing):
-    """A crop of random area (`scale`) and width-to-height `ratio`, resized to `size`.
+    """Crops a random part of the image, and resizes it.
+
+    Args:
+        size: The side of a square, or (height, width).
+        scale: The least and the most share of the image's area.
+        ratio: The least and the most ratio of the crop's width to its height.
+        interpolation: "bilinear", "bicubic", "nearest" or "nearest-exact".
+        antialias: Whether shrinking averages over all pixels, as Pillow does.
 
     >>> ingest.Recipe([T.RandomResizedCrop(64, scale=(0.5, 1))])(source[0])["image"].shape
     (3, 64, 64)
@@ -190,7 +212,12 @@ class RandomResizedCrop(Resizing):
 
 
 class Pad(GeometryTransform):
-    """`padding` is one number, (left and right, top and bottom), or (left, top, right, bottom).
+    """Adds borders to the image.
+
+    Args:
+        padding: One number, (left and right, top and bottom), or (left, top, right, bottom).
+        fill: The colour of new pixels, as one byte or one for each channel.
+        padding_mode: "constant", "edge", "reflect" or "symmetric".
 
     >>> sample = {"image": np.dstack([np.uint8([[1, 2]])] * 3), "index": 0}
     >>> ingest.Recipe([T.Pad((1, 0), fill=9)])(sample)["image"][0].tolist()
@@ -217,7 +244,15 @@ class Pad(GeometryTransform):
 
 
 class RandomCrop(GeometryTransform):
-    """With `pad_if_needed`, a side that is too short gets what it lacks at both ends.
+    """Crops the image at a random place.
+
+    Args:
+        size: The side of a square, or (height, width).
+        padding: Borders to add first, as `Pad` takes them.
+        pad_if_needed: Whether a side that is too short gets what it lacks at both ends. Otherwise
+            such an image is a `ConfigError`.
+        fill: The colour of new pixels, as one byte or one for each channel.
+        padding_mode: "constant", "edge", "reflect" or "symmetric".
 
     >>> ingest.Recipe([T.RandomCrop(64, padding=4)])(source[0])["image"].shape
     (3, 64, 64)
@@ -271,7 +306,10 @@ class _RandomFlip(ProbabilisticTransform, GeometryTransform):
 
 
 class RandomHorizontalFlip(_RandomFlip):
-    """Swaps left and right with probability `p`.
+    """Sometimes swaps left and right.
+
+    Args:
+        p: The probability that it is applied.
 
     >>> sample = {"image": np.dstack([np.uint8([[1, 2]])] * 3), "index": 0}
     >>> ingest.Recipe([T.RandomHorizontalFlip(p=1)])(sample)["image"][0].tolist()
@@ -282,7 +320,10 @@ class RandomHorizontalFlip(_RandomFlip):
 
 
 class RandomVerticalFlip(_RandomFlip):
-    """Swaps top and bottom with probability `p`.
+    """Sometimes swaps top and bottom.
+
+    Args:
+        p: The probability that it is applied.
 
     >>> sample = {"image": np.dstack([np.uint8([[1], [2]])] * 3), "index": 0}
     >>> ingest.Recipe([T.RandomVerticalFlip(p=1)])(sample)["image"][0].tolist()

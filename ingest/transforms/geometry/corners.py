@@ -37,7 +37,10 @@ def _five(size: int | Sequence[int]) -> list[Transform]:
 
 
 class FiveCrop(Views):
-    """The four corners, row by row, and the centre, joined along the channels.
+    """Crops the four corners, row by row, and the centre, and joins them along the channels.
+
+    Args:
+        size: The side of a square, or (height, width).
 
     >>> batch = next(iter(ingest.Loader(source, ingest.Recipe([T.FiveCrop(64)]), batch_size=2)))
     >>> torch.from_numpy(batch["image"]).unflatten(1, (5, 3)).shape
@@ -49,7 +52,11 @@ class FiveCrop(Views):
 
 
 class TenCrop(Views):
-    """`FiveCrop` of the image, and of its mirror image.
+    """Takes the five crops of `FiveCrop` from the image, and then from its mirror image.
+
+    Args:
+        size: The side of a square, or (height, width).
+        vertical_flip: Whether the mirror swaps top and bottom, instead of left and right.
 
     >>> ingest.Recipe([T.TenCrop(64)])(source[0])["image"].shape
     (30, 64, 64)

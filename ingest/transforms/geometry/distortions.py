@@ -23,7 +23,13 @@ class _Distortion(Warping):
 
 
 class RandomPerspective(_Distortion):
-    """With probability `p`, each corner moves in by up to `distortion_scale` of half a side.
+    """Sometimes moves the four corners inwards, each by its own amount.
+
+    Args:
+        distortion_scale: The most that a corner moves, as a share of half a side.
+        p: The probability that it is applied.
+        interpolation: "nearest" or "bilinear".
+        fill: The colour of new pixels, as one byte or one for each channel.
 
     >>> steps = [T.CenterCrop(64), T.RandomPerspective(0.3, p=1, fill=128)]
     >>> ingest.Recipe(steps)(source[0])["image"].shape
@@ -54,7 +60,13 @@ class RandomPerspective(_Distortion):
 
 
 class ElasticTransform(_Distortion):
-    """Shifts each pixel by noise of strength `alpha`, smoothed by `sigma`. Each may be (x, y).
+    """Shifts each pixel by smoothed noise.
+
+    Args:
+        alpha: The noise's strength, or one for each of (x, y).
+        sigma: The deviation of its smoothing, or one for each of (x, y).
+        interpolation: "nearest" or "bilinear".
+        fill: The colour of new pixels, as one byte or one for each channel.
 
     >>> steps = [T.CenterCrop(64), T.ElasticTransform(alpha=80, sigma=6)]
     >>> ingest.Recipe(steps)(source[0])["image"].shape

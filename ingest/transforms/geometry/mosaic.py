@@ -21,11 +21,19 @@ _SHIFT = 0.1
 
 
 class Mosaic(Scaling, NeedsBoxes):
-    """The sample and three partners meet at a point in the middle half of an image of `size`.
+    """Joins the sample and three partners, which meet at a point in the middle half of the result.
 
-    Each is resized to what fits `size`, times one factor from `scale_range`. With probability
-    1 - `p`, the sample is alone, near the centre. The partners depend only on the seed, the epoch
-    and the sample's id. This must be a recipe's first step.
+    The partners depend only on the seed, the epoch and the sample's id. This must be a recipe's
+    first step.
+
+    Args:
+        size: The side of a square, or (height, width).
+        scale_range: The least and the most factor. Each image is resized to what fits `size`, times
+            one such factor.
+        p: The probability of a mosaic. Otherwise the sample is alone, near the centre.
+        fill: The colour of new pixels, as one byte or one for each channel.
+        interpolation: "bilinear", "bicubic", "nearest" or "nearest-exact".
+        antialias: Whether shrinking averages over all pixels, as Pillow does.
 
     >>> step = Mosaic(640, scale_range=(0.5, 1.5), p=1.0)
     """

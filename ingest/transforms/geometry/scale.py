@@ -54,7 +54,13 @@ def fitted(sides: Sides, frame: Sides, scale: float = 1) -> Sides:
 
 
 class RandomShortestSize(Scaling):
-    """The short side to one of `min_size`, or less if the long one would pass `max_size`.
+    """Resizes the short side to one of several lengths.
+
+    Args:
+        min_size: The lengths to choose from.
+        max_size: The most that the long side may have.
+        interpolation: "bilinear", "bicubic", "nearest" or "nearest-exact".
+        antialias: Whether shrinking averages over all pixels, as Pillow does.
 
     >>> step = RandomShortestSize([480, 640, 800], max_size=1333)
     """
@@ -85,7 +91,13 @@ class RandomShortestSize(Scaling):
 
 
 class ScaleJitter(Scaling):
-    """To what fits `target_size`, times a factor from `scale_range`. Nothing is cropped.
+    """Resizes the image to what fits a size, times a random factor. Nothing is cropped.
+
+    Args:
+        target_size: The side of a square, or (width, height), as torchvision reads it.
+        scale_range: The least and the most factor.
+        interpolation: "bilinear", "bicubic", "nearest" or "nearest-exact".
+        antialias: Whether shrinking averages over all pixels, as Pillow does.
 
     >>> step = ScaleJitter((1024, 1024), scale_range=(0.1, 2.0))
     """
@@ -110,7 +122,14 @@ class ScaleJitter(Scaling):
 
 
 class LargeScaleJitter(Scaling):
-    """`ScaleJitter`, then a random crop and a border below and to the right, to end at `size`.
+    """Runs `ScaleJitter`, and then crops at random or pads below and to the right, to one size.
+
+    Args:
+        size: The side of a square, or (height, width).
+        scale_range: The least and the most factor.
+        fill: The colour of new pixels, as one byte or one for each channel.
+        interpolation: "bilinear", "bicubic", "nearest" or "nearest-exact".
+        antialias: Whether shrinking averages over all pixels, as Pillow does.
 
     >>> step = LargeScaleJitter(1024, scale_range=(0.1, 2.0))
     """
@@ -140,7 +159,14 @@ class LargeScaleJitter(Scaling):
 
 
 class Letterbox(Scaling):
-    """To the largest that fits `size`, with borders of `fill` around, or below and to the right.
+    """Resizes the image to the largest that fits a size, and pads the rest.
+
+    Args:
+        size: The side of a square, or (height, width).
+        fill: The colour of new pixels, as one byte or one for each channel.
+        center: Whether the borders lie around the image. Otherwise they lie below and to the right.
+        interpolation: "bilinear", "bicubic", "nearest" or "nearest-exact".
+        antialias: Whether shrinking averages over all pixels, as Pillow does.
 
     >>> step = Letterbox(640, fill=114, center=True)
     """
@@ -168,7 +194,12 @@ class Letterbox(Scaling):
 
 
 class RandomZoomOut(GeometryTransform):
-    """With probability `p`, the image lies anywhere on a canvas so many times as high and wide.
+    """Sometimes puts the image at a random place on a larger canvas.
+
+    Args:
+        fill: The colour of new pixels, as one byte or one for each channel.
+        side_range: The least and the most factor by which the canvas is higher and wider.
+        p: The probability that it is applied.
 
     >>> step = RandomZoomOut(fill=(123, 117, 104), side_range=(1.0, 4.0))
     """
@@ -191,9 +222,12 @@ class RandomZoomOut(GeometryTransform):
 
 
 class PadToLargest(TrainerTransform):
-    """Lets a batch's images differ in size: they and their masks get zeros below and to the right.
+    """Lets a batch's images differ in size, and pads them and their masks to the largest.
 
-    Sides are rounded up to a `multiple`. The batch's `pixel_mask` is false on the padding.
+    The zeros go below and to the right. The batch's `pixel_mask` is false on them.
+
+    Args:
+        multiple: Sides are rounded up to a multiple of this.
 
     >>> step = PadToLargest(multiple=32)
     """

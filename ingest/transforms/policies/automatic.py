@@ -77,7 +77,14 @@ class _Policy(Warping):
 
 
 class RandAugment(_Policy):
-    """`num_ops` operations, all at `magnitude`.
+    """Applies a few random operations, all at one magnitude.
+
+    Args:
+        num_ops: How many operations each sample gets.
+        magnitude: Their strength, from 0 to below `num_magnitude_bins`.
+        num_magnitude_bins: The number of magnitudes.
+        interpolation: "nearest", "bilinear" or "bicubic".
+        fill: The colour of new pixels, as one byte or one for each channel.
 
     >>> steps = [T.RandomResizedCrop(64), T.RandAugment(num_ops=2, magnitude=9)]
     >>> ingest.Recipe(steps)(source[0])["image"].shape
@@ -104,7 +111,12 @@ class RandAugment(_Policy):
 
 
 class TrivialAugmentWide(_Policy):
-    """One operation, at a random magnitude.
+    """Applies one random operation, at a random magnitude.
+
+    Args:
+        num_magnitude_bins: The number of magnitudes.
+        interpolation: "nearest", "bilinear" or "bicubic".
+        fill: The colour of new pixels, as one byte or one for each channel.
 
     >>> steps = [T.RandomResizedCrop(64), T.TrivialAugmentWide()]
     >>> ingest.Recipe(steps)(source[0])["image"].shape
@@ -124,7 +136,12 @@ class TrivialAugmentWide(_Policy):
 
 
 class AutoAugment(_Policy):
-    """One of the 25 pairs of operations that were learnt for "imagenet", "cifar10" or "svhn".
+    """Applies one of the 25 pairs of operations that were learnt for a dataset.
+
+    Args:
+        policy: "imagenet", "cifar10" or "svhn".
+        interpolation: "nearest", "bilinear" or "bicubic".
+        fill: The colour of new pixels, as one byte or one for each channel.
 
     >>> steps = [T.CenterCrop(64), T.AutoAugment("cifar10")]
     >>> ingest.Recipe(steps)(source[0])["image"].shape
@@ -146,7 +163,16 @@ class AutoAugment(_Policy):
 
 
 class AugMix(_Policy):
-    """Blends the image with `mixture_width` chains of operations. A depth of -1 is 1 to 3.
+    """Blends the image with several chains of random operations.
+
+    Args:
+        severity: The greatest magnitude, from 1 to 10.
+        mixture_width: The number of chains.
+        chain_depth: The operations in each chain, or -1 for one to three.
+        alpha: The parameter of the Beta and Dirichlet distributions that give the weights.
+        all_ops: Whether brightness, colour, contrast and sharpness are among the operations.
+        interpolation: "nearest", "bilinear" or "bicubic".
+        fill: The colour of new pixels, as one byte or one for each channel.
 
     >>> steps = [T.CenterCrop(64), T.AugMix(severity=5, all_ops=False)]
     >>> ingest.Recipe(steps)(source[0])["image"].shape
