@@ -11,6 +11,10 @@ _MODULES = {
     "timm": ("timm", "torch"),
     "masks": ("pycocotools",),
     "video": ("av",),
+    "torch": ("torch",),
+    "tensorflow": ("tensorflow",),
+    "arrayrecord": ("array_record",),
+    "medical": ("nibabel", "scipy"),
 }
 
 

@@ -12,7 +12,7 @@ from actors.blocks import Cell
 from actors.blocks.failures import BadSample
 from actors.codecs.video import Clip, VideoIndex
 from actors.codecs.video.ffmpeg import decoder_bytes
-from actors.codecs.video.index import Times
+from actors.codecs.video.index import FrameTimes
 from actors.kinds.base import ArrayLibrary, Media, RawArray, Settings
 from actors.operations import Canvas, Sides, Timeline
 
@@ -54,7 +54,7 @@ class Video(Media):
 
 
 def canvas_of(index: VideoIndex, notes: Mapping[str, Any]) -> Canvas:
-    times = cast(Sequence[int], Times(index.frames))
+    times = cast(Sequence[int], FrameTimes(index.frames))
     timeline = Timeline(range(len(times)), times, notes[CLIP])
     if notes["segment"]:
         start, end = notes["segment"]

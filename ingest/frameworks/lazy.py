@@ -1,14 +1,12 @@
 """The TensorFlow face's entry points, which import it only when they are used."""
 
-from importlib.util import find_spec
 from typing import Any
 
-from ingest.errors import ConfigError
+from ingest import extras
 
 
 def tensorflow_face() -> Any:
-    if find_spec("tensorflow") is None:
-        raise ConfigError("TensorFlow is not installed: pip install 'ray-ingest[tensorflow]'")
+    extras.require("tensorflow", "giving batches to TensorFlow")
     from ingest.frameworks import tensorflow
 
     return tensorflow

@@ -27,11 +27,13 @@ class ErrorBudget:
             if sample in self.skipped:
                 continue
             if len(self.skipped) >= self.limit:
-                raise error_for(failure, self._name_of(sample), self._remedy())
+                raise error_for(failure, self._name_of(sample), remedy_for(self.limit))
             self.skipped[sample] = SampleError(self._name_of(sample), failure["reason"])
             _log.warning("skipping %s", self.skipped[sample])
 
-    def _remedy(self) -> str:
-        if not self.limit:
-            return "Mend or remove it, or skip bad samples with max_errors"
-        return f"This rank has already skipped max_errors={self.limit} bad samples"
+
+def remedy_for(max_errors: int) -> str:
+    """Returns the advice for a bad sample that cannot be skipped."""
+    if not max_errors:
+        return "Mend or remove it, or skip bad samples with max_errors="
+    return f"This rank has already skipped max_errors={max_errors} bad samples"

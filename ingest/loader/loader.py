@@ -3,10 +3,9 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from ingest import arguments
+from ingest import arguments, extras
 from ingest.errors import ConfigError, IngestError, SampleError
 from ingest.frameworks.lazy import tensorflow_face
 from ingest.loader.error_budget import ErrorBudget
@@ -157,8 +156,7 @@ class Loader:
         >>> [part.dtype for part in next(iter(pairs))]
         [torch.float32, torch.int64]
         """
-        if find_spec("torch") is None:
-            raise ConfigError("torch is not installed: pip install 'ray-ingest[torch]'")
+        extras.require("torch", "giving batches to torch")
         from ingest.frameworks.torch.view import TorchView
 
         return TorchView(self.stepper, device, self._shaper(map))
@@ -206,7 +204,8 @@ class Loader:
         for _ in range(arguments.integer("epochs", epochs, least=1)):
             spans.append(batcher.rest_of_epoch(place))
             place = batcher.next_epoch(place)
-        recipe, limit = replace(stepper.recipe, ragged=()), stepper.budget.limit
+        recipe = replace(stepper.recipe, ragged=())
+        limit = stepper.budget.limit * batcher.world_size
         return stream_dataset(
             stepper.source.catalog, recipe, batcher.stream, spans, stepper.pool, limit
         )

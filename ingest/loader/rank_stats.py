@@ -1,11 +1,11 @@
 """One view of every rank's loading."""
 
-import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ingest.errors import ConfigError
 from ingest.loader.loader import Loader
+from ingest.runtime.ranks import process_group
 from ingest.stats import BOTTLENECKS
 
 _PREFIX = "ingest/"
@@ -75,8 +75,7 @@ def all_ranks(stats: Loader | Iterable[Mapping[str, Any]]) -> RankStats:
 def _gathered(own: Mapping[str, Any]) -> list[Any]:
     if own["world_size"] == 1:
         return [own]
-    distributed = sys.modules.get("torch.distributed")
-    if not (distributed and distributed.is_available() and distributed.is_initialized()):
+    if not (distributed := process_group()):
         raise ConfigError(
             f"this is one of {own['world_size']} ranks, and torch.distributed is not initialised. "
             "Gather each rank's loader.stats() yourself, and pass the list"

@@ -1,6 +1,7 @@
 """The loader's two halves as ordinary Ray datasets."""
 
 import hashlib
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -15,8 +16,7 @@ from ray.data import DataContext, Dataset
 from actors import blocks
 from actors.kinds import Image
 from actors.kinds.schema import IMAGE, Schema
-from ingest.errors import ConfigError
-from ingest.loader.error_budget import ErrorBudget
+from ingest.errors import ConfigError, SampleError, error_for
 from ingest.loader.planner import actor_stage
 from ingest.loader.shard_prefetcher import ShardPrefetcher
 from ingest.order import hashing
@@ -40,6 +40,8 @@ _BLOCK_ROWS = 64
 _MOST_TASKS = 4096
 _ENCODED_BLOCK_BYTES = 16 << 20
 
+_log = logging.getLogger("ingest")
+
 
 def stream_dataset(
     catalog: Catalog,
@@ -49,10 +51,11 @@ def stream_dataset(
     pool: Pool,
     max_errors: int,
 ) -> Dataset:
-    """Returns the samples at these positions of the stream."""
+    """Returns the samples at these positions of the stream, less up to `max_errors` bad ones."""
     placement, write = _choose(pool, recipe), TicketWriter(catalog, recipe.partners)
     pipeline = placement.applied_to(Pipeline.of(catalog, recipe))
-    finish = partial(_finished, pipeline, catalog.name, max_errors)
+    skipped = max_errors and ray.remote(num_cpus=0, max_restarts=-1)(_Skipped).remote(max_errors)
+    finish = partial(_finished, pipeline, catalog.name, skipped)
     if catalog.chunks:
         return _map(_staged(pipeline, write, stream, spans), finish, pool, placement, _BLOCK_ROWS)
 
@@ -152,6 +155,20 @@ def _map(
     return mapped
 
 
+class _Skipped:
+    """An actor that counts a dataset's bad samples, whichever tasks meet them."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit, self._samples = limit, set[int]()
+
+    def add(self, sample: int) -> str | None:
+        """Returns why the sample cannot be skipped, if the limit is reached."""
+        if sample not in self._samples and len(self._samples) >= self._limit:
+            return f"The dataset has already skipped {self._limit}, as many as max_errors= allows"
+        self._samples.add(sample)
+        return None
+
+
 class _Actor:
     """Wraps a function, since Ray Data builds actor pools only from classes."""
 
@@ -201,7 +218,7 @@ class _ApplyRecipe:
         }
         recipe = self.recipe.bind(Schema.usual(block := pa.table(encoded)))
         pipeline = self.placement.applied_to(Pipeline(recipe))
-        for batch in _finished(pipeline, lambda row: f"{self.id_column}={ids[row]}", 0, block):
+        for batch in _finished(pipeline, lambda row: f"{self.id_column}={ids[row]}", None, block):
             rows = batch.pop("index")
             del batch["mask"]
             yield {**batch, **{name: values[rows] for name, values in set_aside.items()}}
@@ -231,10 +248,19 @@ def _files(table: pa.Table, name: str) -> pa.Array:
 
 
 def _finished(
-    pipeline: Pipeline, name_of: Callable[[int], str], max_errors: int, encoded: pa.Table
+    pipeline: Pipeline, name_of: Callable[[int], str], skipped: Any, encoded: pa.Table
 ) -> Batches:
-    """Yields runs of good rows with equal shapes, since a dataset's rows need not stack."""
+    """Yields runs of good rows with equal shapes, since a dataset's rows need not stack.
+
+    `skipped` is the handle of a `_Skipped`, if any bad sample may be left out.
+    """
     block, finish = pipeline.open(pipeline.decode(encoded)), pipeline.finisher()
-    ErrorBudget(max_errors, name_of).charge(Rows(block, range(len(block.ids))))
+    for row, failure in block.failures.items():
+        error = error_for(failure, name_of(sample := int(block.ids[row])))
+        if not (skipped and isinstance(error, SampleError)):
+            raise error
+        if remedy := ray.get(skipped.add.remote(sample)):
+            raise SampleError(error.name, failure["reason"], remedy)
+        _log.warning("skipping %s", error)
     for span in block.uniform_runs():
         yield finish(pipeline.collate(Rows(block, span), len(span), name_of))

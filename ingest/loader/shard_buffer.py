@@ -115,7 +115,7 @@ class ShardBuffer:
         if did_spill:
             _log.warning(
                 "shards cannot be held in temporary files (%s), so they take up to %.1f GB of "
-                "memory. Set TMPDIR to a disk with room, or lower shuffle_memory",
+                "memory. Set TMPDIR to a disk with room, or lower shuffle_memory=",
                 error,
                 self.limit / 1e9,
             )

@@ -46,9 +46,8 @@ class ShardPrefetcher:
             rows = _UNSHUFFLED_CHUNKS_AHEAD * len(catalog) // max(1, len(catalog.chunks))
             if not fits:
                 _warn_of_jumps(catalog.chunk_of(np.arange(min(len(catalog), _ROWS_TO_JUDGE))))
-        if catalog.chunks and (
-            lanes := catalog.setup.lanes
-        ):  # the user's choice counts for more than the budget
+        # The user's choice of lanes counts for more than the budget.
+        if catalog.chunks and (lanes := catalog.setup.lanes):
             own = lanes // math.gcd(lanes, batcher.world_size)
             limit = max(limit, 4 * own * max(chunk.size for chunk in catalog.chunks))
         rows = min(rows, _MOST_ROWS_AHEAD * batcher.world_size)
@@ -92,7 +91,7 @@ class ShardPrefetcher:
         if inside.mean() > 1.5 * across.mean() + 0.02:
             _log.warning(
                 "the shards seem sorted by class and can only be read whole, so a batch holds "
-                "fewer classes than after a full shuffle. Raise shuffle_memory, or run "
+                "fewer classes than after a full shuffle. Raise shuffle_memory=, or run "
                 "`ingest pack`, whose output is shuffled in full"
             )
 
@@ -158,6 +157,6 @@ def _warn_of_rereading(lanes: int, ranks: int) -> None:
 def _warn_of_jumps(chunks: np.ndarray) -> None:
     if (np.diff(chunks) < 0).sum() > len(chunks) / 10:
         _log.warning(
-            "the samples jump among more shards than fit in shuffle_memory, so shards are read "
+            "the samples jump among more shards than fit in shuffle_memory=, so shards are read "
             "again and again. Sort the ids given to select, or run `ingest pack`"
         )

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from actors.blocks.failures import RowFailure
+from ingest import extras
 from ingest.errors import IngestError, SourceError
-from ingest.medical import extra
 from ingest.storage import GZIP_MAGIC, File, Storage, reading
 
 MOST_VOXELS = 1 << 31
@@ -58,7 +58,10 @@ def spacing_of(affine: np.ndarray) -> list[float]:
 @contextmanager
 def opened(storage: Storage, file: File) -> Iterator[Any]:
     """Returns a nibabel image. Only its header is read, until `voxels` asks for more."""
-    nibabel, where = extra("nibabel"), storage.uri(file.path)
+    extras.require("medical", "reading NIfTI files")
+    import nibabel
+
+    where = storage.uri(file.path)
     with _quietly(), reading(where), storage.stream(file) as raw:
         try:
             stream: Any = gzip.GzipFile(fileobj=raw) if raw.peek().startswith(GZIP_MAGIC) else raw

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from actors.operations import Window
-from ingest.medical import extra
 from ingest.medical.config import Config
 
 ANISOTROPY = 3
@@ -62,8 +61,9 @@ def resample_labels(labels: np.ndarray, sides: Sequence[int], by_slice: bool) ->
 def _resized(array: np.ndarray, sides: Sequence[int], order: int) -> np.ndarray:
     if array.shape == tuple(sides):
         return array
+    from scipy.ndimage import zoom
+
     factors = 1 / np.divide(array.shape, sides)
-    zoom = extra("scipy.ndimage").zoom
     result: np.ndarray = zoom(array, factors, order=order, mode="nearest", grid_mode=True)
     return result.clip(array.min(), array.max(), result)
 

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
+from actors.blocks.failures import BackendBroken
 from actors.process.heartbeat import ProgressMark
 from ingest.errors import ClusterError
 from ingest.runtime.capacity import Capacity
@@ -22,6 +23,13 @@ class WorkerDied(ClusterError):
 
 class ClusterChanged(ClusterError):
     """The plan no longer fits the cluster, so the executor must be replaced."""
+
+
+def stopped_by(error: Exception) -> ClusterError:
+    """Returns the error that a rank raises for an unexpected one in a worker."""
+    if isinstance(error, BackendBroken):
+        return ClusterError(f"decoding stopped: {error}. {error.remedy}")
+    return ClusterError(f"decoding stopped: {type(error).__name__}: {error}")
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from actors.process.heartbeat import ProgressMark
 from actors.process.threads import ThreadPool
 from ingest.errors import ClusterError
 from ingest.runtime.capacity import NO_CLUSTER
-from ingest.runtime.executor import Planner
+from ingest.runtime.executor import Planner, stopped_by
 
 
 class InProcessExecutor:
@@ -45,7 +45,7 @@ class InProcessExecutor:
                 table = stage.function(table)
             return self.plan.receive(table)
         except BackendBroken as error:
-            raise ClusterError(f"decoding stopped: {error}. {error.remedy}") from None
+            raise stopped_by(error) from None
 
     def cancel(self, handle: pa.Table | Future[Any]) -> None:
         if isinstance(handle, Future):

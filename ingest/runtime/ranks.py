@@ -7,7 +7,7 @@ import re
 import sys
 import warnings
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import psutil
 
@@ -119,6 +119,13 @@ def local_rank() -> int | None:
     return next((n for n in map(_variable, _LOCAL_RANK_VARIABLES) if n is not None), None)
 
 
+def process_group() -> Any:
+    """Returns the module `torch.distributed` if it is initialised, or else None."""
+    distributed = sys.modules.get("torch.distributed")
+    is_ready = distributed and distributed.is_available() and distributed.is_initialized()
+    return distributed if is_ready else None
+
+
 def in_ray_train() -> bool:
     return _ray_train() is not None
 
@@ -146,8 +153,7 @@ def _ray_train() -> tuple[int, int] | None:
 
 
 def _torch_distributed() -> tuple[int, int] | None:
-    distributed = sys.modules.get("torch.distributed")
-    if distributed and distributed.is_available() and distributed.is_initialized():
+    if distributed := process_group():
         return distributed.get_rank(), distributed.get_world_size()
     return None
 

@@ -107,7 +107,7 @@ def _caches(folder: PathOrUri | None, limit: int | str | None) -> tuple[Cache | 
     """
     if folder is None:
         if limit is not None:
-            raise ConfigError("cache_limit needs cache_dir, where the cache goes")
+            raise ConfigError("the cache has no folder; pass cache_dir= along with cache_limit=")
         home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
         return None, Cache(home / _CACHE_VERSION / "indexes", _INDEX_CACHE_BYTES)
     root = Path(folder).expanduser().absolute() / _CACHE_VERSION

@@ -8,8 +8,6 @@ import numpy as np
 
 from ingest.order import hashing
 
-_SPLIT = 4  # what the keys are for, after those of `hashing`
-
 
 def stratified(classes: np.ndarray, shares: Sequence[Fraction], seed: int) -> list[np.ndarray]:
     """Divides ids into parts, each of which has every class within one sample of its share.
@@ -22,7 +20,7 @@ def stratified(classes: np.ndarray, shares: Sequence[Fraction], seed: int) -> li
     Returns:
         Each part's ids, in order.
     """
-    rng = hashing.keys(hashing.key(_SPLIT, seed), np.arange(len(classes)))
+    rng = hashing.keys(hashing.key(hashing.SPLIT, seed), np.arange(len(classes)))
     counts: list[int] = []
     owed = [Fraction(0)] * len(shares)
     for size in np.unique(classes, return_counts=True)[1].tolist():

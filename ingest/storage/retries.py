@@ -70,7 +70,7 @@ class RetryPolicy:
         except Exception as error:  # each fsspec filesystem has errors of its own
             waited = time.monotonic() - self._started
             after = (
-                f", for {waited:.0f} s (retry_seconds)" if waited >= max(1, self.seconds) else ""
+                f", for {waited:.0f} s (retry_seconds=)" if waited >= max(1, self.seconds) else ""
             )
             raise Unreadable(_reason(error) + after) from None
 

@@ -55,7 +55,7 @@ def require_visible(location: str, title: str | None = None) -> None:
     """Refuses a path that a node cannot see. A node that joins later reports that itself."""
     if "://" in location.removeprefix("file://") or "ray" not in sys.modules:
         return
-    from ingest.runtime.ray.visibility import nodes_without
+    from ingest.runtime.ray.tasks import nodes_without
 
     if nodes := nodes_without(path_in(storage_at(location, None, None), location)):
         raise ClusterError(

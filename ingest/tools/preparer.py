@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from tqdm import tqdm
 
-from ingest import ConfigError, arguments
-from ingest.medical import config, extra, nifti, preparation, statistics
+from ingest import ConfigError, arguments, extras
+from ingest.medical import config, nifti, preparation, statistics
 from ingest.medical.config import Config
 from ingest.medical.nifti import VoxelGrid
 from ingest.medical.preparation import CtRange
@@ -75,7 +75,7 @@ def prepare(
 
 
 def _run(options: _Options) -> dict[str, Any]:
-    extra("nibabel"), extra("scipy")
+    extras.require("medical", "preparing volumes")
     if options.patch_size and len(options.patch_size) != options.dim:
         raise ConfigError(f"patch_size= needs {options.dim} sides with dim={options.dim}")
     storage = storage_at(options.data, None, None)

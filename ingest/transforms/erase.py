@@ -58,9 +58,8 @@ class RandomErasing(SampleTransform):
         for image, own in zip(batch.images, batch.rngs(), strict=True):
             if area := self._area(Canvas(height, width), own):
                 values = self._values(area, channels, own, "uint8" in str(image.dtype))
-                covered = image[..., area.top :, area.left :, :][
-                    ..., : area.height, : area.width, :
-                ]
+                from_corner = image[..., area.top :, area.left :, :]
+                covered = from_corner[..., : area.height, : area.width, :]
                 covered[...] = values.item() if values.size == 1 else batch.send(values)
 
     def _area(self, canvas: Canvas, rng: Rng) -> op.Crop | None:

@@ -7,7 +7,7 @@ from jobs.flags.data import DATA_FLAGS
 
 # A word of its own, unlike the folder `split=train/` in a path.
 _ARGUMENT = re.compile(
-    r"(?<=[ (])(\w+)=('[^']*'|\w+|\[[\d, ]+]|\{[\d:, ]+})?(?=[ ,;:)]|\.?$|\. )", re.MULTILINE
+    r"(?<![^ (])(\w+)=('[^']*'|\w+|\[[\d, ]+]|\{[\d:, ]+})?(?=[ ,;:)]|\.?$|\. )", re.MULTILINE
 )
 _NAME = r"(?:--[a-z-]+|[a-z_]+=)"
 _ALTERNATIVES = re.compile(rf"(?<= ){_NAME}(?:, {_NAME})* (or|and) {_NAME}(?=[ ,;]|\.?$)")

@@ -11,7 +11,7 @@ from jobs.flags.values import at_least
 _SAME_NAMES = (
     *("image", "label", "tags", "root", "encoding", "exclude", "allow_incomplete"),
     *("label_maps", "label_orientation", "masks", "keypoints", "box_format", "fold", "nfolds"),
-    *("cache_dir", "cache_limit", "retry_seconds", "lanes", "media"),
+    *("cache_dir", "cache_limit", "retry_seconds", "lanes", "shuffle_memory", "media"),
 )
 DATA_FLAGS = {name: name for name in _SAME_NAMES} | {
     "format": "data_format",
@@ -61,6 +61,7 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
     add("--allow-incomplete", action="store_true", help="go on if shards, files or rows are lost")
     add("--cache-dir", metavar="FOLDER", help="keep remote data in this folder of each machine")
     add("--cache-limit", metavar="SIZE", help="the most that it holds (default: 50GiB)")
+    add("--shuffle-memory", metavar="SIZE", help="for shuffling compressed shards (default: 4GiB)")
     add("--lanes", type=at_least(1), metavar="N", help="the compressed shards to read side by side")
     add("--retry-seconds", type=float, help="how long to wait for a failing store (default: 300)")
 

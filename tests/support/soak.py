@@ -29,7 +29,7 @@ from ray.cluster_utils import Cluster
 
 import ingest
 from ingest.runtime import executors
-from ingest.runtime.ray import base, internals
+from ingest.runtime.ray import internals, tasks
 from tests.support.buckets import serving
 from tests.support.helpers import dealt, write_photos
 from tests.support.processes import wait_until
@@ -170,7 +170,7 @@ class Soak:
         while requests != (requests := self.proxy.seen["requests"]):  # prefetching holds sockets
             time.sleep(2)
         found = []
-        for _ in range(int(base.GRACE_SECONDS) + 2):  # for which a closed loader keeps a thread
+        for _ in range(int(tasks.GRACE_SECONDS) + 2):  # for which a closed loader keeps a thread
             time.sleep(1)
             gc.collect()
             found.append(self._figures())

@@ -7,10 +7,10 @@ import numpy as np
 
 from actors.blocks.failures import BadSample
 from actors.codecs.video import containers, ffmpeg
-from actors.codecs.video.index import Stream, VideoIndex
+from actors.codecs.video.index import VideoIndex, VideoStream
 
 
-def new_decoder(stream: Stream) -> Any:
+def new_decoder(stream: VideoStream) -> Any:
     context = ffmpeg.pyav().CodecContext.create(stream.codec, "r")
     context.height, context.width = stream.stored_sides
     context.colorspace, context.color_range = stream.colour

@@ -40,7 +40,7 @@ class Table(msgspec.Struct, array_like=True):
         return steps[..., 0].cumsum(1)
 
 
-class Times:
+class FrameTimes:
     """When each frame is shown, in microseconds from the first. Pages are unpacked as needed."""
 
     def __init__(self, frames: Table) -> None:
@@ -56,7 +56,7 @@ class Times:
         return int(self._pages[number][row])
 
 
-class Stream(msgspec.Struct, array_like=True):
+class VideoStream(msgspec.Struct, array_like=True):
     """What the container says about the packets."""
 
     codec: str
@@ -82,7 +82,7 @@ class Stream(msgspec.Struct, array_like=True):
 
 class VideoIndex(msgspec.Struct, array_like=True):
     version: int
-    stream: Stream
+    stream: VideoStream
     packets: Table
     """In decoding order: the offset, the size, and whether no other packet depends on it."""
     frames: Table

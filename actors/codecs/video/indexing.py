@@ -9,7 +9,7 @@ import numpy as np
 from actors.blocks.failures import BadSample
 from actors.codecs.video import containers, ffmpeg
 from actors.codecs.video.decoder import new_decoder, packet_of
-from actors.codecs.video.index import VERSION, Stream, Table, VideoIndex
+from actors.codecs.video.index import VERSION, Table, VideoIndex, VideoStream
 from actors.codecs.video.units import Facts, facts_of
 from actors.process import memory
 
@@ -110,7 +110,7 @@ class _Survey:
         if self.first is None:
             raise BadSample("it has no frames that can be decoded")
 
-    def stream(self) -> Stream:
+    def stream(self) -> VideoStream:
         context, frame = self._context, self.first
         aspect = self._source.sample_aspect_ratio or 1
         if not 1 / _MOST_SQUEEZE <= aspect <= _MOST_SQUEEZE:
@@ -118,13 +118,15 @@ class _Survey:
         ffmpeg.check_frame_size(frame.height, width := max(1, round(frame.width * aspect)))
         return self._bare_stream((frame.height, frame.width), width, _turn(frame), context)
 
-    def _bare_stream(self, sides: Any, width: int, turn: Any, context: Any) -> Stream:
+    def _bare_stream(self, sides: Any, width: int, turn: Any, context: Any) -> VideoStream:
         tag = ""
         with suppress(UnicodeError):
             tag = context.codec_tag.strip("\0")
         colour = context.colorspace, context.color_range
         settings = self._extradata, sides, context.reorder_depth, colour
-        return Stream(context.name, tag * (len(tag) == 4), *settings, width, turn, self._transport)
+        return VideoStream(
+            context.name, tag * (len(tag) == 4), *settings, width, turn, self._transport
+        )
 
     def _decode(self, packet: Any, number: int) -> None:
         self._has_key |= packet.is_keyframe
@@ -173,7 +175,7 @@ def _turn(frame: Any) -> tuple[bool, bool, bool]:
     return (True, b < 0, c < 0) if b or c else (False, d < 0, a < 0)
 
 
-def _is_plain(packets: np.ndarray, shown: np.ndarray, stream: Stream, first: Any) -> bool:
+def _is_plain(packets: np.ndarray, shown: np.ndarray, stream: VideoStream, first: Any) -> bool:
     """Whether each packet gives one frame, and the timestamps give their order."""
     times, moves = packets["pts"][shown], np.abs(shown - np.sort(shown))
     return bool(

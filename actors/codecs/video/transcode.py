@@ -9,7 +9,7 @@ import cv2
 
 from actors.codecs.video import ffmpeg
 from actors.codecs.video.decoder import Clip
-from actors.codecs.video.index import Stream, Times
+from actors.codecs.video.index import FrameTimes, VideoStream
 from actors.codecs.video.indexing import make_index
 
 _OPTIONS = {
@@ -26,7 +26,7 @@ _LEAST_ERROR = 1e-4
 
 def reencoded(video: Clip, frames: range, max_side: int | None) -> tuple[bytes, float]:
     """Returns an MP4 of these frames at their times, and its PSNR in dB, over all RGB values."""
-    stream, times = video.video.stream, Times(video.video.frames)
+    stream, times = video.video.stream, FrameTimes(video.video.frames)
     (height, width), square_width = stream.stored_sides, stream.square_width
     if max_side and (shrink := max_side / max(height, square_width)) < 1:
         height, width = (max(1, int(side * shrink) // 2) * 2 for side in (height, square_width))
@@ -55,12 +55,12 @@ def reencoded(video: Clip, frames: range, max_side: int | None) -> tuple[bytes, 
     return data, _psnr(video.frames(frames, (height, width)), made.frames(range(len(frames))))
 
 
-def _rate(times: Times, frames: range) -> int:
+def _rate(times: FrameTimes, frames: range) -> int:
     seconds = (times[frames[-1]] - times[frames[0]]) * _TICK
     return max(1, round((len(frames) - 1) / seconds)) if seconds else 25
 
 
-def _display_matrix(stream: Stream) -> list[int]:
+def _display_matrix(stream: VideoStream) -> list[int]:
     is_transposed, *flips = stream.turn
     down, across = (-65536 if flip else 65536 for flip in flips)
     a, b, c, d = (0, down, across, 0) if is_transposed else (across, 0, 0, down)

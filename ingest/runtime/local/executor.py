@@ -17,7 +17,7 @@ from actors.blocks.failures import BackendBroken
 from actors.process import heartbeat
 from ingest.errors import ClusterError
 from ingest.runtime.capacity import Capacity
-from ingest.runtime.executor import Plan, Planner, WorkerDied
+from ingest.runtime.executor import Plan, Planner, WorkerDied, stopped_by
 from ingest.runtime.local import launcher, machine
 from ingest.runtime.local.server import MOST_WORKERS
 from ingest.runtime.local.shared_memory import Borrower, send_ticket, withdraw_tickets
@@ -78,7 +78,7 @@ class LocalExecutor:
         try:
             return received.result() if received else self.plan.receive(handle.result())
         except BackendBroken as error:
-            raise ClusterError(f"decoding stopped: {error}. {error.remedy}") from None
+            raise stopped_by(error) from None
 
     def cancel(self, handle: Sent) -> None:
         self._has_cancelled |= handle.cancel()
@@ -130,7 +130,7 @@ class LocalExecutor:
                 else ClusterError("a worker process could not start; it may have printed why above")
             )
         except Exception as error:
-            self._end(ClusterError(f"decoding stopped: {type(error).__name__}: {error}"))
+            self._end(stopped_by(error))
 
     def _deliver(self, number: int, value: pa.Table | Exception | None) -> None:
         if number == STARTED:

@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 
 from actors import blocks
-from actors.blocks.failures import BackendBroken
-from ingest.errors import ClusterError, IngestError
+from ingest.errors import IngestError
+from ingest.runtime.executor import stopped_by
 from ingest.runtime.local.shared_memory import Lender, receive_ticket
 
 STARTED = -1
@@ -73,8 +73,6 @@ def _result(
 def _explained(error: Exception) -> IngestError:
     if isinstance(error, IngestError):
         return error
-    if isinstance(error, BackendBroken):
-        return ClusterError(f"decoding stopped: {error}. {error.remedy}")
-    explained = ClusterError(f"decoding stopped: {type(error).__name__}: {error}")
+    explained = stopped_by(error)
     explained.add_note("In the worker: " + "".join(traceback.format_exception(error)))
     return explained

@@ -7,7 +7,7 @@ import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, Protocol
 
 import pyarrow as pa
@@ -20,6 +20,7 @@ from ingest.errors import ClusterError
 from ingest.runtime.executor import RETRIES, ClusterChanged, Planner, Stage, WorkerDied
 from ingest.runtime.ray import cluster, internals
 from ingest.runtime.ray.metrics import Metrics
+from ingest.runtime.ray.tasks import on_other_nodes
 from ingest.runtime.receiver import Receiver
 from ingest.runtime.resources import shortage
 from ingest.runtime.shipment import pickled_stages
@@ -29,7 +30,6 @@ START_TIMEOUT_SECONDS = 20 * 60
 _POLL_SECONDS = 0.25
 _SURVEY_SECONDS = 2.0
 _PROBE_SECONDS = 15.0
-GRACE_SECONDS = 5.0
 Sent = Future[ray.ObjectRef]
 """The handle of a ticket. It gives the block's reference once the block is made."""
 
@@ -83,23 +83,6 @@ def remote_options(stage: Stage) -> dict[str, Any]:
     return {**shared, "max_retries": RETRIES, "memory": stage.memory or None}
 
 
-def end_later(tasks: list[ray.ObjectRef]) -> None:
-    """Kills those that are stuck. Not at once: Ray aborts if a task is cancelled as it ends."""
-    session = internals.session()
-
-    def end() -> None:
-        # Otherwise any call into Ray would start a new one.
-        if internals.session() == session:
-            for task in ray.wait(tasks, num_returns=len(tasks), timeout=0, fetch_local=False)[1]:
-                ray.cancel(task, force=True)
-
-    if tasks:
-        timer = threading.Timer(GRACE_SECONDS, end)
-        timer.daemon = True
-        with contextlib.suppress(RuntimeError):  # the interpreter is exiting, and Ray ends them
-            timer.start()
-
-
 class RayExecutor:
     scheduler: ClassVar[type[Scheduler]]
     works_ahead = True
@@ -147,23 +130,9 @@ class RayExecutor:
         self._metrics.set(stats, tags)
 
     def progress_marks(self, owner: str) -> list[heartbeat.ProgressMark]:
-        look = ray.remote(num_cpus=0, max_retries=0)(heartbeat.on_this_node)
-        nodes = (n for n in ray.nodes() if n["Alive"] and n["Resources"].keys() & {"CPU", "GPU"})
-        folder, here = cluster.scratch(), ray.get_runtime_context().get_node_id()
-        found = heartbeat.on_this_node(folder, owner)
-        asked = [
-            look.options(label_selector={"ray.io/node-id": node["NodeID"]}).remote(folder, owner)
-            for node in nodes
-            if node["NodeID"] != here
-        ]
-        if not asked:
-            return found
-        answered, late = ray.wait(asked, num_returns=len(asked), timeout=_PROBE_SECONDS)
-        end_later(late)
-        for answer in answered:
-            with contextlib.suppress(ray.exceptions.RayError):  # the node has left
-                found += ray.get(answer)
-        return found
+        look = partial(heartbeat.on_this_node, cluster.scratch(), owner)
+        answers = [look(), *(marks for _, marks in on_other_nodes(look, _PROBE_SECONDS))]
+        return [mark for marks in answers for mark in marks]
 
     def hold_up(self) -> str:
         return f"no worker is making it, and {cluster.survey().arithmetic('CPU')}"

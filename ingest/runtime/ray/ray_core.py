@@ -18,7 +18,8 @@ import ray
 
 from ingest.runtime.executor import CALLS_PER_ACTOR, Stage
 from ingest.runtime.ray import internals
-from ingest.runtime.ray.base import RayExecutor, end_later, remote_options
+from ingest.runtime.ray.base import RayExecutor, remote_options
+from ingest.runtime.ray.tasks import end_later
 
 _IDLE_ACTOR_SECONDS = 2.0
 _CALLS_IN_FLIGHT = 2 * CALLS_PER_ACTOR

@@ -39,7 +39,8 @@ from ray.data.block import BlockMetadata
 
 from ingest.runtime.executor import Stage
 from ingest.runtime.ray import compute, internals
-from ingest.runtime.ray.base import RayExecutor, end_later, remote_options
+from ingest.runtime.ray.base import RayExecutor, remote_options
+from ingest.runtime.ray.tasks import end_later
 
 _NAME = "ingest-loader"
 _IDLE_TURN_SECONDS = 2.0

@@ -17,9 +17,9 @@ from actors.kinds import CaseName, Volume, VolumeLabels, volume
 from actors.kinds.schema import Schema
 from actors.kinds.volume_labels import VoxelIndices, foreground_boxes
 from actors.operations import Canvas, Draw, Window
-from ingest import arguments
+from ingest import arguments, extras
 from ingest.errors import ConfigError, SourceError
-from ingest.medical import config, extra
+from ingest.medical import config
 from ingest.sources.catalog import Catalog, Load, Reader, load_now
 from ingest.sources.discovery.location import Location
 from ingest.sources.discovery.readings import Evidence, Format, Reading, refuse
@@ -167,7 +167,7 @@ def _scan(storage: Storage, file: File) -> pa.Table:
         labels = npy.read_all(storage, file)
         if header.shape[3] != 1 or (labels.astype(np.uint8) != labels).any():
             raise BadSample("it must hold one channel of class ids from 0 to 255")
-        extra("scipy")
+        extras.require("medical", "reading volumes")
         numbers = foreground_boxes(labels)
     return pa.Table.from_pylist([{**header._asdict(), "numbers": numbers}], _SCANNED)
 

@@ -15,8 +15,8 @@ from ingest.transforms.foreign.forms import (
     require,
     require_bytes,
 )
+from ingest.transforms.geometry.basic import PILLOW_KERNELS
 
-_PILLOW_KERNELS = {0: "nearest", 2: "bilinear", 3: "bicubic"}
 COLOUR = (
     *("ColorJitter", "GaussianBlur", "Grayscale", "RandomAdjustSharpness", "RandomAutocontrast"),
     *("RandomEqualize", "RandomGrayscale", "RandomInvert", "RandomPosterize", "RandomSolarize"),
@@ -58,7 +58,7 @@ def _same(piece: Any, held: ImageForm, nested: Nested) -> list[Transform]:
 
 def _kernel(interpolation: Any, held: ImageForm) -> str:
     value = getattr(interpolation, "value", interpolation)
-    name = _PILLOW_KERNELS.get(value, value)
+    name = PILLOW_KERNELS.get(value, value)
     require(name != "bicubic" or not held.floats, "on floats, bicubic overshoots where ours clips")
     return str(name)
 

@@ -80,10 +80,7 @@ def translate(
 def _flattened(pieces: Iterable[Any]) -> Iterator[Any]:
     for piece in flattened(pieces):
         kind = type(piece)
-        is_sequential = (kind.__module__, kind.__name__) == (
-            "torch.nn.modules.container",
-            "Sequential",
-        )
+        is_sequential = kind.__name__ == "Sequential" and kind.__module__.startswith("torch.nn.")
         if isinstance(piece, list | tuple) or is_sequential:
             yield from _flattened(piece)
         elif library_of(kind) and kind.__name__ == "Compose" and _always_runs_alone(piece):

@@ -14,13 +14,13 @@ from ingest.transforms.rng import Rng
 
 Fill = float | Sequence[float]
 
-_PILLOW_KERNELS = {0: "nearest", 2: "bilinear", 3: "bicubic"}
+PILLOW_KERNELS = {0: "nearest", 2: "bilinear", 3: "bicubic"}
 
 
 def kernel_of(interpolation: Any) -> op.Kernel:
     """Returns the kernel for a name, torchvision's `InterpolationMode` or Pillow's constant."""
     value = getattr(interpolation, "value", interpolation)
-    name = _PILLOW_KERNELS.get(value, value) if isinstance(value, int) else value
+    name = PILLOW_KERNELS.get(value, value) if isinstance(value, int) else value
     return cast(op.Kernel, arguments.choice("interpolation", name, get_args(op.Kernel)))
 
 

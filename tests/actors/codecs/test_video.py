@@ -11,7 +11,7 @@ av = pytest.importorskip("av")
 import ingest  # noqa: E402
 from actors.blocks.failures import BadSample  # noqa: E402
 from actors.codecs.video import Clip, VideoIndex, byte_range, indexing, make_index  # noqa: E402
-from actors.codecs.video.index import Table, Times  # noqa: E402
+from actors.codecs.video.index import FrameTimes, Table  # noqa: E402
 from tests.support.videos import KINDS, decoded, remux, scene, write_video  # noqa: E402
 
 
@@ -85,7 +85,7 @@ def test_times_follow_a_variable_rate(tmp_path):
     times = [*range(10), *range(30, 60, 3), *range(60, 70)]
     for name in "a.mp4", "a.mkv", "a.ts":
         index = assert_exact(write_video(tmp_path / name, times=times), clips=3)
-        assert [Times(index.frames)[n] for n in range(30)] == [40_000 * time for time in times]
+        assert [FrameTimes(index.frames)[n] for n in range(30)] == [40_000 * time for time in times]
 
 
 def test_a_table_gives_any_rows_across_its_pages():

@@ -91,6 +91,21 @@ def test_apply_names_a_bad_row_and_a_missing_column():
         ingest.apply(dataset, SMALL, id_column="key", epoch=0).take_all()
 
 
+def test_max_errors_counts_over_the_whole_dataset():
+    black = np.zeros((8, 8, 3), np.uint8)
+    bad = 3, 70, 140  # each lies in another block
+    source = ingest.open([{"image": b"<html>" if n in bad else black} for n in range(150)])
+
+    def ids(max_errors, epochs=1):
+        options = {"batch_size": 5, "shuffle": False, "max_errors": max_errors}
+        dataset = ingest.Loader(source, SMALL, **options).to_ray_dataset(epochs)
+        return [row["index"] for row in dataset.take_all()]
+
+    assert ids(3, epochs=2) == [n for n in range(150) if n not in bad] * 2
+    with pytest.raises(ingest.SampleError, match="already skipped 2"):
+        ids(2)
+
+
 def test_the_users_data_context_is_untouched(source):
     before = repr(ray.data.DataContext.get_current())
     with ingest.Loader(source, SMALL, batch_size=50) as loader:

@@ -15,7 +15,7 @@ from ray._private import internal_api
 
 import ingest
 from ingest import transforms as T
-from ingest.runtime.ray import base
+from ingest.runtime.ray import tasks
 from tests.support.helpers import SMALL, SMALL_EVAL, epoch_of, ids_of, ranks
 from tests.support.processes import wait_until
 
@@ -211,7 +211,7 @@ def test_nothing_grows_over_30_epochs_or_with_each_new_loader(source):
 
 
 def test_closing_cancels_no_task_that_may_be_ending(source, shared_ray, monkeypatch):
-    monkeypatch.setattr(base, "GRACE_SECONDS", 120)
+    monkeypatch.setattr(tasks, "GRACE_SECONDS", 120)
     with mock.patch.object(ray, "cancel") as cancel:
         for _ in range(5):
             with ingest.Loader(source, SMALL, batch_size=10) as loader:

@@ -18,6 +18,7 @@ from ingest.frameworks.torch.dataloader.epoch import Epoch
 from ingest.frameworks.torch.dataloader.fetching import Fetched, Fetcher
 from ingest.frameworks.torch.dataloader.progress import Progress, Start
 from ingest.frameworks.torch.deferred import WorkerStart
+from ingest.loader.error_budget import remedy_for
 from ingest.stats import Meter, Times
 
 _QUICKLY_REPEATED = 100
@@ -34,7 +35,7 @@ class Tally:
     used: Usage = field(default_factory=Usage)
 
     def charge(self, fetched: Fetched, can_skip: bool) -> None:
-        """Record the batch's bad samples, or raise the first that cannot be skipped."""
+        """Records the batch's bad samples, or raises the first that cannot be skipped."""
         for error in fetched.failures:
             if fetched.has_batch and error.name in self.skipped:
                 continue
@@ -49,11 +50,9 @@ class Tally:
             _log.warning("skipping %s", error)
 
     def _remedy(self) -> str:
-        if not self.max_errors:
-            return "Mend or remove it, or skip bad samples with max_errors"
         if len(self.skipped) < self.max_errors:
             return "No good sample was found to take its place"
-        return f"This rank has already skipped max_errors={self.max_errors} bad samples"
+        return remedy_for(self.max_errors)
 
 
 def _unchanged(fetched: Fetched) -> Fetched:

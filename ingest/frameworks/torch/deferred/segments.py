@@ -72,7 +72,7 @@ class Segment:
         return True
 
 
-class Segments:
+class SegmentPool:
     """A process's pool. The thread that pickles batches uses it too."""
 
     def __init__(self) -> None:
@@ -104,13 +104,13 @@ class Segments:
                 self._idle = {*filter(Segment.is_free, self._all)}
 
 
-def of_this_process() -> Segments | None:
+def of_this_process() -> SegmentPool | None:
     """None where the system cannot lend, or the script has chosen to share without descriptors."""
     return _pool() if get_sharing_strategy() == "file_descriptor" else None
 
 
 @cache
-def _pool() -> Segments | None:
+def _pool() -> SegmentPool | None:
     try:
         segment = Segment(mmap.PAGESIZE)
         descriptor = segment.lend()
@@ -118,4 +118,4 @@ def _pool() -> Segments | None:
         os.close(descriptor)
     except (AttributeError, OSError):
         return None
-    return Segments() if is_held and segment.is_free() else None
+    return SegmentPool() if is_held and segment.is_free() else None

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from actors.codecs.video import VideoIndex
-from actors.codecs.video.index import Times
+from actors.codecs.video.index import FrameTimes
 from actors.operations.timeline import MICROSECONDS
 from ingest import arguments
 from ingest.errors import SourceError
@@ -193,5 +193,5 @@ def _length(index: bytes) -> float:
     """Returns when a video's last frame is shown, or -1 if it is bad."""
     if not index:
         return -1
-    times = Times(VideoIndex.parse(index).frames)
+    times = FrameTimes(VideoIndex.parse(index).frames)
     return times[len(times) - 1] / MICROSECONDS

@@ -7,7 +7,6 @@ itself, as TFDS writes them, this finds the chunks, and they are then read as ra
 import struct
 import tempfile
 from collections.abc import Iterator
-from importlib.util import find_spec
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ import pyarrow as pa
 from crc32c import crc32c
 
 from actors.blocks.failures import BadSample
-from ingest.errors import ConfigError
+from ingest import extras
 from ingest.sources.catalog import Catalog
 from ingest.sources.discovery.sharded import Sharded
 from ingest.sources.formats.tfds.tfrecord import Container, Description, open_examples
@@ -38,8 +37,7 @@ def open_arrayrecords(request: Request, files: list[File]) -> Catalog:
 
 
 def index_arrayrecords(request: Request, files: list[File]) -> Container:
-    if find_spec("array_record") is None:
-        raise ConfigError("ArrayRecord files need a library: pip install 'ray-ingest[arrayrecord]'")
+    extras.require("arrayrecord", "reading ArrayRecord files")
     table = request.index_cache.index(request.storage, files, _scan, "arrayrecord")
     index = Index.of(table, len(files))
     if not table["checksum"].null_count:
