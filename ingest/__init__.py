@@ -32,7 +32,7 @@ _ON_FIRST_USE = {
     "splits": "ingest.sources.open",
     "to_nifti": "ingest.medical.restore",
 }
-"""Workers need none of these, and start sooner without. `DataLoader` also needs torch."""
+"""The names that are imported on first use, so that workers start sooner and need no torch."""
 
 __all__ = [
     "ClusterError",

@@ -9,7 +9,7 @@ import sys
 
 
 def allow_torch_classes() -> None:
-    """Does nothing before torch is imported."""
+    """Makes `torch.classes` picklable. It does nothing before torch is imported."""
     if (module := sys.modules.get("torch.classes")) is not None:
         copyreg.pickle(type(module), lambda _: (importlib.import_module, ("torch.classes",)))
 

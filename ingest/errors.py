@@ -89,8 +89,7 @@ def error_for(failure: blocks.Failure, name: str, remedy: str = "") -> IngestErr
 
 
 def as_sample_error(error: Exception, name: str) -> SampleError:
-    """Returns an exception just caught from a dataset, as a `SampleError` that also has its own
-    type."""
+    """Turns an exception from a dataset into a `SampleError` that also has its own type."""
     made = _rebuild(error, name, str(calls.failure("the dataset", error)))
     return made.with_traceback(error.__traceback__)
 

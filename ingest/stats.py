@@ -78,7 +78,10 @@ class Meter:
         self._why_no_core: str | None = None
 
     def count_places(self, on_host: Sequence[str | None] | None, rows: Sequence[int]) -> None:
-        """`on_host` is None for the `cpu` back end, and else names what each row ran there."""
+        """Counts where rows were made.
+
+        `on_host` is None for the `cpu` back end, and otherwise names what each row ran on the host.
+        """
         self._made += len(rows)
         if on_host is None:
             return
@@ -102,7 +105,7 @@ class Meter:
     def record(
         self, started: float, times: Times, samples: int, *, is_cold: bool, follows: bool
     ) -> None:
-        """`follows` says that the trainer has spent the time since the last batch on it."""
+        """Records a batch. `follows` says that the trainer spent the time since the last on it."""
         now = time.perf_counter()
         times = times._replace(
             trainer=started - self.handed_out if follows else 0,
@@ -119,7 +122,7 @@ class Meter:
             self._recent.append((*times, samples))
 
     def stats(self, **known: int) -> Stats:
-        """`known` holds the figures that are kept elsewhere."""
+        """Returns the statistics. `known` holds the figures that are kept elsewhere."""
         total, steady = Times(*self._total.tolist()), Times(*self._steady.tolist())
         elapsed = sum(steady[:4])
         # The later half of the recent batches, since workers start one after another.

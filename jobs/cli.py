@@ -85,8 +85,7 @@ class _Parser(argparse.ArgumentParser):
         return options, rest
 
     def error(self, message: str) -> NoReturn:
-        """Escapes the message, which repeats arguments that a shell may have filled with files'
-        names."""
+        """Escapes the message, which may repeat file names that a shell has filled in."""
         super().error(printable_lines(message))
 
 
@@ -113,7 +112,7 @@ def _parser() -> argparse.ArgumentParser:
 
 @contextlib.contextmanager
 def _stdout_to_stderr() -> Iterator[None]:
-    """Redirects by descriptor, since Ray's native code and child processes print too."""
+    """Sends standard output to standard error, also that of native code and child processes."""
     stdout = os.dup(1)
     os.dup2(2, 1)
     try:

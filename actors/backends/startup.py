@@ -1,4 +1,4 @@
-"""Starts a batch back end, on a GPU after a trial in a process of its own.
+"""Starts a batch back end. On a GPU, it first tries the back end in a process of its own.
 
 A decoder that does not suit the card or its driver may crash instead of failing.
 """

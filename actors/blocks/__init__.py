@@ -21,7 +21,7 @@ KEY = "__key"
 FAILURE = "__failure"
 SECONDS = "__seconds"
 READ_SECONDS = "__read_seconds"
-"""The part of a decoded block's `SECONDS` that its encoded block took."""
+"""This column holds the part of a decoded block's `SECONDS` that went into reading."""
 ON_HOST = "__on_host"
 """This column names an operation of the row that a batch back end left to the host."""
 WHY_NO_CORE = "__why_no_core"
@@ -124,7 +124,7 @@ class Cell(NamedTuple):
 
 
 def cells_of(block: pa.Table, name: str) -> Callable[[int], Cell]:
-    """Returns from a row to its cell in a column of files or of arrays, without a copy."""
+    """Returns a function that gives a row's cell in this column, without a copy."""
     column, has_notes = whole(block[name]), NOTES + name in block.column_names
     notes = block[NOTES + name].to_pylist() if has_notes else [None] * len(block)
     if column.type == ARRAYS:
@@ -174,7 +174,7 @@ class BytesWriter:
         return self._memory[used : used + size]
 
     def commit(self, *sizes: int) -> None:
-        """Ends a row of each size."""
+        """Ends one row for each of these sizes."""
         self._offsets[-1:] = accumulate(sizes, initial=self._offsets[-1])
 
     def append(self, *pieces: bytes | memoryview) -> None:
@@ -217,19 +217,16 @@ class ArrayWriter:
         self._room: np.ndarray | None = None
 
     def room(self, shape: tuple[int, ...], dtype: np.dtype, *, rows: int = 1) -> np.ndarray:
-        """Returns where the next row will lie. Appending this very array copies nothing.
+        """Reserves the next row's memory, and returns it. Appending that array copies nothing.
 
-        With more `rows`, it stands for them all, and the others will be None.
+        With more `rows`, the array covers them all.
         """
         memory = self._bytes.reserve(math.prod(shape) * dtype.itemsize, rows=rows)
         self._room = memory.view(dtype).reshape(shape)
         return self._room
 
     def rooms(self, shapes: Sequence[tuple[int, ...]]) -> list[np.ndarray]:
-        """Returns where the next rows, of uint8, will lie.
-
-        Appended in turn, they are not copied.
-        """
+        """Reserves memory for the next rows, as uint8. Appending these in turn copies nothing."""
         edges = [0, *accumulate(map(math.prod, shapes))]
         memory = self._bytes.reserve(edges[-1], rows=len(shapes))
         return [memory[a:b].reshape(s) for (a, b), s in zip(pairwise(edges), shapes, strict=True)]
@@ -266,7 +263,7 @@ class ArrayReader:
         self.layouts: list[Layout] = list(zip(shapes, dtypes, strict=True))
 
     def take(self, rows: Sequence[int]) -> np.ndarray:
-        """Rows that share one layout. A range gives a read-only view."""
+        """Stacks rows that share one layout. A range gives a read-only view."""
         if isinstance(rows, range):
             return self._stack(rows.start, rows.stop)
         return np.concatenate([self._stack(row, row + 1) for row in rows])

@@ -17,11 +17,15 @@ class BufferPool:
     """Lends memory, and takes it back only when no array or tensor refers to it any more."""
 
     def __init__(self, spares: int, most_bytes: float = math.inf, headroom: int = 1) -> None:
-        """`headroom` is for sizes that vary. Pages take memory only once they are written."""
+        """Makes a pool that keeps `spares` buffers, of `most_bytes` in all.
+
+        New buffers are `headroom` times as large as asked for, which suits sizes that vary. Pages
+        take memory only once they are written.
+        """
         self._most_bytes, self._headroom = most_bytes, headroom
         self._spares: deque[np.ndarray] = deque(maxlen=spares)
         self.allocate: Callable[[int], np.ndarray] = _aligned
-        """Returns so many new bytes."""
+        """The function that allocates this many new bytes."""
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
         size = math.prod(shape) * np.dtype(dtype).itemsize

@@ -17,9 +17,9 @@ def column_of(texts: pa.Array) -> pa.Array:
 
 
 def drawn(column: pa.Array, keys: np.ndarray) -> pa.Array:
-    """Returns each row's text. The key 0 gives the first.
+    """Returns the text that each row's key chooses. The key 0 gives the first.
 
-    A key is a hash already, and no transform uses it as it is, so no other draw moves.
+    No transform uses the key as it is, so this choice changes no other draw.
     """
     lists = column.field(0)
     offsets = lists.offsets.to_numpy()

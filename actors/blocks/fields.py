@@ -31,7 +31,7 @@ class PlainFields:
         return self._rows[row]
 
     def columns(self, failures: list[blocks.Failure | None]) -> dict[str, Any]:
-        """Adds to `failures` the rows whose values do not fit the others'."""
+        """Returns the columns, and adds to `failures` each row whose types differ from the rest."""
         columns = dict(zip(self._table.column_names, self._table.columns, strict=True))
         changed = {
             name: value

@@ -1,4 +1,4 @@
-"""Encoded bytes to upright RGB pixels. The content decides the format."""
+"""Decodes a file's bytes to upright RGB pixels. The content decides the format."""
 
 from actors.blocks.failures import BadSample
 from actors.codecs import planar, tiff
@@ -10,7 +10,7 @@ Picture = Jpeg | Raster | Bitmap
 
 
 def open_picture(data: Encoded, *, exif: bool) -> Jpeg | Raster:
-    """Reads the image's header. It is decoded once its crop is known."""
+    """Reads the image's header. The pixels are decoded later, once the crop is known."""
     if not data:
         raise BadSample("the file is empty")
     if data[:3] == b"\xff\xd8\xff":

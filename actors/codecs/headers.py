@@ -13,7 +13,7 @@ _CODING_STYLE = re.compile(rb"\xff\x4f\xff\x51.*?\xff\x52\0.{10}(.)", re.DOTALL)
 
 
 def is_deep(image: Any) -> bool:
-    """Whether it has over 8 bits in each of several channels, which Pillow cuts to 8."""
+    """Whether the image has several channels of over 8 bits, which Pillow cuts to 8."""
     if image.format == "TIFF":
         return len(bits := image.tag_v2.get(tiff.BITS_PER_SAMPLE, ())) > 1 and max(bits) > 8
     layout = image.tile[0].args if image.tile and len(image.getbands()) > 1 else ""
@@ -40,7 +40,7 @@ def stated_depth(image: Any, data: Encoded) -> int | None:
 
 
 def is_lossy(image: Any, data: Encoded) -> bool:
-    """Whether its compression may have changed values."""
+    """Whether the file's compression may have changed values."""
     if image.format == "WEBP":
         at = 12
         while at < len(data) and (kind := bytes(data[at : at + 4])) != b"VP8L":

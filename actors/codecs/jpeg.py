@@ -1,4 +1,4 @@
-"""8-bit JPEG through the compiled core or libjpeg-turbo, decoding little beside the crop."""
+"""Decodes a crop of an 8-bit JPEG, with the compiled core or with libjpeg-turbo."""
 
 import re
 from dataclasses import dataclass
@@ -50,16 +50,15 @@ class Jpeg:
 
     @property
     def is_plain(self) -> bool:
-        """Whether it is upright, Huffman-coded, and grey or colour, which every decoder reads
-        alike."""
+        """Whether every decoder reads it alike: it is upright, Huffman-coded and not CMYK."""
         frame = self.data[self.frame_at + 1]
         return self.orientation == 1 and self.components in (1, 3) and frame <= _PROGRESSIVE_FRAME
 
     def decode(self, crop: Crop, shrink: int = 1) -> np.ndarray:
-        """Returns that part of the upright image, equal to a full decode's.
+        """Returns a part of the upright image, with the pixels of a full decode.
 
-        With a `shrink` of 2, 4 or 8, the result may be so much smaller. Damage anywhere in the
-        file is a `BadSample`.
+        With a `shrink` of 2, 4 or 8, the result may be smaller by that factor. Damage anywhere in
+        the file is a `BadSample`.
         """
         shrink = 1 if self.data[self.frame_at + 1] in jpeg_damage.LOSSLESS_FRAMES else shrink
         if shrink == 1:

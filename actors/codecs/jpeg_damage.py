@@ -15,7 +15,7 @@ _START_OF_SCAN, _HUFFMAN_TABLES, _ARITHMETIC_FRAME = 0xDA, 0xC4, 0xC9
 _NEEDED_SEGMENTS = frozenset({*range(0xC0, 0xD0), _START_OF_SCAN, 0xDB, 0xDD})
 _SEQUENTIAL_FRAMES = frozenset({0xC0, 0xC1, _ARITHMETIC_FRAME})
 LOSSLESS_FRAMES = frozenset({0xC3, 0xCB})
-"""libjpeg-turbo cannot decode these at a smaller scale."""
+"""The frame markers of lossless JPEGs, which libjpeg-turbo cannot decode at a smaller scale."""
 _ALL_COEFFICIENTS = b"\x00\x3f\x00"
 _END_OF_IMAGE = b"\xff\xd9"
 _SECTOR = bytes(512)
@@ -56,9 +56,9 @@ def check_for_lost_sector(data: Encoded, scan_at: int) -> None:
 
 
 def _first_luma_symbol(data: Encoded) -> int | None:
-    """Returns of the AC table of the first scan's first component.
+    """Returns the first symbol in the AC table of the first scan's first component.
 
-    None unless it is sequential Huffman.
+    The result is None unless the file is sequential and Huffman-coded.
     """
     first_symbols, is_sequential = {}, False
     for marker, start, end in _header(data):

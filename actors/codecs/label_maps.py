@@ -1,4 +1,4 @@
-"""A label map's file to the very values that it stores, and those to class indices."""
+"""Decodes a label map's file to the values that it stores, and those to class indices."""
 
 from collections.abc import Mapping
 from functools import partial

@@ -29,8 +29,7 @@ def _import_package() -> None:
 
 
 def _import_quietly(name: str) -> Any:
-    """Imports Pillow without its warnings, which name no file and concern metadata that we do
-    not use."""
+    """Imports a module of Pillow without its warnings, which concern metadata that we ignore."""
     module = import_module(f"{_PACKAGE}.{name}")
     vars(module)["warnings"] = SimpleNamespace(warn=lambda *_, **__: None)
     return module

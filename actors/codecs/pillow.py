@@ -1,4 +1,4 @@
-"""Every format but the common JPEG, through Pillow. Its header says what decoding will take."""
+"""Decodes every format but the common JPEG, with Pillow, after checking its memory needs."""
 
 import io
 import mmap
@@ -79,10 +79,7 @@ class Raster:
         return not (self._has_transparency or self.is_deep or self.mode[0] in "IF")
 
     def decode(self, crop: Crop, shrink: int = 1) -> np.ndarray:
-        """Returns that part as 8-bit RGB.
-
-        Whether the file is refused does not depend on the crop.
-        """
+        """Returns a part of the image as 8-bit RGB. A bad file is refused under every crop."""
         if self.mode == "F":
             raise BadSample(f"its pixels are floating-point numbers of unknown range; {rgb.REMEDY}")
         if self.is_deep or self.mode.startswith("I"):
@@ -135,7 +132,7 @@ class Raster:
         return bool(np.ptp(stored.view(np.uint32)))
 
     def converted(self, crop: Crop, convert: Convert, pixel_bytes: int) -> np.ndarray:
-        """Converts a band of rows at a time, into so many bytes for each pixel."""
+        """Decodes the crop, and converts it band by band to `pixel_bytes` for each pixel."""
         if self.turn == 1:
             return self._bands(crop, convert, pixel_bytes)
         stored = Crop(0, 0, self.width, self.height) if swaps_axes(self.turn) else self.area
@@ -199,7 +196,7 @@ def _load(image: ImageFile.ImageFile, data: Encoded) -> None:
 
 
 def _lend_pages(image: ImageFile.ImageFile) -> mmap.mmap | None:
-    """Has a large image decoded into memory that can be given back while its rows are copied."""
+    """Gives a large image memory whose pages can be freed while its rows are copied out."""
     if image.mode not in ("RGB", "RGBA", "LA") or image.format in _DECODER_BYTES:
         return None
     if (size := _own_bytes(image)) < _WORTH_NO_COPY * 4:

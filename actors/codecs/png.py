@@ -41,7 +41,7 @@ _STEP = 1 << 14  # which inflates to 17 MB at most
 
 
 def _chunks(data: Encoded) -> Iterator[tuple[bytes, int, int]]:
-    """Returns each one's type, start and end."""
+    """Yields each chunk's type, start and end."""
     at = _SIGNATURE_BYTES
     while at + _CHUNK_HEAD.size <= len(data):
         length, kind = _CHUNK_HEAD.unpack_from(data, at)
@@ -86,7 +86,7 @@ def metadata(data: Encoded) -> bytes:
 
 
 def content_of(data: Encoded, wanted: bytes) -> bytes:
-    """Returns that of the first chunk of this type, or nothing."""
+    """Returns the content of the first chunk of this type, or no bytes."""
     found = (data[start + 8 : end - 4] for kind, start, end in _chunks(data) if kind == wanted)
     return bytes(next(found, b""))
 

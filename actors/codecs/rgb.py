@@ -18,8 +18,7 @@ _BAND_VALUES = 1 << 21
 
 
 def over_white(image: Image.Image) -> np.ndarray:
-    """Returns H,W,3 of an image with up to 8 bits in a channel, with any transparency laid over
-    white."""
+    """Returns an 8-bit image as H,W,3, with any transparency laid over white."""
     if not image.has_transparency_data:
         return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
     ground, rgba = Image.new("RGB", image.size, (255, 255, 255)), image.convert("RGBA")
@@ -67,10 +66,7 @@ def white_level(values: np.ndarray, depth: int | None, *, may_be_stretched: bool
 
 
 def from_16_bits(values: np.ndarray, white: int, colour_key: Any) -> np.ndarray:
-    """Returns H,W,3 of grey, RGB or RGBA values.
-
-    Pixels that equal the colour key are transparent.
-    """
+    """Converts grey, RGB or RGBA values to 8-bit H,W,3. The colour key marks transparency."""
     table = _to_8_bits(np.arange(_WHITE + 1), white)
     pixels = np.concatenate([table[band] for band in _bands(values)])
     if colour_key is not None:

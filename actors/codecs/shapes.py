@@ -1,4 +1,4 @@
-"""An object's pixels, from COCO's polygons and run lengths. Only the rectangle around is kept."""
+"""Rasterises COCO's polygons and run lengths. Only the rectangle around an object is kept."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -14,8 +14,7 @@ from actors.process import memory
 
 _CODEC = pa.Codec("zstd", 1)
 _FARTHEST = 4
-"""No point may lie farther away than so many long sides, since rasterising covers the whole
-outline."""
+"""How many of the image's long sides a point may lie away. Rasterising covers the outline."""
 _MOST_OUTLINE, _MOST_PARTS = 1 << 23, 4096
 _OUTLINE_BYTES = 80
 """What pycocotools allocates for each pixel of an outline. It crashes if that fails."""
@@ -33,7 +32,7 @@ class Runs(msgspec.Struct):
     counts: str | list[int]
     """The lengths of the runs of zeros and ones in turn, down each column."""
     corner: tuple[int, int] | None = None
-    """With this top and left, they run along each row of a rectangle of that size."""
+    """If this top and left are set, the runs go along each row of a rectangle of `size`."""
 
 
 Shape = Runs | list[list[float] | float] | None
@@ -129,10 +128,10 @@ def _check_outlines(polygons: list[list[float]], sides: Sides) -> None:
 
 
 def _counts_in(text: bytes) -> np.ndarray:
-    """Decodes COCO's counts: signed, in digits of five bits from "0" up, whose sixth bit means
-    more follow.
+    """Decodes the text form of COCO's run lengths.
 
-    From the fourth on, a number is the difference from the count two before.
+    Numbers are signed, and written in digits of five bits from "0" up, whose sixth bit means that
+    more follow. From the fourth on, a number is the difference from the count two before.
     """
     digits = np.frombuffer(text, np.uint8).astype(np.int64) - ord("0")
     ends = np.flatnonzero(digits < 32)

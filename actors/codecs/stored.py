@@ -15,7 +15,7 @@ from actors.core.regions import Encoded
 from actors.process import memory
 
 _LEVELS_AS_THEY_ARE = "MINISBLACK", "RGB", "SEPARATED"
-"""Other TIFFs hold indices, inverted levels or luma and chroma, which Pillow turns into colours."""
+"""The TIFFs whose values are levels. Pillow turns the others, such as palettes, into colours."""
 _MOST_CHANNELS_OF_A_SAVED_ARRAY = 32
 _CHANNELS = {"RGB": [0, 1, 2], "RGBA": [0, 1, 2, 3], "LA": [0, 3]}
 

@@ -1,4 +1,4 @@
-"""Whole files, for the commands that check or copy a dataset."""
+"""Decodes whole files strictly, for the commands that check or copy a dataset."""
 
 from typing import NamedTuple
 
@@ -26,7 +26,7 @@ def decode_strictly(data: Encoded, *, exif: bool = True, as_stored: bool = False
 
 
 def check_strictly(data: Encoded) -> tuple[str, str]:
-    """Raises `BadSample` for a damaged file, and converts nothing. Gives its format and mode."""
+    """Returns a file's format and mode, or raises `BadSample` if it is damaged."""
     picture = open_picture(data, exif=True)
     picture.check()
     file = picture if isinstance(picture, Raster) else Raster(data, exif=True)

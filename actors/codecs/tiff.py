@@ -1,4 +1,4 @@
-"""What Pillow lets pass in a TIFF, and the tags that decoding needs."""
+"""Finds the damage in a TIFF that Pillow lets pass, and names the tags that decoding needs."""
 
 import zlib
 from typing import Any
@@ -48,8 +48,7 @@ def check_strips(data: Encoded, image: Any) -> None:
 
 
 def _strip_sizes(tags: Any) -> tuple[int, int]:
-    """Returns the bytes of a full strip or tile, and those of the last strip, once they are
-    unpacked."""
+    """Returns the unpacked bytes of a full strip or tile, and those of the last strip."""
     samples = 1 if tags.get(PLANAR) == 2 else tags.get(SAMPLES_PER_PIXEL, 1)
     bits = (tags.get(_TILE_WIDTH) or tags[_WIDTH]) * samples * tags.get(BITS_PER_SAMPLE, (1,))[0]
     rows, row_bytes = strip_rows(tags), -(-bits // 8)
@@ -57,7 +56,7 @@ def _strip_sizes(tags: Any) -> tuple[int, int]:
 
 
 def _inflates(strip: memoryview, most: int) -> bool:
-    """Whether it comes to its end within so many bytes. A wrong checksum raises `zlib.error`."""
+    """Whether the strip inflates to at most `most` bytes. A wrong checksum is a `zlib.error`."""
     stream, size = zlib.decompressobj(), 0
     for at in range(0, len(strip), _STEP):
         size += len(stream.decompress(strip[at : at + _STEP]))
@@ -67,8 +66,7 @@ def _inflates(strip: memoryview, most: int) -> bool:
 
 
 def _unpacked_size(strip: memoryview) -> int:
-    """Counts what PackBits unpacks to: a byte below 128 counts literal bytes, and one above
-    repeats one."""
+    """Returns the size of a PackBits strip once it is unpacked."""
     at, size, last = 0, 0, len(strip) - 1
     while at < last:
         if (head := strip[at]) < 128:

@@ -36,7 +36,7 @@ class Part(NamedTuple):
 
 
 def with_checksum(data: bytes, at: int) -> bytes:
-    """Marks a file as found sound, with a segment before the scan's header, which is `at`."""
+    """Marks a file as sound, with a checksum before the scan's header, which starts at `at`."""
     return data[:at] + _checksum_segment(data[:at], data[at:]) + data[at:]
 
 
@@ -91,7 +91,7 @@ def cut(jpeg: JpegHeader, crop: Crop, margin: int) -> Part | None:
 
 
 def _markers(count: int) -> bytes:
-    """Returns those that end so many tiles."""
+    """Returns the markers that end `count` tiles."""
     return (_RESTARTS * (count // 8 + 1))[: count - 1] + _END_OF_IMAGE
 
 

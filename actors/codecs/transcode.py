@@ -30,7 +30,10 @@ def rewrite(
     jpegtran: str | None,
     max_side: int | None,
 ) -> tuple[tiles.Encoded, tiles.Encoded | None]:
-    """Raises `BadSample` for a damaged file. It holds one image's pixels at a time."""
+    """Returns the image and its label map, tiled, or shrunk to `max_side` if that is given.
+
+    It holds one image's pixels at a time. A damaged file is a `BadSample`.
+    """
     picture = open_picture(image, exif=True)
     if max_side and max(picture.height, picture.width) > max_side:
         small = _shrunk(_pixels(picture), max_side)
@@ -88,7 +91,7 @@ def _saved(image: Image.Image, format: str) -> bytes:
 
 
 def _tiled(jpeg: Jpeg, digest: bytes, jpegtran: str) -> bytes | None:
-    """Returns the file in tiles, or None unless that decodes to the very same pixels."""
+    """Returns the file in tiles, or None unless that decodes to the same pixels."""
     if jpeg.height * jpeg.width < _LEAST_PIXELS:
         return None
     try:  # jpegtran holds two bytes for each value, and its output comes here in pieces

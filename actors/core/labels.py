@@ -1,4 +1,4 @@
-"""The core's work on label maps of one byte for each pixel. None leaves it to the libraries."""
+"""Calls the core on label maps of one byte for each pixel. Without it, each call gives up."""
 
 import ctypes
 import struct
@@ -41,7 +41,7 @@ def counts(values: np.ndarray, taps: list[Taps], fill: int) -> np.ndarray | None
 
 
 def widen(values: np.ndarray, offset: int, out: np.ndarray) -> bool:
-    """Writes `values + offset` as int64. False if it is left undone."""
+    """Writes `values + offset` into `out` as int64. Returns False if the core cannot."""
     is_usual = values.dtype == np.uint8 and out.dtype == np.int64 and values.flags.c_contiguous
     if not is_usual or not (core := library.load()):
         return False

@@ -1,4 +1,4 @@
-"""Finds and loads the compiled core. Without it, pixels come more slowly, and round otherwise.
+"""Finds and loads the compiled core. Without it, pixels come slower, and round differently.
 
 The build hook runs this file on its own, so it imports only the standard library.
 """
@@ -30,7 +30,7 @@ def path() -> Path:
 
 
 def load() -> ctypes.CDLL | None:
-    """Calls into it release the GIL."""
+    """Returns the library, or None if there is none. Calls into it release the GIL."""
     return None if why_not() else _opened()[0]
 
 

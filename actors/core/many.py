@@ -1,4 +1,4 @@
-"""Calls into the compiled core whose arguments are arrays, with a value for each row of a block."""
+"""Calls the compiled core with arrays that have a value for each row of a block."""
 
 from collections.abc import Sequence
 from itertools import repeat

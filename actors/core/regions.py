@@ -21,7 +21,7 @@ class Status(IntEnum):
 
 
 class RegionDecoder:
-    """Keeps tables and buffers from one image to the next, so it is for one thread."""
+    """A JPEG decoder for one thread. It keeps its tables and buffers from image to image."""
 
     def __init__(self, core: ctypes.CDLL) -> None:
         pointer, size, whole = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int

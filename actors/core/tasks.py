@@ -20,7 +20,7 @@ Output = tuple[np.ndarray, Sequence[Sequence[bytes]]]
 
 
 def step(kernel: str | None, sides: Sequence[int], arguments: Sequence[float]) -> bytes:
-    """Returns a call of the core's `kernel_NAME` with a result of these sides. None crops."""
+    """Packs a call of the core's `kernel_NAME` with a result of these sides. None is a crop."""
     count = len(arguments)
     return _packer(kernel, count)(sides[0], sides[1], count, *arguments)
 
@@ -92,8 +92,7 @@ class CoreTasks:
                 place, origin = place + 3, FROM_SAME
 
     def run(self) -> list[bool]:
-        """Runs without the GIL, and says of each image whether it is done or left to the
-        libraries."""
+        """Runs all tasks without the GIL, and returns for each image whether the core made it."""
         core, count = _core(), len(self._tasks)
         tasks = np.frombuffer(bytearray().join(self._tasks), np.uint8)
         core.block_run(regions.decoder(core).handle, pointer(tasks), count, b"".join(self._steps))
@@ -113,8 +112,7 @@ def transform(image: np.ndarray, steps: Sequence[bytes], sides: Sequence[int]) -
 def normalize(
     images: np.ndarray, offset: np.ndarray, scale: np.ndarray, out: np.ndarray, planes: bool
 ) -> bool:
-    """Computes (x - offset) * scale from B,H,W,C into `out`, and returns False if the core
-    cannot."""
+    """Writes (x - offset) * scale of B,H,W,C into `out`. Returns False if the core cannot."""
     core = library.load()
     if not core or images.dtype != np.uint8 or images.ndim != 4 or not images.flags.c_contiguous:
         return False
@@ -127,7 +125,7 @@ def normalize(
 
 
 def blend(rows: np.ndarray, share: float) -> None:
-    """Each float32 row keeps this share, and takes the rest from the row before it."""
+    """Blends in place: each row keeps this share, and takes the rest from the row before."""
     own, other = np.float32(share), np.float32(1 - share)
     if (core := library.load()) and rows.dtype == np.float32 and rows.flags.c_contiguous:
         sizes = map(ctypes.c_size_t, rows.shape)

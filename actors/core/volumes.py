@@ -14,7 +14,7 @@ _AXIS = struct.Struct("qqqPP")
 
 
 def filter_into(out: np.ndarray, volume: np.ndarray, filters: Sequence[Filter]) -> bool:
-    """Applies a filter along each of the three axes. False without the core."""
+    """Applies a filter along each of the three axes. Returns False if there is no core."""
     if not (core := library.load()):
         return False
     volume = np.ascontiguousarray(volume, np.float32)

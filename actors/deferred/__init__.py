@@ -11,6 +11,6 @@ from actors.deferred import methods, storage
 
 @cache
 def install() -> None:
-    """Patch Pillow for the rest of this process's life. It needs the compiled core."""
+    """Patches Pillow for the rest of this process's life. It needs the compiled core."""
     storage.install()
     methods.install()

@@ -17,7 +17,7 @@ _SIDES = 48, 70
 
 @cache
 def array() -> np.ndarray:
-    """Noise, with an even patch and stripes, where results are often exactly whole or half."""
+    """Returns noise with flat areas and stripes, where results often fall on rounding ties."""
     pixels = np.random.default_rng(0).integers(256, size=(*_SIDES, 3), dtype=np.uint8)
     pixels[:, :8] = pixels[0, :8]
     pixels[:, 8:16] = pixels[:, 8:9]
@@ -35,7 +35,7 @@ def deferred() -> Image.Image:
 
 
 def jpegs() -> list[bytes]:
-    """One for each way of subsampling that Pillow writes."""
+    """Returns a JPEG for each way of subsampling that Pillow writes."""
     files = [io.BytesIO() for _ in range(3)]
     for subsampling, file in enumerate(files):
         ordinary().crop((0, 0, 37, 21)).save(file, "JPEG", subsampling=subsampling)
@@ -43,7 +43,7 @@ def jpegs() -> list[bytes]:
 
 
 def agreement(*calls: Sequence[Any] | Callable[[Function, Image.Image], Any]) -> Check:
-    """Make the check that both functions give the same in each of these calls.
+    """Makes a check that two functions give the same result in each of these calls.
 
     A call is the arguments after the image, or a function of the function and the image.
     """

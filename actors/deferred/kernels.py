@@ -24,14 +24,14 @@ class Declined(Exception):
 
 
 class Surface(NamedTuple):
-    """The core's `Image`. To ask an array for its address takes as long as a small kernel."""
+    """The core's `Image`. It keeps the address, which is slow to get from an array."""
 
     address: int
     stride: int
     height: int
     width: int
     owner: Any
-    """Keeps the memory alive."""
+    """The object that keeps the memory alive."""
 
     @classmethod
     def empty(cls, width: int, height: int) -> "Surface":
@@ -41,7 +41,7 @@ class Surface(NamedTuple):
 
     @classmethod
     def of(cls, array: np.ndarray) -> "Surface":
-        """Of H,W,3 bytes with no gaps within a row."""
+        """Wraps an array of H,W,3 bytes that has no gaps within a row."""
         return cls(array.ctypes.data, array.strides[0], array.shape[0], array.shape[1], array)
 
     @property
@@ -59,7 +59,7 @@ class Surface(NamedTuple):
 
 
 def run(kernel: str, image: Surface, arguments: bytes = b"", size: Size | None = None) -> Surface:
-    """Give a new image, by default of the same size, or raise `Declined`."""
+    """Runs a kernel into a new image, by default of the same size, or raises `Declined`."""
     result = Surface.empty(*size) if size else Surface.empty(image.width, image.height)
     if not _core().kernel_call(_address(kernel) + image.pack() + result.pack() + arguments):
         raise Declined
@@ -67,12 +67,12 @@ def run(kernel: str, image: Surface, arguments: bytes = b"", size: Size | None =
 
 
 def write(kernel: str, image: Surface, address: int, arguments: bytes = b"") -> None:
-    """Run a kernel whose result is no image, and which never declines."""
+    """Runs a kernel that writes other data than an image, and that never declines."""
     _core().kernel_call(_address(kernel) + image.pack() + _pack_image(address, 0, 0, 0) + arguments)
 
 
 def doubles(*values: float) -> bytes:
-    """Pack a kernel's arguments."""
+    """Packs a kernel's arguments."""
     return struct.pack(f"{len(values)}d", *values)
 
 
@@ -82,7 +82,7 @@ def fits(size: Sequence[int]) -> bool:
 
 
 def check_jpeg(file: bytes) -> tuple[int, int, int]:
-    """Give the width, height and components of a JPEG that libjpeg decodes without an error.
+    """Returns the width, height and components of a JPEG that libjpeg decodes without error.
 
     Raises:
         Declined: The core does not decode such a file, or it is damaged. The argument says which.
@@ -96,7 +96,7 @@ def check_jpeg(file: bytes) -> tuple[int, int, int]:
 
 
 def decode(file: bytes, left: int, top: int, result: Surface) -> bool:
-    """Fill `result` with a part of a checked JPEG. False if a code before its end is wrong."""
+    """Fills `result` with a part of a checked JPEG. Returns False if its data is damaged."""
     core, (address, stride, height, width, _) = _core(), result
     decoder, area = regions.decoder(core).handle, (top, left, height, width)
     return not core.jpeg_decode_crop(decoder, file, len(file), True, 1, *area, address, stride)

@@ -134,7 +134,7 @@ def start_contrast(self: Any, image: Any) -> None:
 
 
 def turn_hue(image: Any, shift: int) -> Any:
-    """Convert to HSV, add to the hue modulo 256, and convert back."""
+    """Converts to HSV, adds `shift` to the hue modulo 256, and converts back."""
     if image.mode != "RGB" or "transparency" in image.info:
         raise Declined
     return _through(image, any_pixels(image), "pillow_hue", doubles(shift % 256))
@@ -159,7 +159,7 @@ def _size(size: Any) -> tuple[int, int]:
 
 
 def _word(colour: Any, mode: str) -> int:
-    """A fill colour's three levels, the first in the lowest byte."""
+    """Packs a fill colour's three levels into an integer, the first in the lowest byte."""
     if colour is None or (type(colour) is int and colour == 0):
         return 0
     levels = (colour,) if type(colour) is int else colour

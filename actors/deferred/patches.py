@@ -20,7 +20,7 @@ _is_paused = ContextVar("is_paused", default=False)
 
 
 def in_front_of(original: Function, faster: Function, check: Check | None = None) -> Function:
-    """Make a function that tries `faster` first. The check runs at the first call."""
+    """Makes a function that tries `faster` first. The check runs at the first call."""
     agrees = None if check else True
 
     @wraps(original)
@@ -42,7 +42,7 @@ def in_front_of(original: Function, faster: Function, check: Check | None = None
 
 
 def patch(owner: Any, name: str, faster: Function, check: Check | None = None) -> None:
-    """Replace a function of a class or module, unless the script has put its own there."""
+    """Replaces a function of a class or module, unless the script has put its own there."""
     if is_original(owner, name):
         setattr(owner, name, in_front_of(getattr(owner, name), faster, check))
 
@@ -55,7 +55,7 @@ def is_original(owner: Any, name: str) -> bool:
 
 @contextmanager
 def paused() -> Iterator[None]:
-    """Within, this thread runs only the originals."""
+    """Makes this thread run only the original functions, until the context ends."""
     before = _is_paused.set(True)
     try:
         yield

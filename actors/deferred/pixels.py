@@ -84,19 +84,19 @@ class Pixels:
 
 
 def of_rgb(mode: str, image: Surface) -> Pixels:
-    """Wrap memory that nothing will change."""
+    """Wraps memory that nothing will change."""
     return Pixels(mode, (image.width, image.height), image.part)
 
 
 def of_level(mode: str, size: Size, level: int) -> Pixels:
-    """An even grey, which takes the memory of one row."""
+    """Returns an even grey, which takes the memory of one row."""
     row = Surface.empty(size[0], 1)
     row.owner.fill(level)
     return of_rgb(mode, Surface(row.address, 0, size[1], size[0], row))
 
 
 def of_jpeg(file: bytes, mode: str, size: Size, decode: Callable[[bytes], np.ndarray]) -> Pixels:
-    """Defer a file whose markers are sound. `decode` serves if its codes turn out not to be."""
+    """Defers a JPEG whose markers are sound. If its scan proves irregular, `decode` is used."""
 
     def render(box: Box) -> Surface:
         part = Surface.empty(*_size_of(box))
@@ -117,7 +117,7 @@ class _Once:
     def __init__(self, render: Render, size: Size) -> None:
         self._whole = 0, 0, *size
         self._state: tuple[Render | None, tuple[Box, Surface] | None] = render, None
-        """One attribute, so that other threads see it change at once."""
+        """The function and what it has made, in one attribute so that threads see both change."""
 
     def __call__(self, box: Box) -> Surface:
         render, made = self._state
@@ -133,7 +133,7 @@ class _Once:
 
 
 class _Decoding(_Once):
-    """Decodes the whole at once if the file before had several views, as this one then will."""
+    """Decodes a whole image at once if the image before had several views, as this one will."""
 
     starts_whole: ClassVar[bool] = False  # type: ignore[misc]
     _first: Box | None = None
@@ -147,7 +147,7 @@ class _Decoding(_Once):
 
 
 def _reached(start: int, stop: int, before: int, after: int, reach: int) -> tuple[int, int]:
-    """The pixels of the input on which these of the result depend, and one more on each side."""
+    """Returns the span of input pixels that these output pixels need, with a margin of one."""
     scale = before / after
     support = reach * max(scale, 1)
     first, last = (start + 0.5) * scale - support, (stop - 0.5) * scale + support

@@ -36,7 +36,7 @@ def install() -> None:
 
 
 def deferred_pixels(image: Any) -> Pixels:
-    """Give the image's pixels if they are or can be deferred, and else raise `Declined`.
+    """Returns the image's pixels if they are or can be deferred, or raises `Declined`.
 
     This loads a file, so call it only where Pillow would have loaded it.
     """
@@ -49,7 +49,7 @@ def deferred_pixels(image: Any) -> Pixels:
 
 
 def any_pixels(image: Any, even_if_small: bool = False) -> Pixels:
-    """As `deferred_pixels`, but it also copies those of an ordinary image, where that pays."""
+    """Works like `deferred_pixels`, but also copies an ordinary image's, where that pays."""
     if not _is_worth_copying(image, even_if_small):
         return deferred_pixels(image)
     array = np.frombuffer(image.tobytes(), np.uint8)
@@ -69,7 +69,7 @@ def _is_worth_copying(image: Any, even_if_small: bool = False) -> bool:
 
 
 class _PixelAccess:
-    """What `load` gives. Most callers drop it, so the pixels are made only if it is used."""
+    """The result of `Image.load`. Most callers drop it, so it makes the pixels only on use."""
 
     def __init__(self, image: Any) -> None:
         self._image, self._pixels = image, image._im
@@ -107,7 +107,7 @@ def _load_file(image: Any) -> _PixelAccess:
 
 
 def _defer(image: Any) -> None:
-    """Read the file as `load` does. If Pillow could raise an error for it, Pillow decodes it."""
+    """Reads the file as `load` does, and declines it if Pillow could raise an error for it."""
     mode, size, kind = image.mode, image.size, type(image)
     if kind is not JpegImagePlugin.JpegImageFile:
         raise Declined(f"in {image.format} format")

@@ -11,7 +11,7 @@ class Usage:
     deferred: int = 0
     """How many files were decoded in the core."""
     files: Counter[str] = field(default_factory=Counter)
-    """The others, by the reason."""
+    """How many files were left to a library, by the reason."""
     steps: Counter[str] = field(default_factory=Counter)
     """The calls for which a deferred image became an ordinary one, by their name."""
 
@@ -22,7 +22,7 @@ class Usage:
 
     @property
     def share(self) -> float | None:
-        """Of the files, or None if there were none."""
+        """The share of the files that the core decoded, or None if there were no files."""
         total = self.deferred + self.files.total()
         return self.deferred / total if total else None
 
@@ -43,7 +43,7 @@ _current = Usage()
 
 
 def note_file(reason: str | None = None) -> None:
-    """Count a file that was deferred, or give the reason that it was not."""
+    """Counts a file that was deferred or, with a `reason`, one that was not."""
     if reason:
         _current.files[reason] += 1
     else:
@@ -51,7 +51,7 @@ def note_file(reason: str | None = None) -> None:
 
 
 def note_decoded(count: int) -> None:
-    """Count files that went through the core in another way."""
+    """Counts files that went through the core in another way."""
     _current.deferred += count
 
 
@@ -60,7 +60,7 @@ def note_step(name: str) -> None:
 
 
 def take() -> Usage | None:
-    """Give what this process has counted since the last call, if anything."""
+    """Returns what this process has counted since the last call, or None."""
     global _current
     if not (_current.deferred or _current.files or _current.steps):
         return None

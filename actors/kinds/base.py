@@ -32,13 +32,13 @@ class Settings:
     like_pillow: bool = False
     """Whether a file is refused if Pillow's `convert("RGB")` gives other pixels than we do."""
     finds_white: bool = False
-    """Whether workers must bring white to 255 for it, in images that are not 8-bit."""
+    """Whether workers must scale images that are not 8-bit so that white is 255."""
     one_hot: Callable[[np.ndarray], np.ndarray] | None = None
     label_dtype: str = "int64"
     label_offset: int = 0
     ignore_index: int | None = None
     side_multiple: int | None = None
-    """If set, a batch's images are padded to the largest, rounded up to this."""
+    """If set, a batch's images are padded to the largest, rounded up to a multiple of this."""
     max_boxes: int | None = None
     clips: int = 1
     """How many rows each video has, one after the other."""
@@ -55,7 +55,7 @@ class ArrayLibrary(Protocol):
     def send(self, array: np.ndarray) -> Any: ...
 
     def pixels(self, values: Any, coefficients: Coefficients | None, channel_axis: int) -> Any:
-        """Returns a new array from channels-last values, which may lie on a device."""
+        """Returns channels-last values as a new array, normalised and in the recipe's layout."""
 
     def padded(
         self, images: Sequence[Any], sides: Sides, coefficients: Coefficients | None, axis: int
@@ -66,10 +66,10 @@ class ArrayLibrary(Protocol):
         """Returns finished images in another floating-point type."""
 
     def indices(self, values: np.ndarray, offset: int, dtype: str) -> Any:
-        """Returns a new array."""
+        """Returns `values + offset` as a new array of this type."""
 
     def channels_last(self, images: Any, channel_axis: int) -> Any:
-        """A view."""
+        """Returns a view of the images with the channels last."""
 
     def blend(self, images: Any, share: float) -> None:
         """Keeps this share of each image, and takes the rest from the one before."""
@@ -79,7 +79,7 @@ class FieldRows(Protocol):
     """The rows of one field that go into a batch."""
 
     def stack(self, *, any_dtype: bool = False) -> Any:
-        """Returns them as one array, or as a list if they are no numbers.
+        """Returns the rows as one array, or as a list if they are not numbers.
 
         Unequal shapes are an error. So are unequal types, unless `any_dtype` is true.
         """
@@ -96,7 +96,7 @@ class Kind:
     """
 
     name: ClassVar[str]
-    """What messages call it."""
+    """The kind's name in messages."""
     is_unmovable: bool = field(default=False, kw_only=True)
     """Whether it holds places in the image, but cannot follow when pixels move."""
 
@@ -108,7 +108,7 @@ class Kind:
         return np.concatenate([values, np.zeros((missing, *values.shape[1:]), values.dtype)])
 
     def finish(self, values: Any, real: int, settings: Settings, library: ArrayLibrary) -> Any:
-        """Returns what the user gets, or None to leave it out. Rows from `real` on are fillers."""
+        """Returns the batch's field, or None to leave it out. Rows from `real` on are fillers."""
         return values
 
 
@@ -126,7 +126,7 @@ class Media(Kind, ABC):
     """A field that transforms work on, such as an image. Its channels come after its sides."""
 
     samples: ClassVar[str]
-    """What a source of these is said to hold."""
+    """The word for several of these in messages, such as "images"."""
     axes: ClassVar[str]
     dimensions: ClassVar[int]
     is_large: ClassVar[bool] = False
@@ -170,6 +170,8 @@ class Attached(Kind, ABC):
         return value
 
     def fixed_shape(self, example: Sides, sides: list[int | None]) -> list[int | None] | None:
-        """Returns the shape of every finished row, given one row and the image's sides; None if
-        it is the image's."""
+        """Returns the shape of a finished row, or None if that is the image's.
+
+        `example` is the shape of one row, and `sides` are the image's.
+        """
         return None

@@ -14,10 +14,9 @@ from actors.operations import Canvas, Sides
 from actors.operations.mappings import Axes, Mapping
 
 NOTES = pa.struct([("height", pa.int64()), ("width", pa.int64()), ("relative", pa.bool_())])
-"""The notes hold the image's size as annotated, or zeros, and whether boxes count in shares of
-it."""
+"""The image's size as annotated, or zeros, and whether the boxes count in shares of it."""
 LEAST_SIDE = 1e-3
-"""A smaller side, in pixels, is the rounding error of a box that only touches the image."""
+"""A box with a smaller side, in pixels, only touches the image, and is dropped."""
 
 _STEPS = np.linspace(0, 1, 9)
 _OUTLINE = np.array([(y, x) for y in _STEPS for x in _STEPS if {x, y} & {0, 1}])

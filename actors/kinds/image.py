@@ -1,4 +1,4 @@
-"""An image: H,W,C pixels, or a file's bytes, which in a column of arrays have one axis."""
+"""The kind of field for images. In a column of arrays, a file's bytes have one axis."""
 
 import numpy as np
 

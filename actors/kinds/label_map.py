@@ -65,8 +65,7 @@ class LabelMap(Attached):
 
 
 def _check_orientation(pixels: np.ndarray, canvas: Canvas, name: str) -> None:
-    """Refuses a doubtful orientation: some tools draw on the stored image, and others on the
-    upright one."""
+    """Refuses a map that could have been drawn on the stored image or on the upright one."""
     fits_stored = pixels.shape[:: -1 if swaps_axes(canvas.orientation) else 1] == canvas.sides
     if fits_stored and not np.array_equal(turn_upright(pixels, canvas.orientation), pixels):
         raise BadSample(
@@ -82,13 +81,15 @@ def check_fit(least: int, most: int, dtype: str) -> None:
 
 
 class Indices:
-    """A label map whose crops, resizes, flips and borders are collected, so that pixels are
-    copied once."""
+    """A label map that collects crops, resizes, flips and borders, to copy its pixels once."""
 
     def __init__(
         self, pixels: np.ndarray, sides: Sides, fill: int, start: Sequence[int] | None = None
     ) -> None:
-        """With `start`, the pixels are a window from there, which the first mapping must choose."""
+        """Starts from these pixels, on a canvas of these sides.
+
+        With `start`, the pixels are only a window from there, which the first mapping must choose.
+        """
         self.fill = fill
         self._start_from(pixels, sides, start)
 

@@ -1,4 +1,4 @@
-"""The pixels of each object. Until the trainer, only the rectangle around them is kept."""
+"""The masks of objects. Until they reach the trainer, only the rectangle around each is kept."""
 
 from typing import Any, Self
 
@@ -21,7 +21,11 @@ _buffers = BufferPool(spares=1, headroom=3)
 
 
 class Masks(PerObject):
-    """A decoded row is bytes: the int32s n, H and W, each patch's area, and its bits."""
+    """A mask for each object.
+
+    In a decoded block, a row is bytes: the count, H and W as int32, then each patch's rectangle,
+    and then the patches' bits.
+    """
 
     name, dtype, each = "masks", np.bool_, ("H", "W")
 
@@ -132,8 +136,10 @@ def _picked(patch: Patch, rows: np.ndarray, columns: np.ndarray) -> Patch:
 
 
 def _span(taps: np.ndarray, start: int, length: int) -> tuple[int, np.ndarray]:
-    """Returns where the taps begin to hit this stretch, and those up to the last hit, from its
-    start."""
+    """Returns the first place whose tap hits this stretch, and the taps up to the last hit.
+
+    The taps that it returns count from the stretch's start.
+    """
     taps = taps - start
     hits = ((taps >= 0) & (taps < length)).nonzero()[0]
     return (int(hits[0]), taps[hits[0] : hits[-1] + 1]) if len(hits) else (0, hits)

@@ -22,7 +22,7 @@ class KeepMask:
     def __init__(self, count: int, units: tuple[int, int] = (1, 1)) -> None:
         self.kept = np.ones(count, bool)
         self.units = units
-        """Pixels in one unit of the file's x and y."""
+        """How many pixels make one unit of the file's x and y."""
 
 
 class Objects:
@@ -46,7 +46,10 @@ class Objects:
 
 
 class PerObject(Attached):
-    """A batch holds a list with an array for each row, or with `max_boxes` one padded array."""
+    """A field with a value for each object.
+
+    A batch holds a list with an array for each row or, with `max_boxes`, one padded array.
+    """
 
     opens_late = True
     dtype: ClassVar[type]

@@ -1,4 +1,4 @@
-"""What takes a prediction back to the image as its file holds it."""
+"""The fields that take a prediction back to the image as its file holds it."""
 
 from typing import Any
 
@@ -73,5 +73,5 @@ class _Landmarks:
         return np.linalg.solve(moved, self._original[:, ::-1]).T.astype(np.float32)
 
     def assign(self, value: Any, sides: Sides) -> None:
-        """A user's function that changes the size is taken to have resized."""
+        """Follows a user's function. One that changes the size is taken to have resized."""
         self._moved, self._sides = self._moved * sides / self._sides, sides

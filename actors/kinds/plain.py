@@ -22,7 +22,7 @@ class Text(Kind):
 
 
 class CaseName(Text):
-    """Left out in training, so that a training batch is all tensors."""
+    """A volume's name. It is left out in training, so that a training batch is all tensors."""
 
     name = "case name"
 

@@ -10,7 +10,7 @@ from actors.kinds.base import ArrayLibrary, FieldRows, Kind, Settings
 
 @dataclass(frozen=True)
 class Ragged(Kind):
-    """Each row is collated and finished by the `inner` kind, as a batch of one."""
+    """Collates and finishes each row by the `inner` kind, as a batch of one."""
 
     inner: Kind
 
@@ -29,7 +29,7 @@ class Ragged(Kind):
 
 
 def _as_arrays(values: list[Any]) -> list[Any]:
-    """Tables hold tokens and the like as lists of numbers. A filler row gets an empty array."""
+    """Turns lists of numbers, such as tokens, into arrays. A filler row gets an empty one."""
     lists = [value for value in values if isinstance(value, list)]
     numbers = [number for value in lists for number in value]
     if not lists or not all(isinstance(number, int | float) for number in numbers):

@@ -35,7 +35,7 @@ class Schema(Mapping[str, Kind]):
     def __init__(self, fields: Mapping[str, Kind]) -> None:
         media = ((name, kind) for name, kind in fields.items() if isinstance(kind, Media))
         self.media = dict(sorted(media, key=lambda pair: pair[0] != IMAGE))
-        """The media fields. The first is the one that a batch erases."""
+        """The media fields. Erasing applies to the first."""
         self._fields: dict[str, Kind] = {**self.media, **fields}
         if not self.media:
             raise ValueError(f"a schema needs a media field, but has only {', '.join(fields)}")
@@ -97,7 +97,7 @@ class Schema(Mapping[str, Kind]):
         return view if media == self.lead_name else f"{media}_{view}"
 
     def failure_of(self, media: str, failure: blocks.Failure) -> blocks.Failure:
-        """Names the field in a failure, unless it is the first."""
+        """Adds the media field's name to a failure, unless it is the first field."""
         if media == self.lead_name:
             return failure
         return {**failure, "reason": f"its {media!r}: {failure['reason']}"}

@@ -29,7 +29,7 @@ NOTES = pa.struct(
 
 
 class Video(Media):
-    """Transforms see the sides of one frame, so it has two dimensions."""
+    """A video. It has two dimensions, since transforms see the sides of one frame."""
 
     name, samples, axes, dimensions, is_large = VIDEO, "videos", "T,H,W,C", 2, True
 
@@ -85,5 +85,5 @@ def sides_of(content: Clip | RawArray) -> Sides:
 
 
 def peak_bytes(content: Clip | RawArray, frames: int, sides: Sides) -> int:
-    """Estimates the memory for making so many frames of these sides."""
+    """Estimates the memory for making this many frames of these sides."""
     return decoder_bytes(*sides_of(content)) + 3 * frames * math.prod(sides)

@@ -12,21 +12,21 @@ GREY_WEIGHTS = (0.299, 0.587, 0.114)
 
 @dataclass(slots=True)
 class Brightness(Operation):
-    """f * x. Like every colour operation, it rounds and clips to uint8."""
+    """Turns x into f * x. Like every colour operation, it rounds and clips to uint8."""
 
     factor: float
 
 
 @dataclass(slots=True)
 class Contrast(Operation):
-    """f * x + (1 - f) * round(mean grey)."""
+    """Turns x into f * x + (1 - f) * the image's mean grey, rounded."""
 
     factor: float
 
 
 @dataclass(slots=True)
 class Saturation(Operation):
-    """f * x + (1 - f) * grey."""
+    """Turns x into f * x + (1 - f) * the pixel's grey."""
 
     factor: float
 
@@ -38,7 +38,7 @@ class Hue(Operation):
 
 @dataclass(slots=True)
 class ChannelContrast(Operation):
-    """f * x + (1 - f) * the channel's mean."""
+    """Turns x into f * x + (1 - f) * the channel's mean."""
 
     factor: float
 
@@ -79,7 +79,7 @@ class Equalize(Operation):
 
 @dataclass(slots=True)
 class Sharpness(Operation):
-    """f * x + (1 - f) * a 3×3 mean that counts its centre five times. The border stays."""
+    """Blends x with a 3×3 mean that counts its centre five times. The border stays as it is."""
 
     factor: float
 

@@ -33,7 +33,7 @@ class Shifted(Displaced):
 @dataclass(slots=True)
 class Perspective(Geometry):
     matrix: np.ndarray
-    """3×3, from (x, y, 1) of the result to the source, with pixel centres at whole numbers."""
+    """The 3×3 matrix from the result's (x, y, 1) to the source. Pixel centres are whole."""
     bilinear: bool
     fill: Colour = (0,)
 
@@ -44,7 +44,7 @@ class Perspective(Geometry):
 @dataclass(slots=True)
 class Displace(Geometry):
     shifts: np.ndarray
-    """float32 H,W,2: from each pixel to its source, as (x, y)."""
+    """For each pixel, the way to its source as (x, y), in float32 H,W,2."""
     bilinear: bool
     fill: Colour = (0,)
 

@@ -55,7 +55,7 @@ class PadBy(Geometry):
 
 @dataclass(slots=True)
 class ResizeTo(Geometry):
-    """Pixel centres lie at halves, except for "nearest", which takes floor(i * scale).
+    """Resizes. Pixel centres lie at halves, except for "nearest", which takes floor(i * scale).
 
     The bicubic kernel has a = -0.75, or -0.5 with antialiasing, as in torch.
     """
@@ -70,7 +70,7 @@ class ResizeTo(Geometry):
     Otherwise pixel i lies at i * scale, as in TensorFlow 1.
     """
     label_floors: bool = False
-    """Whether the mapping's taps are those of "nearest", as in OpenCV, beside any kernel."""
+    """Whether label maps take the pixels that OpenCV's "nearest" would, whatever the kernel."""
 
     def sides_after(self, sides: Sides) -> Sides:
         return self.height, self.width
@@ -96,7 +96,7 @@ class Flip(Geometry):
 @dataclass(slots=True)
 class Affine(Geometry):
     matrix: np.ndarray
-    """2×3, from (x, y, 1) of the result to the source, with pixel centres at whole numbers."""
+    """The 2×3 matrix from the result's (x, y, 1) to the source. Pixel centres are whole."""
     height: int
     width: int
     bilinear: bool
@@ -112,7 +112,7 @@ class Affine(Geometry):
 
 @dataclass(slots=True)
 class BicubicAffine(Affine):
-    """With a = -0.75."""
+    """An affine warp with the bicubic kernel of a = -0.75."""
 
 
 @dataclass(slots=True)
@@ -133,7 +133,7 @@ class Rotate(Geometry):
 
 @dataclass(slots=True)
 class Deform(Geometry):
-    """Each pixel comes from its own place plus a shift. Borders are mirrored."""
+    """Takes each pixel from its own place plus a shift. Borders are mirrored."""
 
     shifts: np.ndarray
     """A coarse grid of (x, y) in pixels, which is enlarged bicubically over the image."""

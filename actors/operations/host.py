@@ -21,7 +21,7 @@ class Fork(Operation):
 
 @dataclass(slots=True)
 class UserFunction(Operation):
-    """Runs on the host, on the whole sample. Its output's size is known only afterwards."""
+    """Runs a user's function on the host. The size of its result is known only afterwards."""
 
     function: Callable[[dict[str, Any]], Any]
     name: str = "Map"

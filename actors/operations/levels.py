@@ -5,7 +5,7 @@ import numpy as np
 from actors.blocks.failures import BadRecipe
 
 _MOST_OF_UNIT_FLOATS = 2
-"""Floats from 0 to 1 may overshoot with noise or a factor."""
+"""The largest value that still counts as 0 to 1, since noise or a factor may overshoot."""
 _LEAST_OF_WIDE_FLOATS = 16
 
 
@@ -21,7 +21,7 @@ def peak(image: np.ndarray) -> float:
 
 
 class MapRange:
-    """Whether a `Map` that makes floats of integers scales them to 0..1, or keeps their range.
+    """Learns whether a `Map` that makes floats of integers scales them to 0..1, or not.
 
     There is one answer for all samples. The first that is clear gives it, and a sample that
     contradicts it is refused.

@@ -17,7 +17,7 @@ from actors.blocks.failures import BadSample
 Kernel = Literal["nearest", "nearest-exact", "bilinear", "bicubic"]
 Border = Literal["constant", "edge", "reflect", "symmetric"]
 Sides = tuple[int, ...]
-"""Height and width, after a volume's depth."""
+"""The height and the width, which for a volume come after the depth."""
 Taps = range | np.ndarray
 """For each resulting pixel along an axis, its source pixel or `OUTSIDE`."""
 
@@ -27,7 +27,7 @@ _INVERSION_STEPS = 8
 
 
 class Axis(NamedTuple):
-    """A coordinate x becomes scale * x + shift."""
+    """The mapping of one axis, under which a coordinate x becomes scale * x + shift."""
 
     taps: Taps
     scale: float = 1
@@ -87,7 +87,7 @@ class Filter(NamedTuple):
         return cls(sources, np.broadcast_to(cv2.getGaussianKernel(taps, sigma).T, sources.shape))
 
     def along(self, axis: int, values: np.ndarray) -> np.ndarray:
-        """Applies it in float32, tap by tap, so that every processor rounds alike."""
+        """Applies the filter in float32, tap by tap, so that every processor rounds alike."""
         shape, total = (-1,) + (1,) * (values.ndim - 1 - axis), np.float32(0)
         for sources, weights in zip(self.sources.T, self.weights.T.astype(np.float32), strict=True):
             total = total + values.take(sources, axis) * weights.reshape(shape)
@@ -97,7 +97,7 @@ class Filter(NamedTuple):
 @dataclass
 class Linear:
     matrix: np.ndarray
-    """2×3, from (x, y, 1) of the result to the source, with pixel centres at whole numbers."""
+    """The 2×3 matrix from the result's (x, y, 1) to the source. Pixel centres are whole."""
     sides: Sides
     mirrors_borders: ClassVar[bool] = False
 
@@ -107,7 +107,7 @@ class Linear:
 
     @cached_property
     def sources(self) -> np.ndarray:
-        """Returns float32 H,W,2: each resulting pixel's (x, y) in the source."""
+        """Each resulting pixel's (x, y) in the source, as float32 H,W,2."""
         return np.dstack(self._products())
 
     def _products(self) -> list[np.ndarray]:
@@ -137,8 +137,7 @@ class Displaced:
         return np.dstack([x + shifts[..., 0], y + shifts[..., 1]]).astype(np.float32, copy=False)
 
     def points(self, points: np.ndarray) -> np.ndarray:
-        """Finds where points go by iteration, since the shifts lead from the result to the
-        source."""
+        """Finds where points go. It iterates, since the shifts lead from result to source."""
         moved = points
         for _ in range(_INVERSION_STEPS):
             pixels = np.clip(moved.astype(int), 0, np.array(self.sides) - 1)
@@ -158,7 +157,7 @@ def as_array(taps: Taps) -> np.ndarray:
 
 
 def chosen_taps(taps: Taps, choice: Taps) -> Taps:
-    """Returns one choice along an axis, and then another."""
+    """Returns the taps that result from applying `taps` and then `choice`."""
     if isinstance(choice, range):
         return taps[as_slice(choice)]
     return np.where(choice == OUTSIDE, OUTSIDE, as_array(taps)[choice])
@@ -166,9 +165,9 @@ def chosen_taps(taps: Taps, choice: Taps) -> Taps:
 
 @lru_cache(maxsize=1024)
 def nearest_taps(before: int, after: int, kernel: Kernel) -> np.ndarray:
-    """Returns the taps along one axis.
+    """Returns each resulting pixel's nearest source pixel along one axis.
 
-    Beside a smooth kernel, they are Pillow's nearest neighbours.
+    For a smooth kernel, these are Pillow's nearest neighbours.
     """
     if kernel == "nearest-exact":
         return (2 * np.arange(after) + 1) * before // (2 * after)

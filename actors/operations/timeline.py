@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 MICROSECONDS = 1_000_000
 _ROUNDING = 1001
-"""Matroska rounds times to milliseconds, so a frame that is due so soon counts as shown."""
+"""A frame that is due within this many microseconds counts as shown: Matroska rounds times."""
 
 
 class Timeline(NamedTuple):
@@ -25,7 +25,7 @@ class Timeline(NamedTuple):
         return self._replace(frames=range(first, stop))
 
     def shown_at(self, frame: int, seconds: float) -> int:
-        """Returns the frame that is on the screen so long after this one, or the first or last."""
+        """Returns the frame that is shown `seconds` after this one, within the sample's frames."""
         assert self.times is not None
         time = self.times[frame] + seconds * MICROSECONDS + _ROUNDING
         found = bisect_right(self.times, time, self.frames.start, self.frames.stop) - 1

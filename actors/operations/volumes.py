@@ -22,7 +22,7 @@ class Window(Geometry):
         return Axes(map(Axis.window, sides, self.start, self.sides))
 
     def overlap(self, volume: tuple[int, ...]) -> tuple[tuple[slice, ...], tuple[slice, ...]]:
-        """Returns what it shares with a volume of these sides: in the volume, and in the window."""
+        """Returns the slices that it shares with a volume: in the volume, and in the window."""
         spans = [
             (max(start, 0), min(start + side, whole), start)
             for start, side, whole in zip(self.start, self.sides, volume, strict=False)
@@ -71,7 +71,7 @@ class Smooth(Operation):
 
 @dataclass(slots=True)
 class Intensity(Operation):
-    """brightness * (0.5 + contrast * (x - 0.5))."""
+    """Turns x into brightness * (0.5 + contrast * (x - 0.5))."""
 
     brightness: float
     contrast: float

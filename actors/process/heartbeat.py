@@ -1,6 +1,7 @@
-"""Which sample each worker is busy with, readable from outside while it hangs or once it is dead.
+"""Records which sample each worker is busy with, for when it hangs or dies.
 
-A worker notes that in a small mapped file, so reading it needs neither its help nor its GIL.
+A worker writes that into a small mapped file, so reading it needs neither the worker's help nor its
+GIL.
 """
 
 import ctypes
@@ -72,12 +73,11 @@ class Heartbeat:
         return step(*arguments)
 
     def aside(self, wait: Callable[[], object]) -> None:
-        """Marks a wait for another thread's sample, which does not count against the latest
-        step."""
+        """Waits for another thread's sample. That time does not count against the latest step."""
         wait()
 
     def gives_way(self) -> bool:
-        """Whether its block is abandoned and stuck in the user's code, which then runs no more."""
+        """Interrupts the user's code if it is stuck in an abandoned block. Says if it has."""
         return False
 
 
@@ -201,7 +201,7 @@ def apart(step: Callable[..., T], *arguments: Any) -> T:
 
 
 def reading(ticket: pa.Table, read: Callable[[int], T]) -> Callable[[int], T]:
-    """Returns the same function of a ticket's row, which leaves progress marks."""
+    """Wraps a function that reads a ticket's row, so that it leaves progress marks."""
     if blocks.KEY not in ticket.column_names:
         return read
     beat, keys = current(), ticket[blocks.KEY].to_pylist()
@@ -219,7 +219,7 @@ def adopt(owner: str) -> None:
 
 
 def abandon(owner: str) -> None:
-    """Stops its work in this process, as far as a thread can be stopped."""
+    """Stops the owner's work in this process, as far as a thread can be stopped."""
     for beat in [*_here.pop(owner, ())]:
         beat.abandon()
 
@@ -254,7 +254,7 @@ def _read(records: bytes, pid: int) -> list[ProgressMark]:
 
 
 def _is_alive(pid: int) -> bool:
-    """A process counts as dead once it has no memory, though it may not have been reaped yet."""
+    """Whether the process lives. One without memory is dead, even if nobody has reaped it."""
     try:
         return bool(psutil.Process(pid).memory_info().vms)
     except psutil.Error:

@@ -35,10 +35,10 @@ class _TooMuch(Exception):
 
 
 class Piece:
-    """Rows that are in memory together. Once it has the turn for large samples, it keeps it to
-    its end.
+    """Rows that are in memory together.
 
-    A piece within another leaves its turn to that one.
+    Once a piece has the turn for large samples, it keeps that until it ends. A piece within another
+    leaves the turn to the outer one.
     """
 
     def __init__(self, rows: int) -> None:
@@ -73,7 +73,7 @@ _piece: ContextVar[Piece | None] = ContextVar("piece", default=None)
 def in_pieces(rows: int, make: Callable[[slice], T]) -> Iterator[T]:
     """Makes all rows at once, or in smaller pieces if their files are large.
 
-    `make` must read before it acts.
+    `make` may be broken off and called again, so it must read before it changes anything.
     """
     start, count = 0, rows
     while True:
@@ -127,7 +127,7 @@ class BlockBudget:
         return not is_spent
 
     def admits_all(self, rows: int, shape: tuple[int, ...]) -> bool:
-        """Counts these rows of bytes at once, unless one of them might have to be postponed."""
+        """Counts all these rows and returns True, unless one might have to be postponed."""
         size = rows * math.prod(shape)
         if rows > self._sure_rows and max(self.drawn, self.written) + size > BLOCK_BYTES:
             return False

@@ -1,4 +1,4 @@
-"""Borrowing a library's global setting, which the user's own code in this process also uses."""
+"""Borrows a library's global setting, which the user's own code in this process also uses."""
 
 import os
 import threading
@@ -9,8 +9,7 @@ import cv2
 
 
 class ProcessSetting:
-    """A setting of the whole process, which the first thread to enter makes and the last to
-    leave undoes."""
+    """A setting of the whole process. The first thread to enter makes it; the last undoes it."""
 
     def __init__(self, setting: Callable[[], Iterator[None]]) -> None:
         self._setting = contextmanager(setting)

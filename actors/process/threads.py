@@ -31,7 +31,7 @@ class ThreadPool:
         self._most, self._name = most, name
         self._exit_seconds, self._initializer = exit_seconds, initializer
         self._idle: deque[None] = deque()
-        """It has an entry for each job that has ended and whose thread is not spoken for."""
+        """One entry for each thread that has ended its job and has not been given another."""
         self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._threads: list[threading.Thread] = []
         self._is_closed = False
@@ -84,8 +84,7 @@ class ThreadPool:
 
 
 def _finish_all() -> None:
-    """Waits for the threads at exit, since one that Python ends inside native code can abort
-    the process."""
+    """Waits for the threads at exit. One that Python ends in native code can abort the process."""
     pools, now = [*_living], time.monotonic()
     for pool in pools:
         pool.close()

@@ -16,11 +16,11 @@ import numpy as np
 from actors.user_code.modules import is_installed
 
 _MOST_OBJECTS, _LONGEST = 5000, 100
-"""A dataset may hold millions of objects, but not in short containers."""
+"""The search's limits. A dataset may hold millions of objects, but not in short containers."""
 
 
 def generators_in(user_code: object, without: object = None) -> list[Any]:
-    """Returns those that `reachable` finds."""
+    """Returns the random generators that `reachable` finds in the user's code."""
     kinds = (random.Random, np.random.RandomState, np.random.Generator)
     kinds += (getattr(sys.modules.get("torch"), "Generator", random.Random),)  # type: ignore[assignment]
     found = (value for value in reachable(user_code, without) if isinstance(value, kinds))
@@ -28,8 +28,10 @@ def generators_in(user_code: object, without: object = None) -> list[Any]:
 
 
 def reachable(user_code: object, without: object = None) -> Iterator[Any]:
-    """Yields a value's attributes, closures and the globals that it names, nearest first,
-    except `without`."""
+    """Yields what a value can reach through attributes, closures and globals, nearest first.
+
+    It does not look into `without`.
+    """
     seen = {id(user_code): user_code, id(without): without}
     # Each value waits with the number of its like. Those among many are mostly data, and come last.
     waiting, crowded = deque([(user_code, 1)]), deque[tuple[Any, int]]()
@@ -80,7 +82,7 @@ def _is_filled(cell: Any) -> bool:
 
 
 def reseed(generator: Any, key: int) -> Any:
-    """Returns a function that undoes it."""
+    """Seeds the generator with this key, and returns a function that restores its state."""
     if isinstance(generator, np.random.Generator):
         bits = generator.bit_generator
         undo = partial(setattr, bits, "state", bits.state)

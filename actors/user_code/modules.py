@@ -1,4 +1,4 @@
-"""Has a worker that outlives a loader import the user's modules anew, once they were edited.
+"""Makes a worker that outlives a loader import the user's modules anew after an edit.
 
 A function of a module travels by its name, and a worker imports each module only once.
 """
@@ -37,8 +37,7 @@ class ModuleReloader:
 
 
 def _refresh(sender: int, shipment: bytes) -> ModuleReloader:
-    """Reloads only once for each shipment, so that an edit does not reach a loader that is
-    running."""
+    """Reloads edited modules, but once for each shipment, so a running loader sees no edit."""
     if sender == _started or shipment in _shipments:
         return ModuleReloader()
     _shipments.add(shipment)

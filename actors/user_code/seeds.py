@@ -21,14 +21,13 @@ _numpys_stand_in = np.random.MT19937(0)
 
 
 def _torchs() -> Any:
-    """Returns torch's CPU generator alone, since `torch.manual_seed` is slow and would seed the
-    GPU too."""
+    """Returns torch's CPU generator. `torch.manual_seed` is slow, and would seed the GPU too."""
     return getattr(sys.modules.get("torch"), "default_generator", None)
 
 
 @ProcessSetting
 def borrowed() -> Iterator[None]:
-    """Gives the generators back as they were. Around many samples, it saves each that work."""
+    """Restores the global generators on leaving. Enter it around many samples to do that once."""
     torchs, numpys = _torchs(), get_bit_generator()
     python_state, numpy_state = random.getstate(), np.random.get_state(legacy=False)
     torch_state = torchs and torchs.get_state()
@@ -84,10 +83,10 @@ _turns = _Turns()
 
 @contextmanager
 def seeded(key: int, own: Sequence[Any] = ()) -> Iterator[None]:
-    """Seeds Python's, NumPy's and, if it is imported, torch's generator, and restores them
-    afterwards.
+    """Seeds the global generators and `own` from a key, and restores them afterwards.
 
-    So do the user's `own`, which `generators_in` finds. Other threads that enter wait.
+    The global ones are Python's, NumPy's and, if it is imported, torch's. `own` are those that
+    `generators_in` finds. Other threads that enter wait.
     """
     _turns.begin(undoing := ExitStack())
     try:

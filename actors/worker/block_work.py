@@ -37,7 +37,7 @@ class BlockWork:
             for name in schema.media
         ]
         self.why_no_core: str | None = None
-        """The back end that would use the compiled core sets this."""
+        """Why there is no compiled core, or "" if there is. It is None if no back end wanted it."""
 
     def begin(self, row: int) -> None:
         """Postpones the row if the block is full. Call it before any field opens the row."""

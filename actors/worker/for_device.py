@@ -50,7 +50,7 @@ def _views(sample: OpenSample) -> list[tuple[str, list[op.Operation]]]:
 
 
 def _obstacle(sample: OpenSample) -> str | None:
-    """Returns the name of what keeps the whole sample on the host."""
+    """Returns the name of what keeps the whole sample on the host, or None."""
     if isinstance(sample.content, Bitmap) and not sample.content.is_rgb:
         return "An image that is not 8-bit RGB"
     views = sample.views.values() if isinstance(sample.pause, op.Fork) else [[sample]]
@@ -85,7 +85,7 @@ def _plan(field: FieldWork, sample: OpenSample, is_checked: bool) -> PlannedRow:
 
 
 def _narrow(firsts: list[fusion.Resample]) -> tuple[int, int, int, int]:
-    """Returns the region that holds all their windows. They then count from its corner."""
+    """Returns the region that holds all these windows, and makes them count from its corner."""
     top, left = (min(first.start[axis] for first in firsts) for axis in (0, 1))
     bottom, right = (max(f.start[axis] + f.before[axis] for f in firsts) for axis in (0, 1))
     for first in firsts:

@@ -70,7 +70,7 @@ def _job(row: int, sample: OpenSample) -> _Job | None:
 
 
 def _run(field: FieldWork, jobs: list[_Job]) -> None:
-    """Writes their rows, and empties the list."""
+    """Runs the jobs in the core, writes their rows, and empties the list."""
     if not jobs:
         return
     rooms = {

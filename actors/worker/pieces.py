@@ -1,4 +1,4 @@
-"""A decoded block out of those of its pieces."""
+"""Joins the decoded pieces of a block, and stands in for the rows that were postponed."""
 
 from collections.abc import Sequence
 
@@ -18,7 +18,7 @@ def postponed(ticket: pa.Table) -> pa.Table:
 
 
 def joined(pieces: Sequence[pa.Table]) -> pa.Table:
-    """Joins blocks.
+    """Joins decoded pieces into one block.
 
     A piece without a good row lacks some fields, and a `Map` may have changed a type.
     """

@@ -51,7 +51,7 @@ def _clip(sample: OpenSample) -> Images:
 
 
 def decoded_part(sample: OpenSample, picture: Picture) -> op.Crop:
-    """Returns what its first crop keeps, or what those of all its views do."""
+    """Returns the part to decode: what the first crop keeps, or that of each view."""
     if not sample.forks_at_once:
         return _first_crop(picture, sample.operations)
     crops = [_first_crop(picture, v.operations) for views in sample.views.values() for v in views]

@@ -14,7 +14,7 @@ from actors.process import heartbeat
 from actors.user_code import calls
 
 Images = dict[str, np.ndarray]
-"""`image`, and any further views."""
+"""A sample's images by name: `image`, and any further views."""
 
 
 class Chain:
@@ -46,10 +46,10 @@ class OpenSample(Chain):
         hidden: Collection[str] = (),
         reopen: Callable[[Callable[[], dict[str, Any]]], "OpenSample"] | None = None,
     ) -> None:
-        """`fields` gives the values that operations leave alone, for a user's function.
+        """Draws the sample's operations.
 
-        That does not see the followers that are `hidden`. `reopen` opens the sample again, with
-        other `fields`.
+        `fields` gives the plain values that a user's function sees. The followers in `hidden` are
+        kept from that function. `reopen` opens the sample again, with other `fields`.
         """
         self.kind, self.content, self._fields, self._hidden = kind, content, fields, hidden
         self._reopen = reopen

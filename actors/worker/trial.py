@@ -1,4 +1,4 @@
-"""Run as a program: compares a back end with `cpu` on known images, and prints each verdict."""
+"""A program that compares a back end with `cpu` on known images, and prints each verdict."""
 
 import io
 import json
@@ -41,8 +41,7 @@ def _draw(key: int, canvas: op.Canvas) -> Iterator[op.Operation]:
 
 
 def fault(backend: backends.BatchBackend) -> str:
-    """Says what is wrong with a back end: nothing, if it decodes the files itself and matches
-    `cpu`."""
+    """Says what is wrong with a back end, or returns "" if it decodes and matches `cpu`."""
     encoded = pa.table(
         {
             IMAGE: blocks.column_of([*map(_file, range(_IMAGES))], pa.large_binary()),

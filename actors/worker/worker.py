@@ -30,7 +30,7 @@ Kept = dict[str, list[DeviceRows]]
 
 @dataclass(frozen=True)
 class Worker:
-    """Several threads may call one worker: each gets a back end of its own."""
+    """Decodes blocks. Several threads may call one worker, and each gets its own back end."""
 
     schema: Schema
     draw: Draw
@@ -38,7 +38,7 @@ class Worker:
     backend: str = "cpu"
     device: str = "cpu"
     optional: bool = False
-    """Whether another stands in for a back end that cannot start, because nobody asked for it."""
+    """Whether the back end was chosen automatically, so that another may stand in for it."""
     draw_block: whole_block.DrawBlock | None = None
     """The same draws for all rows at once, if the recipe has them."""
     users_process: int = field(default_factory=os.getpid, compare=False)

@@ -1,1 +1,1 @@
-"""A loader's faces for the frameworks."""
+"""The adapters that hand a loader's batches to torch and TensorFlow."""

@@ -1,4 +1,4 @@
-"""The TensorFlow face's entry points, which import it only when they are used."""
+"""The entry points for TensorFlow, which import it only when they are used."""
 
 from typing import Any
 

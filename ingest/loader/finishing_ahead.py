@@ -13,7 +13,7 @@ Finish = Callable[[RawBatch], dict[str, Any]]
 
 
 class FinishingAhead:
-    """Finishing is a few long calls that release the GIL, so a trainer in Python hardly notices."""
+    """Finishes a batch in a thread. That releases the GIL, so the trainer hardly notices."""
 
     def __init__(self) -> None:
         self._thread = ThreadPool(1, "ingest-finish")

@@ -1,4 +1,4 @@
-"""One rank's iterator."""
+"""`Loader`, the iterator of one rank."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -137,7 +137,7 @@ class Loader:
         self._finish = self.stepper.pipeline.finisher()
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        """Returns one epoch, as dicts of NumPy arrays."""
+        """Yields one epoch, as dicts of NumPy arrays."""
         return self.stepper.iterate(self._shaper(None) or dict, self._finish)
 
     def torch(

@@ -24,14 +24,15 @@ _OBJECT_STORE_SHARE, _BYTES_PER_TICKET = 0.2, 80 << 20
 
 
 class LoaderPlanner:
-    """The back end is chosen once, and the stages anew whenever the cluster changes."""
+    """Plans a loader's stages. It chooses the back end once, and resizes as the cluster changes."""
 
     def __init__(
         self, pipeline: Pipeline, waits: bool, pool: Pool, ranks: int, destination: str | None
     ) -> None:
-        """`waits` says whether reading waits for a network.
+        """Makes a planner for one of `ranks` ranks.
 
-        `destination` is the torch device that batches go to, if they go to one.
+        `waits` says whether reading waits for a network. `destination` is the torch device that
+        batches go to, if they go to one.
         """
         self._destination = destination
         self._pipeline, self._waits, self._pool, self._ranks = pipeline, waits, pool, ranks
@@ -124,8 +125,7 @@ def _trainer_decoder(pipeline: Pipeline) -> Callable[[pa.Table], Block]:
 def _receiver(
     pipeline: Pipeline, destination: str | None
 ) -> tuple[Callable[[pa.Table], Block], int]:
-    """Returns the function that receives decoded blocks, and how many threads run it ahead of
-    time."""
+    """Returns the function that receives decoded blocks, and the threads that run it ahead."""
     if not (destination and destination.startswith("cuda")):
         return pipeline.open, 0
     from ingest.frameworks.torch.transfer import send_to_trainer

@@ -44,9 +44,9 @@ class Prediction(NamedTuple):
     """
 
     ids: np.ndarray
-    """The batch's good samples."""
+    """The ids of the batch's good samples."""
     outputs: dict[str, np.ndarray]
-    """Each array has a row for each of `ids`. If no sample was good, there is no array."""
+    """The model's arrays, each with a row for each of `ids`. It is empty if no sample was good."""
     errors: list[SampleError]
 
 
@@ -167,7 +167,7 @@ class Predictor:
 
 @dataclass
 class _Runner:
-    """Runs in a worker, from a block to a table with its pickled outputs and failures."""
+    """Runs the model in a worker, and turns a block into a table of its outputs and failures."""
 
     pipeline: Pipeline
     load_model: Callable[[str], Model]

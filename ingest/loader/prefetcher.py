@@ -32,7 +32,7 @@ _FIRST_BLOCK_ROWS = 32
 
 
 class Prefetcher:
-    """Tickets run on across epoch boundaries. A seek cancels the open ones."""
+    """Keeps tickets open ahead of the rank, also across epochs. A seek cancels the open ones."""
 
     def __init__(
         self, supervisor: Supervisor, pipeline: Pipeline, write: TicketWriter, batcher: Batcher
@@ -61,7 +61,7 @@ class Prefetcher:
         return self._supervisor.executor
 
     def rows(self, place: Place) -> tuple[Rows, Times]:
-        """Waits for this step's rows, and says how long they took."""
+        """Waits for this step's rows, and returns them with the time that they took."""
         # A block may have been cut short at a culprit, which a seek would jump over.
         starts_anew = place != self._expected and bool(self._supervisor.culprits)
         self._expected = self.batcher.after(place)

@@ -1,4 +1,4 @@
-"""One view of every rank's loading."""
+"""Gathers the statistics of all ranks into one table."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any

@@ -1,4 +1,4 @@
-"""The loader's two halves as ordinary Ray datasets."""
+"""The encoded samples and the decoded ones, as ordinary Ray datasets."""
 
 import hashlib
 import logging
@@ -131,8 +131,7 @@ def _choose(pool: Pool, recipe: BoundRecipe) -> Placement:
 
 
 def _concurrency(tasks: int | None, actors: tuple[int, int] | None) -> dict[str, Any]:
-    """Returns the arguments for this Ray's `map_batches`: Ray 2.51 replaced `concurrency` by
-    `compute`."""
+    """Returns the arguments of `map_batches` for this Ray: 2.51 replaced `concurrency`."""
     if not hasattr(ray.data, "TaskPoolStrategy"):
         return {"concurrency": actors or tasks}
     return {"compute": compute.strategy(tasks, actors)}

@@ -38,7 +38,7 @@ class ShardBuffer:
             return [*self._held]
 
     def foresee(self, now: Sequence[Chunk], later: Iterable[Chunk]) -> None:
-        """Keeps and fetches `now`, and as many of `later` as fit; lets go of all others."""
+        """Keeps and fetches the chunks `now`, and as many of `later` as fit. It frees the rest."""
         wanted = dict.fromkeys(now)
         room = self.limit - sum(chunk.size for chunk in wanted)
         for chunk in later:

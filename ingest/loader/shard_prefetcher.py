@@ -23,7 +23,7 @@ _log = logging.getLogger("ingest")
 
 
 class _Stretch(NamedTuple):
-    """Some steps, and the chunks that this rank needs in them, first needed first."""
+    """Some steps, and the chunks that this rank needs for them, in the order of first need."""
 
     start: Place
     end: Place

@@ -18,8 +18,7 @@ class LoadedChunk(NamedTuple):
     mapping: pa.Buffer | None = None
 
     def release_pages(self) -> None:
-        """Returns the pages that were read to the kernel, so that they no longer count for this
-        process."""
+        """Gives the pages that were read back to the kernel, which frees this process of them."""
         if self.mapping:
             start, size = ctypes.c_void_p(self.mapping.address), ctypes.c_size_t(self.mapping.size)
             _libc.madvise(start, size, mmap.MADV_DONTNEED)
@@ -33,8 +32,7 @@ class _Pickler(pickle.Pickler):
 
 
 def spill(value: Any) -> LoadedChunk:
-    """Moves the value's arrays to a file with no name, which vanishes with the value or the
-    process."""
+    """Moves the value's arrays to a nameless file, which goes with the value or the process."""
     found: list[pickle.PickleBuffer] = []
     _Pickler(skeleton := io.BytesIO(), 5, buffer_callback=found.append).dump(value)
     buffers = [pa.py_buffer(buffer.raw()) for buffer in found]

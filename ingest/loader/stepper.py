@@ -1,4 +1,4 @@
-"""One rank's cursor over an executor. A loader and its faces for the frameworks share one."""
+"""One rank's cursor over an executor. A loader shares one with its framework adapters."""
 
 import copy
 import os
@@ -36,7 +36,7 @@ T = TypeVar("T")
 _PUBLISH_SECONDS = 5
 _CLOSE_SECONDS = 2
 _BUSY_SECONDS = 0.01
-"""After a step this long, the next batch is finished during the trainer's step."""
+"""If the trainer's step takes this long, the next batch is finished during that step."""
 _CLOSED = "the loader was closed during this iteration; start another"
 _steppers: "weakref.WeakSet[Stepper]" = weakref.WeakSet()
 
@@ -66,15 +66,15 @@ class Stepper:
     def _start_unopened(self) -> None:
         _steppers.add(self)
         self.lock = threading.RLock()
-        """It guards the prefetcher, since tf.data fetches from threads of its own."""
+        """The lock on the prefetcher, which tf.data calls from threads of its own."""
         self._found_rank = self.given_rank
         self._prefetcher: Prefetcher | None = None
         self._published = 0.0
         self.destination: str | None = None
-        """The torch device that batches go to. It counts when the workers start."""
+        """The torch device that batches go to. It is read when the workers start."""
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy has the position but no workers, and finds its own rank."""
+        """Leaves the workers out, so that a copy keeps the position and finds its own rank."""
         own = ("lock", "_prefetcher", "_close_prefetcher")
         return {name: value for name, value in vars(self).items() if name not in own}
 

@@ -26,7 +26,7 @@ class WaitingRows(ShardPrefetcher):
         super().__init__(write, EndlessBatcher(batcher.stream, batcher.global_batch))
         self._buckets = batcher
         self._rows: dict[int, pa.Table] = {}
-        """A ticket for each stream position that waits."""
+        """A ticket for each row that waits, by its position in the stream."""
         catalog = write.catalog
         if batcher.world_size > 1 and catalog.chunk_bytes > catalog.setup.shuffle_memory:
             _log.warning(

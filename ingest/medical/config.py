@@ -10,8 +10,7 @@ from ingest.storage import Storage, reading
 
 NAME = "config.pkl"
 UNFINISHED = ".preparation.json"
-"""This file lies in a folder from the start of `ingest prepare`, and the config only from its
-end."""
+"""The file that marks a folder from the start of `ingest prepare` until the config is there."""
 _MOST_BYTES = 1 << 16
 
 

@@ -23,7 +23,7 @@ _NIFTI2_STARTS = (540).to_bytes(4, "little"), (540).to_bytes(4, "big")
 class VoxelGrid(NamedTuple):
     channels: int
     sides: tuple[int, ...]
-    """Depth, height and width, like `spacing`."""
+    """The depth, height and width, in the order of `spacing`."""
     spacing: tuple[float, ...]
     affine: np.ndarray
     forms: dict[str, np.ndarray]

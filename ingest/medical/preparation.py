@@ -31,7 +31,7 @@ def box_of(image: np.ndarray) -> tuple[slice, ...]:
 def resampled_sides(
     sides: Sequence[int], spacing: Sequence[float], target: Sequence[float]
 ) -> tuple[int, ...]:
-    """Returns a `target` of two values is that of 2D, which resamples nothing."""
+    """Returns the sides at the `target` spacing. A 2D target, of two values, changes nothing."""
     if len(target) == 2:
         return tuple(sides)
     return tuple(max(1, int(s / t * n)) for n, s, t in zip(sides, spacing, target, strict=True))

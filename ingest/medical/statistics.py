@@ -21,7 +21,7 @@ class Histogram(NamedTuple):
 
     @classmethod
     def of(cls, values: np.ndarray, counts: np.ndarray | None = None) -> "Histogram":
-        """Exact for scanners' integers. Past `_MOST_LEVELS`, they are rounded to 14 bits."""
+        """Counts the values. More than `_MOST_LEVELS` distinct ones are rounded to 14 bits."""
         distinct, where = np.unique(values.astype(np.float32), return_inverse=True)
         if len(distinct) > _MOST_LEVELS:
             mantissas, exponents = np.frexp(distinct)

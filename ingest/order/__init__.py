@@ -1,1 +1,1 @@
-"""Positions to sample ids and ranks, and the cursor. Pure functions of the seed."""
+"""The order of the samples, as pure functions of the seed, and the cursor that moves in it."""

@@ -56,7 +56,7 @@ class Batcher(ABC):
         return None
 
     def copies_from(self, place: Place) -> int:
-        """Returns the row of this rank's share from which on it only repeats samples."""
+        """Returns the first row of this rank's share from which on all rows repeat samples."""
         return self.most_rows
 
     def left_out(self, place: Place) -> int:
@@ -93,7 +93,7 @@ class Batcher(ABC):
         return self.ahead(place, 1)
 
     def ahead(self, place: Place, steps: int) -> Place:
-        """Returns the place so many steps later in the same epoch."""
+        """Returns the place that lies `steps` steps later in the same epoch."""
         return Place(place.epoch, place.step + steps, place.position + steps * self.global_batch)
 
     def next_epoch(self, place: Place) -> Place:
@@ -119,7 +119,7 @@ class Batcher(ABC):
 
 
 class PassBatcher(Batcher):
-    """An epoch is one pass over the source."""
+    """A batcher whose epoch is one pass over the source."""
 
     @property
     def steps(self) -> int:
@@ -146,7 +146,7 @@ class PassBatcher(Batcher):
 
 
 class EndlessBatcher(Batcher):
-    """An epoch is the next `steps_per_epoch` full steps, wherever the passes end."""
+    """A batcher whose epoch is the next `steps_per_epoch` full steps, wherever passes end."""
 
     @property
     def steps(self) -> int:
@@ -169,7 +169,7 @@ class EndlessBatcher(Batcher):
 
 @dataclass(frozen=True)
 class Batching:
-    """What the user has asked for. It makes a batcher once the rank is known."""
+    """The batch sizes that the user has asked for. It makes a batcher once the rank is known."""
 
     stream: Stream
     batch_size: int | None

@@ -62,7 +62,7 @@ class Mixture(Order):
     def _runs(
         self, lanes: np.ndarray, starts: np.ndarray, stops: np.ndarray, seed: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Returns a row for each run: each draw's part, and its lane's earlier draws from that."""
+        """Returns a row for each run, with each draw's part and its lane's count of that part."""
         slots, before = np.arange(_RUN), self._counts(starts, lanes)
         # A last part stands for the slots that a short run lacks.
         counts = np.column_stack([self._counts(stops, lanes) - before, _RUN - stops + starts])
@@ -78,9 +78,9 @@ class Mixture(Order):
         return parts, draws
 
     def _counts(self, draws: np.ndarray, lanes: np.ndarray) -> np.ndarray:
-        """Returns how these lanes' first draws divide, in exact arithmetic.
+        """Returns how many of each lane's first `draws` draws go to each part.
 
-        No count ever falls, and lanes round differently.
+        The arithmetic is exact. No count ever falls, and each lane rounds in its own way.
         """
         counts, left, halves = [], Fraction(1), 2 * self.period
         draws, rounding = draws.astype(object), (2 * lanes + 1).astype(object)
@@ -93,7 +93,7 @@ class Mixture(Order):
 
 @dataclass(frozen=True, eq=False)
 class Balanced(Order):
-    """Each round draws once from every class."""
+    """An order in which each round draws once from every class."""
 
     sizes: np.ndarray
     members: np.ndarray

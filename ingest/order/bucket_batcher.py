@@ -20,7 +20,7 @@ from ingest.order.state import Place
 
 @dataclass(frozen=True)
 class BucketBatcher(Batcher):
-    """An epoch is one pass over the source."""
+    """A batcher of buckets whose epoch is one pass over the source."""
 
     queues: Queues = field(kw_only=True)
 
@@ -134,7 +134,7 @@ class BucketBatcher(Batcher):
 
 
 class EndlessBucketBatcher(BucketBatcher):
-    """An epoch is the next `steps_per_epoch` steps, wherever the passes end."""
+    """A batcher of buckets whose epoch is the next `steps_per_epoch` steps."""
 
     def seek(self, origin: Place, epoch: int, step: int) -> Place:
         # Counted from the origin, since earlier steps may have had another global batch.

@@ -92,7 +92,7 @@ def nearest(shapes: Sequence[Shape], sizes: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Queues:
-    """A bucket's queue holds its samples of one pass, in the order of the stream."""
+    """The queues of the buckets. Each holds its samples of one pass, in the stream's order."""
 
     stream: Stream
     shapes: Sequence[Shape]
@@ -118,7 +118,7 @@ class Queues:
 
     @cached_property
     def fingerprint(self) -> str:
-        """It stays the same for larger shapes that hold the same samples."""
+        """A digest of each sample's bucket. Larger shapes with the same samples keep it."""
         return xxhash.xxh3_64_hexdigest(self.bucket_of.data, len(self.shapes))
 
     @cached_property

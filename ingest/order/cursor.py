@@ -14,7 +14,10 @@ _MOST_LOOKS = 8
 
 
 class Cursor:
-    """An iteration that ends after its first batch is a look: the next one starts there again."""
+    """A loader's position.
+
+    An iteration that ends after its first batch is a *look*, and the next one starts there again.
+    """
 
     def __init__(self, batcher: Batcher, *, limits_looks: bool) -> None:
         self.batcher, self._limits_looks = batcher, limits_looks

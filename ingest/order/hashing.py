@@ -13,7 +13,7 @@ _FIRST, _SECOND = 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 ORDER, AUGMENTATION, BLEND, BUCKETS = 1, 2, 3, 4
 """Each use of keys has its own number, so that they never correlate."""
 SPLIT = 4
-"""It is the number of `BUCKETS` too, whose keys are hashed twice more and so differ."""
+"""The number for splits. `BUCKETS` has it too, but its keys are hashed twice more."""
 
 
 def scramble(x: int) -> int:

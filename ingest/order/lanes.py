@@ -43,7 +43,7 @@ class _Layout(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Lanes(Permutations):
     sizes: np.ndarray
-    """The samples in each chunk; none is empty."""
+    """The number of samples in each chunk. No chunk is empty."""
     members: np.ndarray | None
     """The ids, chunk after chunk, unless that is their own order."""
     lanes: int
@@ -79,7 +79,7 @@ class Lanes(Permutations):
         return ids if self.members is None else self.members[ids]
 
     def _stretches(self) -> np.ndarray:
-        """Returns where each lane lies. With the bits reversed, a rank's lanes are neighbours."""
+        """Returns each lane's stretch of the chunks. Reversed bits keep a rank's lanes together."""
         bits = self.lanes.bit_length() - 1
         return np.array([int(f"{lane:0{bits}b}"[::-1], 2) for lane in range(self.lanes)])
 

@@ -21,7 +21,7 @@ class Order(ABC):
 
     @property
     def period(self) -> int:
-        """Ranks read no chunk twice if their count divides this."""
+        """The number of lanes. Ranks read no chunk twice if their count divides it."""
         return 1
 
     @property
@@ -32,7 +32,7 @@ class Order(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Permutations(Order):
-    """Each epoch is a permutation."""
+    """An order in which each epoch is a permutation."""
 
     def at(self, positions: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
         epochs, ids = np.divmod(positions.astype(np.int64), self.samples)

@@ -16,7 +16,7 @@ from ingest.transforms.base import SampleTransform, Size, Transform, draw_all, s
 from ingest.transforms.rng import Rng
 
 ChoosePartners = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
-"""Given keys, says which of them have partners, and gives a random integer for each partner."""
+"""Given keys, it says which have partners, and gives a random integer for each partner."""
 
 
 @dataclass(frozen=True)

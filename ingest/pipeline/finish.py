@@ -26,10 +26,10 @@ class Finisher:
     steps: Sequence[Transform]
     library: ArrayLibrary
     media: Sequence[str]
-    """The fields that are mixed. Only the first is erased."""
+    """The media fields, which mixing applies to. Erasing applies only to the first."""
 
     def __call__(self, raw: RawBatch, *, mixes: bool = True) -> dict[str, Any]:
-        """Images and what follows them are the library's arrays. The rest stays on the host."""
+        """Finishes a batch. Only images and their followers go to the library's device."""
         batch: dict[str, Any] = {}
         last: dict[str, Any] = {"index": raw.index // self.settings.clips, "mask": raw.index >= 0}
         for name, kind in raw.kinds.items():

@@ -14,8 +14,7 @@ from ingest.runtime import ranks
 from ingest.runtime.capacity import NO_CLUSTER, Capacity
 
 _GREEDY = ("tensorflow", "jax")
-"""These libraries take nearly all memory of every card that they see, and tell neither Ray nor
-torch."""
+"""Libraries that take nearly all memory of every GPU, and tell neither Ray nor torch."""
 _log = logging.getLogger("ingest")
 
 
@@ -57,7 +56,10 @@ def choose_for(
     in_trainer: bool,
     destination: str | None = None,
 ) -> Placement:
-    """`destination` is the torch device that batches go to, if they go to one."""
+    """Settles the pool for this recipe, and logs the choice.
+
+    `destination` is the torch device that batches go to, if they go to one.
+    """
     if recipe.settings.reduced and (pool.backend in BATCH_BACKENDS or pool.device == "cuda"):
         _log.warning("reduced_decode runs on the host, and keeps all other work there too")
     if recipe.needs_host:

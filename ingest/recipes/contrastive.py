@@ -114,7 +114,7 @@ def simclr(
 
 
 class DistortedCrop(GeometryTransform):
-    """The rule of `tf.image.sample_distorted_bounding_box`: the height is uniform, not the area."""
+    """Crops like `tf.image.sample_distorted_bounding_box`: the height is uniform, not the area."""
 
     is_random = True
 

@@ -1,4 +1,4 @@
-"""Training models that make images."""
+"""The recipe for training models that make images."""
 
 from typing import Any
 

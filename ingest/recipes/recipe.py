@@ -1,4 +1,4 @@
-"""A list of transforms."""
+"""`Recipe`, a list of transforms."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace

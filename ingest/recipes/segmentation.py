@@ -160,7 +160,7 @@ class PhotometricDistortion(SampleTransform):
 
 
 class PadToSquare(GeometryTransform):
-    """It follows a crop that leaves no side longer than `size`."""
+    """Pads to a square of `size`, with the image in the middle. No side may be longer."""
 
     def __init__(self, size: int) -> None:
         self.size = size

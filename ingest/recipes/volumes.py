@@ -74,7 +74,7 @@ class VolumeTransform(SampleTransform):
 
 
 class WholeVolume(VolumeTransform):
-    """Each recipe's first step knows the network's dimensions, which decide the layout."""
+    """Takes the whole volume. As a recipe's first step, it knows the network's dimensions."""
 
     def __init__(self, dim: int | None, patch_size: Sequence[int] | None, slices: int) -> None:
         self.dim = arguments.choice("dim", dim, (None, 2, 3))

@@ -12,9 +12,9 @@ from ingest.errors import ClusterError
 from ingest.runtime.capacity import Capacity
 
 CALLS_PER_ACTOR = 2
-"""An actor takes two calls, so that one keeps the GPU busy while the other works in Python."""
+"""The calls that an actor takes at once. One keeps the GPU busy while the other is in Python."""
 RETRIES = 1
-"""Ray's own retries cover a lost worker or node. After them, the supervisor looks for a cause."""
+"""How often Ray retries after a lost worker or node. Then the supervisor seeks a cause."""
 
 
 class WorkerDied(ClusterError):
@@ -58,7 +58,7 @@ class Plan:
     threads: int = 0
     """The number of threads that run `receive` ahead of time."""
     receives_ahead: bool = True
-    """False if `receive` calls the user's code, and so may run only while the trainer waits.
+    """Whether `receive` may run ahead. It may not if it calls the user's code.
 
     That code borrows the global random generators, which all threads of a process share.
     """

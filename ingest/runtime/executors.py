@@ -18,7 +18,7 @@ EXECUTORS = {
     PLAIN_RAY: "ingest.runtime.ray.ray_core:RayCoreExecutor",
     IN_PROCESS: "ingest.runtime.in_process:InProcessExecutor",
 }
-"""Each one's class, as `module:name`."""
+"""The class of each executor, as `module:name`."""
 
 
 def chosen(*, needs_ray: bool = False) -> str:

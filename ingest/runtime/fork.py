@@ -1,6 +1,6 @@
-"""A forked child shares its parent's connections to Ray, but has none of the threads behind them.
+"""Keeps a forked child from using, closing or freeing its parent's connections to Ray.
 
-So it must never use, close or free what it has inherited.
+The child shares those connections, but has none of the threads behind them.
 """
 
 import atexit
@@ -17,14 +17,12 @@ def has_parents_ray() -> bool:
 
 
 def keep_for_ever(thing: object) -> None:
-    """Keeps an object alive even through the interpreter's exit, which frees all that modules
-    hold."""
+    """Keeps an object alive, even when the interpreter's exit frees all that modules hold."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
 
 
 def _keep_rays_objects() -> None:
-    """Keeps Ray's clients alive, since freeing one would wake threads that are not here, and
-    may crash."""
+    """Keeps Ray's clients alive. Freeing one would wake threads that this process lacks."""
     modules = (m for name, m in [*sys.modules.items()] if m and name.partition(".")[0] == "ray")
     keep_for_ever([[*vars(module).values()] for module in modules])
 

@@ -52,7 +52,7 @@ class InProcessExecutor:
             handle.cancel()
 
     def publish(self, stats: Mapping[str, Any], tags: dict[str, str]) -> None:
-        """There is no cluster to show them."""
+        """Does nothing, since there is no cluster to show the figures."""
 
     def progress_marks(self, owner: str) -> list[ProgressMark]:
         return []

@@ -64,10 +64,10 @@ def map_on_workers(
     name: Callable[[Any], str] = _name,
     killed: Callable[[Any, blocks.Failure], T] | None = None,
 ) -> Iterator[T]:
-    """Returns the results in order. A task takes up to `together` items, and reserves `memory`
-    bytes.
+    """Maps a function over the items on workers, and returns the results in order.
 
-    An item that kills its worker is a `SampleError`, unless `killed` gives a result for it.
+    A task takes up to `together` items, and reserves `memory` bytes. An item that kills its worker
+    is a `SampleError`, unless `killed` gives a result for it.
     """
     if not len(items):
         return

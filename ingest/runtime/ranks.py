@@ -67,8 +67,7 @@ def given(rank: int | None, world_size: int | None) -> Rank | None:
 
 
 def find() -> Rank | None:
-    """Returns the rank that the launcher gave this process, or None if there is no sign of a
-    launcher."""
+    """Returns the rank that the launcher gave this process, or None if there is no launcher."""
     for look in (_ray_train, _torch_distributed, _variables, _tf_config):
         if found := look():
             return given(*found)

@@ -61,8 +61,7 @@ def size_tasks(
 
 
 def _task_cpus(capacity: Capacity, held: float) -> float:
-    """Returns one CPU, or less where trainers leave only parts: 1.5 free CPUs run two tasks of
-    0.75."""
+    """Returns a task's CPUs: one, or less where trainers leave parts. 1.5 run two of 0.75."""
     largest = min(max(capacity.free("CPU"), default=0), sum(capacity.free("CPU")) - held)
     if largest >= 2 or (largest < _SMALLEST_TASK_CPUS and capacity.autoscales):
         return 1

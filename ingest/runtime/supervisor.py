@@ -27,8 +27,7 @@ Culprits = dict[int, tuple[int, blocks.Failure]]
 """For each row that cannot be made, the id of the sample to blame and the reason."""
 
 _PARTS = 32
-"""A block that kills workers is searched in this many parts. A small task costs far less than
-a new worker."""
+"""A block that kills workers is searched in this many parts. Tasks cost less than workers."""
 _STRIKES = 2
 """A sample is blamed once it has killed a worker alone this often, through any retries of Ray's."""
 _MOST_ATTEMPTS = 3
@@ -40,10 +39,10 @@ class Task:
     """One ticket, from when it is submitted until its block is taken."""
 
     ticket: Future[pa.Table]
-    """It is pending while this process reads the shards that hold its samples."""
+    """The ticket. It is pending while this process reads the shards that hold its samples."""
     first_sample: int
     culprits: Culprits | None = None
-    """This is None while the current executor has not been given the task."""
+    """The known culprits, or None until the current executor has been given the task."""
     handle: Any = None
     """The executor's handle. It is None if no row is left to make."""
     is_suspect: bool = False
@@ -52,8 +51,10 @@ class Task:
 
 class TaskResult(NamedTuple):
     block: Any
-    """A culprit's row holds a copy of its neighbour, or is cut off at the end. If every row is a
-    culprit, this is None."""
+    """The block, or None if every row is a culprit.
+
+    A culprit's row holds a copy of its neighbour, or is cut off at the end.
+    """
     culprits: Culprits
     ticket: pa.Table
 
@@ -80,9 +81,10 @@ class Supervisor:
         tolerated: float = 0,
         report: Callable[[Executor, float], object] = lambda executor, seconds: None,
     ) -> None:
-        """The search of a block ends once it has more than `tolerated` culprits.
+        """Starts an executor.
 
-        Another thread calls `report` during a long wait, with the seconds so far.
+        The search of a block ends once it has more than `tolerated` culprits. During a long wait,
+        another thread calls `report` with the seconds so far.
         """
         self._planner, self._name_of = planner, name_of
         self._start_executor = partial(executors.start, in_process=in_process, needs_ray=needs_ray)
@@ -257,7 +259,7 @@ class Supervisor:
         return found
 
     def _await(self, handle: Any, ticket: pa.Table) -> Any:
-        """When this raises `WorkerDied` or `_Restarted`, a new executor is ready and idle."""
+        """Waits for a block. If it raises `WorkerDied` or `_Restarted`, a new executor is ready."""
         death: str | None = "Ray's memory monitor killed them"
         with self._watchdog.waiting(ticket["index"][0].as_py()) as waited:
             try:

@@ -107,8 +107,7 @@ class Watchdog:
 
 
 def _suspect(living: list[ProgressMark]) -> ProgressMark | None:
-    """Returns the oldest mark, or that of a `Map` beside it of about its age, which may hold
-    the GIL."""
+    """Returns the mark to blame: the oldest, or a `Map` as old, which may hold the GIL."""
     oldest = max(living, key=lambda f: (not f.is_block, f.seconds), default=None)
     if oldest is None:
         return None

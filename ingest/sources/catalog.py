@@ -18,7 +18,7 @@ from ingest.sources.request import SourceSettings
 from ingest.storage import Span, Storage
 
 Reader = Callable[[pa.Table], pa.Table]
-"""Runs in a worker: from a ticket to an encoded block (see `actors.blocks`), row for row."""
+"""A function that a worker runs to turn a ticket into an encoded block, row for row."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +42,7 @@ class MediaSpans(NamedTuple):
     storage: Storage
     spans: Sequence[Span]
     checksums: np.ndarray | None = None
-    """The CRC-32C of each, if the format has them."""
+    """The CRC-32C of each file, if the format has them."""
 
 
 WITHOUT_MEDIA = "__without_media"
@@ -54,13 +54,13 @@ class Catalog(ABC):
 
     setup: SourceSettings
     classes: list[str] | None = None
-    """Names in label order."""
+    """The names of the classes, in the order of their ids."""
     has_gathered_classes = False
-    """Whether they are just the names that its labels hold, so that other splits may have more."""
+    """Whether the classes are just the names in its labels, so that other splits may have more."""
     ignored: Mapping[str, int] = {}
     """How many files and folders the listing left out, by reason."""
     field_names: Sequence[str] = ()
-    """What `label=` could choose, in a format of records."""
+    """The fields that `label=` could choose, in a format of records."""
     waits = False
     """Whether the reader spends its time waiting for a network."""
     chunks: Sequence[Chunk] = ()
@@ -76,7 +76,7 @@ class Catalog(ABC):
 
     @abstractmethod
     def name(self, i: int) -> str:
-        """Returns where sample `i` lies."""
+        """Returns the name of sample `i`, which says where it lies."""
 
     @abstractmethod
     def locate(self, ids: np.ndarray, load: Load = load_now) -> pa.Table:
@@ -94,7 +94,7 @@ class Catalog(ABC):
 
     @abstractmethod
     def version(self) -> str:
-        """Changes with the files, and with what is read of them."""
+        """Returns a digest that changes with the files, and with what is read of them."""
 
     @property
     def is_staged(self) -> bool:
@@ -144,11 +144,11 @@ class Catalog(ABC):
         return sizes if sizes is not None and len(sizes) == len(self) else None
 
     def chunk_of(self, ids: np.ndarray) -> np.ndarray:
-        """Indexes into `chunks`; -1 for a sample that can be read alone."""
+        """Returns each sample's index into `chunks`, or -1 if it can be read alone."""
         return np.full(len(ids), -1)
 
     def read(self, ids: Sequence[int] | np.ndarray, load: Load = load_now) -> pa.Table:
-        """Returns an encoded block, here and now."""
+        """Reads these samples in this thread, and returns an encoded block."""
         ids = np.asarray(ids, np.int64)
         return self.reader()(self.locate(ids, load).append_column("index", [ids]))
 

@@ -118,8 +118,7 @@ def _open_dataset(request: Request, dataset: Any, more_images: Sequence[str]) ->
 
 
 def _splits_of_items(request: Request, dataset: Any) -> list[str]:
-    """Returns each item's split, if a list of dicts or a Hugging Face dataset has a field for
-    it."""
+    """Returns each item's split, if a list of dicts or a Hugging Face dataset has that field."""
     if known_datasets.is_plain_table(dataset):
         names = dataset.column_names
     elif isinstance(dataset, list | tuple) and isinstance(dataset[0], Mapping):

@@ -227,8 +227,7 @@ def _ranked(location: Location) -> list[Reading]:
 
 
 def _searched(location: Location, depth: int = 3) -> Iterator[Location]:
-    """Returns the place, and within it the split's folder, or a folder that only wraps the
-    dataset."""
+    """Returns where to look: the location, its split's folder, and any folder that wraps it."""
     yield location
     if location.of_split:
         yield from _searched(location.of_split, depth)

@@ -54,8 +54,7 @@ class IndexCache:
             return table
 
     def shared(self, key: str, make: Callable[[], pa.Table]) -> pa.Table:
-        """Makes a table that cannot be checked later, so only processes that waited for it
-        reuse it."""
+        """Makes a table that cannot be checked later, so only processes that waited reuse it."""
         asked = time.time()
         with self.cache.alone(key):
             table = self._get(key)
@@ -144,11 +143,11 @@ class Request:
     columns: tuple[str, ...]
     image: str | None
     label: tuple[str, ...] | None
-    """Empty for no label; None leaves the choice to the format."""
+    """The columns of the label. It is empty for no label, and None leaves it to the format."""
     encoding: str | None
     format: str | None = None
     media: str | None = None
-    """It is "images" or "videos", if the user has said or a look has shown which."""
+    """Either "images" or "videos", if the user has said or a look has shown which."""
     label_maps: str | None = None
     root: str | None = None
     """The folder from which a manifest's paths start."""

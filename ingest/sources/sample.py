@@ -31,8 +31,7 @@ class Origin(NamedTuple):
 
 
 class Sample(dict[str, Any]):
-    """A decoded sample that remembers its files, so that a recipe can decode them as a loader
-    does."""
+    """A decoded sample that remembers its files, so that a recipe decodes as a loader does."""
 
     def __init__(self, encoded: pa.Table, origin: Origin) -> None:
         decoded = _decoded(encoded, origin.schema, as_stored=False)
@@ -52,8 +51,7 @@ class Sample(dict[str, Any]):
         return vars(self) | {"origin": self.origin._replace(entry=None)}
 
     def unchanged(self) -> dict[str, pa.ChunkedArray]:
-        """Returns the encoded columns, with their notes, of the values that the user has left
-        alone."""
+        """Returns the encoded columns, with their notes, of the values that are unchanged."""
         same = {name for name, value in self.items() if self._digests.get(name) == _digest(value)}
         if not same.issuperset(objects := object_kinds(self.origin.schema)):
             same -= objects.keys()  # the file's rows may include objects that were left out

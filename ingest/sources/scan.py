@@ -87,8 +87,7 @@ def stored_labels(catalog: Catalog, title: str) -> pa.Table:
 
 
 def class_ids(catalog: Catalog) -> np.ndarray | None:
-    """Returns the class ids, with -1 for a sample that cannot be parsed, or None if labels are
-    no classes."""
+    """Returns each sample's class id, or -1 if it is bad. It is None if labels are no classes."""
     if LABEL not in catalog.schema or catalog.read([])[LABEL].type != pa.int64():
         return None
     if (listed := catalog.listed_labels()) is not None:

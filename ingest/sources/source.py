@@ -43,7 +43,7 @@ class Source:
 
     @property
     def classes(self) -> list[str] | None:
-        """Names in label order, or None."""
+        """The names of the classes in the order of their ids, or None."""
         return self.catalog.classes
 
     @classes.setter

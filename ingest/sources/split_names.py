@@ -41,8 +41,7 @@ def match_split(split: str, names: Collection[str]) -> list[str]:
 
 
 def twin_splits(names: Collection[str]) -> dict[str, str | None]:
-    """Returns the meanings of names that differ in the split alone, such as cars_train and
-    cars_test."""
+    """Returns the splits of names that differ in nothing else, as cars_train and cars_test do."""
     groups: dict[tuple[str, str], dict[str, str | None]] = {}
     for name in names:
         if match := _WITHIN.fullmatch(name):

@@ -48,7 +48,7 @@ class Storage:
     scheme: str = ""
     cache: Cache | None = None
     origin: str = ""
-    """Tells equal paths on different servers apart."""
+    """A name for the server, which tells equal paths on different servers apart."""
     retry_seconds: float = RETRY_SECONDS
     local_copy: Callable[[File], File | None] | None = None
     """Finds a file on this node's disk that has the same bytes."""
@@ -154,7 +154,7 @@ class Storage:
         return _or_raise(self._fetch_all([span])[0])
 
     def head(self, file: File, length: int) -> bytes:
-        """Returns up to so many of a file's first bytes, or raises a `SourceError`."""
+        """Returns up to `length` of a file's first bytes, or raises a `SourceError`."""
         with reading(self.uri(file.path)):
             return bytes(self.fetch(file, 0, min(file.size, length)))
 

@@ -105,7 +105,7 @@ class Cache:
         return self.folder / key[:2] / key[2:]
 
     def _reserve(self, partial: Path, size: int) -> None:
-        """Counts first and creates second, so that a kill can only leave the count too high."""
+        """Makes room for an entry. It counts first, so a kill can only leave the count too high."""
         with _open_private(self.folder / "usage") as ledger:
             fcntl.flock(ledger, fcntl.LOCK_EX)
             count = ledger.read(8)

@@ -100,7 +100,7 @@ def read_xml(storage: Storage, path: str, encoding: str | None = None) -> Elemen
 
 
 def parse_yaml(text: str) -> Any:
-    """Every value stays text, so that a class may be called "no". It raises `ValueError`."""
+    """Parses YAML, or raises `ValueError`. Every value stays text, so a class may be "no"."""
     if len(text) > _MOST_YAML:
         raise ValueError(f"it is longer than the limit of {_MOST_YAML:,} characters")
     values, sizes, unclosed = 0, dict[str | None, int](), []
@@ -122,8 +122,7 @@ def parse_yaml(text: str) -> Any:
 
 
 def shallow(value: Any) -> Any:
-    """Returns the value, unless it is so deep that whatever walks it later could overflow its
-    stack."""
+    """Returns the value, or refuses one so deep that walking it could overflow the stack."""
     level = [value]
     for _ in range(_MOST_DEPTH + 1):
         if not (level := [inner for inner in level if isinstance(inner, list | tuple | dict)]):
@@ -167,8 +166,7 @@ def read_record(storage: Storage, path: str, version: int, last_key: str, comman
 
 @contextmanager
 def described_by(where: str, kind: str) -> Iterator[None]:
-    """Turns errors from picking values out of a document of the wrong shape into a
-    `SourceError`."""
+    """Turns the errors that a document of the wrong shape causes into a `SourceError`."""
     try:
         yield
     except _MISSHAPEN as error:

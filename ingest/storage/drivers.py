@@ -22,7 +22,7 @@ class File(NamedTuple):
     path: str
     size: int
     stamp: int
-    """Changes when the file does."""
+    """A value that changes when the file does."""
 
 
 class Listing(NamedTuple):
@@ -54,7 +54,7 @@ class Driver(Protocol):
     """
 
     def stat(self, path: str) -> File | None:
-        """None for a folder."""
+        """Returns the file at this path, or None for a folder."""
 
     def list(self, folder: str, recursive: bool) -> Listing: ...
 
@@ -155,8 +155,7 @@ class ArrowDriver:
 
 @lru_cache(maxsize=16)
 def _shared_arrow(filesystem: bytes) -> ArrowDriver:
-    """Shares a filesystem, since Ray unpickles a reader for every task and each would connect
-    anew."""
+    """Shares a filesystem, since Ray unpickles a reader for each task and each would connect."""
     return ArrowDriver(pickle.loads(filesystem))
 
 

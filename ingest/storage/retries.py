@@ -42,7 +42,7 @@ class RetryPolicy:
     store: str
     seconds: float
     traffic: Traffic | None
-    """None for a disk."""
+    """The store's pacing, or None for a disk."""
     known: bool
     """Whether the file was there before.
 

@@ -22,7 +22,11 @@ class Span(NamedTuple):
 
 
 def joined(spans: Sequence[Span]) -> list[tuple[Span, list[int]]]:
-    """Spans that cover the given ones, each with their numbers, in the order of first need."""
+    """Joins spans that lie close together.
+
+    It returns the covering spans in the order of first need, each with the numbers of the spans in
+    it.
+    """
     covers: list[tuple[Span, list[int]]] = []
     for number in sorted(range(len(spans)), key=spans.__getitem__):
         span = spans[number]

@@ -37,7 +37,7 @@ class PendingRead:
     first_try: "Get | None" = None
     """The same request for libcurl, where the store can."""
     answer: Any = None
-    """A result or an exception. None if it was never sent."""
+    """A result or an exception, or None if the request was never sent."""
     sent: float = 0.0
     has_failed: bool = False
     """Whether it is being retried. A second try would then only add to the store's load."""
@@ -64,8 +64,7 @@ class Traffic:
         self._second_tries = _MOST_SECOND_TRIES / 2
 
     def slow_down(self, sent: float) -> None:
-        """Halves the window after a refusal, unless the request was sent before the last
-        halving."""
+        """Halves the window after a refusal, unless the request is older than the last halving."""
         with self._lock:
             if sent >= self._narrowed:
                 self._window = max(_FEWEST_REQUESTS, self._window / 2)

@@ -69,8 +69,7 @@ class Output:
         return replace(output, overwrite=overwrite)
 
     def require_outside(self, data: str) -> None:
-        """Refuses a place within the data, where a new file would become a sample or replace
-        one."""
+        """Refuses a place within the data, where a new file would be or replace a sample."""
         read = Output.at(data)
         folders = [read]
         if read.storage.is_local:  # splits and classes are often links to other folders
@@ -127,8 +126,7 @@ class Output:
         return found
 
     def continued(self, name: str, version: int, settings: dict[str, Any]) -> dict[str, Any] | None:
-        """Returns the record of an earlier run with these settings, or None if the work starts
-        afresh."""
+        """Returns the record of an earlier run with these settings, or None to start afresh."""
         if (earlier := self.record(name, version)) is None:
             self.require_empty()
         elif differs := next((key for key in settings if earlier.get(key) != settings[key]), None):
@@ -185,8 +183,7 @@ class Output:
         self.below(RECEIPTS).remove(receipt_name(name))
 
     def _replaceable_digest(self, name: str, new: str | None = None) -> str | None:
-        """Returns the digest of the file of this name, if we wrote it or it equals the `new`
-        one."""
+        """Returns the digest of this file, if we wrote it or it equals the `new` one."""
         digest = self.digest(name)
         if digest is not None and digest in (new, *self._receipt(name)):
             return digest
@@ -219,8 +216,7 @@ class Output:
         receipts.write_json(receipt_name(name), receipt_for(name, digests))
 
     def write(self, name: str, data: Any) -> None:
-        """Writes a file with no check and no receipt, for a name that is known to be free or
-        ours."""
+        """Writes a file without a check or a receipt, under a name that is free or ours."""
         try:
             (self._rename_in if self.storage.is_local else self._upload)(name, data)
         except (OSError, Unreadable) as error:

@@ -251,8 +251,7 @@ class _Packer:
         return np.arange(number * size, min((number + 1) * size, len(self.source)))
 
     def _blame(self, item: tuple[int, bool], failure: blocks.Failure) -> NoReturn:
-        """Raises the error of the sample that keeps this shard from being made, if one does so
-        alone."""
+        """Raises the error of the one sample that keeps this shard from being made, if any."""
 
         def rewritten(sample: int) -> int:
             return len(self._table(self.source.catalog.read([sample])))

@@ -97,7 +97,7 @@ class Transform:
         return by_frames or self.takes == ANY_SAMPLES or samples in self.takes
 
     def bound(self, schema: Schema, classes: int) -> Self:
-        """Returns the step as it runs on a source with this schema and so many classes, or 0."""
+        """Returns the step as it runs on a source with this schema and this many classes, or 0."""
         return self
 
     def extended(self, schema: Schema) -> Schema:
@@ -105,11 +105,11 @@ class Transform:
         return schema
 
     def configure(self, settings: Settings) -> Settings:
-        """Says how fields are to be opened and finished."""
+        """Returns the settings by which fields are opened and finished, as this step needs them."""
         return settings
 
     def on_batch(self, batch: Batch, rng: Rng) -> None:
-        """Erases or mixes. `rng` is the whole batch's."""
+        """Erases or mixes a batch in place. `rng` is the whole batch's generator."""
 
     def replace_inner(self, replace: Callable[[Sequence[Any]], Sequence["Transform"]]) -> None:
         """Replaces each chain of steps inside it by the result of `replace`."""
@@ -163,7 +163,7 @@ def is_foreign(step: Any) -> bool:
 
 
 def all_steps(steps: Iterable[Any]) -> Iterator[Any]:
-    """Returns these steps, and those inside them at any depth."""
+    """Yields these steps, and those inside them at any depth."""
     for step in steps:
         yield step
         if isinstance(step, Transform):

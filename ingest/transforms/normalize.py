@@ -15,8 +15,7 @@ FLOAT_DTYPES = "float32", "float16", "bfloat16", "float64"
 
 
 def dtype_name(dtype: Any) -> str:
-    """Returns the name of a type of NumPy, torch, TensorFlow or JAX, or the name that it is
-    given."""
+    """Returns the name of a type of NumPy, torch, TensorFlow or JAX, or a name as it is."""
     name = getattr(dtype, "__name__", None) or getattr(dtype, "name", None) or dtype
     return str(name).removeprefix("torch.")
 

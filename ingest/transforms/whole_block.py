@@ -71,7 +71,7 @@ def _resize(step: basic.Resize, sides: np.ndarray, rngs: RowRngs) -> Iterator[Dr
 
 
 def _centre_crop(step: basic.CenterCrop, sides: np.ndarray, rngs: RowRngs) -> Iterator[Drawn]:
-    """A row that needs padding gets a crop beyond its image, and is then made alone."""
+    """Draws centre crops. One that reaches beyond its image makes its row go alone."""
     top, left = np.rint((sides.T - step.size) / 2).astype(np.int64).T
     yield Drawn(op.Crop(top, left, *step.size))
 
@@ -102,7 +102,7 @@ _DRAWS: dict[type, Callable[[Any, np.ndarray, RowRngs], Iterator[Drawn]]] = {
     basic.RandomVerticalFlip: _flip,
     ColorJitter: _jitter,
 }
-"""By exact type, since a subclass may draw in another way."""
+"""The draws by a step's exact type, since a subclass may draw in another way."""
 
 
 def can_draw_block(steps: Sequence[Transform]) -> bool:

@@ -67,7 +67,7 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_caption_and_video_arguments(parser: argparse.ArgumentParser) -> None:
-    """A command without these flags reads no captions, and refuses videos."""
+    """Adds the flags for captions and videos. A command without them reads neither."""
     parser.add_argument(
         "--trimmed",
         action=argparse.BooleanOptionalAction,

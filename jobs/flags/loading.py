@@ -58,7 +58,7 @@ def any_recipe(text: str) -> str:
 def add_recipe_arguments(
     parser: argparse.ArgumentParser, recipes: Collection[str] | None, *, batch_size: int
 ) -> None:
-    """Adds the flags of a recipe. With `recipes=None` they take any, and the user's own."""
+    """Adds the flags of a recipe. With `recipes=None`, they also take the user's own."""
     add = parser.add_argument_group("the batches").add_argument
     sizes = (f"{usual_size(name)} for {name}" for name in recipes or RECIPES if usual_size(name))
     add(

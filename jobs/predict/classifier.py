@@ -69,8 +69,7 @@ class Classifier:
         return xxhash.xxh3_128_hexdigest(settings.encode() + self.weights)
 
     def predictor(self, device: Any, workers: int | None) -> ingest.Predictor:
-        """Returns a predictor whose output `rows` has each image's answer, without the image's
-        id."""
+        """Returns a predictor whose output `rows` holds each image's answer, without its id."""
         framework: Any = "torch" if self.framework == "torch" else "numpy"
         return ingest.Predictor(
             self._load, self.recipe, framework=framework, device=device, workers=workers
@@ -81,7 +80,7 @@ class Classifier:
         return lambda batch: {"rows": self._answers(network(batch["image"]))}
 
     def _answers(self, logits: np.ndarray) -> np.ndarray:
-        """Scores each answer by the probability of its class, or that all its tags are right."""
+        """Returns the answers, scored by the probability of the class, or of all tags at once."""
         if not np.isfinite(logits).all():
             raise ConfigError(
                 f"--model {self.location} gives outputs that are not finite; train it again"

@@ -23,7 +23,7 @@ USAGE = "DATA --output FILE --model RUN"
 EXAMPLE = "ingest predict data/new-photos --output predictions.csv --model runs/pets"
 _LISTED = 10
 BATCH_SIZES = {"cpu": 8, "cuda": 128}
-"""On a CPU, a small batch's activations stay in the core's cache."""
+"""The batch size on each device. On a CPU, a small batch stays in the core's cache."""
 _log = logging.getLogger("ingest")
 
 

@@ -22,7 +22,7 @@ _log = logging.getLogger("ingest")
 
 
 def empty_rows(count: int, tags: int) -> np.ndarray:
-    """Rows with the class -1, which means no answer. A multi-label model adds a score per tag."""
+    """Returns rows without an answer, which is the class -1. They have a score for each tag."""
     fields = [("id", "<i8"), ("class", "<i4"), ("score", "<f4")]
     rows = np.zeros(count, [*fields, ("tags", "<f4", (tags,))] if tags else fields)
     rows["class"] = -1
@@ -78,7 +78,10 @@ class SavedAnswers:
         return [*filter(_OWN_FILE.fullmatch, self._folder.listing().files)]
 
     def missing_batches(self, size: int) -> list[int]:
-        """Returns their numbers. A batch is run whole, since its size can change a last digit."""
+        """Returns the numbers of the batches that lack an answer.
+
+        A batch is run whole, since its size can change the last digit of a score.
+        """
         return [*np.unique(np.flatnonzero(self.rows["class"] < 0) // size).tolist()]
 
     def add(self, rows: np.ndarray) -> None:

@@ -47,7 +47,7 @@ class TableFile:
     def require_replaceable(self, source: ingest.Source) -> None:
         """Refuses to replace a table of the user's.
 
-        One without a receipt is ours if we would write just that.
+        A table without a receipt counts as ours if it has our columns, names and encoding.
         """
         with suppress(ingest.SourceError, pa.ArrowException, OSError):
             content = self.folder.read(self.name)

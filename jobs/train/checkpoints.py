@@ -1,4 +1,7 @@
-"""A checkpoint folder: the engine's files, and the rest as `run.json`. And the best weights."""
+"""Writes and reads a run's checkpoints and its best weights.
+
+A checkpoint is a folder with the engine's files, and with all else in `run.json`.
+"""
 
 import json
 import posixpath
@@ -55,7 +58,7 @@ def best_files(job: Job, weights: bytes, scores: dict[str, Any]) -> dict[str, by
 
 
 def saved_in(output: Output) -> Iterator[tuple[Output, dict[str, Any]]]:
-    """Returns the folder and the record of each of a run's checkpoints, the latest first."""
+    """Yields the folder and the record of each of a run's checkpoints, the latest first."""
     folder = output.below(FOLDER)
     for name in sorted(folder.listing().folders, reverse=True):
         if name.startswith("checkpoint_") and (run := folder.below(name).record(_RUN, VERSION)):
@@ -70,7 +73,7 @@ def best_record(output: Output) -> dict[str, Any] | None:
 def trained_at(place: Output) -> tuple[dict[str, Any], bytes]:
     """Returns a run's settings, and the weights that `place` names.
 
-    Its folder stands for the best weights; in a run that kept no best, for the latest.
+    A run's folder stands for its best weights or, if it kept none, for its latest.
     """
     output, (parent, name) = place, posixpath.split(place.folder)
     try:

@@ -59,9 +59,10 @@ def fitting_batch(usual: int, train: ingest.Source, trainers: int) -> int:
 def open_splits(
     options: argparse.Namespace, held_out: float, earlier: dict[str, Any] | None = None
 ) -> Data:
-    """`held_out` is the share to validate on where the data has no split for that.
+    """Opens the splits of a run, and keeps them apart.
 
-    `earlier` is the record of the run that the output folder holds.
+    `held_out` is the share to validate on where the data has no split for that. `earlier` is the
+    record of the run that the output folder holds.
     """
     split = main_split(options)
     whole, seen = _open_training(options, split), trained_on.inherited(options)
@@ -107,8 +108,7 @@ def _as_begun(
     seed: int,
     earlier: dict[str, Any],
 ) -> holding_out.Pair | None:
-    """Returns the samples of a run that began before copies were kept apart, so that it can go
-    on."""
+    """Returns the samples of a run that began before copies were kept apart, or None."""
     if not (earlier.get("keeps_its_samples") and "loader" in earlier):
         return None
     if earlier["loader"]["source"] == whole.fingerprint:
@@ -171,10 +171,7 @@ def _open_validation(
 def _open_test(
     options: argparse.Namespace, split: str | None, train: ingest.Source
 ) -> ingest.Source | None:
-    """Opens the test split if it can.
-
-    Published ones often lack labels or files, which must not stop a run.
-    """
+    """Opens the test split, or returns None if it lacks labels or files, as many published do."""
     if not split or options.recipe == "nnunet" or not has_split(options, "test"):
         return None
     if match_split("test", [split, options.val_split or ""]):

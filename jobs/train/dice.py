@@ -13,10 +13,7 @@ _SLICES_AT_ONCE = 8
 
 
 def validate(job: Job, engine: Engine, loader: ingest.Loader) -> dict[str, Any]:
-    """Returns the mean over cases and foreground classes.
-
-    A class that is rightly absent scores 1.
-    """
+    """Returns the mean Dice over cases and foreground classes. A rightly absent class scores 1."""
     classes = len(job.classes)
     counts = np.zeros((len(loader.source), 3, classes), np.int64)
     for batch in loader:

@@ -56,7 +56,7 @@ def launch(job: Job, options: argparse.Namespace) -> tuple[dict[str, Any], bytes
 
 
 def _plan(job: Job, steps: int) -> str:
-    """Says where the counts of a run come from."""
+    """Describes the run's samples and steps, for the first lines of its log."""
     plan = f"training on {len(job.train):,} samples"
     plan += f" of {len(job.classes):,} classes" * bool(job.classes)
     plan += f", validating on {len(job.validation):,}" if job.validation else ""
@@ -119,7 +119,7 @@ def _fit(trainer: Any) -> Any:
 
 
 def _scaling(job: Job, resources: list[str]) -> ScalingConfig:
-    """Trainers reserve at most half of the free CPUs, which leaves the rest to decoding."""
+    """Returns what the trainers reserve: at most half of the free CPUs, as decoding needs some."""
     found, (least, most) = cluster.survey(), job.trainers
     asked = f"--trainers {least}:{most}" if job.is_elastic else f"--trainers {least}"
     gpus = sum(map(math.floor, found.free("GPU"))) if found.spare_gpus(real_only=True) else 0
@@ -149,8 +149,10 @@ def _scaling(job: Job, resources: list[str]) -> ScalingConfig:
 
 
 def _half_of_each_node(found: Capacity, needs: set[str], most: int) -> Iterator[float]:
-    """Yields half of each node's CPUs per trainer that fits, since an elastic run may be left
-    with one node."""
+    """Yields for each node the CPUs of one trainer, if trainers took half of that node.
+
+    An elastic run may be left with any one node.
+    """
     for cpus, *others in zip(*map(found.free, ["CPU", *needs]), strict=True):
         if cpus and (trainers := math.floor(min([most, *others]))):
             yield max(1, math.floor(50 * cpus / trainers)) / 100

@@ -48,10 +48,10 @@ class Engine(Protocol):
         """Returns the rows' sample ids, class ids (or rows of tags) and logits."""
 
     def predict(self, volumes: np.ndarray) -> np.ndarray:
-        """Scores for B,D,H,W,C patches, channels last. A rank may call this alone."""
+        """Returns channels-last scores for B,D,H,W,C patches. A rank may call this alone."""
 
     def summed(self, values: np.ndarray) -> np.ndarray:
-        """Over all ranks."""
+        """Returns the sum of these values over all ranks."""
 
     def save(self, folder: Path) -> None:
         """Writes the model and optimiser. Rank 0 alone calls it."""

@@ -14,9 +14,10 @@ _log = logging.getLogger("ingest")
 
 
 def hold_out(source: ingest.Source, share: float, seed: int, seen: bytes = b"") -> Pair:
-    """Validates on this share of each class. Copies stay together, and no class leaves training.
+    """Splits this share of each class off, and returns the training and validation parts.
 
-    Images with the digests in `seen` stay in training.
+    Copies stay together, and no class leaves training. Images with the digests in `seen` stay in
+    training.
     """
     if not share:
         return source, None
@@ -44,8 +45,10 @@ def hold_out(source: ingest.Source, share: float, seed: int, seen: bytes = b"") 
 
 
 def separate(train: ingest.Source, validation: ingest.Source) -> Pair:
-    """Removes from validation the images that training has, unless that would leave nothing of
-    it."""
+    """Returns the two splits without shared images.
+
+    Validation gives them up, unless nothing would be left of it. Then training does.
+    """
     in_validation, in_training = _shared(train, validation)
     if not in_training.all():
         return train, unseen(validation, "validation", train)

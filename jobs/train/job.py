@@ -28,7 +28,7 @@ class Job:
     recipe: str
     mode: str | None
     size: Any
-    """An image's side; for volumes None, unless the patch is not the prepared one."""
+    """The images' side. For volumes it is None, unless it replaces the prepared patch size."""
     batch_size: int
     trainers: tuple[int, int]
     seed: int
@@ -38,7 +38,7 @@ class Job:
     epochs: int
     checkpoint_every: int | None
     output: Output | None
-    """It is None for trainers that cannot see it. They then send their files to the driver."""
+    """The run's folder, or None if the trainers cannot see it and send their files instead."""
     inputs: dict[str, Any] = field(default_factory=dict)
     """Digests of the data and the weights, and the numbers that a continued run must share."""
     keeps_its_samples: bool = False
@@ -111,8 +111,7 @@ class Job:
         )
 
     def _segmenter_recipe(self, source: ingest.Source, train: bool, layout: Any) -> ingest.Recipe:
-        """Returns a recipe whose padding has a value that is no class, like the unlabelled
-        pixels."""
+        """Returns a recipe that pads label maps with a value that is no class."""
         options = {"train": train, "layout": layout, "ignore_background": self.ignores_zero}
         recipe = make_recipe(self.recipe, self.size, source, **options)
         if self.ignores_zero:
@@ -122,8 +121,7 @@ class Job:
 
 
 def classifier_recipe(settings: Mapping[str, Any], *, train: bool, layout: Any) -> ingest.Recipe:
-    """Makes the recipe from a job's fields or a saved run's, so that predicting sees what
-    validation saw."""
+    """Makes a classifier's recipe from a job's fields or a saved run's, which are the same."""
     if settings["preprocessing"]:
         return ingest.recipes.pretrained(settings["preprocessing"], train=train, layout=layout)
     size = settings["size"]

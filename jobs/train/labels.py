@@ -38,7 +38,7 @@ def present_in(*sources: ingest.Source) -> list[int]:
 
 
 def numbered_classes(options: argparse.Namespace, train: ingest.Source) -> list[str]:
-    """Names for a classifier's classes, where the data has only their numbers."""
+    """Returns names for a classifier's classes, where the data has only their numbers."""
     if (values := label_values(train)) is None or values.max(initial=-1) < 0:
         raise _no_labels(options)
     return _numbers(options, values.shape[1] if values.ndim == 2 else values.max() + 1)

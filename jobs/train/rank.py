@@ -51,8 +51,7 @@ def train(config: dict[str, Any]) -> None:
 
 
 def best_of(history: list[dict[str, Any]]) -> dict[str, Any] | None:
-    """Returns the epoch with the highest validation score, then the lowest validation loss,
-    then the last.
+    """Returns the best epoch: by validation score, then by validation loss, then the last.
 
     An epoch whose training loss or validation outputs were not finite never counts.
     """
@@ -190,7 +189,7 @@ class Trainer:
         return list(map(float, self._engine.summed(np.array(own)) + self._restored_tally))
 
     def _require_finite(self, loss: float) -> None:
-        """Weights never recover from NaN, so such weights are neither kept nor trained further."""
+        """Stops the run if the loss or any rank's weights are not finite, as none recovers."""
         diverged = np.array([not (self._engine.is_finite() and math.isfinite(loss))], float)
         if self._engine.summed(diverged).any():
             best = (self._result or {}).get("best")

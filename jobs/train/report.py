@@ -38,7 +38,7 @@ def headline(scores: dict[str, Any], samples: int) -> str | None:
 
 
 def findings(source: ingest.Source, answers: Answers) -> dict[str, Any]:
-    """Returns what the page shows as JSON data, since checkpoints carry that of the best epoch."""
+    """Returns the confusion matrix and the worst mistakes, as JSON data for the checkpoint."""
     mistakes = [
         {
             "name": source.name(sample := int(answers.ids[row])),
@@ -72,10 +72,7 @@ def page(job: Job, result: dict[str, Any], found: dict[str, Any] | None) -> byte
 
 
 def _short(name: str) -> str:
-    """Returns the file and its folder.
-
-    The page is sent to others, who need not learn where data lies.
-    """
+    """Returns the file's name and its folder's, so that the page reveals no path."""
     return "/".join(name.split("/")[-2:]).lstrip("/")
 
 
@@ -87,7 +84,7 @@ def _thumbnail(pixels: np.ndarray) -> str:
 
 
 def _chart(history: list[dict[str, Any]], names: dict[str, str], style: str) -> dict[str, Any]:
-    """Places are shares of the width and height."""
+    """Lays out a chart of the history. Coordinates are shares of its width and height."""
     lines = {
         title: points
         for name, title in names.items()

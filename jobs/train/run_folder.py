@@ -23,8 +23,7 @@ _RAYS_INDEX = "checkpoint_manager_snapshot.json"
 
 @contextmanager
 def chosen(options: argparse.Namespace) -> Iterator[Output]:
-    """Gives `--output`, or else a new folder under `runs/`, which is removed if nothing comes
-    of it."""
+    """Gives `--output`, or else a new folder under `runs/`, which goes if it stays empty."""
     if options.output:
         yield output_from(options)
         return
@@ -57,8 +56,10 @@ def earlier_run(output: Output) -> dict[str, Any] | None:
 
 
 def prepare(job: Job, output: Output) -> None:
-    """Refuses a folder that the job can neither continue nor start in, or with --overwrite
-    clears the way. The caller has claimed the folder."""
+    """Refuses a folder that the job can neither continue nor start in.
+
+    With --overwrite, it removes the earlier run instead. The caller has claimed the folder.
+    """
     names = [checkpoints.BEST, checkpoints.best_weights(job.framework), report.PAGE]
     names += [checkpoints.last_weights(job.framework), trained_on.FILE]
     saved, earlier = [*checkpoints.saved_in(output)], earlier_run(output)
@@ -81,7 +82,7 @@ def prepare(job: Job, output: Output) -> None:
 
 
 def _own_best(output: Output) -> dict[str, Any] | None:
-    """Reads our `best.json`. A user's own is no record, and is guarded like any file of theirs."""
+    """Returns our `best.json`, or None. A user's file of that name is guarded like any other."""
     with suppress(IngestError):
         if (run := checkpoints.best_record(output)) and {"recipe", "classes"} <= run.keys():
             return run

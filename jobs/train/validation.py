@@ -38,7 +38,7 @@ class Answers:
         return cls(int(was_read.sum()), ids, *classes, scores[ids], losses[ids])
 
     def summary(self) -> dict[str, Any]:
-        """Outputs that are not finite get no score."""
+        """Returns the accuracy and the loss, or None for both if an output was not finite."""
         has_score = len(self.ids) and np.isfinite(self.losses).all()
         return {
             "accuracy": float((self.true == self.predicted).mean()) if has_score else None,

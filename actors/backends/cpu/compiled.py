@@ -20,7 +20,7 @@ Plan = Callable[[Any, Sides], bytes | None]
 """Makes the step from an operation and its input's sides. None leaves it to the library."""
 
 REMAPS = op.Deform, op.Displace, op.Perspective
-"""The step of each holds eight bytes for each pixel."""
+"""The operations whose step holds a map of eight bytes for each pixel."""
 BY_FACTOR: dict[type[op.Operation], str] = {
     op.Brightness: "brightness",
     op.Contrast: "contrast",

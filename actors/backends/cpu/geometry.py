@@ -128,7 +128,7 @@ def deform(deform: op.Deform, image: np.ndarray) -> np.ndarray:
 
 
 def blur_weights(blur: op.Blur) -> list[np.ndarray]:
-    """Returns a column for across, and one for down."""
+    """Returns the horizontal and the vertical kernel, each as a column."""
     # Taps beyond four sigmas weigh under a hundredth of a grey level.
     reach = 2 * int(4 * blur.sigma + 0.5) + 1
     return [cv2.getGaussianKernel(min(n, reach), blur.sigma) for n in (blur.width, blur.height)]

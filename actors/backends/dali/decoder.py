@@ -1,4 +1,4 @@
-"""JPEGs through DALI's decoder, which takes a whole batch in one call."""
+"""Decodes JPEGs with DALI, which takes a whole batch in one call."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -55,13 +55,14 @@ def decoding(on_gpu: bool, files: Any, regions: Any = None) -> Any:
 
 
 class DaliDecoder:
-    """When one file fails the hardware's batch, DALI silently gives all to another decoder.
+    """Decodes batches with DALI, and notices when DALI changes decoders.
 
-    Each batch therefore ends in a probe, whose pixels show that.
+    If one file fails in the hardware decoder, DALI silently gives the whole batch to another, whose
+    pixels differ. Each batch therefore ends in a known image, the probe, which shows that.
     """
 
     def __init__(self, graphs: Graphs, *, regions: bool) -> None:
-        """Without `regions`, it decodes whole images and cuts them afterwards."""
+        """Makes a decoder. Without `regions`, it decodes whole images and then cuts them."""
         self._graphs, self._regions = graphs, regions
         self._probe = decoder.probe()
         self._usual_pixels = np.empty(0)

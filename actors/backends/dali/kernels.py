@@ -1,6 +1,6 @@
-"""The `dali` back end's table: what DALI's operators do as the `cpu` back end does it.
+"""The kernels of the `dali` back end: DALI's operators, where they match the `cpu` back end.
 
-Each kernel returns None for what it leaves to the `torch` table's. That may depend on an
+A kernel returns None to leave an operation to the `torch` back end. That choice may depend on the
 operation's settings and on its sample's origin, but never on the rest of the batch.
 """
 
@@ -64,8 +64,7 @@ def blend(graphs: Graphs, blend: Batched, images: Stack) -> Stack | None:
 
 
 def blending(images: Any, pixel: Any, to_grey: Any, from_grey: Any, from_sums: Any) -> Any:
-    """Blends colours by matrices, since `color_twist` defines contrast and saturation
-    differently."""
+    """Blends colours by matrices, since `color_twist` has other definitions than ours."""
     # Sums of integers are exact, however the device divides the work.
     sums = fn.reductions.sum(images, axes=[0, 1], keep_dims=True, dtype=types.UINT64)
     sums = fn.cast(sums, dtype=types.FLOAT)

@@ -1,6 +1,6 @@
-"""Chains of operations to an Arrow column, and back to arrays with an entry for each sample.
+"""Writes chains of operations into an Arrow column, and reads them back as arrays.
 
-An operation travels by its dataclass's annotations, so a new one needs no change here.
+An operation is written by its dataclass's annotations, so a new one needs no change here.
 """
 
 import dataclasses
@@ -30,12 +30,12 @@ class PlannedView(NamedTuple):
     name: str
     operations: Sequence[Any]
     largest: tuple[int, int]
-    """The most rows and the most columns that it has after any operation."""
+    """The largest height and the largest width that the view has after any operation."""
 
 
 @cache
 def _fields(kind: Any) -> list[tuple[str, str]] | None:
-    """Returns each field's name and form, or None if one of them cannot travel."""
+    """Returns each field's name and form, or None if one cannot be written into a column."""
     if not dataclasses.is_dataclass(kind):
         return None
     hints, found = typing.get_type_hints(kind), []
@@ -63,7 +63,10 @@ def can_travel(operation: Any) -> bool:
 
 
 def _take_apart(operation: Any, numbers: list[float], arrays: list[np.ndarray]) -> tuple[Any, ...]:
-    """Returns its kind: all that operations must share to run as one batch."""
+    """Appends the operation's values to the lists, and returns its kind.
+
+    The kind is all that operations must share to run as one batch.
+    """
     kind: list[Any] = [type(operation).__name__]
     for name, form in _fields(operation.__class__) or ():
         value, detail = getattr(operation, name), None
@@ -121,7 +124,7 @@ def _lists(lengths: list[int], fields: dict[str, pa.Array]) -> pa.Array:
 
 
 class PlannedViews:
-    """A column of chains as NumPy arrays. Nothing here is done sample by sample, but for arrays."""
+    """Reads a column of chains into NumPy arrays, without a loop over the samples."""
 
     def __init__(self, column: pa.Array) -> None:
         views, firsts = column.flatten(), _offsets(column)
@@ -176,7 +179,7 @@ class PlannedViews:
 
 
 def one_of(batched: Batched, at: int, kind: type) -> Any:
-    """Returns that operation as it was drawn."""
+    """Rebuilds the operation in place `at` of a batch, as it was drawn."""
     values, hints = {}, typing.get_type_hints(kind)
     for name, form in _fields(kind) or ():
         value = getattr(batched, name)

@@ -20,14 +20,14 @@ _FORWARD = (1, 1)
 
 @dataclass(slots=True)
 class Resample(op.Operation):
-    """Crops, a resize, then crops and flips, in one pass. Each pair is for rows and columns."""
+    """A crop, a resize, a second crop and flips in one pass. Each pair is (rows, columns)."""
 
     start: Sides
     before: Sides
     """The size of the window that is resized."""
     after: Sides
     kept: Sides
-    """So many of the resized pixels are made, going in `direction` from `first`."""
+    """How many of the resized pixels are kept, going in `direction` from `first`."""
     first: Sides = (0, 0)
     direction: Sides = _FORWARD
     kernel: op.Kernel = "bilinear"
@@ -44,7 +44,7 @@ class Pick(op.Operation):
     """Copies the pixels that each axis's taps name, or the fill where one is negative."""
 
     taps: np.ndarray
-    """Those of all axes, end to end."""
+    """The taps of all axes, end to end."""
     sides: Sides
     fill: op.Colour = ()
 
@@ -74,7 +74,7 @@ class Hsv(op.Operation):
 
 @dataclass(slots=True)
 class SetChannels(op.Operation):
-    """Converts to grey, where that changes the number of channels."""
+    """Converts between grey and RGB."""
 
     channels: Literal[1, 3]
 
@@ -144,9 +144,10 @@ def can_lower(operation: op.Operation) -> bool:
 
 
 def lower(operations: Sequence[op.Operation], shape: Sides) -> tuple[list[Any], tuple[int, int]]:
-    """Returns for an array of this shape. An image's result begins with a `Resample`.
+    """Rewrites the operations for an array of this shape.
 
-    Also returns the most rows and the most columns that any result has.
+    Returns: The new operations, which for an image begin with a `Resample`, and the largest height
+    and width of any of their results.
     """
     sides, channels = shape[:-1], shape[-1]
     lowered: list[Any] = [Resample.window((0, 0), sides)] if len(sides) == 2 else []
@@ -169,9 +170,9 @@ def lower(operations: Sequence[op.Operation], shape: Sides) -> tuple[list[Any], 
 
 
 def _joined(a: op.Operation, b: op.Operation) -> op.Operation | None:
-    """Returns one operation that gives exactly what `b` makes of `a`'s result.
+    """Returns one operation that equals `a` followed by `b`, or None if there is none.
 
-    It may reuse either.
+    It may change and return either of them.
     """
     if type(a) is Pick and type(b) is Pick and not b.fill:
         return Pick.of([*map(np.take, a.by_axis(), b.by_axis())], a.fill)

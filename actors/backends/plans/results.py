@@ -23,9 +23,9 @@ class Results:
     pieces: dict[str, list[DeviceRows]] = field(default_factory=dict)
     failures: dict[int, blocks.Failure] = field(default_factory=dict)
     on_host: dict[int, str] = field(default_factory=dict)
-    """For a row, an operation that the back end has no kernel for."""
+    """For each row that needed the host, the operation that the back end has no kernel for."""
     refused: int = 0
-    """How many files its decoder left to the host's."""
+    """How many files the device's decoder left to the host's."""
 
     def add(self, other: "Results") -> None:
         self.failures |= other.failures

@@ -57,7 +57,7 @@ class TorchBackend:
         return None
 
     def run(self, plan: DevicePlan) -> Results:
-        """All work on the device is finished when it returns."""
+        """Carries out the plan, and waits until the device has finished."""
         results, device = Results(), self.device
         with device.current():
             for rows in memory.parts(plan, np.flatnonzero(plan.origins), self.most_bytes):
@@ -85,7 +85,7 @@ class TorchBackend:
         results.add(part)
 
     def _run_on_the_cpu(self, plan: DevicePlan, row: np.ndarray, results: Results) -> None:
-        """The same kernels, for a sample that alone is too large for the device."""
+        """Runs the same kernels on the CPU, for a sample that is too large for the device."""
         height, width = plan.regions[row[0], 2:]
         if self.device.stream is None:
             raise BackendBroken(f"out of memory for a sample of {width}×{height} pixels")
@@ -142,7 +142,7 @@ class TorchBackend:
 
 
 def fits(work: Callable[[], object]) -> bool:
-    """Whether it ran to its end. What it held is free again on return, with the traceback."""
+    """Runs the work, and returns False if it ran out of memory. That memory is then free."""
     try:
         work()
     except (torch.OutOfMemoryError, MemoryError):

@@ -1,4 +1,4 @@
-"""JPEGs through nvImageCodec, straight into one tensor. A file that it refuses fails alone."""
+"""Decodes JPEGs with nvImageCodec, straight into one tensor. A refused file fails alone."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -15,14 +15,13 @@ from actors.backends.torch.device import Device
 from actors.backends.torch.stacks import PackedImages
 
 MOST_IMAGES = 512
-"""In one call of a decoder or a kernel."""
+"""The most images in one call of a decoder or a kernel."""
 _MOST_THREADS = 16
 _ALIGNMENT = 256
 
 
 def host_threads(device: Device) -> int:
-    """Returns how many threads decode the files that the hardware decoder leaves, such as
-    progressive ones."""
+    """Returns the number of threads for files that the hardware leaves, as progressive ones."""
     if device.stream is None:
         return 1
     # Two threads decode for each card, and all of a machine's cards may be at work.
@@ -31,7 +30,7 @@ def host_threads(device: Device) -> int:
 
 
 def probe() -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
-    """Returns a batch of one file that every decoder takes: noise, in which they differ most."""
+    """Returns a batch of one JPEG of noise, on which decoders differ most from each other."""
     noise = np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8)
     return [cv2.imencode(".jpg", noise)[1]], np.array([[0, 0, 64, 64]]), np.array([[64, 64]])
 
@@ -51,7 +50,7 @@ def sifted(rows: np.ndarray, attempt: Callable[[np.ndarray], np.ndarray]) -> np.
 
 class NvImageCodecDecoder:
     def __init__(self, device: Device, *, regions: bool) -> None:
-        """Without `regions`, it decodes whole images and cuts them afterwards."""
+        """Makes a decoder. Without `regions`, it decodes whole images and then cuts them."""
         # Or it would print a warning for each file that the host then decodes.
         os.environ.setdefault("PYNVIMGCODEC_VERBOSITY", "1")
         from nvidia import nvimgcodec as codec
@@ -59,8 +58,11 @@ class NvImageCodecDecoder:
         self._codec, self._device, self._regions = codec, device, regions
         self._settings = codec.DecodeParams(apply_exif_orientation=False, color_spec=codec.SRGB)
         self.natives: list[Any] = []
-        """The library's decoders, in order of preference. Their pixels differ, and the library's
-        own choice between them would depend on the rest of the batch."""
+        """The library's decoders, in order of preference.
+
+        We choose among them, since their pixels differ and the library's own choice would depend on
+        the rest of the batch.
+        """
         if device.stream is None:
             self.natives.append(self._native(codec.NVIMGCODEC_DEVICE_CPU_ONLY, codec.CPU_ONLY))
             return

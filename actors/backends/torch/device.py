@@ -18,7 +18,7 @@ _CHUNK_BYTES, _COPIERS = 4 << 20, 4
 
 
 class Device:
-    """The name is "cpu" or "cuda:N", and the kernels are the same for both."""
+    """A thread's stream on "cpu" or "cuda:N". The kernels are the same for both."""
 
     def __init__(self, name: str, *, fuses: bool = False) -> None:
         self.place = torch.device(name)
@@ -36,7 +36,7 @@ class Device:
 
     @contextmanager
     def current(self) -> Iterator[None]:
-        """Makes the stream, and with it the device, this thread's."""
+        """Makes this stream and its device the thread's current ones."""
         # Even with no stream, torch's context would ask for the current card.
         with torch.cuda.stream(self.stream) if self.stream else nullcontext():
             yield

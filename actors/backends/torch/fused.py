@@ -30,7 +30,7 @@ def weigh(
     repeats: tuple[int, int] = (1, 0),
     to_bytes: bool = False,
 ) -> torch.Tensor:
-    """result[n, r, i, s] is the weighted sum of a sample's lines at place i's taps.
+    """Computes weighted sums along one axis: result[n, r, i, s] sums the taps of place i.
 
     A sample begins at its start, and has `spans` values in lines that lie `pitches` apart.
     `repeats` is how many such blocks of lines follow each other, and how far apart.

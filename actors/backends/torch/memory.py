@@ -14,7 +14,7 @@ _RESULT_BYTES, _FIRST_PASS_BYTES = 128, 40
 
 
 def budget(place: torch.device) -> int:
-    """Returns for one thread."""
+    """Returns how many bytes of the device's memory one thread may use."""
     if place.type != "cuda":
         return _BYTES_ON_THE_CPU
     total = torch.cuda.get_device_properties(place).total_memory
@@ -22,7 +22,10 @@ def budget(place: torch.device) -> int:
 
 
 def parts(plan: DevicePlan, rows: np.ndarray, most_bytes: int) -> Iterator[np.ndarray]:
-    """Rows of like size go together, since a stack is padded to its largest. One may be too big."""
+    """Splits the rows into parts that each fit `most_bytes`, unless one row alone does not.
+
+    Rows of like size go together, since a stack is padded to its largest image.
+    """
     largest = np.zeros((len(plan.origins), 2), np.int64)
     np.maximum.at(largest, plan.chains.rows, plan.chains.largest)
     sizes = np.column_stack([largest, plan.regions[:, 2:].max(1)])

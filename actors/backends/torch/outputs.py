@@ -1,4 +1,4 @@
-"""From finished chains to rows: padding goes, views are joined, and rows come into order."""
+"""Turns finished chains into rows: removes padding, joins views and restores the order."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -19,7 +19,7 @@ _Alike = list[tuple[np.ndarray, torch.Tensor]]
 def gather(
     finished: Iterable[Finished], chains: PlannedViews, results: Results, device: Device
 ) -> None:
-    """Adds pieces to `results`. All chains of a row are among the finished, unless it failed."""
+    """Adds the finished rows to `results`. All chains of a row must be there, unless it failed."""
     groups: dict[tuple[object, ...], _Alike] = defaultdict(list)
     for ids, pixels in _unpadded(finished):
         groups[chains.name_ids[ids[0]], pixels.shape[1:], pixels.dtype].append((ids, pixels))
@@ -41,7 +41,7 @@ def gather(
 
 
 def merge(pieces: list[DeviceRows], device: Device) -> None:
-    """Leaves one for each shape."""
+    """Merges the pieces in place, so that one is left for each shape."""
     groups: dict[object, _Alike] = defaultdict(list)
     for rows, arrays in pieces:
         groups[arrays.shape[1:], arrays.dtype].append((rows, arrays))
@@ -60,7 +60,7 @@ def _unpadded(finished: Iterable[Finished]) -> Iterator[tuple[np.ndarray, torch.
 
 
 def _in_order(group: _Alike, device: Device) -> tuple[np.ndarray, torch.Tensor]:
-    """Merges parts, the numbers of each of which are in order already."""
+    """Merges parts into one tensor, ordered by their numbers. Each part is in order already."""
     if len(group) == 1:
         return group[0]
     numbers, example = np.sort(np.concatenate([some for some, _ in group])), group[0][1]

@@ -1,4 +1,4 @@
-"""Runs many chains at once: each kernel takes all whose next operation is of one kind."""
+"""Runs many chains at once. Each kernel takes all chains whose next operation is its own."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -36,7 +36,7 @@ class KernelScheduler:
                 yield from self.from_stack(ids[some], stack, firsts[some] + 1)
 
     def from_stack(self, ids: np.ndarray, stack: Stack, steps: np.ndarray) -> Iterator[Finished]:
-        """Runs the chains on from a stack. `steps` are each chain's next, and are used up."""
+        """Runs the rest of the chains. `steps` holds each chain's next step, and is changed."""
         chains = self._chains
         while (left := chains.ends[ids] - steps).any():
             kinds = chains.kind_ids.take(steps, mode="clip")

@@ -12,7 +12,7 @@ from actors.backends.torch.device import Device
 
 @dataclass
 class PackedImages:
-    """Images end to end, with no padding. `data` goes on for the longest row after the last."""
+    """Images end to end, with no padding. After the last, `data` has room for one more row."""
 
     data: torch.Tensor
     starts: np.ndarray
@@ -62,7 +62,7 @@ class Stack:
         return Stack(pixels, self.sides, self.device)
 
     def each(self, *values: np.ndarray, dtype: type = np.float32) -> Sequence[torch.Tensor]:
-        """Numbers with an entry for each sample, on the device and shaped to broadcast."""
+        """Sends arrays with a value for each sample to the device, shaped to broadcast."""
         sent = self.device.send(np.array(values), dtype)
         return sent.view(*sent.shape, *[1] * (self.pixels.ndim - 1)).unbind()
 
@@ -72,8 +72,7 @@ class Stack:
         return rows.view(1, -1, 1, 1), columns.view(1, 1, -1, 1)
 
     def inside(self, margin: int = 0) -> torch.Tensor:
-        """Returns N,H,W,1 flags for the pixels that are the image's own, and that far from its
-        borders."""
+        """Returns N,H,W,1 flags for the pixels that lie at least `margin` inside their image."""
         rows, columns = self.places()
         bottom, right = self.each(*self.sides.T - margin, dtype=np.int64)
         return ((rows >= margin) & (rows < bottom)) & ((columns >= margin) & (columns < right))
@@ -118,7 +117,7 @@ def _corner(pixels: torch.Tensor, sides: Sequence[int]) -> torch.Tensor:
 
 
 def as_bytes(values: torch.Tensor) -> torch.Tensor:
-    """Rounds to bytes, and overwrites the floats."""
+    """Rounds floats to bytes. The floats are overwritten."""
     return values.round_().clamp_(0, 255).to(torch.uint8)
 
 

@@ -19,12 +19,12 @@ _WEIGHT_STEPS = 2.0**30
 
 
 class Taps(NamedTuple):
-    """For each sample, place in the result and tap: where it reads, and its weight."""
+    """For each sample, output place and tap, the input place that it reads and its weight."""
 
     places: torch.Tensor
     weights: torch.Tensor
     counts: np.ndarray
-    """Returns how many of the taps each sample needs."""
+    """How many of the taps each sample needs."""
 
 
 def for_resizing(
@@ -40,7 +40,7 @@ def for_resizing(
     antialias: bool = False,
     half_pixel: bool = True,
 ) -> list[Taps]:
-    """One for each axis; the arrays are N by axes.
+    """Returns the taps of a resize for each axis. The arrays have the shape (N, axes).
 
     The `before` pixels from `start` on become `after`. Of those, `lengths` are kept, going in
     `direction` from `first`.
@@ -75,9 +75,9 @@ def _cubic(distances: torch.Tensor, a: float) -> torch.Tensor:
 def for_blurring(
     device: Device, sigmas: np.ndarray, reaches: np.ndarray, sides: np.ndarray, *, mirrored: bool
 ) -> list[Taps]:
-    """Returns taps for each axis.
+    """Returns the taps of a Gaussian blur for each axis.
 
-    `reaches` and `sides` are N by axes. Unless mirrored, outside is zero.
+    `reaches` and `sides` have the shape (N, axes). Unless `mirrored`, the outside is zero.
     """
     shifts = np.arange(2 * reaches.max() + 1) - reaches[..., None]
     bell = np.exp(-0.5 * np.square(shifts / sigmas[:, None, None])) * (shifts <= reaches[..., None])

@@ -1,4 +1,4 @@
-"""Kernels for N,D,H,W,C volumes. Those of one stack have the same sides."""
+"""Kernels for N,D,H,W,C volumes. The volumes of one stack have the same sides."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""FFmpeg, through PyAV. That is an extra, and is imported only once a video is opened."""
+"""Opens videos with PyAV, which is an extra and is imported only when a video is opened."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 
 VERSION = 1
-"""It changes whenever an index would come out differently."""
+"""The version of the format. Raise it whenever an index would come out differently."""
 _PAGE_ROWS = 2048
 _CODEC = pa.Codec("zstd", 3)
 
 
 class Table(msgspec.Struct, array_like=True):
-    """Three columns of integers, compressed in pages, so that a long video costs a clip little."""
+    """Three columns of integers, compressed in pages, so that a clip unpacks only a few."""
 
     rows: int
     pages: list[memoryview]
@@ -76,7 +76,7 @@ class VideoStream(msgspec.Struct, array_like=True):
 
     @property
     def format(self) -> str:
-        """The name of the coding, which only AV1's decoder does not share."""
+        """The name of the coding. It is the decoder's name, except for AV1."""
         return self.codec.replace("libdav1d", "av1")
 
 
@@ -88,7 +88,7 @@ class VideoIndex(msgspec.Struct, array_like=True):
     frames: Table
     """In the order shown: the packet, the packet at which decoding must start, and the time."""
     size: int
-    """The file's bytes."""
+    """The size of the file in bytes."""
 
     @classmethod
     def parse(cls, data: bytes | memoryview) -> "VideoIndex":

@@ -28,7 +28,7 @@ _PACKET = np.dtype(
 
 
 def make_index(file: BinaryIO, size: int) -> VideoIndex:
-    """Reads the whole file once, or twice if it must be decoded.
+    """Makes a video's index. It reads the file once, or twice if it must be decoded.
 
     Raises:
         BadSample: It is no video, is cut or damaged, or is over a limit.
@@ -155,7 +155,7 @@ class _Survey:
 
 
 def _frames(context: Any, packet: Any, number: int, has_key: bool) -> list[Any]:
-    """Decodes a packet. A recording may start with some whose keyframe it has missed."""
+    """Decodes a packet. Errors before the first keyframe pass, as a recording may start there."""
     packet.pts = number
     with suppress(*() if has_key else (ffmpeg.pyav().FFmpegError,)):
         return context.decode(packet)

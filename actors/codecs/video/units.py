@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 _START_CODE = b"\0\0\1"
 _ZEROS = bytes(16)
-"""No slice holds even three zeros in a row."""
+"""A slice that holds this is damaged, since none has even three zeros in a row."""
 _MANY_ZEROS = bytes(512)
 _FIRST_BITS = {"vp9": (0xC0, 0x80), "av1": (0x83, 0x02)}
 """A mask for a packet's first byte, and the bits that it leaves."""

@@ -1,4 +1,4 @@
-"""Finishing on a torch device, to which the narrow types are sent."""
+"""Finishes batches on a torch device. Pixels are sent as bytes, and converted there."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from ingest.pipeline.pipeline import Pipeline
 
 
 class HostLibrary(NumpyLibrary):
-    """For tensors on the CPU. Only the last conversion is torch's, since NumPy lacks bfloat16."""
+    """Finishes tensors on the CPU with NumPy. Only the last conversion, to bfloat16, is torch's."""
 
     def floats(self, images: np.ndarray, dtype: str) -> torch.Tensor:
         return torch.from_numpy(images).to(getattr(torch, dtype))

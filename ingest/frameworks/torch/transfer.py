@@ -55,7 +55,7 @@ def decode_for_trainer(pipeline: Pipeline, block: pa.Table) -> Block:
 
 
 def send_to_trainer(pipeline: Pipeline, name_of_device: str, decoded: pa.Table) -> Block:
-    """Spares the trainer's thread the copy into pinned memory, and its stream the upload."""
+    """Uploads a block's images, which spares the trainer's thread and stream the copies."""
     block, devices = pipeline.open(decoded), vars(_per_thread)
     device = devices[name_of_device] = devices.get(name_of_device) or Device(name_of_device)
     runs = [*block.uniform_runs()]

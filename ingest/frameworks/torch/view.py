@@ -74,7 +74,7 @@ class TorchView:
 
 
 class _Sampler:
-    """For training loops that call `loader.sampler.set_epoch(epoch)`."""
+    """A stand-in for training loops that call `loader.sampler.set_epoch(epoch)`."""
 
     def __init__(self, stepper: "Stepper") -> None:
         self.set_epoch = stepper.set_epoch

@@ -30,7 +30,7 @@ _BLOCK_BYTES = 20 << 20  # a task costs far less than on Ray
 
 
 class LocalExecutor:
-    """Idle workers take the next ticket from one queue, so they never wait for the rank's GIL."""
+    """Runs tickets in local workers, which share one queue and never wait for the rank's GIL."""
 
     is_usable, works_ahead, fetch_seconds = True, True, 0.0
 
@@ -48,7 +48,7 @@ class LocalExecutor:
         self._has_cancelled = False
         self._lock = threading.RLock()
         self._ended: Future[Any] = Future()
-        """Its result is the error that says why no more blocks will come."""
+        """A future of the error that says why no more blocks will come."""
         self._receiver: Receiver[pa.Table] = Receiver(self.plan, pa.table)
         self._queue, self._queues_head = launcher.socket_pair(socket.SOCK_SEQPACKET)
         count = _worker_count(self.plan, capacity)
@@ -85,7 +85,7 @@ class LocalExecutor:
         self._receiver.forget(handle)
 
     def publish(self, stats: Mapping[str, Any], tags: dict[str, str]) -> None:
-        """There is no cluster to show them."""
+        """Does nothing, since there is no cluster to show the figures."""
 
     def progress_marks(self, owner: str) -> list[heartbeat.ProgressMark]:
         return heartbeat.on_this_node(self._scratch, owner)
@@ -145,7 +145,7 @@ class LocalExecutor:
 
 
 def _worker_count(plan: Plan, capacity: Capacity) -> int:
-    """Each worker runs all stages in turn, so the last one decides."""
+    """Returns how many workers fit. Each runs all stages in turn, so the last stage decides."""
     stage = plan.stages[-1]
     if stage.actors:
         return min(stage.actors[1], MOST_WORKERS)

@@ -96,7 +96,7 @@ def _import_path() -> list[str]:
 
 
 def _environment() -> dict[str, str]:
-    """Each worker keeps to one core, and starts no workers of its own."""
+    """Returns the workers' environment, in which each keeps to one core and starts no workers."""
     one_core = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
     return {**os.environ, **one_core, executors.VARIABLE: executors.IN_PROCESS}
 

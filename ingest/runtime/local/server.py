@@ -25,7 +25,7 @@ from ingest.runtime.local import worker
 from ingest.runtime.local.shared_memory import mapped
 
 MOST_WORKERS = 128
-"""Their channels fit in one message, and their open tickets in one socket's buffer."""
+"""The most workers, so that their channels fit one message, and their tickets one buffer."""
 _PR_SET_PDEATHSIG = 1
 
 

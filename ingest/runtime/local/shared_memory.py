@@ -27,7 +27,7 @@ _MOST_FILES = 253  # Linux's limit for one message
 
 @contextmanager
 def memory_file(content: bytes = b"") -> Iterator[int]:
-    """Gives a descriptor. Such a file takes no room in /dev/shm, which containers keep small."""
+    """Gives the descriptor of a file in memory. It takes no room in a container's /dev/shm."""
     with open(os.memfd_create("ingest"), "wb") as file:
         file.write(content)
         file.flush()
@@ -69,7 +69,7 @@ def withdraw_tickets(
 
 
 def receive_ticket(queue: socket.socket) -> tuple[int, pa.Table] | None:
-    """Waits for the next ticket and its number. None says that the queue is closed."""
+    """Waits for the next ticket and its number. It returns None once the queue is closed."""
     number, files, *_ = socket.recv_fds(queue, NUMBER.size, 1)
     if not number:
         return None

@@ -18,7 +18,7 @@ from ingest.runtime.executor import stopped_by
 from ingest.runtime.local.shared_memory import Lender, receive_ticket
 
 STARTED = -1
-"""The number of a worker's first message. Its value is None, or why the worker cannot start."""
+"""The number of a worker's first message, which holds None or why it cannot start."""
 
 
 class Assignment(NamedTuple):

@@ -60,10 +60,10 @@ class Scheduler(Protocol):
         """Starts work on a ticket. The future may be cancelled until that work has begun."""
 
     def limit_tasks(self, most: int | None) -> None:
-        """Of the first stage."""
+        """Limits how many tasks of the first stage may run at once."""
 
     def running(self) -> ray.ObjectRef | None:
-        """Returns what some task under way will end in."""
+        """Returns a reference that is ready when some running task ends, or None."""
 
     def failure(self) -> BaseException | None:
         """Returns why no more blocks will come, if that is so."""
@@ -207,7 +207,7 @@ class RayExecutor:
             raise _explain(error) from None
 
     def _check_room(self, waited: float) -> None:
-        """Trainers may have come, or nodes gone, since the plan was made."""
+        """Raises an error if trainers have come or nodes gone, so that the plan has no room."""
         found = cluster.survey(without=self._scheduler.actor_marks)
         lack = shortage(self.plan.stages, found)
         if lack and not (found.autoscales and shortage(self._planner(found).stages, found)):

@@ -56,7 +56,7 @@ def _public_session() -> object:
 
 @_or_else(_public_session)
 def session() -> object:
-    """Differs after every `ray.init`, and is None while Ray is down, or going down."""
+    """Returns a value that differs after every `ray.init`, or None while Ray is not up."""
     from ray._private.worker import global_worker as own
 
     if (node := own.node) is None or not ray.is_initialized():
@@ -171,8 +171,11 @@ def autoscales() -> bool:
 
 @cache
 def _is_fixed(session_name: str) -> bool:
-    """KubeRay gives nodes a type in any case. Only the head shows that nothing will add any: in
-    the autoscaler's place, it runs a monitor with no configuration. One process asks for all."""
+    """Whether the cluster has no autoscaler, although its nodes have types, as under KubeRay.
+
+    Only the head shows that: in the autoscaler's place, it runs a monitor with no configuration.
+    One process asks for all.
+    """
     from ray.experimental.internal_kv import _internal_kv_get, _internal_kv_put
 
     def look() -> bool:  # nested, so that the head needs no ingest
@@ -220,12 +223,11 @@ def hide_retried_calls(actor_class: str) -> None:
 
 @_or_else(lambda dataset: dataset)
 def with_own_context(dataset: Any) -> Any:
-    """Datasets that derive from one another share a `DataContext`, and so count runs together."""
+    """Copies a dataset with its `DataContext`, so that it counts its own executions."""
     return dataset.copy(dataset, _deep_copy=True)
 
 
 @_or_else(lambda context: None)
 def finished_executions(context: Any) -> int | None:
-    """Counts the finished executions of the dataset with this `DataContext`, as Ray's own
-    shuffles do."""
+    """Counts the finished executions of the dataset with this context, as Ray's shuffles do."""
     return int(context._execution_idx)

@@ -34,8 +34,7 @@ def _run(function: Callable[[pa.Table], pa.Table], table: pa.Table) -> tuple[pa.
 
 
 class _Runner:
-    """An actor whose function comes with each call, since Ray warns of references in a
-    constructor."""
+    """An actor that gets its function with each call, as Ray warns of one in a constructor."""
 
     _function = None
 

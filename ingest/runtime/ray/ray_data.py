@@ -57,7 +57,7 @@ _HOOKS = {
     ExecutionCallback: "on_execution_step",
     DataContext: "op_resource_reservation_enabled execution_no_progress_timeout_s",
 }
-"""Ray's classes must use these names in their own code, or setting them would do nothing."""
+"""The names that Ray's classes must use in their own code, or setting them would do nothing."""
 
 
 def _require_hooks() -> None:
@@ -77,7 +77,7 @@ _starting = threading.Lock()
 
 
 class _Execution(ExecutionCallback):
-    """Blocks come back in the order of their tickets, one for one.
+    """One execution, which gives a block for each ticket, in the order of the tickets.
 
     Ray's own backpressure and CPU budgets are off: the caller limits the open tickets.
     """
@@ -190,10 +190,10 @@ class RayDataExecutor(RayExecutor):
 
 
 class _QuietExecutor(StreamingExecutor):
-    """An executor that asks for no nodes. Ray Data would ask by utilisation, and hold them for
-    minutes.
+    """An executor that asks the autoscaler for no nodes.
 
-    Here, waiting tasks and actors are the only demand that the cluster's autoscaler sees.
+    Ray Data would ask by utilisation, and hold the nodes for minutes. Here, waiting tasks and
+    actors are the only demand that the autoscaler sees.
     """
 
     def execute(self, *arguments: Any, **options: Any) -> Any:

@@ -57,7 +57,7 @@ class Location:
 
     @cached_property
     def files(self) -> list[str]:
-        """The files that are no images, in byte order. A model's predictions are no labels."""
+        """The files that are not images, in byte order, without ingest's own predictions."""
         names = (n for n in self.entries.others if not is_predictions(self.storage, self.join(n)))
         return sorted(names, key=os.fsencode)
 

@@ -30,7 +30,7 @@ def as_videos(location: Location) -> Location:
 
 
 def refuse_both(location: Location, catalog: Catalog) -> None:
-    """Refuses folders whose samples could be either. A few videos among many images are none."""
+    """Refuses folders of both images and videos. A few videos among many images pass."""
     if catalog.holds_videos:
         beside = sum(map(is_image_name, visible(location.files)))
         are_both = catalog.ignored.get(IMAGES_AMONG_VIDEOS, 0) > beside

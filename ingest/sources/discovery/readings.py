@@ -16,7 +16,7 @@ class Evidence(IntEnum):
     """
 
     NONE = auto()
-    """Opening will say what is missing."""
+    """There is no evidence, so opening will say what is missing."""
     TABLE = auto()
     """A file whose name could be a manifest's."""
     ARCHIVE = auto()
@@ -38,7 +38,7 @@ class Reading(NamedTuple):
     format: str
     evidence: Evidence
     reason: str
-    """Completes "read as this format, because …"."""
+    """The words that complete "read as this format, because …"."""
     open: Callable[[], Catalog]
     splits: Callable[[], Collection[str]] = tuple
 
@@ -52,5 +52,5 @@ class Format(NamedTuple):
 
 
 def refuse(message: str) -> NoReturn:
-    """Opens what is recognised, but cannot be read as it was asked for."""
+    """Raises a `SourceError`. It is the opener of data that is recognised but cannot be read."""
     raise SourceError(message)

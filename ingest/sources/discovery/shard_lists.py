@@ -101,7 +101,7 @@ def check_complete(request: Request, paths: Collection[str]) -> None:
 
 
 def _missing_shards(paths: Collection[str]) -> Iterator[str]:
-    """Names like 00003-of-00008 say which must be there. Other numbers must have no gap."""
+    """Yields the shards that are missing: by names like 00003-of-00008, or by gaps in numbers."""
     series: dict[tuple[str, str, int], dict[int, str]] = {}
     for path in paths:
         folder, name = posixpath.split(path)

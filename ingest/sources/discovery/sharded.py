@@ -25,7 +25,7 @@ class Sharded:
     name: str
     endings: str
     starts: Callable[[bytes], bool]
-    """Whether a file that starts so is of this format."""
+    """A function that says whether a file with these first bytes is of this format."""
     open: Callable[[Request, list[File]], Catalog]
     splits_of_rows: Callable[[Request, list[File]], list[str]] | None = None
     """Lists the splits in a table's rows. Such a format's `open` sees to `split=` itself."""

@@ -86,8 +86,7 @@ def splits_in(name: str, values: pa.Array, names: Sequence[str] | None = None) -
 
 
 def splits_of_paths(paths: pa.Array) -> list[str]:
-    """Returns each row's split by the folder that its file lies in, or nothing if no folder
-    names one."""
+    """Returns each row's split by its file's folder, or nothing if no folder names a split."""
     if not pc.match_substring_regex(paths, "(?i)(train|val|test).*/").true_count:
         return []
     folders, rows = distinct(pc.replace_substring_regex(paths, "[^/]*$", "", max_replacements=1))
@@ -119,8 +118,7 @@ def shown(splits: Iterable[str]) -> list[str]:
 def chosen_rows(
     request: Request, splits: Sequence[str], where: str, name_row: NameRow
 ) -> tuple[np.ndarray | None, dict[str, int]]:
-    """Returns the rows of the split that was asked for, or None for all; and counts of those
-    left out.
+    """Returns the rows of the chosen split, or None for all, and counts of those left out.
 
     `splits` has each row's split, and `where` names what lists the rows.
     """

@@ -28,10 +28,9 @@ def open_split(request: Request, where: str, open_records: Open) -> Catalog:
 def splits_of_records(
     request: Request, where: str, open_records: Open, whole: Catalog | None = None
 ) -> list[str]:
-    """Returns each record's split; empty if they have no such field, or if `where` names their
-    split.
+    """Returns each record's split, or nothing if they have none or `where` names their split.
 
-    It takes a pass over the records, and so only fields with a telling name are read.
+    It takes a pass over the records, so only fields with a telling name are read.
     """
     if split_of(where):
         return []

@@ -69,7 +69,7 @@ def stem_of(name: str) -> str:
 
 
 def spread(names: Sequence[str], count: int = 8) -> Sequence[str]:
-    """Returns at most so many names, from all over the list."""
+    """Returns at most `count` names, from all over the list."""
     return names[:: len(names) // count + 1]
 
 
@@ -102,7 +102,7 @@ class Paths(Sequence[str]):
 
 
 def path_column(paths: Iterable[str]) -> pa.Array:
-    """Bytes, because a file's name need not be UTF-8."""
+    """Makes a column of paths. It holds bytes, because a file's name need not be UTF-8."""
     encoded = map(os.fsencode, map(file_name, paths))
     pieces = iter(lambda: [*islice(encoded, _AT_ONCE)], [])
     return pa.chunked_array([pa.array(piece, _BYTES) for piece in pieces], _BYTES).combine_chunks()
@@ -112,9 +112,9 @@ class Entries(NamedTuple):
     """What lies directly in a folder."""
 
     folders: list[str]
-    """The visible ones, in byte order."""
+    """The visible subfolders, in byte order."""
     images: pa.Table
-    """In no order."""
+    """The images, in no particular order."""
     others: list[str]
     ignored: Counter[str]
     broken_link: str = ""

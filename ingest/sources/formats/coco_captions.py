@@ -44,7 +44,7 @@ FORMAT = Format((_NAME,), _recognise)
 
 
 def _has_captions(location: Location, file: File) -> bool:
-    """Tells by the file's two ends."""
+    """Whether a file holds COCO's captions, to judge by its two ends."""
     if not file.path.lower().endswith(".json"):
         return False
     ends = coco.ends_of(location, file, _PEEKED_BYTES)

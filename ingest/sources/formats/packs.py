@@ -44,8 +44,7 @@ def shard_name(number: int) -> str:
 
 
 def serialised(table: pa.Table) -> pa.Buffer:
-    """Serialises into memory of just that size, since Arrow's allocator keeps every size that
-    it outgrew."""
+    """Serialises into memory of just that size, as Arrow's allocator keeps what it outgrew."""
 
     def write(sink: pa.NativeFile) -> None:
         with pa.ipc.new_file(sink, table.schema) as writer:
@@ -58,8 +57,7 @@ def serialised(table: pa.Table) -> pa.Buffer:
 
 
 def index_of(shard: pa.Buffer) -> pa.Table:
-    """Returns a shard's columns, with the places and checksums of the pictures instead of their
-    bytes."""
+    """Returns a shard's columns, with each picture's place and checksum instead of its bytes."""
     table = pa.ipc.open_file(shard).read_all()
     has_images = "image" in table.column_names
     pictures = ["image", *Schema.usual(table).followers] if has_images else [VIDEO]
@@ -132,7 +130,7 @@ class _DiskReader:
 
     driver: DiskDriver
     general: Reader
-    """It takes over after any failure, since it retries and names the sample."""
+    """The general reader, which takes over after a failure, to retry and name the sample."""
 
     def __call__(self, ticket: pa.Table) -> pa.Table:
         with suppress(OSError, RowFailure):

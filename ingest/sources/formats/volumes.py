@@ -255,7 +255,7 @@ class _VolumeReader:
     def _first_window(
         self, row: Mapping[str, Any], sides: list[int], boxes: list[int]
     ) -> Window | None:
-        """Returns all that needs to be read."""
+        """Returns the window that the sample's first operation takes, which is all to be read."""
         if self.draw is None:
             return None
         canvas = Canvas(*sides)

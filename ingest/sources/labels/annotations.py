@@ -17,7 +17,7 @@ from ingest.sources.labels.classes import plain_name
 
 BOX_FORMATS = "xywh", "xyxy", "cxcywh"
 MOST_SHARE = 1.5
-"""Boxes with no number above this are in shares of the image's sides."""
+"""Boxes with no number above this count in shares of the image's sides."""
 MOST_KEYPOINTS, _MOST_PADDING = 4096, 1 << 26
 
 IMAGE_ID = "image_id"
@@ -28,12 +28,12 @@ _OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
 
 @dataclass
 class Annotations:
-    """Objects lie end to end, image after image."""
+    """The objects of all images, end to end, image after image."""
 
     where: str
     counts: np.ndarray
     boxes: np.ndarray
-    """x₀, y₀, x₁, y₁."""
+    """Each object's x₀, y₀, x₁ and y₁."""
     labels: np.ndarray
     classes: list[str] | None
     image_ids: Sequence[int] | Sequence[str]
@@ -81,7 +81,7 @@ def about(table: pa.Table) -> dict[str, Any]:
 
 
 def ragged(values: np.ndarray, counts: np.ndarray) -> pa.Array:
-    """Makes a `blocks.ARRAYS` column with so many rows in each cell, without a copy."""
+    """Makes a `blocks.ARRAYS` column with `counts` rows in each cell, without a copy."""
     values, rows = np.ascontiguousarray(values), len(counts)
     each = values.itemsize * int(np.prod(values.shape[1:]))
     offsets = np.append(0, np.cumsum(counts)).astype(np.int64) * each
@@ -158,15 +158,14 @@ def corners_of(numbers: np.ndarray, form: str) -> np.ndarray:
 
 
 def ids_from(names: Sequence[str]) -> list[int]:
-    """Returns the files' stems if they are distinct numbers, as COCO's are, or else their
-    positions."""
+    """Returns the files' stems if they are distinct numbers, as COCO's are, or else positions."""
     stems = [name.rpartition("/")[2].rpartition(".")[0] for name in names]
     numbers = [int(stem) for stem in stems if stem.isdecimal() and len(stem) < 19]
     return numbers if len({*numbers}) == len(names) else [*range(len(names))]
 
 
 def counterparts(names: Sequence[str]) -> list[int]:
-    """Keypoints pair up by left and right in their names, or l and r as words."""
+    """Pairs keypoints by left and right in their names, or by l and r as words."""
 
     def words(name: str) -> list[str]:
         return re.findall("[a-z]+|[0-9]+", re.sub("(?<=.)(?=[A-Z][a-z])", " ", str(name)).lower())

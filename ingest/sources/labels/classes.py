@@ -54,7 +54,10 @@ def make_labels(
     stored_classes: list[str] | None = None,
     tags: str | None = None,
 ) -> Labels:
-    """`stored_classes` names the ids in the data; `classes` is the order that the user wants."""
+    """Turns columns into labels.
+
+    `stored_classes` names the ids in the data, and `classes` is the order that the user wants.
+    """
     if all(column.null_count == len(column) for column in columns.values()):
         return Labels(None, classes or stored_classes)
     name, column = next(iter(columns.items()))
@@ -85,7 +88,7 @@ def make_labels(
 
 
 def distinct(column: pa.Array) -> tuple[list[Any], np.ndarray]:
-    """Returns its values, and which of them each row has: long columns cost little that way."""
+    """Returns a column's distinct values, and which of them each row has."""
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     encoded = column.dictionary_encode("encode")
@@ -224,7 +227,7 @@ def _check_spellings(where: str, names: Iterable[str], suspects: Collection[str]
 
 
 def _tags_of(column: pa.Array, separator: str | None) -> tuple[list[list[Any]], np.ndarray]:
-    """Lists of tags, and which of them each row has."""
+    """Returns the distinct lists of tags, and which of them each row has."""
 
     def tags(cell: Any) -> list[Any]:
         if isinstance(cell, str):

@@ -51,7 +51,11 @@ def choose(
     pictures: Sequence[str],
     usual: tuple[Sequence[str], Sequence[str]] = ((), ()),
 ) -> ChosenColumns:
-    """`pictures` are the fields that could be the image; `usual` the data's own choice of both."""
+    """Chooses the fields to read.
+
+    `pictures` are the fields that could be the image. `usual` is the data's own choice of image and
+    label.
+    """
 
     def find(option: str, name: str) -> str:
         if (found := name if name in names else match([name], names)) is None:

@@ -28,13 +28,13 @@ def names_a_mask(name: str) -> bool:
 
 
 def tv_tensor_type(value: Any) -> str | None:
-    """Returns the name of its class, if it is one of torchvision's `tv_tensors`."""
+    """Returns the name of the value's class, if it is one of torchvision's `tv_tensors`."""
     is_theirs = type(value).__module__.startswith("torchvision.tv_tensors")
     return type(value).__name__ if is_theirs else None
 
 
 def is_geometry(name: object, value: Any, sides: Sequence[int] = ()) -> bool:
-    """Judges by its name, its type, what it contains, and whether it has the image's `sides`."""
+    """Whether a field holds places in the image, to judge by its name, type, content and size."""
     words, shape = _words(name), tuple(getattr(value, "shape", ()))
     if tv_tensor_type(value) in ("BoundingBoxes", "KeyPoints", "Mask"):
         return True

@@ -21,7 +21,7 @@ _MOST_SNAPPY_GAIN = 32
 
 
 def decompress(data: memoryview, codec: str, size: int) -> memoryview:
-    """`codec` is one of pyarrow's. Memory grows with what the data holds, not with `size`."""
+    """Decompresses with one of pyarrow's codecs. Memory grows with the data, not with `size`."""
     size_limits.check_bytes(size, len(data))
     source, result = pa.BufferReader(data), bytearray()
     try:

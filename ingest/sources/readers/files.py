@@ -115,8 +115,7 @@ class FileCatalog(Catalog):
 
 
 def join(root: str, path: str | bytes) -> str:
-    """Joins paths without "..", which a bucket takes for a name and a linked folder leads
-    astray."""
+    """Joins paths, and resolves "..", which a bucket takes for a name and a link misleads."""
     return os.path.normpath(os.path.join(root, file_name(os.fsdecode(path))))
 
 

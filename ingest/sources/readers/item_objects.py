@@ -34,7 +34,7 @@ class ItemObjects:
     """Where the items keep their objects."""
 
     holder: str | None
-    """The key of a dict of arrays, or of a list with a dict for each object; None for the item."""
+    """The key that holds the objects, as a dict of arrays or a list of dicts, if there is one."""
     is_listed: bool
     keys: dict[str, str]
     """A map from the name in a batch to the key in the holder."""
@@ -43,8 +43,7 @@ class ItemObjects:
     classes: list[str] | None = None
 
     def flattened(self, item: Mapping[str, Any]) -> dict[str, Any]:
-        """Returns the item with the fields of a batch's objects, and without the keys that held
-        them."""
+        """Returns the item with its objects under a batch's names, in place of its own keys."""
         try:
             held = _by_key(item[self.holder], self.keys.values()) if self.holder else item
             found = {name: held[key] for name, key in self.keys.items()}

@@ -35,7 +35,7 @@ class RecordFields:
         stored_classes: Sequence[str] | None = None,
         without_image: str = "",
     ) -> "RecordFields":
-        """`stored` has the type of each chosen field."""
+        """Describes the chosen fields. `stored` has the type of each."""
         types = {"image": _BYTES}
         if chosen.labels:
             types["label"] = _label_type(where, {name: stored[name] for name in chosen.labels})
@@ -47,7 +47,7 @@ class RecordFields:
         return cls(chosen, types, len(names) if names else None, renumbered, without_image)
 
     def values(self, picture: Callable[[str], Any], value: Callable[[str], Any]) -> dict[str, Any]:
-        """`picture` gives a field as the bytes of an image file, and `value` as what it is."""
+        """Returns a sample's values. `picture` gives a field as a file, and `value` as it is."""
         image, labels, columns = self.chosen
         if image is None:
             raise BadRecipe(self.without_image)

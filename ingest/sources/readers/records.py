@@ -57,7 +57,7 @@ class Packing:
 
 class Index(NamedTuple):
     counts: np.ndarray
-    """The samples in each shard."""
+    """The number of samples in each shard."""
     spans: np.ndarray | None
     """An array whose axes are the sample, the part, and offset and length."""
     checksums: np.ndarray | None = None
@@ -66,8 +66,7 @@ class Index(NamedTuple):
 
     @classmethod
     def of(cls, table: pa.Table, shards: int) -> "Index":
-        """Takes the result of `IndexCache.index`, with the columns offset, length and perhaps
-        checksum."""
+        """Makes an index from the columns offset, length and checksum of `IndexCache.index`."""
         spans = np.stack([table["offset"].to_numpy(), table["length"].to_numpy()], axis=1)
         checksums = table["checksum"].to_numpy() if "checksum" in table.column_names else None
         return cls(np.bincount(table[SHARD], minlength=shards), spans[:, None], checksums)
@@ -106,7 +105,7 @@ class RecordCatalog(Catalog):
         return int(self._starts[-1])
 
     def with_class_names(self, tags: str | None) -> "RecordCatalog":
-        """Labels that are text become ids, which takes a pass over the samples."""
+        """Returns the catalog with its text labels as ids, which takes a pass over the samples."""
         kind = self._parser.types.get("label")
         if kind != pa.large_string() or not len(self):
             return self
@@ -181,7 +180,7 @@ class RecordCatalog(Catalog):
         return key_of(files, self._parser, self.fingerprint, crc32c(spans))
 
     def media_spans(self, ids: np.ndarray) -> MediaSpans | None:
-        """A format that sets `holds_videos` has each video, and nothing else, as its first part."""
+        """Returns where the videos lie. Each is its record's first part, if `holds_videos`."""
         if self.chunks or self._index.spans is None:
             return None
         files = (self._files[shard] for shard in self._shard_of(ids).tolist())

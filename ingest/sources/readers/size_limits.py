@@ -19,7 +19,7 @@ def check_bytes(unpacked: int, stored: int) -> None:
 
 
 def check_values(count: int, stored: int) -> None:
-    """Runs of equal values take no room in a file, but each costs some in a listing."""
+    """Refuses too many values. Runs of equal ones take no room in a file, but some in memory."""
     if count > _FREE_VALUES + stored:
         raise BadSample(
             f"its {stored:,} bytes hold {count:,} values, over the limit of one for each byte "

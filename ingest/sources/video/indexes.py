@@ -60,7 +60,7 @@ def of_spans(catalog: Catalog, media: MediaSpans) -> tuple[pa.Table, np.ndarray]
 
 
 def of_whole_files(catalog: Catalog) -> tuple[pa.Table, np.ndarray]:
-    """Does the same for a catalog that can only give each video's bytes whole."""
+    """Works like `of_spans`, for a catalog that can only give each video's bytes whole."""
     table = survey(catalog, _TITLE, _QUESTION, _of_block) if len(catalog) else _ROW.empty_table()
     return table.combine_chunks(), np.arange(len(catalog))
 

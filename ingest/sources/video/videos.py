@@ -103,7 +103,7 @@ class Videos(Selection):
 @dataclass(frozen=True)
 class _VideoReader:
     others: Reader
-    """It reads the other fields, and without a `storage` the whole videos too."""
+    """The reader of the other fields, and without a `storage` of the whole videos too."""
     storage: Storage | None
     draw: Draw | None
     reads_whole_files: bool = False

@@ -26,7 +26,7 @@ _log = logging.getLogger("ingest")
 
 class Annotated(Selection):
     def __init__(self, images: Catalog, table: pa.Table, where: str, request: Request) -> None:
-        """`table` is that of `Annotations`."""
+        """Adds the objects in `table`, which is that of `Annotations`, to these images."""
         super().__init__(images, np.arange(len(images)))
         about, classes = annotations.about(table), request.classes
         self.classes, ids = classes or about["classes"], about["category_ids"]
@@ -71,8 +71,7 @@ class Annotated(Selection):
         return np.column_stack(self._table[annotations.SIZES].flatten()[:2])
 
     def identify(self) -> Iterable[bytes | memoryview]:
-        """Identifies the images alone, so that a run may resume on mended annotations, or with
-        masks."""
+        """Identifies the images alone, so that a run may resume on mended annotations."""
         return self._parent.identify()
 
     def version(self) -> str:

@@ -75,10 +75,10 @@ class ListedCaptions(_Captioned):
 
 
 class CaptionFiles(_Captioned):
-    """Workers read the files, so opening costs no more than their listing."""
+    """Captions from a text file each. Workers read those, so opening only lists them."""
 
     def __init__(self, samples: Catalog, files: Catalog, encoding: str | None) -> None:
-        """`files` has each sample's text file in the place of an image."""
+        """Adds captions to the samples. `files` has each one's text file as its image."""
         super().__init__(samples)
         self._files, self._encoding = files, encoding
 

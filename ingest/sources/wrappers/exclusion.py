@@ -61,7 +61,7 @@ class Excluded:
         return bool(ends)
 
     def _earlier_names(self, name: str) -> Iterator[tuple[str, int]]:
-        """Returns with the length of the end that they share with it."""
+        """Yields the names that may mean this one, with the length of the end that they share."""
         for folder in self._folders if self._moved else ():
             for earlier in self._moved.get(end := name.removeprefix(folder), ()):
                 above = reversed(earlier.removesuffix(end).split("/"))

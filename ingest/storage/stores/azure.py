@@ -43,7 +43,7 @@ def connect(address: Address) -> "Azure":
 class Azure(Store):
     account: str
     endpoint: str | None
-    """None for Azurite at its usual address."""
+    """The server's address, or None for Azurite at its usual one."""
 
     @property
     def origin(self) -> str:

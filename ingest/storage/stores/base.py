@@ -65,8 +65,7 @@ class Address:
         return with_scheme(self.options.get("endpoint_override"), self.options.get("scheme"))
 
     def arrow_filesystem(self) -> pyarrow.fs.FileSystem:
-        """Connects to the bucket alone, since a path may hold braces and spaces, which no URI
-        may."""
+        """Connects to the bucket alone, as a path may hold braces and spaces, which no URI may."""
         login, query = self.login and f"{self.login}@", self.query and f"?{self.query}"
         return pyarrow.fs.FileSystem.from_uri(self.scheme + login + self.root + query)[0]
 
@@ -170,7 +169,10 @@ class Store(ABC):
             return file, answer.bytes() if keeps(file.size) else None
 
     def has_changed(self, file: File, meta: Any) -> bool:
-        """Listings and answers may date one version differently, so a doubt takes a second look."""
+        """Whether the file has changed.
+
+        A listing and an answer may date one version differently, so in doubt it looks again.
+        """
         if meta["size"] != file.size:
             return True
         if self.is_old(meta["last_modified"].timestamp()):
@@ -221,16 +223,14 @@ class _Clients:
         return made[0]
 
     def forget(self, store: Store, root: str) -> None:
-        """Drops a client so that credentials are looked up anew, though not for every refused
-        request."""
+        """Drops a client so that credentials are looked up anew, though not on every refusal."""
         with self._lock:
             made = self._made.get((store, root))
             if made and time.monotonic() - made[1] > _YOUNG_SECONDS:
                 del self._made[store, root]
 
     def after_fork(self) -> None:
-        """Drops all clients in a forked child, which lacks obstore's threads, so requests would
-        hang."""
+        """Drops all clients in a forked child, where they would hang without their threads."""
         self.are_lost, self._lock = self.are_lost or bool(self._made), threading.Lock()
 
 
@@ -243,7 +243,7 @@ def is_forked() -> bool:
 
 
 def client_settings(**more: Any) -> dict[str, Any]:
-    """Retries are ours. Only silence times out, since a long transfer may be a healthy one."""
+    """Returns obstore's settings: it makes no retries, and times out only on silence."""
     times = {"connect_timeout": "10s", "read_timeout": f"{SILENCE_SECONDS}s", "timeout": "1h"}
     return {
         "client_options": {"allow_http": True, **times, **more},
@@ -263,8 +263,7 @@ def is_unusual(path: str) -> bool:
 
 
 def plain(error: Exception) -> Exception:
-    """Rewrites a client's error, which quotes the URL and the server's answer, without their
-    secrets."""
+    """Rewrites a client's error without the secrets in its URL and the server's answer."""
     text = str(error)
     if (
         isinstance(error, PermanentError | ServerBusy | MemoryError)

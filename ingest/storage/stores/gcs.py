@@ -77,7 +77,7 @@ class _Libraries:
 
 @dataclass(frozen=True)
 class Gcs(Store):
-    """An object with `Content-Encoding: gzip` is read unpacked. Its file has a negative stamp."""
+    """Reads Google's storage. An object stored with gzip is unpacked, and has a negative stamp."""
 
     endpoint: str
     is_anonymous: bool

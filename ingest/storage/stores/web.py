@@ -27,7 +27,7 @@ class Web(Store):
     host: str
     login: tuple[str, str] = field(repr=False)
     query: str = field(repr=False)
-    """Like the login, it goes with every request to `host`, and to no other."""
+    """The URL's query. Like the login, it goes with every request to `host`, and to no other."""
 
     @property
     def origin(self) -> str:

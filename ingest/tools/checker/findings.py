@@ -40,7 +40,10 @@ FINDINGS = pa.schema(
 
 
 def examine(schema: Schema, tags: int, recipe: Shipment, block: pa.Table) -> pa.Table:
-    """A label of `tags` numbers, each 0 or 1, marks classes. `recipe` may hold None."""
+    """Decodes a block's images, and returns a row of `FINDINGS` for each.
+
+    A label of `tags` numbers, each 0 or 1, marks classes. `recipe` may hold None.
+    """
     bound = recipe.open()
     findings = [*_findings(schema, tags, block, bound.settings if bound else Settings())]
     for row, found in enumerate(findings if bound else ()):

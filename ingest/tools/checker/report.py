@@ -220,7 +220,7 @@ def _duplicates(copies: list[_Copies]) -> list[dict[str, Any]]:
 
 
 def _leaked(copies: list[_Copies], splits: list[str]) -> list[dict[str, Any]]:
-    """Samples that repeat one of an earlier split, in the order train, any others, val, test."""
+    """Returns the samples that repeat one of an earlier split: train, others, val, test."""
     meanings = {split: split_meant(split) for split in splits} | twin_splits(splits)
     if "train" in meanings.values():  # a split such as trainval is meant to repeat others
         splits = [split for split in splits if not _UNION.fullmatch(split)]

@@ -12,8 +12,7 @@ from ingest.tools.preview import sheets
 
 
 def drawn(values: Mapping[str, Any], classes: Sequence[str] | None) -> np.ndarray:
-    """Returns a decoded row's image with its objects, at a panel's size, so that lines stay
-    sharp."""
+    """Draws a decoded row's objects on its image, at a panel's size so that lines stay sharp."""
     pixels, labels = values["image"], values[BOX_LABELS].tolist()
     colours = [tuple(sheets.COLOURS[(at + 1) % 256].tolist()) for at in range(len(labels))]
     if MASKS in values:

@@ -55,5 +55,5 @@ def normalize(piece: Any, held: ImageForm) -> Normalize:
 
 
 def to_floats(held: ImageForm) -> Normalize:
-    """Makes up for the conversion that was put off, where no `Normalize` came."""
+    """Returns the step that makes a postponed conversion to floats, if no `Normalize` came."""
     return Normalize([0], [1], max_value=1 if held.floats == "unscaled" else None)

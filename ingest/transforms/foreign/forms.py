@@ -30,7 +30,7 @@ class ImageForm:
     """The image as the user's chain would hold it at some point."""
 
     form: Form | None
-    """It is None after a function of the user's own."""
+    """The image's type, or None after a function of the user's own."""
     is_8_bit: bool = True
     """Whether our own array is sure to be uint8."""
     floats: Literal["scaled", "unscaled"] | None = None

@@ -89,8 +89,7 @@ def _jitter(piece: Any, held: ImageForm, nested: Nested) -> Transform:
 
 
 def _one_of(piece: Any, held: ImageForm, nested: Nested) -> Transform:
-    """Translates `OneOf`, whose pieces' probabilities are weights, and whose chosen piece
-    always runs."""
+    """Translates `OneOf`. Its pieces' probabilities are weights, and the chosen one runs."""
     steps = nested(piece.transforms)
     is_each_one = len(steps) == len(piece.transforms)
     require(is_each_one, "it holds a Compose")

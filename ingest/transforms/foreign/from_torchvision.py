@@ -32,7 +32,7 @@ _DETECTION = "RandomIoUCrop", "RandomShortestSize", "RandomZoomOut", "ScaleJitte
 
 
 def _same(piece: Any, held: ImageForm, nested: Nested) -> list[Transform]:
-    """Ours has the name and the arguments, and theirs keeps each argument as an attribute."""
+    """Translates a transform of which we have the namesake, from its attributes."""
     name, is_v2 = type(piece).__name__, library_of(type(piece)) == "v2"
     kind = getattr(ours, name)
     given = {n: getattr(piece, n) for n in inspect.signature(kind).parameters if hasattr(piece, n)}
@@ -88,8 +88,7 @@ def _fill(fill: Any, held: ImageForm, is_v2: bool) -> Any:
 
 
 def _fill_of_images(fills: dict[Any, Any], held: ImageForm) -> Any:
-    """Picks the images' fill from a dict such as `{tv_tensors.Image: (123, 117, 104), "others":
-    0}`."""
+    """Picks the images' fill from a dict such as `{tv_tensors.Image: 128, "others": 0}`."""
     module = "PIL." if held.form == "pil" else "torchvision."
     own = [k for k in fills if getattr(k, "__name__", "") == "Image" and module in k.__module__]
     others = [value for kind, value in fills.items() if kind not in own]

@@ -27,7 +27,7 @@ def lacking_arguments(piece: Any, fields: list[str]) -> list[str]:
 
 
 def call(compose: Any, image: np.ndarray, fields: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """`fields` are the sample's objects, or its label map, or empty."""
+    """Calls the `Compose`, and returns the image and the fields: objects, a label map or none."""
     boxes = fields.get(BOXES, np.empty((0, 4)))
     points = fields.get(KEYPOINTS, np.empty((0, 0, 3))).reshape(-1, 3)
     given = {"mask": fields[LABEL]} if LABEL in fields else {}

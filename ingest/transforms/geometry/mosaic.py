@@ -57,8 +57,7 @@ class Mosaic(Scaling, NeedsBoxes):
         super().__init__(interpolation, antialias)
 
     def partners(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Returns which of these samples have partners, and for those three random integers
-        each."""
+        """Returns which of these samples have partners, and three random integers for each."""
         numbers = hashing.keys(hashing.keys(keys, np.array([0]))[:, None], np.arange(4)) >> 11
         has_partners = numbers[:, 0] < self.p * 2.0**53
         return has_partners, numbers[has_partners, 1:].astype(np.int64)

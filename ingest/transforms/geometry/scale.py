@@ -24,8 +24,7 @@ class Scaling(Resizing):
     def _placed(
         self, before: Sides, after: Sides, corner: Sides, frame: Sides, fill: op.Colour
     ) -> list[Operation]:
-        """Returns the image, resized to `after`, with its corner at that place of a frame that
-        it meets.
+        """Yields the operations that resize to `after`, and put its corner at `corner` of a frame.
 
         What the frame would cut off is cropped first, and so neither decoded nor resized.
         """
@@ -39,8 +38,7 @@ class Scaling(Resizing):
 
 
 def _visible(before: int, after: int, corner: int, frame: int) -> tuple[int, int, int, int]:
-    """Returns the start and length of the visible part of the source along one axis, and the
-    two borders."""
+    """Returns the visible part's start and length along one axis, and the two borders."""
     first, last = max(corner, 0), min(corner + after, frame)
     length = max(1, round((last - first) * before / after))
     start = min(round((first - corner) * before / after), before - length)

@@ -39,7 +39,10 @@ NAMES = (*_UNSIGNED, *_FACTORS, *(f"{name}Increasing" for name in _FACTORS), *_W
 
 
 class AugmentOp(SampleTransform):
-    """`magnitude` is (mean, deviation, most) out of 10, and `reach` a shift's (share, pixels)."""
+    """One of timm's operations.
+
+    `magnitude` is (mean, deviation, most) out of 10, and `reach` is a shift's (share, pixels).
+    """
 
     is_random = keeps_size = True
 

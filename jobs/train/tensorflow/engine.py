@@ -96,7 +96,7 @@ class TensorFlowEngine:
         return tf.stack([tf.reduce_sum(losses), tf.reduce_sum(mask)])
 
     def _labels(self, batch: Batch) -> tf.Tensor:
-        """Rows of tags; or class ids, of which negative ones are to be ignored."""
+        """Returns rows of tags, or class ids, of which negative ones are to be ignored."""
         labels = batch["label"]
         if self._job.multi_label:
             return tf.cast(labels, tf.float32)

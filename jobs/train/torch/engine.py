@@ -99,7 +99,7 @@ class TorchEngine:
         return losses.sum((1, 2)) / (labels >= 0).sum((1, 2)).clamp(min=1)
 
     def _labels(self, batch: Batch) -> torch.Tensor:
-        """Rows of tags; or class ids, with cross_entropy's -100 for what is to be ignored."""
+        """Returns rows of tags, or class ids with -100 for those that the loss ignores."""
         labels = batch["label"]
         if self._job.multi_label:
             return labels.float()
@@ -185,10 +185,7 @@ class TorchEngine:
 
 
 def _share_of_the_node() -> int:
-    """Returns this trainer's cores.
-
-    A large network on a CPU leaves decoding little to do, so takes all.
-    """
+    """Returns this trainer's share of the node's cores. A large network needs them all."""
     here = ray.get_runtime_context().get_node_id()
     (cores,) = (node["Resources"].get("CPU", 1) for node in ray.nodes() if node["NodeID"] == here)
     return max(1, int(cores) // ray.train.get_context().get_local_world_size())

@@ -29,8 +29,7 @@ def build(job: Job) -> nn.Module:
 
 
 def put_channels_last(model: nn.Module) -> None:
-    """Lays the weights out channels-last, as a loader's batches lie on a GPU and as tensor
-    cores prefer."""
+    """Lays the weights out channels-last, as a loader's batches are and tensor cores prefer."""
     is_3d = any(weight.ndim == 5 for weight in model.parameters())
     model.to(memory_format=torch.channels_last_3d if is_3d else torch.channels_last)
 

@@ -14,8 +14,7 @@ from ingest import cluster
 
 class _Backend(TorchConfig().backend_cls):  # type: ignore[misc]
     def on_start(self, worker_group: Any, backend_config: TorchConfig) -> None:
-        """Joins one machine's trainers through a file, since torch's TCP store listens on every
-        interface."""
+        """Joins one machine's trainers through a file, as a TCP store listens everywhere."""
         if len({*worker_group.execute(_node)}) > 1:
             super().on_start(worker_group, backend_config)
             return

@@ -15,8 +15,7 @@ _RIDGE = 0.02
 
 
 def create(name: str, *, pretrained: bool, size: int | None = None, **options: Any) -> Any:
-    """Creates one of timm's own architectures, never a repository or folder that the name
-    points to."""
+    """Creates one of timm's own architectures. The name never leads to a repository or folder."""
     require_extra("timm", f"--model {name}")
     import timm
 

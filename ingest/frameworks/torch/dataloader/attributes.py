@@ -13,9 +13,9 @@ from ingest.frameworks.torch.dataloader import plain_data, random_states
 from ingest.frameworks.torch.dataloader.plain_data import SCALARS
 
 Changes = dict[str, list[Any]]
-"""From an attribute's path to the digest of its first value, and its value now.
+"""For each changed attribute's path, the digest of its first value and its value now.
 
-A sampler's own path leads to its `state_dict`.
+Under a sampler's own path lies its `state_dict`.
 """
 _MOST_NESTED, _LONGEST_LIST = 6, 100
 
@@ -32,7 +32,7 @@ def has_state(value: Any) -> bool:
 
 
 def nested(root: Any, without: Any = None) -> Iterator[tuple[str, Any]]:
-    """The object and the samplers or streams that it wraps, each with its path."""
+    """Yields the object and the samplers or streams that it wraps, each with its path."""
     waiting, seen = deque([(type(root).__name__, root)]), {id(without)}
     while waiting:
         path, value = waiting.popleft()
@@ -59,7 +59,10 @@ class Baseline:
     """
 
     def __init__(self, without: Any = None, *, is_for_stream: bool = False) -> None:
-        """Of a stream, only scalars and lists of them count, since the rest may be samples."""
+        """Starts a baseline that does not look into `without`.
+
+        For a stream, only scalars and lists of them count, since the rest may be samples.
+        """
         self._without, self._is_for_stream = without, is_for_stream
         self._holders: list[tuple[Any, _First]] = []
         self._generators: list[tuple[Any, str]] = []
@@ -76,7 +79,7 @@ class Baseline:
         return found
 
     def restore(self, root: Any, changes: Changes, *, rewinds: bool = True) -> None:
-        """Apply the changes. Scalars that were changed here are reset if `rewinds`, else kept."""
+        """Applies the changes. Scalars that were changed here are reset only if `rewinds`."""
         for path, holder, first in self._walk(root):
             now = _scalars(holder)
             if path in changes and has_state(holder):
@@ -91,7 +94,7 @@ class Baseline:
                 vars(holder).update({n: v for n, v in now.items() if n in was and was[n] != v})
 
     def before(self, root: Any, changes: Changes) -> Changes:
-        """The changes that would undo these, for attributes that still have their first value."""
+        """Returns the changes that undo these, for attributes that have their first value."""
         return {
             f"{path}.{name}": [digest, plain_data.encode(vars(holder)[name])]
             for path, holder, first in self._walk(root)
@@ -100,7 +103,7 @@ class Baseline:
         }
 
     def catch_up(self, root: Any, changes: Changes) -> None:
-        """Apply those changes that running the sampler again has not brought about."""
+        """Applies those changes that running the sampler again has not brought about."""
         now = self.changes(root)
         missing = {
             path: one for path, one in changes.items() if now.get(path, [None])[1:] != one[1:]
@@ -109,7 +112,7 @@ class Baseline:
             _assign(holder, path, missing)
 
     def shared(self, root: Any, changes: Changes) -> Changes:
-        """Those of another rank's changes that began from the same value as here."""
+        """Returns those of another rank's changes that began from the same value as here."""
         ours = {
             f"{path}.{name}": digest
             for path, _, first in self._walk(root)
@@ -118,7 +121,7 @@ class Baseline:
         return {path: change for path, change in changes.items() if change[0] == ours.get(path, "")}
 
     def origins(self, generators: list[Any]) -> list[str]:
-        """For each generator, its library and a text that ranks share if they seeded it alike."""
+        """Returns a text for each generator, which ranks share if they seeded it alike."""
         known = {id(generator): digest for generator, digest in self._generators}
         own = generators[len(self._globals) :]
         self._generators = [(one, known.get(id(one)) or _digest_of_state(one)) for one in own]
@@ -127,7 +130,7 @@ class Baseline:
         return [f"{type(one).__module__} {at}" for one, at in zip(generators, found, strict=True)]
 
     def note(self, root: Any) -> None:
-        """Remember what has not been seen yet."""
+        """Remembers the objects that have not been seen yet."""
         self._walk(root)
 
     def _walk(self, root: Any) -> list[tuple[str, Any, _First]]:
@@ -180,7 +183,7 @@ def _assign(holder: Any, path: str, changes: Changes) -> None:
 
 
 def _like(old: Any, new: Any) -> Any:
-    """The new value, with the old one's default factory or maximum length."""
+    """Returns the new value, with the old one's default factory or maximum length."""
     if isinstance(old, deque) and isinstance(new, deque):
         return deque(new, old.maxlen)
     if isinstance(old, dict) and isinstance(new, dict):

@@ -39,7 +39,7 @@ _SHIPPED = "dataset", "collate", "worker_init_fn", "baseline"
 
 class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        """A memory map travels as the name of its file."""
+        """Pickles a memory map as the name of its file."""
         is_map = isinstance(value, np.memmap) and isinstance(value.base, mmap.mmap)
         if not is_map or value.mode == "c":
             return super().reducer_override(value)
@@ -60,7 +60,7 @@ class _Actor:
         """Returns once the actor is up."""
 
     def fetch(self, job: "_Job", worker: int, round: int, task: FetchTask | None) -> bytes | None:
-        """A pickled `Fetched`, or None at a stream's end. A new `round` starts the stream again."""
+        """Returns a pickled `Fetched`, or None at a stream's end. A new `round` restarts it."""
         if job.name not in self._fetchers:
             self._fetchers[job.name] = job.open(worker)
         fetcher: Any = self._fetchers[job.name]
@@ -82,7 +82,7 @@ class _Actor:
 
 
 class _Job:
-    """An iterator's fetcher as it travels: the script's objects, and the rest."""
+    """An iterator's fetcher, pickled in two parts: the script's objects, and the rest."""
 
     def __init__(self, shipped: Any, fetcher: Fetcher, workers: int) -> None:
         self.name, self.workers = uuid.uuid4().hex, workers
@@ -145,7 +145,7 @@ class Cluster:
         progress: Progress,
         tally: Tally,
     ) -> "ClusterIterator":
-        """The dataset is sent again only if it has changed, but compared in every epoch."""
+        """Starts an epoch. It sends the dataset if that has changed, and always compares it."""
         data = _packed(fetcher)
         digest, workers = xxhash.xxh3_128_hexdigest(data.data), epoch.workers.count
         if digest != self._shipped[0]:
@@ -208,7 +208,7 @@ class _ActorsIterator(torchs._BaseDataLoaderIter):
         return self.actors[worker].fetch.remote(self.job, worker, self._round, task)
 
     def _get(self, worker: int, task: FetchTask | None, result: Any) -> bytes | None:
-        """Ray's own retries would be used up while a lost actor is still starting again."""
+        """Waits for a result. It retries by itself, as Ray gives up while an actor restarts."""
         for _ in range(self._retries):
             with suppress(ray.exceptions.RayActorError):
                 return ray.get(result)
@@ -253,7 +253,7 @@ class ClusterIterator(EpochIterator, _ActorsIterator):
 
 
 def _packed(fetcher: Fetcher) -> np.ndarray:
-    """As an array, which Ray's workers see in shared memory."""
+    """Pickles the script's objects into an array, which Ray's workers see in shared memory."""
     shipped = {name: getattr(fetcher, name) for name in _SHIPPED if hasattr(fetcher, name)}
     try:
         _Pickler(file := io.BytesIO(), protocol=5).dump(shipped)

@@ -31,11 +31,11 @@ _REMEDY = (
 class Observation(NamedTuple):
     settings: dict[str, Any]
     batch: dict[str, Any] | str
-    """Its values by path, or the error."""
+    """The batch's values by their path, or the text of the error."""
 
 
 def observe(fetcher: Any, task: FetchTask | None, workers: int) -> Observation:
-    """Become worker 0, and make one batch: that of `task`, or a stream's first."""
+    """Becomes worker 0, and makes one batch: that of `task`, or a stream's first."""
     fetcher = replace(fetcher, saved={}, **({} if task is None else {"pool": None}))
     fetcher.set_up_worker(0, workers)
     settings = dict(_settings((fetcher.dataset, fetcher.collate)))
@@ -52,7 +52,10 @@ def observe(fetcher: Any, task: FetchTask | None, workers: int) -> Observation:
 def check(
     fetcher: Fetcher, task: FetchTask | None, workers: int, on_cluster: Callable[[], Observation]
 ) -> None:
-    """Compare with two forked workers here. What differs between those two is left out."""
+    """Raises `ConfigError` if the cluster's first batch differs from that of a forked worker.
+
+    It forks two workers here, and ignores whatever differs between those two.
+    """
     probe = _Probe(fetcher, task, workers)
     options = {"multiprocessing_context": "fork", "generator": torch.Generator()}
     loader: Any = torch.utils.data.DataLoader
@@ -101,7 +104,7 @@ class _Probe(NamedTuple):
 
 
 def _settings(code: Any) -> Iterator[tuple[str, Any]]:
-    """The scalars that the user's own functions and classes can read from their modules."""
+    """Yields the scalars that the user's functions and classes can read from their modules."""
     values = [*reachable(code)]
     functions = [one for one in values if isinstance(one, FunctionType) and _is_users(one)]
     used = {name for function in functions for name in names_used_by(function.__code__)}

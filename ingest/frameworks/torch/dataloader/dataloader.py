@@ -42,11 +42,11 @@ _log = logging.getLogger("ingest")
 
 
 class _Refused(ConfigError, ValueError):
-    """torch raises `ValueError` for bad arguments."""
+    """A bad argument. It is also a `ValueError`, which is what torch raises."""
 
 
 class _Options(NamedTuple):
-    """Kept apart, since subclasses of torch's loader often have a `rank` or `seed` of their own."""
+    """Our own arguments, kept apart because subclasses often have a `rank` or a `seed` too."""
 
     pool: Pool | None
     shards: bool
@@ -55,7 +55,7 @@ class _Options(NamedTuple):
 
 
 class _computed(Generic[T]):
-    """A property that gives way to an attribute of the same name, as scripts and subclasses set."""
+    """A property that scripts and subclasses may replace by an attribute of the same name."""
 
     def __init__(self, function: Callable[[Any], T]) -> None:
         self._function, self.__doc__ = function, function.__doc__
@@ -151,7 +151,7 @@ class DataLoader(torchs.DataLoader[T]):
         self._check_and_report()
 
     def __iter__(self) -> Any:
-        """The next epoch, or the rest of one that was resumed."""
+        """Starts the next epoch, or the rest of one that was resumed."""
         if self._is_data_pipe:
             return super().__iter__()
         if not (self._progress.next or self._progress.latest):
@@ -178,7 +178,7 @@ class DataLoader(torchs.DataLoader[T]):
 
     @property
     def worker_init_fn(self) -> Callable[[int], None] | None:
-        """The script's own, wrapped so that a loader that a trainer builds anew is fast too."""
+        """The script's function, wrapped so that a loader that a trainer rebuilds is fast too."""
         own = vars(self)["worker_init_fn"]
         is_left_to_lightning = own is None and os.environ.get("PL_SEED_WORKERS", "0") != "0"
         return WorkerStart(own) if self.num_workers and not is_left_to_lightning else own
@@ -238,7 +238,7 @@ class DataLoader(torchs.DataLoader[T]):
         progress.move_to(start, sampling)
 
     def state_dict(self) -> dict[str, Any]:
-        """The position after the last batch handed out, with the states of sampler and dataset.
+        """Returns the position after the last batch, with the sampler's and dataset's states.
 
         Returns:
             JSON data, unless the dataset's own `state_dict` holds objects of other types.
@@ -261,9 +261,10 @@ class DataLoader(torchs.DataLoader[T]):
         self._iterator = None
 
     def stats(self) -> Stats:
-        """A dict of this rank's speed and times. It ends in `diagnosis`, and prints as a report.
+        """Returns this rank's speed and times, as a dict that prints as a report.
 
-        Its `core_share` is the share of the images that went through the compiled core, or None.
+        It ends in `diagnosis`. Its `core_share` is the share of the images that went through the
+        compiled core, or None.
         """
         rank, size = self._sampling().rank
         stats = self._tally.meter.stats(
@@ -274,7 +275,7 @@ class DataLoader(torchs.DataLoader[T]):
         return stats
 
     def close(self) -> None:
-        """End the workers. The position stays, and iterating starts new ones."""
+        """Ends the workers. The position stays, and iterating starts new ones."""
         runs = self._progress.latest, self._progress.current()
         for iterator in (self._iterator, *(run.iterator() for run in runs if run)):
             if hasattr(iterator, "_shutdown_workers"):
@@ -282,7 +283,7 @@ class DataLoader(torchs.DataLoader[T]):
         self._iterator = self._cluster = None
 
     def check_worker_number_rationality(self) -> None:
-        """Warn of more workers than this machine has cores, unless they run on a cluster."""
+        """Warns of more workers than this machine has cores, unless they run on a cluster."""
         if hasattr(self, "_options") and not self._is_on_cluster:
             super().check_worker_number_rationality()
 
@@ -297,7 +298,7 @@ class DataLoader(torchs.DataLoader[T]):
             self._progress.move_to(Start(epoch, is_loaded=start.is_loaded), self._sampling())
 
     def _next_epoch(self) -> Any:
-        """Persistent workers are kept, unless the epoch is resumed or their number has changed."""
+        """Starts an epoch. Persistent workers stay, unless it is resumed or their count changed."""
         sampling, progress = self._sampling(), self._progress
         if self._options.shuffles and not (self._options.shards or self._options.rank):
             _warn_of_no_sharding(launchers_rank().world_size)
@@ -340,7 +341,7 @@ class DataLoader(torchs.DataLoader[T]):
         return WorkersIterator(self, fetcher, epoch, progress, self._tally)
 
     def _worker_count(self) -> int:
-        """Connects to the cluster, if the workers run there."""
+        """Returns the number of workers. If they run on a cluster, it connects to that."""
         if not self._is_on_cluster:
             self._cluster = None
             return self.num_workers
@@ -358,7 +359,7 @@ class DataLoader(torchs.DataLoader[T]):
 
     @property
     def _is_data_pipe(self) -> bool:
-        """torch seeds and shards these by their type, so its own iterators run them."""
+        """Whether the dataset is a `DataPipe`, which torch's own iterators must seed and shard."""
         return isinstance(self.dataset, IterDataPipe | MapDataPipe)
 
     def _sampling(self) -> Sampling:
@@ -414,7 +415,7 @@ class DataLoader(torchs.DataLoader[T]):
 
 
 def _workers_of(pool: Pool, num_workers: int) -> int:
-    """As `num_workers`, for trainers that read it. A cluster sizes an open pool by itself."""
+    """Returns the pool's size as `num_workers`, for trainers that read that attribute."""
     arguments.instance("pool", pool, Pool, "Pool")
     count = pool.worker_range[1] if pool.worker_range else max(2, os.cpu_count() or 1)
     count = 0 if pool.is_in_process or pool.placement == "trainer" else count
@@ -424,7 +425,7 @@ def _workers_of(pool: Pool, num_workers: int) -> int:
 
 
 def _workers_for(start: Start, usual: int, persists: bool, is_stream: bool) -> WorkerStates:
-    """An epoch whose workers had states of their own is finished by as many workers."""
+    """Returns an epoch's workers. One that they began with own states keeps their number."""
     saved = start.workers
     if saved and (start.begun or (saved.count == usual and (persists or not usual))):
         return replace(saved, states=dict(saved.states))

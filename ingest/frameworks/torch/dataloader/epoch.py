@@ -17,7 +17,7 @@ from ingest.order import hashing
 
 @dataclass
 class WorkerStates:
-    """Of datasets that have a state in each worker."""
+    """The states of a dataset that has one in each worker."""
 
     count: int
     states: dict[int, Any] = field(default_factory=dict)
@@ -25,7 +25,7 @@ class WorkerStates:
     """The worker whose batch comes next."""
 
     def for_next_epoch(self) -> "WorkerStates":
-        """A stream that was left in mid-epoch has no state from which its next epoch starts."""
+        """Returns the states for the next epoch. A stream that was left unfinished has none."""
         states = self.states.items()
         kept = {n: s for n, s in states if s.get("has_ended") or s.keys() == {"dataset"}}
         return WorkerStates(self.count, {n: s | {"starts_epoch": True} for n, s in kept.items()})
@@ -37,17 +37,17 @@ class Epoch:
     sampling: Sampling
     recording: Recording
     attributes: Changes
-    """The sampler's, at the start."""
+    """The sampler's changed attributes at the start of the epoch."""
     workers: WorkerStates
     base_seed: int = 0
     """As in torch, worker i is seeded with this plus i."""
     key: int = 0
-    """Of the augmentations."""
+    """The key from which the epoch's augmentations are drawn."""
     step: int = 0
     position: int = 0
     """How many of the sampler's entries all ranks have been handed."""
     ahead: set[int] = field(default_factory=set)
-    """Where the steps start that were handed out early, with `in_order=False`."""
+    """The starts of the steps that were handed out early, with `in_order=False`."""
     handed: int = 0
     """How many batches this iteration has given, which a resumed one counts from 0."""
     is_finished: bool = False
@@ -57,7 +57,7 @@ class Epoch:
         self._sent = 0
         self._peeked: list[FetchTask] = []
         self._under_way: dict[int, tuple[int, Any]] = {}
-        """From the start of a step to its end and its last entry."""
+        """For the start of each step that was sent out, its end and its last entry."""
         self._first: list[Any] = []
         self._last: list[Any] = []
         own = None if self.sampling.is_dealt else self.sampling.samplers_rank
@@ -74,7 +74,10 @@ class Epoch:
         self.recording.open(self._entries)
 
     def resume(self, position: int, log: list[Any], drawn: int, last: str | None) -> None:
-        """Repeat the sampler up to where it had run ahead. `last` is the digest to find."""
+        """Runs the sampler again, up to `drawn` entries, and goes on from `position`.
+
+        `last` is the digest that the entry before that position must have.
+        """
         before = min(position, 1)
         self._replayed += self.recording.replay(self._entries, log, drawn, position - before)
         if before and self._replayed:
@@ -90,12 +93,12 @@ class Epoch:
         self.step = self.sampling.steps_before(position) + len(self.ahead)
 
     def peek_task(self) -> FetchTask:
-        """The task that `next_task` will give."""
+        """Returns the task that `next_task` will give."""
         self._peeked = [self.next_task()]
         return self._peeked[0]
 
     def next_task(self) -> FetchTask:
-        """Raises `StopIteration` at the sampler's end."""
+        """Returns this rank's next task, or raises `StopIteration` at the sampler's end."""
         if self._peeked:
             return self._peeked.pop()
         size, (rank, ranks) = self.sampling.step_size, self.sampling.share
@@ -119,7 +122,7 @@ class Epoch:
         return FetchTask(entry, hashing.key(key, start + rank), None, start)
 
     def advance(self, fetched: Fetched, in_order: bool) -> None:
-        """Count a batch as handed out. In order, so are earlier ones that raised an error."""
+        """Counts a batch as handed out. With `in_order`, earlier ones that failed count too."""
         self.handed += 1
         if self.sampling.is_stream:
             self.step += 1
@@ -138,7 +141,7 @@ class Epoch:
             self.workers.turn = (fetched.worker + 1) % max(1, self.workers.count)
 
     def state(self) -> dict[str, Any]:
-        """What a resume needs besides the position."""
+        """Returns what a resume needs besides the position."""
         return {
             "key": self.key,
             "attributes": self.attributes,

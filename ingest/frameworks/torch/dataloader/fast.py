@@ -53,7 +53,7 @@ class Collated(NamedTuple):
 def recognise(
     dataset: Any, collate: Collate, is_batched: bool, pool: Pool | None = None
 ) -> "FastPath":
-    """Raises an `Obstacle` if the dataset must run as it is written."""
+    """Returns the dataset's fast path, or raises an `Obstacle` if it must run as written."""
     if not is_batched:
         raise Obstacle("batch_size is None")
     subsets = []
@@ -93,17 +93,21 @@ class FastPath(ABC):
 
     @abstractmethod
     def _read(self, ids: list[int]) -> tuple[list[bytes | str], Any]:
-        """Each image's file or its path, and whatever else the items hold."""
+        """Returns each image's bytes or its path, and whatever else the items hold."""
 
     @abstractmethod
     def _item(self, image: torch.Tensor, others: Any, row: int) -> Any: ...
 
     @abstractmethod
     def _batch(self, images: Any, others: Any) -> Any:
-        """What `default_collate` makes of the items."""
+        """Returns what `default_collate` would make of the items."""
 
     def fetch(self, indices: list[Any], keys: list[int]) -> Collated | list[Any] | None:
-        """The batch, or its items with None for each that is left to the dataset, or just None."""
+        """Decodes what it can of a batch.
+
+        Returns: The collated batch; or the items, with None for each that is left to the dataset;
+        or None if all are left to it.
+        """
         try:
             self._translate()
             ids = [index.__index__() for index in indices]
@@ -123,7 +127,7 @@ class FastPath(ABC):
         return items
 
     def _translate(self) -> None:
-        """Again whenever the transform has changed, as it may during an epoch without workers."""
+        """Translates the transform if it has changed, as it may in an epoch without workers."""
         transform = self._transform()
         if (description := f"{id(transform)} {transform!r}") == self._translated:
             return
@@ -141,7 +145,7 @@ class FastPath(ABC):
         self._pipeline: Pipeline | None = None
 
     def _pieces(self, files: list[bytes | str]) -> Any:
-        """The files that we decode, by row, in groups of a bounded size."""
+        """Yields the files that we decode, by row, in groups of a bounded size."""
         piece, size = {}, 0
         for row, file in enumerate(files):
             if content := self._plain_content(file):
@@ -153,7 +157,7 @@ class FastPath(ABC):
             yield piece
 
     def _plain_content(self, file: bytes | str) -> bytes | None:
-        """None unless we decode this file to the very pixels that the dataset would."""
+        """Returns the file's bytes, or None unless we decode them just as the dataset would."""
         try:
             if not isinstance(file, bytes):
                 with open(file, "rb", buffering=0) as opened:
@@ -175,7 +179,7 @@ class FastPath(ABC):
         return file if is_plain and pixels <= (Image.MAX_IMAGE_PIXELS or pixels) else None
 
     def _decode(self, files: dict[int, bytes], keys: list[int]) -> list[tuple[list[int], RawBatch]]:
-        """Runs of rows that have one shape, each with its pixels. A row that fails is in none."""
+        """Returns runs of rows that have one shape, with their pixels. A failed row is in none."""
         if (pipeline := self._pipeline) is None:
             pipeline = Pipeline(self._recipe)
             if self._pool and needs_fast_path(self._pool):
@@ -200,7 +204,7 @@ def _finished(recipe: BoundRecipe, raw: RawBatch, pixels: torch.Tensor | None = 
 
 
 class _Unfinished(NamedTuple):
-    """Travels as bytes, a quarter of the size, and is normalised as it is unpickled."""
+    """A batch that travels as bytes, a quarter of the size, and is normalised on unpickling."""
 
     recipe: BoundRecipe
     raw: RawBatch

@@ -39,7 +39,7 @@ class FetchTask(NamedTuple):
     """What torch would fetch: a batch of indices, or one index without batching."""
     key: int
     positions: range | None
-    """Of the samples in the epoch. None counts them from 0."""
+    """The positions of the samples in the epoch. None counts them from 0."""
     start: int
     """Where the step starts among the sampler's entries."""
 
@@ -55,7 +55,7 @@ class Fetched:
     start: int = 0
     worker: int = 0
     state: dict[str, Any] | None = None
-    """With which the worker's dataset would resume after this batch."""
+    """The state with which the worker's dataset would resume after this batch."""
     seconds: float = 0
     used: usage.Usage | None = None
     """How its images were decoded."""
@@ -79,7 +79,7 @@ class Fetcher:
     is_in_worker: bool = field(default=False, kw_only=True)
 
     def set_up_worker(self, worker: int, workers: int) -> None:
-        """Seed this process as torch seeds a worker, and run the script's `worker_init_fn`."""
+        """Seeds this process as torch seeds a worker, and runs the script's `worker_init_fn`."""
         self.worker, self.is_in_worker = worker, True
         self.show_worker_info(workers)
         random.seed(self.base_seed + worker)
@@ -90,7 +90,7 @@ class Fetcher:
         deferred.speed_up_images()
 
     def show_worker_info(self, workers: int) -> None:
-        """Make `get_worker_info` give the script's dataset."""
+        """Makes `get_worker_info` give the script's dataset."""
         torch_worker._worker_info = torch_worker.WorkerInfo(
             id=self.worker,
             num_workers=workers,
@@ -101,7 +101,7 @@ class Fetcher:
 
 @dataclass
 class MapFetcher(Fetcher):
-    """For a dataset that is read by index."""
+    """The fetcher for a dataset that is read by index."""
 
     max_errors: int
     pool: Pool | None
@@ -158,7 +158,7 @@ class MapFetcher(Fetcher):
     def _one_by_one(
         self, indices: list[Any], keys: list[int], items: list[Any], fetched: Fetched
     ) -> list[Any]:
-        """Fetch the items that are None. The first good one takes the place of each bad one."""
+        """Fetches the items that are None. The first good one replaces each bad one."""
         bad = []
         for row, (index, key) in enumerate(zip(indices, keys, strict=True)):
             try:
@@ -177,7 +177,7 @@ class MapFetcher(Fetcher):
         return items
 
     def _substitute(self, index: Any, key: int) -> list[Any]:
-        """For a batch with no good sample: the dataset's first, if one can be found."""
+        """Returns the dataset's first good sample, if any, for a batch that has none."""
         for other in range(self.max_errors + 1 if hasattr(index, "__index__") else 0):
             try:
                 return [self._item(other, key)]
@@ -230,7 +230,7 @@ class MapFetcher(Fetcher):
 
 
 def _name(dataset: Any, index: Any) -> str:
-    """Such as `ImageFolder[7] (cats/7.jpg)`."""
+    """Returns a sample's name for messages, such as `ImageFolder[7] (cats/7.jpg)`."""
     index = index.tolist() if hasattr(index, "tolist") else index
     name = f"{type(dataset).__name__}[{index!r:.200}]"
     while known_datasets.is_exactly(dataset, "torch.utils.data", "Subset"):

@@ -60,7 +60,7 @@ def _unchanged(fetched: Fetched) -> Fetched:
 
 
 class EpochIterator(torchs._BaseDataLoaderIter):
-    """Goes in front of one of torch's iterators, to which a `Fetcher` is the dataset."""
+    """A mixin for torch's iterators that gives them a `Fetcher` as their dataset."""
 
     def __init__(
         self,
@@ -93,7 +93,7 @@ class EpochIterator(torchs._BaseDataLoaderIter):
         return len(self.epoch.sampling)
 
     def start(self, start: Start) -> Self:
-        """Become the loader's current iteration."""
+        """Makes this the loader's current iteration, and skips a resumed stream's batches."""
         self._run = self._progress.run(self.epoch, start, self)
         if self.epoch.sampling.is_stream and start.step > _QUICKLY_REPEATED and self._starts_over:
             _log.warning(
@@ -112,12 +112,12 @@ class EpochIterator(torchs._BaseDataLoaderIter):
         return not states or any("log" in state for state in states)
 
     def restart(self, loader: torchs.DataLoader[Any], epoch: Epoch) -> None:
-        """Give persistent workers their next epoch."""
+        """Gives persistent workers their next epoch."""
         self.epoch, self._next = epoch, []
         self._reset(loader)
 
     def has_more(self) -> bool:
-        """Fetch ahead, to see whether the epoch has another batch."""
+        """Whether the epoch has another batch. It fetches ahead to find out."""
         while not self._next:
             try:
                 fetched: Any = super()._next_data()

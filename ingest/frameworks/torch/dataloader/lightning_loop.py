@@ -13,7 +13,7 @@ _NEAREST_FRAMES = 12
 
 
 def standing(loader: Any) -> tuple[int, Any] | None:
-    """If Lightning is starting this training loader, the epoch and any state not loaded."""
+    """Returns Lightning's epoch and the state that it withheld, if it is starting this loader."""
     loop = _calling_loop()
     loaders = loop._combined_loader.flattened if loop else []
     stateful = [one for one in loaders if hasattr(one, "load_state_dict")]

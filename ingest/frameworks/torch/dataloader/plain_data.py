@@ -17,7 +17,7 @@ _PLAIN: Any = (*SCALARS, *_COLLECTIONS.values(), list, dict, np.ndarray, np.gene
 
 
 def encode(value: Any) -> Any:
-    """A copy as JSON data. An object of any other type is copied as it is."""
+    """Returns a copy as JSON data. An object of any other type is copied as it is."""
     kind = type(value)
     if kind in SCALARS:
         return value
@@ -38,7 +38,7 @@ def encode(value: Any) -> Any:
 
 
 def decode(data: Any) -> Any:
-    """The value that `encode` was given."""
+    """Returns the value that `encode` was given."""
     if isinstance(data, list):
         return [part if type(part) is int else decode(part) for part in data]
     if not isinstance(data, dict):
@@ -54,7 +54,7 @@ def decode(data: Any) -> Any:
 
 
 def digest(value: Any) -> str | None:
-    """A hash of numbers, text, arrays and containers of those. It is None for anything else."""
+    """Returns a hash of numbers, text, arrays and containers of those, or else None."""
     if not isinstance(value, _PLAIN):
         return None
     try:

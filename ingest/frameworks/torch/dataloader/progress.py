@@ -27,14 +27,14 @@ class Start:
     step: int = 0
     position: int = 0
     base_seed: int | None = None
-    """If the workers' seed was drawn before."""
+    """The workers' seed, if it was drawn before."""
     workers: WorkerStates | None = None
     begun: dict[str, Any] | None = None
     """What `Epoch.state` gave, if the epoch had begun."""
     version_1: dict[str, Any] | None = None
     """What fixes the order, if the epoch began under a version 1 state."""
     attributes: Changes | None = None
-    """The sampler's when the state was saved. It gets them again once it is run up to there."""
+    """The sampler's attributes when the state was saved, which it regains at that position."""
     is_loaded: bool = False
 
 
@@ -44,7 +44,7 @@ class Run(NamedTuple):
     epoch: Epoch
     start: Start
     iterator: Callable[[], Any]
-    """A weak reference."""
+    """A weak reference to the iterator."""
     interrupts: "Run | None"
     repeats_look: bool
 
@@ -57,7 +57,7 @@ class Run(NamedTuple):
 
     @property
     def is_look(self) -> bool:
-        """Whether it has given a first batch at most, as `next(iter(loader))` does."""
+        """Whether it is a *look*, as `next(iter(loader))` is: it gave one batch at most."""
         return self.epoch.handed <= 1 and not self.epoch.is_finished
 
 
@@ -65,15 +65,15 @@ class Progress:
     def __init__(self, sampling: Sampling, generator: Any, seed: int | None) -> None:
         self.seed = seed
         self.next: Start | None = None
-        """Set by `set_epoch` or a state, until an iteration begins."""
+        """The start that `set_epoch` or a state has set, until an iteration begins."""
         self.latest: Run | None = None
         self.states: States = {}
-        """Where a script has not restored its global generators, the loader goes on from these."""
+        """The saved states of those global generators that the script has not restored itself."""
         self._scripts_states: States = {}
         self._scripts_seed = 0
         self._told = sampling.told_epoch
         self.passes: list[int] | None = [] if sampling.keeps_iterator else None
-        """How many entries each iteration before the latest took from such a sampler."""
+        """If the sampler keeps an iterator, how many entries each earlier iteration took."""
         self.sampler_baseline = Baseline(sampling.dataset)
         self.sampler_baseline.note(sampling.sampler)
         self.sampler_baseline.origins(self.generators(sampling, generator))
@@ -81,7 +81,7 @@ class Progress:
         self.stream_baseline.note(sampling.dataset if sampling.is_stream else None)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy has no iterations, and starts where the next would."""
+        """Leaves the iterations out, so that a copy starts where the next one would."""
         return vars(self) | {"latest": None, "next": self.upcoming()}
 
     @staticmethod
@@ -89,14 +89,14 @@ class Progress:
         return random_states.generators_of((generator, sampling.sampler), sampling.dataset)
 
     def current(self) -> Run | None:
-        """The iteration whose position counts. A look within a loop leaves that to the loop."""
+        """Returns the iteration whose position counts. A look within a loop does not count."""
         run = self.latest
         if run and run.interrupts and run.interrupts.is_open and run.is_look and not run.is_open:
             return run.interrupts
         return run
 
     def standing(self) -> Start:
-        """Where a loader that loads the state now would begin."""
+        """Returns where a loader would begin that loaded the current state."""
         if self.next or not (run := self.current()):
             return self.next or Start(0)
         epoch, iterator = run.epoch, run.iterator()
@@ -109,7 +109,10 @@ class Progress:
         return Start(epoch.number, *fields, run.start.version_1)
 
     def upcoming(self) -> Start:
-        """A first look moves nothing, so that one rank may take it alone. Further ones move on."""
+        """Returns where the next iteration begins.
+
+        A first look moves nothing, so that one rank may take it alone. Further looks move on.
+        """
         if self.next or not (run := self.current()):
             return self.next or Start(0)
         if run.is_look and not run.repeats_look and run.epoch.step != run.epoch.length:
@@ -120,13 +123,13 @@ class Progress:
         self.next, self._told = start, sampling.told_epoch
 
     def passes_before(self, start: Start) -> list[int]:
-        """The iterations that must be repeated for a sampler that keeps an iterator."""
+        """Returns the iterations that must be repeated for a sampler that keeps an iterator."""
         if self.passes is None or not self.latest or (start.begun and not self.next):
             return [*(self.passes or ())]
         return [*self.passes, self.latest.epoch.recording.position]
 
     def repeat(self, passes: list[int], sampling: Sampling) -> None:
-        """Bring the iterator that a sampler keeps to where these iterations left it."""
+        """Brings the iterator that a sampler keeps to where these iterations left it."""
         if self.passes is None:
             return
         if self.latest or self.passes:
@@ -140,13 +143,13 @@ class Progress:
         self.passes = [*passes]
 
     def detach(self, saved: States) -> None:
-        """Go on from these states of the global generators, unless the script has restored them."""
+        """Goes on from these states of the global generators, unless the script restored them."""
         self._scripts_states = {place: random_states.get(GLOBALS[place]) for place in saved}
         self._scripts_seed = torch.initial_seed()
         self.states = {place: s for place, s in saved.items() if not _is_in(GLOBALS[place], s)}
 
     def next_start(self, sampling: Sampling) -> Start:
-        """The loader follows an epoch that the script has given to the sampler's `set_epoch`."""
+        """Returns `upcoming`, or the epoch that the script gave to the sampler's `set_epoch`."""
         start, told = self.upcoming(), sampling.told_epoch
         if told is None or told == self._told:
             return start
@@ -163,7 +166,7 @@ class Progress:
         workers: WorkerStates,
         persists: bool,
     ) -> Epoch:
-        """Draws from the script's generators what torch's loader would, and in the same order."""
+        """Begins an epoch. It draws from the script's generators just what torch's would."""
         self._follow_reseeding()
         base_seed = start.base_seed if start.begun or persists else None
         if start.version_1:
@@ -197,7 +200,7 @@ class Progress:
         return epoch
 
     def run(self, epoch: Epoch, start: Start, iterator: Any) -> Run:
-        """Make this the current iteration."""
+        """Makes this epoch the current iteration."""
         if self.latest and self.passes is not None:
             self.passes.append(self.latest.epoch.recording.position)
         before = self.current()
@@ -225,7 +228,7 @@ class Progress:
             return function()
 
     def _follow_reseeding(self) -> None:
-        """Use a global generator again once the script has restored it, or seeded it anew."""
+        """Uses a global generator again once the script has restored it, or seeded it anew."""
         for place in [*self.states] if self.seed is None else ():
             generator = GLOBALS[place]
             has_moved = random_states.get(generator) != self._scripts_states[place]

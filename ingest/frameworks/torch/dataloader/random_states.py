@@ -18,18 +18,18 @@ GLOBALS: list[Any] = [random.random.__self__, np.random.random.__self__, torch.d
 TORCH = 2
 """The place of torch's generator in `GLOBALS`."""
 States = dict[int, bytes]
-"""By a generator's place in a list that starts with `GLOBALS`."""
+"""Generators' states, by their place in a list that starts with `GLOBALS`."""
 _TWISTER_WORDS = 624
 
 
 def generators_of(code: Any, without: Any = None) -> list[Any]:
-    """The global generators, followed by those that `code` holds outside of `without`."""
+    """Returns the global generators, and then those that `code` holds outside of `without`."""
     found = generators_in(code, without)
     return [*GLOBALS, *(own for own in found if not any(own is shared for shared in GLOBALS))]
 
 
 def get(generator: Any) -> bytes:
-    """Its state, in a form that is quick to compare. `encode` gives the form to save."""
+    """Returns its state in a form that is quick to compare. `encode` gives the form to save."""
     if isinstance(generator, torch.Generator):
         return pickle.dumps(generator.get_state().numpy().tobytes())
     if isinstance(generator, random.Random):
@@ -60,7 +60,7 @@ def decode(data: Any) -> bytes:
 
 
 def seeded_states(generators: list[Any], key: int) -> States:
-    """The states that this key gives them. The generators themselves stay as they are."""
+    """Returns the states that this key would give the generators, and leaves them unchanged."""
     states = {}
     for place, generator in enumerate(generators):
         undo = reseed(generator, hashing.key(key, place))
@@ -71,7 +71,7 @@ def seeded_states(generators: list[Any], key: int) -> States:
 
 @contextmanager
 def restoring(own: list[Any]) -> Iterator[None]:
-    """Afterwards, the global generators and `own` are as before. Other threads that enter wait."""
+    """Restores the global generators and `own` on leaving. Other threads that enter wait."""
     initial = torch.initial_seed()
     with seeded(0, own):
         torch.default_generator.manual_seed(initial)
@@ -79,7 +79,7 @@ def restoring(own: list[Any]) -> Iterator[None]:
 
 
 def seed_all(key: int, own: list[Any]) -> None:
-    """Seed the global generators and `own` from a 64-bit key, quickly enough for every sample."""
+    """Seeds the global generators and `own` from a 64-bit key, quickly enough for each sample."""
     random.seed(key)
     # Both read 32 bits, and would give equal numbers for equal ones.
     np.random.seed(key >> 32)
@@ -103,7 +103,7 @@ def was_just_seeded(generator: Any) -> bool:
 
 @contextmanager
 def swapped(generators: list[Any], states: States) -> Iterator[None]:
-    """Within, the generators go on from `states`, which is updated. Then they are as before."""
+    """Lets the generators go on from `states`, which it updates, and then restores them."""
     before = {place: get(generators[place]) for place in states}
     for place, state in states.items():
         put(generators[place], state)

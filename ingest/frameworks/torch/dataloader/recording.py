@@ -22,13 +22,13 @@ class Recording:
     """
 
     def __init__(self, generators: list[Any], states: States, first: int = 0) -> None:
-        """The iteration is known not to draw from the generators before the place `first`."""
+        """Starts a recording. The generators before the place `first` are known to be unused."""
         self.generators, self.states = generators, states
         self._places = range(first, len(generators))
         self.position = 0
         """How many entries have been asked for."""
         self.log: list[list[Any]] = []
-        """Entries of a position, a generator's place, and its state there."""
+        """Each entry holds a position, a generator's place, and its state at that position."""
         self.left: States = {}
         """The states in which the iteration left the generators that it uses."""
         self._entries: Iterator[Any] = iter(())
@@ -49,7 +49,7 @@ class Recording:
         stop: int,
         keep_from: int,
     ) -> list[Any]:
-        """Repeat a recorded iteration up to `stop`, and return the entries from `keep_from` on."""
+        """Repeats a recorded iteration up to `stop`, and returns the entries from `keep_from`."""
         states, kept = dict(self.states), list[Any]()
         marks = {_OPENING, 0, keep_from, stop, *(entry[0] for entry in log if entry[0] < stop)}
         for start, end in pairwise(sorted(marks)):

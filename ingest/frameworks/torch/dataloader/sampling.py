@@ -24,12 +24,12 @@ _INDICES_AT_ONCE = 1 << 14
 
 @dataclass(frozen=True)
 class Sampling:
-    """A step takes `step_size` entries of the sampler, and each rank its share of them."""
+    """A loader's sampler, cut into steps of `step_size` entries, which are dealt to the ranks."""
 
     dataset: Any
     sampler: Any
     batch_size: int | None
-    """None if a rank's step is one entry: a batch sampler's batch, or an index without batching."""
+    """The batch size, or None if one entry is a step, as a batch sampler's batch is."""
     drop_last: bool
     share: Rank = ALONE
     seed: int | None = None
@@ -37,7 +37,7 @@ class Sampling:
 
     @classmethod
     def of(cls, loader: DataLoader[Any], share: Rank | None, seed: int | None) -> "Sampling":
-        """`share` is the rank for which the script has asked the loader to shard, if it has."""
+        """Describes the loader's sampling. `share` is the rank to shard for, if any."""
         batches: Any = loader.batch_sampler
         if type(batches) is data.BatchSampler:
             plain = cls(loader.dataset, batches.sampler, batches.batch_size, batches.drop_last)
@@ -53,7 +53,10 @@ class Sampling:
         return self._steps_from(0)
 
     def steps_before(self, position: int) -> int:
-        """So many that the epoch ends at its length, also after steps of another size."""
+        """Returns the step at this position, counted back from the end of the epoch.
+
+        The epoch then ends at its length, even if its first steps had another size.
+        """
         if self.is_stream or not hasattr(self.sampler, "__len__"):
             return position // self.step_size
         return len(self) - self._steps_from(position)
@@ -68,7 +71,7 @@ class Sampling:
 
     @property
     def is_distributed(self) -> bool:
-        """`DistributedSampler` deals as we do, so we can take its order for all ranks at once."""
+        """Whether it is a `DistributedSampler`, whose order we can take for all ranks at once."""
         return type(self.sampler) is data.DistributedSampler
 
     @property
@@ -120,7 +123,10 @@ class Sampling:
             sampler.set_epoch(epoch)
 
     def entries(self, epoch: int) -> Iterator[Any]:
-        """Of all ranks. As in torch, a sampler within a `BatchSampler` starts on first use."""
+        """Returns the entries of all ranks.
+
+        As in torch, a sampler within a `BatchSampler` starts on first use.
+        """
         if self.seed is not None and self.is_plain_shuffle:
             return shuffled(len(self.dataset), self.seed, epoch)
         if self.batch_size or self.is_distributed:
@@ -141,12 +147,12 @@ class Sampling:
 
 
 def only_next(iterator: Iterator[Any]) -> Iterator[Any]:
-    """Shields an iterator from further calls of `__iter__`, which would start some again."""
+    """Shields an iterator from further calls of `__iter__`, which would restart some."""
     return map(next, repeat(iterator))
 
 
 def shuffled(samples: int, seed: int, epoch: int) -> Iterator[int]:
-    """The order that `Loader` has for this seed and epoch."""
+    """Yields the order that `Loader` has for this seed and epoch."""
     key = hashing.key(hashing.ORDER, seed, epoch)
     for start in range(0, samples, _INDICES_AT_ONCE):
         positions = np.arange(start, min(samples, start + _INDICES_AT_ONCE))
@@ -154,14 +160,14 @@ def shuffled(samples: int, seed: int, epoch: int) -> Iterator[int]:
 
 
 def for_all_ranks(sampler: Any) -> Any:
-    """A copy of a `DistributedSampler` that gives the padded order from which it deals."""
+    """Returns a copy of a `DistributedSampler` that gives the padded order of all ranks."""
     whole = copy.copy(sampler)
     whole.rank, whole.num_replicas, whole.num_samples = 0, 1, sampler.total_size
     return whole
 
 
 def launchers_rank() -> Rank:
-    """For a loader that does not shard, and so need not insist on finding its rank."""
+    """Returns the launcher's rank, or that of a lone process if it cannot be found."""
     with suppress(ConfigError):
         return ranks.find() or ALONE
     return ALONE

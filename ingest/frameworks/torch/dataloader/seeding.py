@@ -1,7 +1,8 @@
-"""Seeds the generators for each sample, which takes longer than fetching a row of numbers.
+"""Seeds the generators for each sample, unless the dataset has no use for that.
 
-So a dataset of quick samples that seems to draw nothing is fetched without. If a batch draws after
-all, it is fetched again with seeds, so the result never depends on this.
+Seeding takes longer than fetching a row of numbers, so a dataset of quick samples that seems to
+draw nothing is fetched without it. If a batch draws after all, it is fetched again with seeds, so
+the result never depends on this.
 """
 
 import random
@@ -25,14 +26,14 @@ _NAMES_OF_CHANCE = re.compile("rand|seed|rng|get_?state", re.IGNORECASE)
 
 class Seeding:
     def __init__(self, dataset: Any, own: list[Any], has_state: bool) -> None:
-        """`own` are the generators that the dataset holds."""
+        """Starts to watch the dataset. `own` are the generators that it holds."""
         self._dataset, self._own, self._is_skipping = dataset, own, False
         self._may_draw = bool(own) or has_state or _speaks_of_chance(dataset)
         self._watched: list[float] = []
-        """The seconds of the first samples."""
+        """The seconds that each of the first samples took."""
 
     def sample(self, key: int, index: Any) -> Any:
-        """Fetch one sample, with the draws that its key gives."""
+        """Fetches one sample, with the draws that its key gives."""
         if self._is_skipping:
             return self._dataset[index]
         seed_all(key, self._own)
@@ -44,7 +45,7 @@ class Seeding:
         return sample
 
     def batch(self, size: int, fetch: Callable[[], T]) -> T:
-        """Run `fetch`, which calls `sample` so many times."""
+        """Runs `fetch`, which calls `sample` for each of `size` samples."""
         is_known = not self._may_draw and len(self._watched) == _WATCHED_SAMPLES
         if is_known and size >= _LEAST_BATCH and min(self._watched) < _QUICK_SECONDS:
             seed_all(0, [])
@@ -60,7 +61,7 @@ class Seeding:
 
 
 def _has_drawn_since(key: int) -> bool:
-    """Since the generators were seeded with this key. To compare their states takes far longer."""
+    """Whether anything was drawn since seeding with this key. Comparing states is far slower."""
     found = _next_draws()
     seed_all(key, [])
     return found != _next_draws()

@@ -23,7 +23,7 @@ _log = logging.getLogger("ingest")
 
 
 def size_of(dataset: Any) -> int | None:
-    """None for a stream, whose length may be a guess, and for a dataset that has none."""
+    """Returns the dataset's length, or None if it has none or is a stream, which may guess."""
     if isinstance(dataset, Sized) and not isinstance(dataset, data.IterableDataset):
         with suppress(NotImplementedError, TypeError):
             return len(dataset)
@@ -31,7 +31,7 @@ def size_of(dataset: Any) -> int | None:
 
 
 def describe(dataset: Any) -> str:
-    """What must be equal for an index to mean the same sample. Its location is no part of that."""
+    """Returns what must be equal for an index to mean the same sample, wherever it lies."""
     digest = xxhash.xxh3_64()
     while type(dataset) is data.Subset:
         digest.update(np.asarray(dataset.indices, np.int64).tobytes())
@@ -45,7 +45,7 @@ def describe(dataset: Any) -> str:
 
 
 def save(progress: Progress, sampling: Sampling, generator: Any, dataset: str) -> dict[str, Any]:
-    """`dataset` is what `describe` gives."""
+    """Returns the loader's state. `dataset` is what `describe` gives."""
     start, generators = progress.standing(), progress.generators(sampling, generator)
     now = [progress.states.get(at) or random_states.get(g) for at, g in enumerate(generators)]
     workers = start.workers or WorkerStates(0)
@@ -73,7 +73,7 @@ def save(progress: Progress, sampling: Sampling, generator: Any, dataset: str) -
 
 
 def load(state: Any, progress: Progress, sampling: Sampling, generator: Any, dataset: str) -> None:
-    """Restore the sampler and its generators, and set where the next iteration begins."""
+    """Restores the sampler and its generators, and sets where the next iteration begins."""
     if not isinstance(state, Mapping) or "version" not in state:
         raise ConfigError(f"this is no result of DataLoader.state_dict(): {state!r:.80}")
     if state["version"] == 1:
@@ -155,7 +155,7 @@ def _check(state: dict[str, Any], progress: Progress, sampling: Sampling, datase
 def _for_this_rank(
     state: dict[str, Any], progress: Progress, sampling: Sampling, places: set[int]
 ) -> dict[str, Any]:
-    """What changes in another rank's state. Lightning gives rank 0's to all."""
+    """Returns the entries to change in another rank's state. Lightning gives rank 0's to all."""
     baseline, begun = progress.sampler_baseline, state["begun"]
     keeps_seed = sampling.is_dealt or TORCH in places
     if begun:
@@ -181,7 +181,7 @@ def _for_this_rank(
 
 
 def _order(sampling: Sampling) -> str:
-    """What must be equal for a position within an epoch to mean the same samples."""
+    """Returns what must be equal for a position in an epoch to mean the same samples."""
     order = type(sampling.sampler).__name__
     if sampling.is_distributed:
         return f"{order} with the seed {sampling.sampler.seed}"

@@ -25,7 +25,7 @@ class StreamFetcher(Fetcher):
     drop_last: bool
     baseline: Baseline
     states: States
-    """From which the script's own process draws in place of its global generators."""
+    """The states from which the script's own process draws, in place of its global generators."""
 
     def __iter__(self) -> "_Stream":
         return _Stream(self, self.saved.pop(self.worker, None))
@@ -86,7 +86,10 @@ class _Stream:
         return iter(self._fetch, None)
 
     def _fetch(self) -> Fetched | Exception | None:
-        """The next batch, or None at the end. An error is returned, so that a replay passes it."""
+        """Returns the next batch, or None at the end.
+
+        It returns an error instead of raising it, so that a replay gets past it.
+        """
         size = self._fetcher.batch_size
         try:
             items = [] if self._is_exhausted else [*islice(self._items, size or 1)]

@@ -22,15 +22,15 @@ class Obstacle(Exception):
 
 class Trace(NamedTuple):
     column: str
-    """Of the images."""
+    """The name of the column of images."""
     is_converted: bool
     transform: Any
     fields: dict[str, str | None]
-    """From an item's key to the column that it passes on, or to None for the new image."""
+    """For each key of an item, the column that it passes on, or None for the new image."""
 
 
 class StandIn:
-    """For one cell, or for what a transform made of it."""
+    """Stands in for one cell, or for what a transform made of it."""
 
     def __init__(self, column: str, row: int, is_rgb: bool = False, made_by: Any = None) -> None:
         self.column, self.row, self.is_rgb, self.made_by = column, row, is_rgb, made_by
@@ -66,7 +66,7 @@ def trace(function: Any, columns: Collection[str]) -> Trace:
 
 
 def ignores(collate: Callable[[Any], Any], item: dict[str, Any]) -> bool:
-    """Whether it neither looks at the stand-ins in this item, nor hands them on."""
+    """Whether `collate` neither looks at the stand-ins in this item, nor hands them on."""
     try:
         pickle.dumps(collate([item, dict(item)]))
     except Exception:
@@ -75,7 +75,7 @@ def ignores(collate: Callable[[Any], Any], item: dict[str, Any]) -> bool:
 
 
 def _confined(function: Any) -> Callable[..., Any]:
-    """The same code, but all that it can reach is replaced."""
+    """Returns a copy of the function in which all that it can reach is replaced by recorders."""
     if isinstance(function, partial):
         keywords = {name: _replaced(value) for name, value in function.keywords.items()}
         return partial(_confined(function.func), *map(_replaced, function.args), **keywords)

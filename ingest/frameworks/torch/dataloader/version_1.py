@@ -36,7 +36,7 @@ class _Sampling(Sampling):
 
 
 def sampling_of(sampling: Sampling, epoch: int, seed: int, shuffle: bool | None) -> Sampling:
-    """With the order and the sharding of version 1. `shuffle` is None for a sampler's order."""
+    """Returns the sampling that version 1 had. `shuffle` is None for a sampler's own order."""
     share = sampling.share
     order: Iterable[Any]
     if sampling.seed is None and not sampling.is_distributed:
@@ -53,7 +53,7 @@ def sampling_of(sampling: Sampling, epoch: int, seed: int, shuffle: bool | None)
 
 
 def load(state: Mapping[str, Any], sampling: Sampling) -> tuple[int, int, dict[str, Any]]:
-    """The epoch, the position within it, and the last arguments of `sampling_of`."""
+    """Returns a state's epoch, its position there, and the last arguments of `sampling_of`."""
     epoch, position, samples, seed = (
         arguments.integer(f"the state's {name}", state.get(name))
         for name in ("epoch", "position", "samples", "seed")
@@ -79,7 +79,7 @@ def load(state: Mapping[str, Any], sampling: Sampling) -> tuple[int, int, dict[s
 
 
 def _source(sampling: Sampling, sampler: Any) -> str:
-    """The state's hash of the dataset and the sampler, which is None if the script gave none."""
+    """Returns version 1's hash of the dataset and the sampler, which is None if none was given."""
     inner, ids = known_datasets.without_subsets(sampling.dataset)
     parts = [type(inner).__name__, len(inner), type(sampler).__name__, getattr(sampler, "seed", 0)]
     if (replicas := _replicas(sampler)) and not sampling.is_distributed:

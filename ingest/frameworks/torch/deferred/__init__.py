@@ -1,6 +1,6 @@
-"""Makes a script's own dataset faster in a worker process, with the very same bytes.
+"""Makes a script's own dataset faster in a worker process, with the same bytes.
 
-What is patched stays so for the life of the process. Never call this in the script's own.
+The patches last for the life of the process, so never install them in the script's own.
 """
 
 import gc
@@ -18,7 +18,7 @@ from ingest.frameworks.torch.deferred import batches, floats, sending, vision
 
 @cache
 def speed_up_images() -> None:
-    """Patch Pillow and torchvision, if there is a compiled core."""
+    """Patches Pillow and torchvision, if there is a compiled core."""
     if library.load():
         deferred.install()
         floats.install()
@@ -28,7 +28,7 @@ def speed_up_images() -> None:
 class WorkerStart:
     """A `worker_init_fn` that runs the script's own, if any, and then speeds the worker up.
 
-    It has the attributes of the script's own.
+    Its attributes are those of the script's function.
     """
 
     def __init__(self, own: Callable[[int], None] | None) -> None:

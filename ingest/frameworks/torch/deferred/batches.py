@@ -35,7 +35,7 @@ class _RowPlan:
         self.next_places: dict[int, _Place] = {}
         self.finished: list[tuple[Segment, torch.Tensor]] = []
         self._numbers: dict[int, int] = {}
-        """By the address of the image."""
+        """Each image's number, by the image's address."""
         self._columns: dict[int, tuple[Segment, torch.UntypedStorage]] = {}
 
     def new_image(self, shape: Shape) -> tuple[torch.Tensor, bool]:
@@ -82,19 +82,22 @@ def install() -> None:
 
 
 def start_placing() -> bool:
-    """Promise that each batch will end in `collate`. False if this is no worker that can place."""
+    """Starts to place images in their batch, or returns False if this process cannot.
+
+    From then on, each batch must end in `collate`.
+    """
     global _batch
     _batch = _RowPlan({}) if torchs.default_collate_fn_map.get(torch.Tensor) is _stack else None
     return _batch is not None
 
 
 def new_image(shape: Shape) -> tuple[torch.Tensor, bool]:
-    """Give contiguous floats to fill, and whether they are a row of the batch."""
+    """Returns contiguous floats to fill, and whether they are a row of the batch."""
     return _batch.new_image(shape) if _batch else (_empty(shape, torch.float32), False)
 
 
 def collate(items: list[Any]) -> Any:
-    """Do what `default_collate` does, and empty the list."""
+    """Does what `default_collate` does, and empties the list."""
     global _batch
     if not (batch := _batch) or type(items) is not list:
         return torchs.default_collate(items)

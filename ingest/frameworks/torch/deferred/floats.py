@@ -49,7 +49,7 @@ _tables: dict[tuple[Any, ...], _Table | None] = {}
 
 
 def install() -> None:
-    """Patch those of the modules that the script has imported."""
+    """Patches those of torchvision's modules that the script has imported."""
     for module, name in ((_V1, "__call__"), (_V2, "forward")):
         compose: Any = getattr(sys.modules.get(module), "Compose", None)
         if compose and patches.is_original(compose, name):
@@ -64,7 +64,7 @@ def install() -> None:
 
 
 def _fusing(compose: Callable[..., Any]) -> Callable[..., Any]:
-    """`Compose`'s own loop, over its steps with each run of ours as one."""
+    """Wraps `Compose`'s loop, so that each run of the steps that we know is one lookup."""
     known = _known_steps()
 
     def run(steps: list[Any], *inputs: Any) -> Any:
@@ -106,7 +106,7 @@ def _key(step: Any) -> Hashable:
 
 
 def _frozen(value: Any) -> Hashable:
-    """Settings that differ from pixel to pixel stay lists, and so make no key."""
+    """Returns a setting as part of a key. One that varies by pixel stays a list, and fails."""
     value = value.tolist() if isinstance(value, torch.Tensor | np.ndarray) else value
     return tuple(value) if type(value) is list else value
 
@@ -136,7 +136,7 @@ def _look_up(image: Any, settings: Hashable, steps: Callable[[Any], Any]) -> tor
 
 
 def _bytes_of(image: Any) -> Surface:
-    """Declines an image that is not laid out as the one from which its table was learnt."""
+    """Returns the image's bytes, or declines an image in another layout than the table's."""
     if isinstance(image, Image.Image):
         if image.mode != "RGB" or min(image.size) < 2:
             raise Declined
@@ -153,7 +153,7 @@ def _bytes_of(image: Any) -> Surface:
 
 
 def _learn(kind: type, steps: Callable[[Any], Any]) -> _Table | None:
-    """None unless the steps give floats that depend on nothing but a pixel's own level."""
+    """Learns the steps' table, or returns None unless each float depends on one level alone."""
     levels, noise = np.arange(256, dtype=np.uint8).repeat(3).reshape(16, 16, 3), examples.array()
     try:
         with patches.paused():

@@ -38,25 +38,25 @@ class Segment:
         return sum(view() is not None for view in self._views)
 
     def storage(self, size: int) -> torch.UntypedStorage:
-        """Begin a new use, of its first `size` bytes."""
+        """Begins a new use of the segment, and returns a storage of its first `size` bytes."""
         view = np.ndarray(size, np.uint8, self._map)
         self._views = [weakref.ref(view)]
         return torch.from_numpy(view).untyped_storage()
 
     def floats(self, start: int, shape: tuple[int, ...]) -> torch.Tensor:
-        """A tensor from this byte on, whose storage holds nothing else."""
+        """Returns a tensor from the byte `start` on, whose storage holds nothing else."""
         view = np.ndarray(shape, np.float32, self._map, start)
         self._views.append(weakref.ref(view))
         return torch.from_numpy(view)
 
     def write(self, data: memoryview) -> None:
-        """Fill it from its start, without the cost of mapping its pages here."""
+        """Fills the segment from its start, without the cost of mapping its pages here."""
         done = 0
         while done < len(data):
             done += os.pwrite(self._descriptor, data[done:], done)
 
     def lend(self) -> int:
-        """A new file descriptor, for another process."""
+        """Returns a new file descriptor for another process, which locks the segment."""
         descriptor = os.open(f"/proc/self/fd/{self._descriptor}", os.O_RDWR)
         fcntl.flock(descriptor, fcntl.LOCK_SH)
         return descriptor
@@ -82,7 +82,7 @@ class SegmentPool:
         threading.Thread(target=self._drop_idle_ones, daemon=True).start()
 
     def take(self, size: int) -> tuple[Segment, torch.UntypedStorage]:
-        """Give a segment that nobody uses, and a storage of its first `size` bytes."""
+        """Returns a segment that nobody uses, and a storage of its first `size` bytes."""
         with self._lock:
             fitting = sorted((one for one in self._all if size <= one.size <= 2 * size), key=_SIZE)
             if (segment := next(filter(Segment.is_free, fitting), None)) is None:
@@ -92,11 +92,11 @@ class SegmentPool:
             return segment, segment.storage(size)
 
     def at(self, address: int) -> Segment | None:
-        """The one that starts there."""
+        """Returns the segment that starts at this address, or None."""
         return next((one for one in self._all if one.address == address), None)
 
     def _drop_idle_ones(self) -> None:
-        """So that a loader that waits holds no more than its batches."""
+        """Frees unused segments for ever, so that a waiting loader holds only its batches."""
         while True:
             time.sleep(_IDLE_SECONDS)
             with self._lock:
@@ -105,7 +105,7 @@ class SegmentPool:
 
 
 def of_this_process() -> SegmentPool | None:
-    """None where the system cannot lend, or the script has chosen to share without descriptors."""
+    """Returns this process's pool, or None if memory cannot be lent by file descriptor."""
     return _pool() if get_sharing_strategy() == "file_descriptor" else None
 
 

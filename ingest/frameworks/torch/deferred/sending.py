@@ -13,7 +13,7 @@ from torch.multiprocessing import reductions
 from ingest.frameworks.torch.deferred import segments
 
 SMALL = 256 << 10
-"""In bytes. Up to this, a copy through the pipe is the faster way."""
+"""Up to this many bytes, a copy through the pipe is faster than shared memory."""
 _LARGEST_COPY = 16 << 20  # beyond this, idle segments would cost more memory than torch's way
 
 

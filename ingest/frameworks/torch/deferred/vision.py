@@ -1,4 +1,4 @@
-"""torchvision's own decoder, and its change of hue, in the core."""
+"""Runs torchvision's JPEG decoder and its change of hue in the core."""
 
 import sys
 from typing import Any
@@ -13,7 +13,7 @@ _UNCHANGED, _RGB = 0, 3  # of ImageReadMode
 
 
 def install() -> None:
-    """Patch those of the modules that the script has imported."""
+    """Patches those of torchvision's modules that the script has imported."""
     if pil := sys.modules.get("torchvision.transforms._functional_pil"):
         original = pil.adjust_hue
         patches.patch(pil, "adjust_hue", _adjust_hue, examples.agreement((0.1,), (-0.37,)))
@@ -36,7 +36,7 @@ def _adjust_hue(img: Any, hue_factor: float) -> Any:
 
 
 def _decode(data: torch.Tensor, mode: int, apply_exif_orientation: bool = False) -> torch.Tensor:
-    """The whole image at once: a tensor cannot wait, since C++ code reads its memory directly."""
+    """Decodes the whole image now, since C++ code reads a tensor's memory directly."""
     if data.dtype != torch.uint8 or data.ndim != 1 or not data.is_cpu:
         raise Declined
     try:
@@ -63,7 +63,7 @@ def _pixels(file: bytes, mode: int, applies_exif: bool) -> torch.Tensor:
 
 
 def _decodes_alike(faster: Any, original: Any) -> bool:
-    """torchvision may be built with another JPEG library than libjpeg-turbo."""
+    """Whether torchvision's decoder gives our pixels. It may use another JPEG library."""
     files = (torch.frombuffer(bytearray(file), dtype=torch.uint8) for file in examples.jpegs())
     results = ((faster(file, _RGB, False), original(file, _RGB, False)) for file in files)
     return all(ours.equal(theirs) and ours.stride() == theirs.stride() for ours, theirs in results)

@@ -17,7 +17,10 @@ _LAST_NAMES = 3
 def with_shared_classes(
     request: Request, path: str, own: list[str], read_classes: Callable[[str], list[str]]
 ) -> Request:
-    """Asks for the classes of all splits, training's first, unless they are this file's `own`."""
+    """Returns the request with the classes of all splits, training's first, if they differ.
+
+    `own` are this file's classes.
+    """
     if request.classes or request.label == ():
         return request
     lists = {}

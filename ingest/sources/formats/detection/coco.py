@@ -30,7 +30,7 @@ _OWN_NAMES = re.compile(r"(instances|person_keypoints|image_info)_|.*\.coco\.jso
 _LISTS = re.compile(rb'"(images|annotations|categories)"\s*:\s*\[')
 _OBJECTS = re.compile(rb'"(bbox|segmentation|keypoints)"\s*:|"annotations"\s*:\s*\[\s*\]')
 _MOST_FILES = 32
-"""A folder with more JSON files than this has one for each image."""
+"""A folder with more JSON files than this is taken to have one for each image."""
 _PEEKED_BYTES = 1 << 19
 
 
@@ -75,8 +75,11 @@ def ends_of(location: Location, file: File, length: int) -> bytes:
 
 
 def _is_coco(location: Location, file: File) -> bool:
-    """Tells by the file's two ends. Captions come in the same form, and so do the classes of
-    whole images, which count unless the images lie in class folders."""
+    """Whether a file holds COCO's objects, to judge by its two ends.
+
+    Captions come in the same form, and do not count. The classes of whole images count, unless the
+    images lie in class folders.
+    """
     name, scope = posixpath.basename(file.path), location.of_split or location
     if not name.lower().endswith(".json"):
         return False

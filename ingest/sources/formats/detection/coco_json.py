@@ -120,7 +120,7 @@ def _parsed(request: Request, path: str, form: type[_Categories]) -> tuple[memor
 
 
 def _class_names(categories: list[_Category]) -> list[str]:
-    """Roboflow's first category is only a heading for the others, and may be called like one."""
+    """Returns the classes' names. Roboflow's first category is a heading, and may repeat one."""
     names = [str(category.name) for category in categories]
     if names and names[0] in names[1:] and categories[-1].supercategory == names[0]:
         names[0] += " (supercategory)"

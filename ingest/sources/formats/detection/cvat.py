@@ -23,7 +23,7 @@ from ingest.storage.documents import described_by, read_xml
 
 _START = re.compile(rb"<annotations>\s*<(version|meta|image|track)\b")
 _MOST_FILES = 16
-"""A folder with more XML files than this has one for each image."""
+"""A folder with more XML files than this is taken to have one for each image."""
 
 
 def _recognise(location: Location) -> Iterator[Reading]:

@@ -29,14 +29,14 @@ class Object(NamedTuple):
     label: Any
     """A class's name or id."""
     corners: Sequence[float] = NO_BOX
-    """x₀, y₀, x₁, y₁. Without them, the class is the whole image's."""
+    """The box as x₀, y₀, x₁, y₁. Without one, the class is the whole image's."""
     mask: Any = None
     """Polygons or run lengths, as `actors.codecs.shapes` reads them from JSON."""
     points: Sequence[float] = ()
-    """x, y and visibility of each keypoint."""
+    """The x, y and visibility of each keypoint."""
     crowd: bool = False
     group: Any = None
-    """Polygons of one class and group are parts of one object."""
+    """The number of its group. Polygons of one class and group are parts of one object."""
 
 
 class ImageObjects(NamedTuple):
@@ -73,7 +73,7 @@ def polygon(label: Any, points: Any, group: Any = None) -> Object:
 
 
 def bitmap(label: Any, left: int, top: int, sides: Sequence[int], runs: list[int]) -> Object:
-    """`runs` count zeros and ones in turn, along the rows of a rectangle."""
+    """Makes an object from `runs`, which count zeros and ones in turn along a rectangle's rows."""
     mask = {"size": sides, "counts": runs, "corner": (top, left)}
     return Object(label, (left, top, left + sides[1], top + sides[0]), mask)
 
@@ -97,9 +97,10 @@ def open_objects(
     keypoints: int = 0,
     **more: Any,
 ) -> Catalog:
-    """Without `classes`, they are the names that occur.
+    """Makes the catalog of these images and their objects.
 
-    `keypoints` is their stated number, and `more` are fields of `Annotations`.
+    Without `classes`, the names that occur are the classes. `keypoints` is their stated number, and
+    `more` are fields of `Annotations`.
     """
     objects = [one for image in by_image for one in image.objects]
     labels: Any = [one.label for one in objects]
@@ -142,7 +143,10 @@ def open_objects(
 
 
 def annotated(request: Request, where: str, images: ImageFiles, table: pa.Table) -> Catalog:
-    """`table` is that of `Annotations`. If no object has a box, their classes are the labels."""
+    """Makes the catalog from the table of `Annotations`.
+
+    If no object has a box, their classes become the images' labels.
+    """
     if request.names_columns:
         raise ConfigError(f"{where} has objects, and no columns for image=, label= or columns=")
     root, labels, ignored = join(images.root, ""), Labels(), {**images.ignored}

@@ -55,7 +55,10 @@ def needed_columns(request: Request, schema: pa.Schema) -> list[str]:
 def with_objects(
     images: Catalog, request: Request, where: str, table: pa.Table, features: Mapping[str, Any]
 ) -> Catalog:
-    """`table` has the `needed_columns`, and `features` is Hugging Face's description as JSON."""
+    """Adds the objects to a catalog of images.
+
+    `table` has the `needed_columns`, and `features` is Hugging Face's description as JSON.
+    """
     with described_by(where, "a table of objects"):
         found = _read(request, where, table, features.get(OBJECTS))
         catalog = Annotated(images, found.table(), where, request)
@@ -119,8 +122,7 @@ def _read(request: Request, where: str, table: pa.Table, feature: Any) -> Annota
 
 
 def _by_field(column: pa.Array) -> dict[str, tuple[np.ndarray, pa.Array]]:
-    """Returns each field's count in each row, and its values: from lists of structs, or the
-    reverse."""
+    """Returns each field's counts and values, from lists of structs or a struct of lists."""
 
     def counts(lists: pa.Array) -> np.ndarray:
         return np.asarray(lists.value_lengths().fill_null(0), np.int64)
@@ -144,8 +146,7 @@ def _rows(lists: pa.Array, what: str) -> np.ndarray:
 
 
 def box_form(where: str, numbers: np.ndarray, areas: np.ndarray | None, limits: Any) -> str:
-    """Finds the one format in which the boxes fit their images and areas, since datasets do not
-    say."""
+    """Finds the one format in which the boxes fit their images and areas."""
     fitting, exact = [], []
     for form in BOX_FORMATS if np.all(limits == 1) else BOX_FORMATS[:2]:
         starts, ends = np.hsplit(corners_of(numbers, form), 2)
@@ -164,8 +165,7 @@ def box_form(where: str, numbers: np.ndarray, areas: np.ndarray | None, limits: 
 
 
 def _names_in(feature: Any, fields: Collection[str], is_inside: bool = False) -> list[str] | None:
-    """Returns the names of these fields' `ClassLabel`, however its version of `datasets` nests
-    lists."""
+    """Returns the names of these fields' `ClassLabel`, however `datasets` has nested it."""
     if isinstance(feature, dict) and is_inside and isinstance(feature.get("names"), list):
         return [*map(str, feature["names"])]
     parts: Any = enumerate(feature) if isinstance(feature, list) else ()

@@ -30,7 +30,7 @@ from ingest.storage.documents import described_by, mark_used, parse_yaml, read_l
 _NAME_LISTS = re.compile(r"(classes|labels)\.txt|.*\.(names|labels)", re.IGNORECASE)
 _NAME_KEYS = "names", "class_names", "classes", "labels", "categories"
 _PROSE = re.compile(rb"\A(?![^\n]*#|[\s\S]*\d[ \t]+[\d.]+[ \t]+[\d.]+)[\s\S]*[^\0-@]{2}")
-"""Fits a file that has a word, and neither a comment at its start nor a row of numbers."""
+"""A pattern for a file that has words, but no comment at its start and no row of numbers."""
 _MOST_CLASSES = 1 << 20
 _MOST_LOOKED_AT = 8
 
@@ -38,7 +38,7 @@ _MOST_LOOKED_AT = 8
 class _Layout(NamedTuple):
     home: Location
     path: str
-    """The description, or else the folder."""
+    """The path of the description, or else of the folder."""
     settings: Mapping[str, Any]
     splits: Mapping[str, Any]
     """Each split's folders or lists of images, from `home`. "" is all of the data."""
@@ -92,7 +92,7 @@ def _is_list(entry: Any) -> bool:
 
 
 def _is_called(entry: Any, split: str) -> bool:
-    """Whether it is the list or the folder of a split with an unusual name, as CVAT writes them."""
+    """Whether a description's entry is the list or the folder of this split, as CVAT names it."""
     ways = f"{split}.txt", f"images/{split}", f"{split}/images"
     return isinstance(entry, str) and entry.endswith(ways)
 
@@ -102,7 +102,7 @@ def _has_text(folder: Location) -> bool:
 
 
 def _descriptions(location: Location) -> Iterator[_Layout]:
-    """Yields its YAML and Darknet files."""
+    """Yields the location's YAML and Darknet files."""
     home = location.above if location.given else location
     names = [location.name] if location.given else visible(location.files)
     names = [name for name in names if ending_of(name) in (".yaml", ".yml", ".data")]

@@ -20,14 +20,16 @@ _NO_LABELS = re.compile(
     r"(classes|labels|readme.*|licen[sc]e|notes|train|val|valid|test|trainval)\.txt", re.IGNORECASE
 )
 _MOST_SHARE = 2
-"""A coordinate beyond this is in pixels."""
+"""A coordinate above this counts in pixels, and not in shares of the image."""
 _POSES = "If they are poses, give kpt_shape in data.yaml"
 _LOOKED_AT = 64
 
 
 class LabelFiles:
-    """Finds label files in a folder `labels` that stands for one called `images`, or else beside
-    the images. Each folder is listed once."""
+    """Finds label files, in a folder `labels` that mirrors `images`, or else beside the images.
+
+    Each folder is listed once.
+    """
 
     def __init__(self, request: Request) -> None:
         self._request = request

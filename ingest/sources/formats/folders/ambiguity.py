@@ -20,9 +20,9 @@ _log = logging.getLogger("ingest")
 
 
 def check_classes(location: Location, filled: list[str], is_part: bool) -> None:
-    """Refuses folders that may be no classes.
+    """Refuses folders that may not be classes.
 
-    `filled` have images; `is_part` if other splits have more.
+    `filled` are the folders with images. `is_part` says that other splits have more classes.
     """
     empty = sorted({*location.folders} - {*filled})
     notes = columns.match(_ANNOTATIONS, empty)
@@ -101,8 +101,7 @@ def _check_for_maps(location: Location, folders: list[Location]) -> None:
 
 
 def _has_images_and_maps(location: Location) -> bool:
-    """Whether folders are named like images and label maps, also with more words, as in
-    masks_png."""
+    """Whether folders are named like images and label maps, even with more words: masks_png."""
     names = [*location.folders, *(name.partition("_")[0] for name in location.folders)]
     return bool(columns.match(IMAGE_FOLDERS, names)) and any(map(MAP_FOLDER.fullmatch, names))
 

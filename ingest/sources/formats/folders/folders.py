@@ -170,8 +170,7 @@ def _open(location: Location, labelled: bool | None) -> FileCatalog:
 
 
 def _list_folders(location: Location) -> tuple[pa.Table, dict[str, int], Counter[str]]:
-    """Returns the images below them, folder after folder; how many each has; and what was
-    ignored."""
+    """Returns the folders' images in order, how many each folder has, and what was ignored."""
     request, storage, root = location.request, location.storage, location.path
     folders, media = location.folders, request.media or "images"
 

@@ -21,7 +21,7 @@ _LABELS = re.compile(
     r"(.*(labels|annotations|ground_?truth)|train|val)\.(txt|json|xml|mat|np[yz]|pkl|xlsx?)",
     re.IGNORECASE,
 )
-"""A file of such a name holds labels, unless it only lists paths."""
+"""The names of files that hold labels, unless they only list paths."""
 _OTHER_MATTERS = re.compile(r"readme|licen[sc]e|submission|md5|sha\d|checksum", re.IGNORECASE)
 _GEOMETRY = re.compile(
     r'"(shapes|objects|b?box(es|2d)?|bounding_?box(es)?|points|keypoints|polygons?|segmentation'
@@ -110,7 +110,7 @@ def _candidates(searched: Sequence[Location], catalog: Catalog, has_classes: boo
 
 
 def describes_an_image(path: str, text: str, has_classes: bool = False) -> bool:
-    """Captions and a camera's metadata do not count."""
+    """Whether a file's start holds objects or a class. Captions and camera data do not count."""
     if ending_of(path) in _ONLY_ANNOTATIONS or _GEOMETRY.search(text):
         return True
     has_numbers = ending_of(path) in (".txt", ".csv", ".tsv") and _FOUR_NUMBERS.search(text)

@@ -23,7 +23,7 @@ _FORMS = {
 }
 _IN_ONE_CELL = "bbox", "box", "bboxes", "boxes"
 _WITHOUT_A_HEADER = [*"012345"]
-"""RetinaNet's: a path, four numbers and a class."""
+"""The columns of a table without a header, as RetinaNet has them."""
 
 
 def coordinates(

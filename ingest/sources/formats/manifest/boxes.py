@@ -115,7 +115,7 @@ def _boxes(table: Manifest, names: list[str]) -> np.ndarray:
 
 
 def _numbers(table: Manifest, name: str, cells: pa.Array | None = None) -> np.ndarray:
-    """Returns NaN for an empty cell."""
+    """Converts cells to numbers, with NaN for an empty one."""
     cells = table.texts(name) if cells is None else cells
     # A comma is a decimal one, unless it could group thousands.
     cells = pc.replace_substring_regex(

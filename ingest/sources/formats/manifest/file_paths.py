@@ -102,7 +102,7 @@ def resolved(
 
 
 def _plain(path: str) -> str:
-    """Windows and macOS tell neither letter cases nor forms of an accent apart."""
+    """Normalises a path's case and accents, which Windows and macOS do not tell apart."""
     return posixpath.normpath(unicodedata.normalize("NFC", path).replace("\\", "/").lower())
 
 

@@ -28,7 +28,7 @@ _OTHER_ENDINGS = (".txt", ".json", ".lst")
 _ABOUT_IMAGES = re.compile(
     rb"(?i)^(train|val|labels?|metadata|_\w+)\.|\.(jpe?g|png|tiff?|bmp|webp)\b|file_?name|xmin"
 )
-"""Fits the name and the start of a table that cannot be about something else."""
+"""A pattern for the name and the start of a table that can only be about images."""
 _HEAD_ROWS = 1024
 _MOST_LOOKED_AT = 8
 

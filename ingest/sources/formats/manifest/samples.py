@@ -156,7 +156,7 @@ class Manifest:
         return self._captions_in(str(self._caption_name))
 
     def _captions_in(self, name: str) -> pa.Array | None:
-        """Returns None for a column of something else than text, unless captions are needed."""
+        """Returns a column's captions, or None if it holds no text and captions are not needed."""
         request = self.request
         is_all_there_is = request.caption is None and request.label is None
         try:
@@ -199,7 +199,7 @@ class Manifest:
         return self._sheet.names
 
     def with_columns(self, names: Sequence[str], label: str | None = None) -> "Manifest":
-        """Returns it with the cells of these columns too, and with this column as its label."""
+        """Returns the manifest with these columns read too, and with this column as its label."""
         other, chosen = copy.copy(self), self.chosen._replace(labels=(label,) if label else ())
         other.request = replace(self.request, label=(*chosen.labels, *names))
         other._sheet, other.chosen = other._read(self.path), chosen
@@ -280,11 +280,11 @@ class Manifest:
     def open(
         self, is_whole: bool = False, is_guess: bool = False, labels: Labels | None = None
     ) -> Catalog:
-        """Opens the samples. `is_whole` says that it should list all images in the folders that
-        it uses.
+        """Opens the samples.
 
-        `is_guess` if the user named only a folder, so that training may come from class folders.
-        `labels` stand in for a column of labels.
+        `is_whole` says that the manifest should list all images in the folders that it uses.
+        `is_guess` says that the user named only a folder, so that training may come from class
+        folders. `labels` stand in for a column of labels.
         """
         request, rows, labels = (
             self.request,
@@ -332,8 +332,7 @@ class Manifest:
         return catalog if has is None else without_gaps(request, self.where, catalog, has)
 
     def account_for_unlisted(self, is_guess: bool) -> None:
-        """Refuses images that no row lists, unless the user asked for the manifest or its
-        columns."""
+        """Refuses images that no row lists, unless the user named the manifest or its columns."""
         request = self.request if is_guess else replace(self.request, allow_incomplete=True)
         listed = {*Paths(self.images)}
         own = listed if len(self.rows) == len(self) else Paths(self.images.take(self.rows))
@@ -356,8 +355,10 @@ class Manifest:
         )
 
     def _refuse_unread_columns(self) -> None:
-        """Refuses a table whose label has no usual name, unless its images are to be predicted,
-        and one with a row for each shape."""
+        """Refuses a table with a row for each shape, or with a label that has no usual name.
+
+        The second passes if its images are to be predicted.
+        """
         request, unread = self.request, self._unread_columns
         if request.label is not None or request.columns or not unread:
             return

@@ -165,7 +165,7 @@ def _in_files(where: str, videos: Catalog, times: np.ndarray) -> np.ndarray | No
 
 
 def _are_trimmed(where: str, videos: Catalog, times: np.ndarray, rows: np.ndarray) -> bool:
-    """Tells by the lengths of some files, whose names do not say."""
+    """Whether the files are trimmed already, to judge by the lengths of some of them."""
     rows = rows[:: len(rows) // _PROBED + 1]
     probed = Selection(videos, rows)
     spans = probed.media_spans(np.arange(len(probed)))

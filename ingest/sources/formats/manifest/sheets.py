@@ -36,7 +36,7 @@ _MOST_SPARE = 32
 _LOOKED_AT = 20
 
 Column: TypeAlias = pa.Array | list[Any]
-"""A list only if it holds more than text."""
+"""A column's cells: an Arrow array of text, or a list if it holds more than text."""
 
 
 class Sheet(NamedTuple):
@@ -48,7 +48,7 @@ class Sheet(NamedTuple):
     """The columns whose first cells name an image."""
     lines: np.ndarray
     separator: str = ""
-    """Empty if the file has types, so that not every value is a string."""
+    """The separator of the cells. It is empty if the file has types, as JSON has."""
     title_lines: int = 0
     flags: Sequence[str] = ()
     """The columns whose first cells are all 0 or 1."""

@@ -37,7 +37,7 @@ Rows = Iterator[tuple[int, list[str]]]
 def read_cells(
     text: IO[str], new: Callable[[], SheetWriter], image: str | None, is_file: Callable[[str], bool]
 ) -> Sheet:
-    """`image` is the name of the column of paths, if the user gave one."""
+    """Reads a table of text. `image` is the column of paths, if the user has named one."""
     head, where = text.read(1 << 16), new().where
     separator = _separator(head)
 
@@ -107,7 +107,7 @@ def _has_path(row: Iterable[str]) -> bool:
 
 
 def _separator(head: str) -> str:
-    """Returns the one that gives the most rows an image's path as a cell, and then one width."""
+    """Returns the separator that gives most rows an image's path as a cell, and one width."""
 
     def merit(separator: str) -> tuple[int, int]:
         rows = [*islice(csv.reader(io.StringIO(head, newline=""), delimiter=separator), _LOOKED_AT)]

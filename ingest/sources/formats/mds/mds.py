@@ -56,7 +56,7 @@ class _Shard:
     raw_bytes: int
     codec: str | None
     digest: tuple[str, str] | None
-    """The algorithm and its result, for the stored file."""
+    """The hash's algorithm and its result, for the stored file."""
 
     def check_hash(self, data: memoryview) -> None:
         if self.digest:
@@ -68,8 +68,7 @@ class _Shard:
                 )
 
     def spans(self, head: memoryview) -> np.ndarray:
-        """Reads the offsets at a shard's start: the count, then one offset more than there are
-        samples."""
+        """Reads a shard's offsets: the count, and then one more offset than there are samples."""
         count, *_ = numbers = np.frombuffer(head, "<u4", self.samples + 2).astype(np.int64)
         if count != self.samples:
             raise BadSample(f"byte 0 gives {count} samples, but {INDEX} gives {self.samples}")

@@ -34,7 +34,7 @@ _GREY_FILES = ("00003020", "00001701", "00013508", "00008455")
 
 
 def without_grey(source: Catalog, with_uids: Callable[[], Catalog]) -> Catalog:
-    """Folders name the four files; MDS has their numbers in the column `uid`."""
+    """Leaves out ADE20K's four grey images, by their files' names or by the column `uid`."""
     if isinstance(source, FileCatalog):
         stems = {f"ADE_train_{number}" for number in _GREY_FILES}
         names = (posixpath.basename(source.name(i)).partition(".")[0] for i in range(len(source)))

@@ -26,7 +26,7 @@ _BREAK = re.compile(r"[-_. ](?=[^/]*$)")
 _LOOKED_AT = 2048
 
 Keys = list[str | None]
-"""For each file, what it has in common with its partner; None if it takes no part."""
+"""For each file, what it has in common with its partner, or None if it takes no part."""
 
 
 class Pairing:
@@ -124,7 +124,7 @@ class Pairing:
         return keys
 
     def _match(self, keys: Sequence[Keys]) -> tuple[list[int], list[int]]:
-        """The rows of the images that have a map, and those of their maps."""
+        """Returns the rows of the images that have a map, and the rows of their maps."""
         uri, excuse = self._request.storage.uri, self._request.on_unpaired
 
         def name(side: int, row: int) -> str:
@@ -158,12 +158,12 @@ def is_like_maps_of(images: Sequence[str], maps: Sequence[str]) -> bool:
 
 
 def _tails(stem: str) -> list[str]:
-    """The ends that could be a suffix, from the empty one to the longest."""
+    """Returns the ends of a stem that could be a suffix, from the empty one to the longest."""
     return ["", *(stem[match.start() :] for match in [*_BREAK.finditer(stem)][::-1])]
 
 
 def _fits(images: list[str], maps: list[str]) -> tuple[str, list[str]]:
-    """The shortest suffix of all images with which maps fit them, and those maps' suffixes."""
+    """Returns the shortest suffix of all images with which maps fit, and the maps' suffixes."""
     for own in _tails(images[0]) if images else ():
         if all(stem.endswith(own) for stem in images):
             keys = {stem.removesuffix(own) for stem in images}

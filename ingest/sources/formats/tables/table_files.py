@@ -16,8 +16,7 @@ from ingest.sources.readers import size_limits
 from ingest.storage import Fetch, File, RangeFile, Storage
 
 GROUP = ["number", "rows", "size", "offset", "length"]
-"""The columns that describe a row group: `size` is in memory, and the last two say where it
-lies."""
+"""The columns that describe a row group: its size in memory, and where it lies."""
 PARQUET_MAGIC, ARROW_FILE_MAGIC, ARROW_STREAM_MAGIC = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"
 
 Group = tuple[int, int, int, int, int]

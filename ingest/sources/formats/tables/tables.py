@@ -274,7 +274,7 @@ def _load(
     file: File,
     group: Mapping[str, int],
 ) -> tuple[np.ndarray, list[pa.RecordBatch]]:
-    """Returns where each batch starts, and the batches. Joining them would copy them."""
+    """Reads a row group, and returns each batch's start and the batches, without a copy."""
     with reading(storage.uri(file.path)):
         found = format.load(storage, file, group, list(dict.fromkeys(read.values())))
     batches = [_shape(read, batch) for batch in found if len(batch)]
@@ -295,7 +295,7 @@ def _shape(read: Mapping[str, str], batch: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def _check_images(ticket: pa.Table) -> pa.Table:
-    """Checks the samples, which came with the ticket, so there is nothing left to read."""
+    """Makes the encoded block from the ticket itself, and marks the rows without an image."""
     missing = blocks.describe(BadSample("its row holds no image bytes: a null, or only a path"))
     failures = [None if valid else missing for valid in ticket["image"].is_valid().to_pylist()]
     return encoded_block(ticket, {}, failures, time.perf_counter())

@@ -79,8 +79,7 @@ def _is_media(ending: str) -> bool:
 
 
 def _keys_with_dots(cuts: list[list[tuple[str, str]]], labels: tuple[str, ...]) -> set[str]:
-    """Returns the stems of pictures such as `shot 10.15.jpg`, as against fields such as
-    `7.seg.png`."""
+    """Returns the stems of pictures like `shot 10.15.jpg`, but not of fields like `7.seg.png`."""
     pictures = [ways for ways in cuts if len(ways) > 1 and _is_media(ways[-1][1])]
     if not pictures:
         return set()

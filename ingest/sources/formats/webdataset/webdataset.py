@@ -150,7 +150,7 @@ def open_tars(request: Request, files: list[File]) -> Catalog:
 def _json_keys(
     storage: Storage, files: list[File], table: pa.Table, spans: pa.Array | None
 ) -> list[str]:
-    """Returns those of the first sample's JSON member, as `label=` names them."""
+    """Returns the keys of the first sample's JSON member, as `label=` names them."""
     if spans is None or split_of(files[0].path):  # they are needed only to find splits
         return []
     row = pc.index(spans.is_valid(), True).as_py()
@@ -177,7 +177,7 @@ def _refuse_class_folders(where: str, files: list[File], keys: pa.Array) -> None
 
 
 def _training_shard(storage: Storage, file: File) -> list[File]:
-    """Returns the one that is called like this shard of another split."""
+    """Returns the training shard that is named like this shard of another split."""
     siblings = (
         sibling_splits(storage, file.path) if split_meant(split_of(file.path)) != "train" else []
     )
