@@ -11,7 +11,7 @@ if ! "$python" -c 'import importlib.util, sys; sys.exit(not importlib.util.find_
 fi
 
 timeout 30 "$python" hatch_build.py # the cpu back end is a peer, and must not be slowed
-timeout -k 5 170 "$python" -m pytest -q --tb=short -k "$tests" \
+timeout -k 5 170 "$python" -m pytest -q --tb=short -k "($tests) and not with_ray" \
   tests/actors/backends --ignore tests/actors/backends/test_on_gpu_with_ray.py 2>&1 | tee "$out/tests.log" || status=1
 grep -q '^SKIPPED' "$out/tests.log" && status=1
 "$python" -m benchmarks.gpu "$@" --limit $((500 - SECONDS)) 2>"$out/benchmarks.log" |

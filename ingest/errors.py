@@ -88,6 +88,13 @@ def error_for(failure: blocks.Failure, name: str, remedy: str = "") -> IngestErr
     )
 
 
+def advice_on_skipping(max_errors: int) -> str:
+    """Returns the advice for a bad sample that cannot be skipped."""
+    if not max_errors:
+        return "Mend or remove it, or skip bad samples with max_errors="
+    return f"This rank has already skipped max_errors={max_errors} bad samples"
+
+
 def as_sample_error(error: Exception, name: str) -> SampleError:
     """Turns an exception from a dataset into a `SampleError` that also has its own type."""
     made = _rebuild(error, name, str(calls.failure("the dataset", error)))

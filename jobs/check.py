@@ -61,7 +61,8 @@ def describe(result: dict[str, Any]) -> str:
         lines += [line, *map(_bucket, split.get("buckets", ()))]
     lines += [f"{name}: {counts(result[name])}" for name in ("formats", "modes", "sizes")]
     lines += [f"{count:,} {flaw}" for flaw, count in result["flaws"].items()]
-    lines += [f"the recipe gives {counts(result['results'])}"] * bool(result["results"])
+    if result["results"]:
+        lines.append(f"the recipe gives {counts(result['results'])}")
     groups = result["duplicates"]
     across = sum(len(group["splits"]) > 1 for group in groups)
     lines.append(f"{len(groups):,} sets of duplicates, {across:,} of them across splits")
@@ -86,7 +87,8 @@ def _heading(splits: dict[str, Any], unpaired: list[str], warnings: list[str]) -
         for name, split in splits.items()
         if (found := split["ignored"])
     ]
-    left_out += [f"left out: {len(unpaired):,} without a partner"] * bool(unpaired)
+    if unpaired:
+        left_out.append(f"left out: {len(unpaired):,} without a partner")
     doubts = [f"{len(warnings):,} warnings", *_some(warnings)] if warnings else []
     return [*lines, *(left_out or ["left out nothing"]), *doubts]
 
@@ -100,8 +102,10 @@ def _bucket(bucket: dict[str, Any]) -> str:
 
 
 def _some(lines: list[str]) -> list[str]:
-    more = [f"  and {len(lines) - _SHOWN:,} more; --json lists all"] * (len(lines) > _SHOWN)
-    return [f"  {line}" for line in lines[:_SHOWN]] + more
+    shown = [f"  {line}" for line in lines[:_SHOWN]]
+    if len(lines) > _SHOWN:
+        shown.append(f"  and {len(lines) - _SHOWN:,} more; --json lists all")
+    return shown
 
 
 def _printable(lines: list[str]) -> str:

@@ -50,5 +50,5 @@ def installed(*, on_gpu: bool = False) -> list[str]:
     return [
         name
         for name, entry in BATCH_BACKENDS.items()
-        if all(map(has, entry.needs + entry.needs_on_gpu * on_gpu))
+        if all(map(has, entry.needs + (entry.needs_on_gpu if on_gpu else ())))
     ]

@@ -40,7 +40,8 @@ def start(name: str, device: str) -> backends.BatchBackend:
 def trial(name: str, device: str) -> dict[str, str]:
     """Tests the back end and each further ability, and returns what is wrong with each."""
     kind, _, number = device.partition(":")
-    command = [sys.executable, "-P", "-m", "actors.worker.trial", name, kind + ":0" * bool(number)]
+    seen_as = f"{kind}:0" if number else kind
+    command = [sys.executable, "-P", "-m", "actors.worker.trial", name, seen_as]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     if number:  # it sees that card alone, since libraries open a context on the first
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")

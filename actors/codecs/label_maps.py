@@ -101,7 +101,8 @@ def _grey(values: np.ndarray, tolerance: int = 0) -> np.ndarray:
 
 def _looked_up(palette: Palette, is_lossy: bool, values: np.ndarray) -> np.ndarray:
     """Looks values up in the palette. Those of a lossy file take the nearest entry."""
-    entries, tint = np.array([*palette], np.int64), _MOST_LOSSY_TINT * is_lossy
+    entries = np.array([*palette], np.int64)
+    tint = _MOST_LOSSY_TINT if is_lossy else 0
     values = values[..., :3] if entries.shape[1] == 3 else _grey(values, tint)[..., None]
     # Maps are long runs of one value, and each run is looked up once.
     flat = values.reshape(-1, entries.shape[1])

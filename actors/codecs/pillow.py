@@ -145,9 +145,10 @@ class Raster:
             own, result = _own_bytes(image), image.width * image.height * pixel_bytes
             is_copied = self._is_turned and self.format == "TIFF"
             pages = None if is_copied else _lend_pages(image)
-            copy = 0 if pages else max(result, own * is_copied)
+            copy = 0 if pages else max(result, own if is_copied else 0)
             beside = max(_decoder_bytes(image, len(self.data)), copy)
-            memory.need(len(self.data) + max(own + beside, 2 * result * self._is_turned))
+            to_turn = 2 * result if self._is_turned else 0
+            memory.need(len(self.data) + max(own + beside, to_turn))
             _load(image, self.data)
             rows, pixels = max(1, _BAND_PIXELS // crop.width), np.empty(0)
             for top in range(0, crop.height, rows):

@@ -68,7 +68,8 @@ def plain_values(data: Encoded) -> np.ndarray | None:
         if kind == b"tEXt" and _ORIENTING_TEXT.search(content):
             return None
         kinds.append(kind)
-        packed += [content] * (kind == b"IDAT")
+        if kind == b"IDAT":
+            packed.append(content)
     if not 0 < height * width <= _MOST_PLAIN_PIXELS or not _PLAIN_CHUNKS.fullmatch(b"".join(kinds)):
         return None
     import deflate  # only label maps need it

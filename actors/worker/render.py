@@ -40,7 +40,7 @@ def _clip(sample: OpenSample) -> Images:
     # This makes pixels square, and gives all frames the size of the first.
     to_sides = op.ResizeTo(sides[0], sides[1], "bilinear", antialias=True)
     for at, (own, frame) in enumerate(zip(samples, frames, strict=True)):
-        fitting = [to_sides] * (frame.shape[:2] != sides)
+        fitting = [] if frame.shape[:2] == sides else [to_sides]
         for name, image in finish(own, frame, [*fitting, *own.operations[is_picked:]]).items():
             if not at:
                 clips[name] = np.empty((len(numbers), *image.shape), image.dtype)

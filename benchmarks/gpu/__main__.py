@@ -42,12 +42,13 @@ TARGETS = {
     "simclr": {"cpu": 5},
     "nnunet": {"cpu": 5},
     "resnet18": {"dataloader": None, "cpu": None, "none": None},
-    "cores": {},
 }
 """How many times a peer's speed the faster of our GPU back ends is to reach.
 
-"resnet18" trains that model on ImageNet's recipe. "cores" is that recipe on ever more of them.
+"resnet18" trains that model on ImageNet's recipe.
 """
+SCALING = "cores"
+"""The work that runs ImageNet's recipe in the cpu back end on 1, 2, 4 and more cores."""
 _CORES = len(os.sched_getaffinity(0))
 _MOST_SECONDS_EACH = 75
 _NO_DALI = "not installed"
@@ -81,9 +82,6 @@ def batches(work: str, name: str, options: argparse.Namespace) -> Iterator[Any]:
 
 def measure(work: str, name: str, options: argparse.Namespace) -> list[float]:
     """Samples a second in each round."""
-    if work == "cores":
-        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(name)])
-        work, name = "imagenet", "cpu"
     stream, cores = batches(work, name, options), len(os.sched_getaffinity(0))
 
     def rate(seconds: float) -> float:
@@ -100,11 +98,14 @@ def measure(work: str, name: str, options: argparse.Namespace) -> list[float]:
     return [rate(options.seconds) for _ in range(options.rounds)]
 
 
-def in_own_process(work: str, name: str, folder: str, options: argparse.Namespace) -> Any:
+def in_own_process(
+    work: str, name: str, folder: str, options: argparse.Namespace, cores: int = _CORES
+) -> Any:
     """The rates, or why there are none: one loader's crash leaves the others' figures."""
     if name.endswith("dali") and "dali" not in backends.installed():
         return _NO_DALI
     command = [sys.executable, "-m", __spec__.name, folder, "--measure", work, name]
+    command += ["--cores", str(cores)]
     for option in ("device", "rounds", "seconds", "batch_size"):
         command += [f"--{option.replace('_', '-')}", str(getattr(options, option))]
     seconds = min(_MOST_SECONDS_EACH, options.deadline - time.monotonic())
@@ -142,19 +143,52 @@ def report(work: str, found: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
+def scaling_report(found: dict[int, Any]) -> str:
+    lines = [
+        "## The cpu back end by cores\n",
+        "| Cores | samples/s | For each core |",
+        "|---|---|---|",
+    ]
+    for cores, result in found.items():
+        if isinstance(result, dict):
+            median = statistics.median(result["rates"])
+            lines.append(f"| {cores} | {median:,.0f} | {median / cores:,.0f} |")
+        else:
+            lines.append(f"| {cores} | {result} | |")
+    return "\n".join(lines)
+
+
+def measure_scaling(folder: str, options: argparse.Namespace) -> dict[int, Any]:
+    counts = [1 << bits for bits in range(_CORES.bit_length())]
+    return {cores: in_own_process("imagenet", "cpu", folder, options, cores) for cores in counts}
+
+
+def measure_loaders(work: str, images: str, options: argparse.Namespace) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, ours = images, ["torch", "dali"]
+        if work == "nnunet":  # both back ends run volumes with the same kernels
+            folder, ours = str(volumes.write(Path(scratch, "cases"), volumes.DISTINCT)), ["torch"]
+        names = [*ours, *TARGETS[work]]
+        return {name: in_own_process(work, name, folder, options) for name in names}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", help="class folders of JPEG files")
     parser.add_argument("--device", default="cuda:0", choices=("cuda:0", "cpu"))
-    parser.add_argument("--work", nargs="+", default=[*TARGETS], choices=TARGETS)
+    parser.add_argument(
+        "--work", nargs="+", default=[*TARGETS, SCALING], choices=[*TARGETS, SCALING]
+    )
     parser.add_argument("--links", type=int, default=400, help="how often each file appears")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=2.5, help="the least for each round")
     parser.add_argument("--limit", type=float, default=330, help="the most seconds for all")
     parser.add_argument("--batch-size", type=int, default=256, help="of images; of volumes it is 2")
     parser.add_argument("--measure", nargs=2, help=argparse.SUPPRESS)
+    parser.add_argument("--cores", type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.measure:
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: options.cores])
         print(json.dumps({"rates": measure(*options.measure, options)}), flush=True)
         os._exit(0)  # its workers never finish
     if options.device != "cpu" and not torch.cuda.is_available():
@@ -164,17 +198,14 @@ def main() -> None:
     core = "with" if library.load() else "WITHOUT"
     print(f"# {card}, {_CORES} cores, torch {torch.__version__}, {core} the compiled core\n")
     failures = []
-    with linked(options.data, options.links) as images, tempfile.TemporaryDirectory() as scratch:
+    with linked(options.data, options.links) as images:
         for work in options.work:
-            is_3d = work == "nnunet"  # both back ends run volumes with the same kernels
-            folder = (
-                str(volumes.write(Path(scratch, "cases"), volumes.DISTINCT)) if is_3d else images
-            )
-            names = ["torch", *["dali"] * (not is_3d), *TARGETS[work]]
-            if work == "cores":
-                names = [str(1 << bits) for bits in range(_CORES.bit_length())]
-            found = {name: in_own_process(work, name, folder, options) for name in names}
-            print(report(work, found), end="\n\n", flush=True)
+            found: dict[Any, Any]
+            if work == SCALING:
+                table = scaling_report(found := measure_scaling(images, options))
+            else:
+                table = report(work, found := measure_loaders(work, images, options))
+            print(table, end="\n\n", flush=True)
             failures += [why for why in found.values() if isinstance(why, str) and why != _NO_DALI]
     sys.exit(bool(failures))
 

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 
 from actors.blocks.failures import BadSample
-from ingest.errors import SampleError, error_for
+from ingest.errors import SampleError, advice_on_skipping, error_for
 from ingest.pipeline.block import Rows
 
 _log = logging.getLogger("ingest")
@@ -27,13 +27,6 @@ class ErrorBudget:
             if sample in self.skipped:
                 continue
             if len(self.skipped) >= self.limit:
-                raise error_for(failure, self._name_of(sample), remedy_for(self.limit))
+                raise error_for(failure, self._name_of(sample), advice_on_skipping(self.limit))
             self.skipped[sample] = SampleError(self._name_of(sample), failure["reason"])
             _log.warning("skipping %s", self.skipped[sample])
-
-
-def remedy_for(max_errors: int) -> str:
-    """Returns the advice for a bad sample that cannot be skipped."""
-    if not max_errors:
-        return "Mend or remove it, or skip bad samples with max_errors="
-    return f"This rank has already skipped max_errors={max_errors} bad samples"

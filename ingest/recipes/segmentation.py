@@ -102,7 +102,7 @@ def spade(
     (64, 64)
     """
     height, width = arguments.size("image_shape", image_shape)
-    slack = _SPADE_SLACK * (arguments.flag("use_crop", use_crop) and train)
+    slack = _SPADE_SLACK if arguments.flag("use_crop", use_crop) and train else 0
     steps: list[Transform] = [OpenCvBicubic(height + slack, width + slack)]
     if slack:
         steps.append(transforms.RandomCrop((height, width)))

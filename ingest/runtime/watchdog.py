@@ -102,7 +102,9 @@ class Watchdog:
         if oldest is None or (wait.doing and oldest.is_block):
             doing = wait.doing or self._executor.hold_up()
             return f"waiting for the block that starts with {self._name_of(wait.sample)}; {doing}"
-        name = "the block that starts with " * oldest.is_block + self._name_of(oldest.sample)
+        name = self._name_of(oldest.sample)
+        if oldest.is_block:
+            name = f"the block that starts with {name}"
         return f"{name} has been in {oldest.stage} for {oldest.seconds:.0f} s ({oldest.process})"
 
 

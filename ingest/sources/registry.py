@@ -238,9 +238,8 @@ def _searched(location: Location, depth: int = 3) -> Iterator[Location]:
 def _unknown(location: Location) -> str:
     format, split = location.request.format, location.request.split
     if not location.given:
-        return f"{location.where} holds no {format} data" + f" for the split {split!r}" * bool(
-            split
-        )
+        part = f" for the split {split!r}" if split else ""
+        return f"{location.where} holds no {format} data{part}"
     if format:
         return f"{location.where} is a file, but the format {format!r} is a folder"
     return (

@@ -39,7 +39,8 @@ def scan(catalog: Catalog, title: str, ask: Ask, *, large: bool) -> pa.Table:
         )
 
     def name(piece: np.ndarray) -> str:
-        return "the block that starts with " * (len(piece) > 1) + catalog.name(int(piece[0]))
+        first = catalog.name(int(piece[0]))
+        return f"the block that starts with {first}" if len(piece) > 1 else first
 
     def killed(piece: np.ndarray, failure: blocks.Failure) -> pa.Table:
         if len(piece) > 1:

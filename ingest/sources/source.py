@@ -105,7 +105,8 @@ class Source:
         The image is decoded and upright, as H,W,C.
         """
         i = operator.index(i)
-        i += len(self) * (-len(self) <= i < 0)
+        if -len(self) <= i < 0:
+            i += len(self)
         origin = Origin(
             self.name(i), self.catalog.schema, len(self.classes or ()), (self.catalog, i)
         )

@@ -131,7 +131,9 @@ class RandomApply(_Container):
 
     def size_after(self, size: Size) -> Size:
         applied = size_after(self.transforms, size)
-        return common_size([applied] * (self.p > 0) + [size] * (self.p < 1))
+        if self.p in (0, 1):
+            return applied if self.p else size
+        return common_size([applied, size])
 
     def _chosen(self, rng: Rng) -> Sequence[Any]:
         return self.transforms if rng.happens(self.p) else ()

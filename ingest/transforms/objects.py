@@ -72,7 +72,7 @@ class RandomIoUCrop(NeedsBoxes):
         boxes = _boxes(canvas)
         generator, corners = rng.generator(), boxes.values
         centres = (corners[:, :2] + corners[:, 2:]) / 2
-        for _ in range(_MOST_ROUNDS * bool(boxes.keep_mask.kept.any())):
+        for _ in range(_MOST_ROUNDS if boxes.keep_mask.kept.any() else 0):
             if (least := self.options[generator.integers(len(self.options))]) >= 1:
                 return
             # All trials of a round at once, as [trial, box, axis].

@@ -1,7 +1,8 @@
 """Parses and checks the values of flags."""
 
 import argparse
-from collections.abc import Callable
+import difflib
+from collections.abc import Callable, Iterable
 
 
 def at_least(least: int) -> Callable[[str], int]:
@@ -25,3 +26,9 @@ def count_or_range(text: str) -> tuple[int, int]:
     if ends[0] > ends[1]:
         raise argparse.ArgumentTypeError(f"must be MIN:MAX in that order, not {text}")
     return ends
+
+
+def did_you_mean(name: str, known: Iterable[str], prefix: str = "") -> str:
+    """Returns the end of a message that suggests the closest known names, if any are close."""
+    close = [prefix + other for other in difflib.get_close_matches(name, [*known])]
+    return f"; did you mean {' or '.join(close)}?" if close else ""

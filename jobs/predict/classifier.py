@@ -41,9 +41,10 @@ class Classifier:
         try:
             run, weights = checkpoints.trained_at(folder)
             if run["recipe"] not in ("imagenet", "simclr") or run["mode"] == "pretrain":
+                mode = " --mode pretrain" if run["mode"] == "pretrain" else ""
                 raise ConfigError(
                     f"--model {folder} is no classifier: it was trained with --recipe "
-                    f"{run['recipe']}" + " --mode pretrain" * (run["mode"] == "pretrain")
+                    f"{run['recipe']}{mode}"
                 )
             if not all(map(find_spec, FRAMEWORKS[framework := run["framework"]])):
                 raise ConfigError(f"{folder} needs an extra: pip install 'ray-ingest[{framework}]'")
@@ -57,7 +58,7 @@ class Classifier:
     @property
     def tags(self) -> int:
         """How many probabilities a prediction has besides its score."""
-        return len(self.classes) * self.multi_label
+        return len(self.classes) if self.multi_label else 0
 
     def digest(self) -> str:
         """Returns a digest of the model.
@@ -65,7 +66,8 @@ class Classifier:
         Saved progress is named after it, so it must not change.
         """
         recipe = repr(self.recipe).replace("dtype='float32', ", "")
-        settings = json.dumps([self.model, self.classes, recipe] + ["tags"] * self.multi_label)
+        tags = ["tags"] if self.multi_label else []
+        settings = json.dumps([self.model, self.classes, recipe, *tags])
         return xxhash.xxh3_128_hexdigest(settings.encode() + self.weights)
 
     def predictor(self, device: Any, workers: int | None) -> ingest.Predictor:

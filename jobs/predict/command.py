@@ -102,5 +102,6 @@ def describe(result: dict[str, Any]) -> str:
     if bad := result["bad"]:
         lines.append(f"{len(bad):,} of them have no class, since the image is bad:")
         lines += [f"  {entry['name']}: {entry['reason']}" for entry in bad[:_LISTED]]
-        lines += ["  …"] * (len(bad) > _LISTED)
+        if len(bad) > _LISTED:
+            lines.append("  …")
     return "\n".join(lines)

@@ -101,4 +101,4 @@ def _as_unicode(text: str) -> str:
 
 
 def _as_text(text: str) -> str:
-    return "'" * bool(_FORMULA.match(text)) + _as_unicode(text)
+    return ("'" if _FORMULA.match(text) else "") + _as_unicode(text)

@@ -214,7 +214,9 @@ def describe(result: dict[str, Any]) -> str:
         )
     if test := result["test"]:
         lines.append(f"test: {report.headline(test, test['samples']) or 'no score'}")
-    return "\n".join(lines + [f"report: {result['report']}"] * bool(result["report"]))
+    if result["report"]:
+        lines.append(f"report: {result['report']}")
+    return "\n".join(lines)
 
 
 def _framework(asked: str | None) -> str:

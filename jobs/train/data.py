@@ -38,7 +38,9 @@ def add_val_share_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def val_share(options: argparse.Namespace, *, is_pretrained: bool) -> float:
-    return _HELD_OUT * is_pretrained if options.val_share is None else options.val_share
+    if options.val_share is not None:
+        return float(options.val_share)
+    return _HELD_OUT if is_pretrained else 0
 
 
 def trained_part(

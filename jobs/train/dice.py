@@ -8,6 +8,7 @@ import numpy as np
 import ingest
 from jobs.train.engine import Engine
 from jobs.train.job import Job
+from jobs.train.validation import overlap_counts
 
 _SLICES_AT_ONCE = 8
 
@@ -21,8 +22,7 @@ def validate(job: Job, engine: Engine, loader: ingest.Loader) -> dict[str, Any]:
             true, predicted = batch["label"].ravel(), _segment(job, engine, batch["image"]).ravel()
             if true.max() >= classes:
                 raise ingest.ConfigError(f"{batch['case'][0]} holds the label {true.max()}")
-            for row, values in enumerate((true[true == predicted], predicted, true)):
-                counts[batch["index"][0], row] = np.bincount(values, minlength=classes)
+            counts[batch["index"][0]] = overlap_counts(true, predicted, classes)
     hits, predicted, true = engine.summed(counts).transpose(1, 0, 2)
     scores = np.divide(2 * hits, predicted + true, np.ones(hits.shape), where=predicted + true > 0)
     by_class = dict(zip(job.classes[1:], scores.mean(0)[1:].tolist(), strict=True))

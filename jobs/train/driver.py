@@ -48,6 +48,7 @@ def launch(job: Job, options: argparse.Namespace) -> tuple[dict[str, Any], bytes
             job = replace(job, output=None)
         result, weights = _train(job, output, options.trainer_resource)
         output.publish(engine.WEIGHTS, weights)
+        run_folder.remove_abandoned_checkpoints(output)
         there = output.listing().files
     best = checkpoints.best_weights(job.framework)
     files = {"model": engine.WEIGHTS, "best_model": best, "report": report.PAGE}
@@ -58,12 +59,17 @@ def launch(job: Job, options: argparse.Namespace) -> tuple[dict[str, Any], bytes
 def _plan(job: Job, steps: int) -> str:
     """Describes the run's samples and steps, for the first lines of its log."""
     plan = f"training on {len(job.train):,} samples"
-    plan += f" of {len(job.classes):,} classes" * bool(job.classes)
-    plan += f", validating on {len(job.validation):,}" if job.validation else ""
-    plan += f"\nan epoch has {steps:,} step{'s' * (steps > 1)} of {job.global_batch:,} samples"
-    plan += f", {job.batch_size} for each of {job.trainers[1]} trainers" * (job.trainers[1] > 1)
-    rest = len(job.train) - steps * job.global_batch
-    return plan + f"; it leaves out {rest:,}, which change from epoch to epoch" * (rest > 0)
+    if job.classes:
+        plan += f" of {len(job.classes):,} classes"
+    if job.validation:
+        plan += f", validating on {len(job.validation):,}"
+    word = "steps" if steps > 1 else "step"
+    plan += f"\nan epoch has {steps:,} {word} of {job.global_batch:,} samples"
+    if job.trainers[1] > 1:
+        plan += f", {job.batch_size} for each of {job.trainers[1]} trainers"
+    if (rest := len(job.train) - steps * job.global_batch) > 0:
+        plan += f"; it leaves out {rest:,}, which change from epoch to epoch"
+    return plan
 
 
 def _is_shared(output: Output) -> bool:

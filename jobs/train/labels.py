@@ -81,7 +81,8 @@ def for_segmenter(options: argparse.Namespace, splits: Sequence[ingest.Source]) 
             f"if {UNLABELLED} means unlabelled, pass --classes {most + 1 - first}"
         )
     else:
-        classes = _numbers(options, max(most, _ADE20K_CLASSES * is_ade20k) + 1 - first)
+        largest = max(most, _ADE20K_CLASSES) if is_ade20k else most
+        classes = _numbers(options, largest + 1 - first)
     if most >= len(classes) + first:
         raise ingest.ConfigError(
             f"a label map holds the value {most}; pass --classes {most + 1 - first}"
@@ -89,7 +90,7 @@ def for_segmenter(options: argparse.Namespace, splits: Sequence[ingest.Source]) 
     if sum(0 <= value - first < len(classes) for value in present_in(splits[0])) < 2:
         raise ingest.SourceError(
             f"the training maps of {options.data} hold fewer than two classes"
-            + ", since 0 is ignored; --no-ignore-zero counts it" * first
+            + (", since 0 is ignored; --no-ignore-zero counts it" if first else "")
         )
     meaning = "marks unlabelled pixels" if first else "is a class; --ignore-zero leaves it out"
     _log.info("segmenting %d classes. The value 0 %s", len(classes), meaning)

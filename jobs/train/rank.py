@@ -18,7 +18,7 @@ from ingest.tools import derive_seed
 from jobs.train import checkpoints, dice, report
 from jobs.train.engine import engine_of
 from jobs.train.job import Job
-from jobs.train.validation import Answers, score_tags
+from jobs.train.validation import Answers, score_label_maps, score_tags
 
 _WARM_UP_SHARE = 0.1
 _POST_SECONDS = 0.3
@@ -265,15 +265,7 @@ class Trainer:
         if self._job.task == "classify":
             self._answers = Answers.of(self._engine, loader)
             return self._answers.summary()
-        counts, samples = self._engine.counts(self._engine.batches(loader))
-        totals = self._engine.summed(np.append(counts, samples))
-        hits, predicted, true = totals[:-1].reshape(3, -1)
-        union = predicted + true - hits
-        return {
-            "accuracy": float(hits.sum() / true.sum()) if true.any() else None,
-            "mean_iou": float(np.mean(hits[union > 0] / union[union > 0])) if true.any() else None,
-            "val_samples": int(totals[-1]),
-        }
+        return score_label_maps(self._engine, loader)
 
     def _checkpoint(self, state: dict[str, Any]) -> None:
         job, tally = self._job, self._total_tally()

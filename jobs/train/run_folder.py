@@ -3,6 +3,7 @@
 import argparse
 import itertools
 import os
+import posixpath
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -19,6 +20,7 @@ PRETRAINING = "pretrain"
 _RUNS = "runs"
 _RAYS_INDEX = "checkpoint_manager_snapshot.json"
 """Ray Train restores and deletes the checkpoints that this file lists."""
+_RAYS_NAME = re.compile(r"checkpoint_\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d\.\d{6}")
 
 
 @contextmanager
@@ -79,6 +81,21 @@ def prepare(job: Job, output: Output) -> None:
     output.require_replaceable(*names)
     if not saved and _RAYS_INDEX in (folder := output.below(checkpoints.FOLDER)).listing().files:
         folder.withdraw(_RAYS_INDEX)
+
+
+def remove_abandoned_checkpoints(output: Output) -> None:
+    """Removes the checkpoints that a restart kept Ray Train from listing, and so from deleting.
+
+    One that is newer than all listed ones stays, since Ray Train may be about to list it.
+    """
+    folder = output.below(checkpoints.FOLDER)
+    if _RAYS_INDEX not in folder.listing().files:
+        return
+    listed = _RAYS_NAME.findall(folder.read(_RAYS_INDEX).decode(errors="replace"))
+    for saved, _ in [*checkpoints.saved_in(output)]:
+        name = posixpath.basename(saved.folder)
+        if _RAYS_NAME.fullmatch(name) and name not in listed and name < max(listed, default=""):
+            output.filesystem.delete_dir(saved.folder)
 
 
 def _own_best(output: Output) -> dict[str, Any] | None:

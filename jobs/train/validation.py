@@ -1,4 +1,4 @@
-"""A classifier's answer for each validation sample, and what follows from them."""
+"""The scores of classifiers and segmenters, which do not depend on how ranks divide the samples."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -83,6 +83,25 @@ def score_tags(engine: Engine, loader: ingest.Loader, tags: list[str]) -> dict[s
         "val_loss": float((np.logaddexp(0, logits) - true * logits).mean()),
         "val_samples": len(true),
     }
+
+
+def score_label_maps(engine: Engine, loader: ingest.Loader) -> dict[str, Any]:
+    """Returns a segmenter's accuracy over the labelled pixels, and its mean IoU."""
+    counts, samples = engine.counts(engine.batches(loader))
+    totals = engine.summed(np.append(counts, samples))
+    hits, predicted, true = totals[:-1].reshape(3, -1)
+    union = predicted + true - hits
+    return {
+        "accuracy": float(hits.sum() / true.sum()) if true.any() else None,
+        "mean_iou": float(np.mean(hits[union > 0] / union[union > 0])) if true.any() else None,
+        "val_samples": int(totals[-1]),
+    }
+
+
+def overlap_counts(true: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
+    """Counts each class's hits, predictions and true labels, as three rows."""
+    rows = true[true == predicted], predicted, true
+    return np.array([np.bincount(values, minlength=classes) for values in rows])
 
 
 def _average_precision(true: np.ndarray, scores: np.ndarray) -> float:

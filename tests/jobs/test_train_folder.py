@@ -149,6 +149,20 @@ def test_test_is_scored_with_the_best_weights(cli, splits, shared_ray, tmp_path,
 
 
 @pytest.mark.slow
+def test_checkpoints_that_a_restart_abandoned_are_removed(cli, splits, shared_ray, tmp_path):
+    flags, folder = (splits, *SMALL, "--output", tmp_path / "run"), tmp_path / "run/checkpoints"
+    cli("train", *flags, "--epochs", 1)
+    (first,) = folder.glob("checkpoint_2*")
+    abandoned, users = (folder / f"checkpoint_2020-01-01_00-00-00.000000{end}" for end in ("", "b"))
+    for copy in (abandoned, users):
+        shutil.copytree(first, copy)
+    cli("train", *flags, "--epochs", 3)
+    kept = sorted(folder.glob("checkpoint_2*"))
+    epochs = [json.loads((one / "run.json").read_text())["loader"]["epoch"] for one in kept]
+    assert kept[0] == users and epochs == [1, 2, 3]
+
+
+@pytest.mark.slow
 def test_a_run_that_diverges_keeps_no_weights_of_that_epoch(splits, shared_ray, tmp_path):
     job = replace(job_for(splits, *SMALL), learning_rate=1e30)
     options = SimpleNamespace(data=str(splits), output="given", trainer_resource=[])

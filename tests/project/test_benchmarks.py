@@ -61,6 +61,7 @@ def test_make_gpu_needs_only_the_manuals_packages_and_fails_on_a_skip(data, tmp_
     run(*command, TESTS="trial_passes and cpu", **options)
     report = (tmp_path / "build/gpu/report.md").read_text()
     assert len(re.findall(r"\| ingest, (torch|cpu) \| [\d,]+ \|", report)) == 8
+    assert re.search(r"\| Cores \|.*\n.*\n\| 1 \| [\d,]+ \| [\d,]+ \|", report)
     assert "| RandAugment |" in report and "1 passed" in report and "DALI is not" in report
 
     # Without its data, a test skips.

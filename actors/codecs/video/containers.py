@@ -10,6 +10,10 @@ _TRANSPORT_BYTES, _SYNC, _CHECKED_UNITS = 188, 0x47, 256
 _EBML, _SEGMENT, _CLUSTER = map(bytes.fromhex, ("1a45dfa3", "18538067", "1f43b675"))
 _IN_A_CLUSTER = {*map(bytes.fromhex, ("a3", "a0", "e7", "a7", "ab", "af", "5854", "ec", "bf"))}
 """Matroska's blocks, their times and places, padding and checksums."""
+_PREFIX_BYTES = {192: 4}
+"""Blu-ray's transport packets start with a timestamp."""
+_UNKNOWN_LENGTHS = bytes(4), b"\xff" * 4
+"""What an AVI that was written to a pipe has in place of its length."""
 _MOST_PARTS = 10_000_000
 _MOST_HEADER_BYTES, _COMPARED_BYTES = 32, 64
 
@@ -39,10 +43,7 @@ def _end_of_parts(file: BinaryIO, size: int) -> int:
         head, length = peek(file, at, 16) if at < size else b"", 0
         if head[4:8] in (b"ftyp", b"moov", b"mdat", b"moof", b"free", b"wide", b"sidx", b"uuid"):
             length = int.from_bytes(head[8:16] if head[:4] == b"\0\0\0\1" else head[:4])
-        elif head[:4] == b"RIFF" and head[4:8] not in (
-            bytes(4),
-            b"\xff" * 4,
-        ):  # as a pipe leaves it
+        elif head[:4] == b"RIFF" and head[4:8] not in _UNKNOWN_LENGTHS:
             length = 8 + int.from_bytes(head[4:8], "little")
         if not length:
             break
@@ -86,7 +87,9 @@ def transport_unit(file: BinaryIO, position: int, size: int) -> int:
     """Returns the size of the MPEG-TS packets that fill the file from this position on."""
 
     def are_packets(start: int, unit: int) -> bool:
-        return {*peek(file, start, _CHECKED_UNITS * unit)[4 * (unit == 192) :: unit]} == {_SYNC}
+        return {*peek(file, start, _CHECKED_UNITS * unit)[_PREFIX_BYTES.get(unit, 0) :: unit]} == {
+            _SYNC
+        }
 
     unit = next((one for one in (192, 204) if are_packets(position, one)), _TRANSPORT_BYTES)
     for start in range(position, size, _CHECKED_UNITS * unit):
@@ -100,7 +103,7 @@ def transport_unit(file: BinaryIO, position: int, size: int) -> int:
 def transport_payload(data: bytes | memoryview, stream_id: int, unit: int) -> np.ndarray:
     """Returns one stream's bytes out of MPEG-TS packets, without any headers."""
     units = np.frombuffer(data, np.uint8, len(data) // unit * unit).reshape(-1, unit)
-    rows = units[:, 4 * (unit == 192) :][:, :_TRANSPORT_BYTES]
+    rows = units[:, _PREFIX_BYTES.get(unit, 0) :][:, :_TRANSPORT_BYTES]
     ids = (rows[:, 1].astype(int) & 0x1F) << 8 | rows[:, 2]
     rows = rows[(ids == stream_id) & (rows[:, 3] & 0x10 > 0)]
     starts = np.where(rows[:, 3] & 0x20, 5 + rows[:, 4].astype(int), 4)

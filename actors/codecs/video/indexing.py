@@ -125,7 +125,7 @@ class _Survey:
         colour = context.colorspace, context.color_range
         settings = self._extradata, sides, context.reorder_depth, colour
         return VideoStream(
-            context.name, tag * (len(tag) == 4), *settings, width, turn, self._transport
+            context.name, tag if len(tag) == 4 else "", *settings, width, turn, self._transport
         )
 
     def _decode(self, packet: Any, number: int) -> None:

@@ -108,7 +108,8 @@ class Location:
     @cached_property
     def split_folders(self) -> list[str]:
         named = [name for name in self.folders if split_meant(name)]
-        named += [name for name in self.folders if name.lower() in _ALSO_SPLITS] * bool(named)
+        if named:
+            named += [name for name in self.folders if name.lower() in _ALSO_SPLITS]
         named = named or [*twin_splits(self.folders)]
         others = [name for name in self.folders if name not in named]
         if len(named) != 1 or not others:

@@ -129,10 +129,10 @@ def chosen_rows(
         # A train.csv may be divided further, for example into numbered folds.
         is_subdivided = split_of(where) and not _meanings(names)
         if len(shown(names)) + ("" in names) > 1 and not is_subdivided:
+            others = " and rows without one" if "" in names else ""
             raise SourceError(
-                f"{where} holds the splits {summarise(shown(names))}"
-                f"{' and rows without one' * ('' in names)}. Open it with split= to choose one, "
-                f"or with split={ALL!r} for all rows"
+                f"{where} holds the splits {summarise(shown(names))}{others}. Open it with split= "
+                f"to choose one, or with split={ALL!r} for all rows"
             )
         return None, {}
     if not splits:

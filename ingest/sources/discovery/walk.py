@@ -150,8 +150,8 @@ def _entries_on_disk(folder: str, media: str) -> Entries:
                         folders.append(name)
                     else:
                         left_out.append(name)
-                        is_other = ending_of(name) not in EXTENSIONS[media] and entry.is_file()
-                        others += [name] * is_other
+                        if ending_of(name) not in EXTENSIONS[media] and entry.is_file():
+                            others.append(name)
                 pieces.append(pa.array(images, _BYTES))
     except OSError as error:
         raise SourceError(f"cannot list {folder}: {error.strerror}") from None

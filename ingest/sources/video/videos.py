@@ -122,7 +122,8 @@ class _VideoReader:
             except RowFailure as failure:
                 failures[at] = blocks.describe(failure)
         if self.storage:
-            block = block.drop_columns([IMAGE] * (IMAGE in block.column_names))
+            if IMAGE in block.column_names:
+                block = block.drop_columns([IMAGE])
             read = self._read(
                 self.storage, ticket, {at: _span(rows[at], *ranges[at]) for at in ranges}
             )

@@ -80,7 +80,7 @@ class Excluded:
         if self._ours and not (moved or self._used):
             _log.warning("%s: exclude= fits no sample: %s", self._where, summarise(self._ours, 3))
         elif not is_kept.all():
-            how = f", {len(moved)} of them by their names at another location" * bool(moved)
+            how = f", {len(moved)} of them by their names at another location" if moved else ""
             _log.info("%s: exclude= leaves out %d samples%s", self._where, (~is_kept).sum(), how)
         return source if is_kept.all() else Selection(source, np.flatnonzero(is_kept))
 

@@ -26,7 +26,8 @@ def drawn(values: Mapping[str, Any], classes: Sequence[str] | None) -> np.ndarra
         corners = (box.reshape(2, 2) * scale).clip(0, np.array(panel.size) - 1).ravel().tolist()
         draw.rectangle(corners, outline=colour)
         name = classes[label] if classes and classes[label].isascii() else str(label)
-        name += " (crowd)" * bool(CROWD in values and values[CROWD][at])
+        if CROWD in values and values[CROWD][at]:
+            name += " (crowd)"
         _name_box(draw, corners[:2], " ".join(name.split())[:24], colour, panel)
         for x, y, visibility in values[KEYPOINTS][at] if KEYPOINTS in values else ():
             if visibility:

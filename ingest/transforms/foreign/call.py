@@ -99,7 +99,8 @@ class ForeignCall(UserStep):
                 )
         bound = type(self)(self.pieces, self._held)
         takes_objects = any(map(with_objects.expects_objects, self.pieces))
-        bound._followers = [LABEL] * schema.has_label_maps + objects * takes_objects
+        maps = [LABEL] if schema.has_label_maps else []
+        bound._followers = maps + objects if takes_objects else maps
         bound.final_dtype = self.final_dtype
         return bound
 

@@ -27,7 +27,7 @@ class _Corner(GeometryTransform):
             raise BadRecipe(
                 f"a corner of {width}×{height} does not fit {canvas.width}×{canvas.height}"
             )
-        yield op.Crop(down * self.is_low, across * self.is_right, height, width)
+        yield op.Crop(down if self.is_low else 0, across if self.is_right else 0, height, width)
 
 
 def _five(size: int | Sequence[int]) -> list[Transform]:

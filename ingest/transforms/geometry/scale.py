@@ -34,7 +34,9 @@ class Scaling(Resizing):
             op.Crop(top, left, height, width),
             self._resize(frame[0] - above - below, frame[1] - ahead - behind),
         ]
-        return steps + [op.PadBy(above, below, ahead, behind, fill)] * any(rows[2:] + columns[2:])
+        if above or below or ahead or behind:
+            steps.append(op.PadBy(above, below, ahead, behind, fill))
+        return steps
 
 
 def _visible(before: int, after: int, corner: int, frame: int) -> tuple[int, int, int, int]:

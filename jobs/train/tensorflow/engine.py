@@ -15,6 +15,7 @@ from ingest import ConfigError
 from ingest.tools import derive_seed
 from jobs.train.job import TEMPERATURE, WEIGHT_DECAY, Job
 from jobs.train.tensorflow import models, rendezvous
+from jobs.train.validation import overlap_counts
 
 Batch = dict[str, Any]
 _OPTIMIZER = "optimizer.npz"
@@ -130,9 +131,7 @@ class TensorFlowEngine:
         for batch in batches:
             true, predicted, mask = (values.numpy() for values in self._count(batch))
             true, predicted = true[mask], predicted[mask]
-            true, predicted = true[true >= 0], predicted[true >= 0]
-            for row, values in enumerate((true[true == predicted], predicted, true)):
-                counts[row] += np.bincount(values, minlength=classes)
+            counts += overlap_counts(true[true >= 0], predicted[true >= 0], classes)
             samples += int(mask.sum())
         return counts, samples
 

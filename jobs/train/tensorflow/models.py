@@ -1,12 +1,12 @@
 """The Keras networks that `--model` names."""
 
-import difflib
 from typing import Any
 
 import keras
 from keras import layers
 
 from ingest import ConfigError
+from jobs.flags.values import did_you_mean
 from jobs.train.job import FEATURES, PROJECTION, UNET_GROUPS, UNET_WIDTHS, Job
 
 
@@ -28,8 +28,7 @@ def classifier(name: str, classes: int, size: int) -> Any:
         return _small(classes, size)
     known = {n.lower(): n for n in dir(keras.applications) if n[0].isupper()}
     if name.lower() not in known:
-        close = difflib.get_close_matches(name.lower(), ["small", *known])
-        hint = f"; did you mean {' or '.join(close)}?" if close else ""
+        hint = did_you_mean(name.lower(), ["small", *known])
         raise ConfigError(f"--model {name} is neither 'small' nor in keras.applications{hint}")
     return getattr(keras.applications, known[name.lower()])(
         weights=None, classes=classes, input_shape=(size, size, 3), classifier_activation=None

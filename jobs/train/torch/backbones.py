@@ -1,6 +1,5 @@
 """A pretrained classifier from timm or torchvision, without its last layer or with a new one."""
 
-import difflib
 import io
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ import xxhash
 import ingest
 from ingest import ConfigError
 from ingest.tools import read_file
+from jobs.flags.values import did_you_mean
 from jobs.train.torch import timm_models
 
 UNTRAINED = "none"
@@ -102,8 +102,7 @@ def _from_torchvision(name: str, weights: str | None, size: int | None) -> Backb
 
 
 def _unknown(name: str, known: list[str]) -> ConfigError:
-    close = difflib.get_close_matches(name, known)
-    hint = f"; did you mean {' or '.join(close)}?" if close else ""
+    hint = did_you_mean(name, known)
     return ConfigError(f"--model {name} is neither a torchvision classifier nor timm/NAME{hint}")
 
 

@@ -1,6 +1,5 @@
 """The torch networks that `--model` names."""
 
-import difflib
 import warnings
 from collections import OrderedDict
 from itertools import pairwise
@@ -9,6 +8,7 @@ import torch
 from torch import nn
 
 from ingest import ConfigError
+from jobs.flags.values import did_you_mean
 from jobs.train.job import FEATURES, PROJECTION, UNET_GROUPS, UNET_WIDTHS, Job
 from jobs.train.torch import timm_models
 
@@ -114,12 +114,10 @@ class _UNet(nn.Module):
 
 def _known(name: str, known: list[str], kind: str) -> str:
     if name.lower() not in known:
-        close = difflib.get_close_matches(name.lower(), ["small", *known])
-        hint = f"; did you mean {' or '.join(close)}?" if close else ""
-        raise ConfigError(
-            f"--model {name} is neither 'small' nor a torchvision {kind}{hint}"
-            + " Pretrained classifiers are named timm/NAME" * bool(close and kind == "classifier")
-        )
+        hint = did_you_mean(name.lower(), ["small", *known])
+        if hint and kind == "classifier":
+            hint += " Pretrained classifiers are named timm/NAME"
+        raise ConfigError(f"--model {name} is neither 'small' nor a torchvision {kind}{hint}")
     return name.lower()
 
 

@@ -1,6 +1,5 @@
 """timm's classifiers: the published weights, their preprocessing, and a first last layer."""
 
-import difflib
 from typing import Any
 
 import torch
@@ -8,6 +7,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from ingest import ConfigError
 from ingest.tools import require_extra
+from jobs.flags.values import did_you_mean
 
 PREFIX = "timm/"
 _PREPROCESSING = ("input_size", "mean", "std", "interpolation", "crop_pct", "crop_mode")
@@ -24,8 +24,7 @@ def create(name: str, *, pretrained: bool, size: int | None = None, **options: A
         config = timm.get_pretrained_cfg(known, allow_unregistered=False)
     except RuntimeError:
         others = timm.list_pretrained() if "." in known else timm.list_models()
-        close = [PREFIX + other for other in difflib.get_close_matches(known, others)]
-        hint = f"; did you mean {' or '.join(close)}?" if close else ""
+        hint = did_you_mean(known, others, PREFIX)
         raise ConfigError(f"--model {name} is not one of timm's{hint}") from None
     if size and config and config.fixed_input_size and size != config.input_size[-1]:
         options["img_size"] = size

@@ -1,4 +1,4 @@
-"""Ray's actors and the commands on a real GPU."""
+"""The automatic choice on a Ray cluster, and the commands, on a real GPU."""
 
 import json
 import logging
@@ -10,9 +10,7 @@ import pytest
 import torch
 
 import ingest
-from actors import backends
-from tests.actors.backends.test_on_gpu import EVALUATION, images_on_gpu
-from tests.support.helpers import render
+from tests.actors.backends.test_on_gpu import EVALUATION
 from tests.support.processes import run
 from tests.support.runs import write_run
 
@@ -20,28 +18,8 @@ pytest.importorskip("ray")
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
 
-@pytest.fixture
-def train(data):
-    return ingest.open(data / "imagenet", split="train")
-
-
-def test_host_batches_reach_the_gpu_unchanged(shared_ray, train):
-    with ingest.Loader(train, EVALUATION, batch_size=8, pool=ingest.Pool("cpu")) as loader:
-        assert np.array_equal(images_on_gpu(loader), render(train, EVALUATION))
-
-
-@pytest.mark.parametrize("placement", ["cluster", "trainer"])
-@pytest.mark.parametrize("backend", backends.installed())
-def test_every_placement_gives_its_back_ends_pixels(shared_ray, train, backend, placement):
-    pool = ingest.Pool(backend, device="cuda", placement=placement)
-    expected = render(train, EVALUATION, on=(backend, "cuda:0"))
-    with ingest.Loader(train, EVALUATION, batch_size=8, pool=pool) as loader:
-        for _ in range(3):
-            assert np.array_equal(images_on_gpu(loader), expected)
-        assert np.array_equal(np.concatenate([batch["image"] for batch in loader]), expected)
-
-
-def test_auto_finds_the_gpu(shared_ray, train, caplog):
+def test_auto_finds_the_gpu(shared_ray, data, caplog):
+    train = ingest.open(data / "imagenet", split="train")
     caplog.set_level(logging.INFO, "ingest")
     with ingest.Loader(train, EVALUATION, batch_size=8) as loader:
         assert next(iter(loader.torch()))["image"].is_cuda

@@ -13,12 +13,11 @@ import torch
 from torch.utils.data import dataloader as torchs
 
 from actors.deferred.usage import Usage
-from ingest.errors import SampleError
+from ingest.errors import SampleError, advice_on_skipping
 from ingest.frameworks.torch.dataloader.epoch import Epoch
 from ingest.frameworks.torch.dataloader.fetching import Fetched, Fetcher
 from ingest.frameworks.torch.dataloader.progress import Progress, Start
 from ingest.frameworks.torch.deferred import WorkerStart
-from ingest.loader.error_budget import remedy_for
 from ingest.stats import Meter, Times
 
 _QUICKLY_REPEATED = 100
@@ -52,7 +51,7 @@ class Tally:
     def _remedy(self) -> str:
         if len(self.skipped) < self.max_errors:
             return "No good sample was found to take its place"
-        return remedy_for(self.max_errors)
+        return advice_on_skipping(self.max_errors)
 
 
 def _unchanged(fetched: Fetched) -> Fetched:

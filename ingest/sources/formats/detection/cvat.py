@@ -81,7 +81,10 @@ def _open(location: Location, paths: dict[str, str]) -> Catalog:
         pictures = sorted(tree.findall("image"), key=lambda image: image.attrib["name"])
         subsets = [image.get("subset", "") for image in pictures]
         rows, ignored = split_columns.chosen_rows(
-            request, subsets * any(subsets), where, lambda row: pictures[row].attrib["name"]
+            request,
+            subsets if any(subsets) else [],
+            where,
+            lambda row: pictures[row].attrib["name"],
         )
         pictures = pictures if rows is None else [pictures[row] for row in rows]
         # A project's export has a folder for each subset.

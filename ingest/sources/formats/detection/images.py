@@ -60,8 +60,10 @@ def tails(path: str) -> list[str]:
 def usual_folders(request: Request, document: str, split: str) -> list[str]:
     """Returns where the images of a file of annotations may lie, the likeliest first."""
     homes = [Location(request, posixpath.dirname(document))]
-    homes += [homes[0].above] * (homes[0].name.lower() in ("annotations", "annotation", "labels"))
-    folders, splits = [], [split, *_SPLIT_WORD.findall(split)] * bool(split)
+    if homes[0].name.lower() in ("annotations", "annotation", "labels"):
+        homes.append(homes[0].above)
+    splits = [split, *_SPLIT_WORD.findall(split)] if split else []
+    folders = []
     for home in homes:
         shared = [found for name in ("images", "data", "JPEGImages") if (found := home.find(name))]
         for parent in (home, *shared):

@@ -151,10 +151,12 @@ def box_form(where: str, numbers: np.ndarray, areas: np.ndarray | None, limits: 
     for form in BOX_FORMATS if np.all(limits == 1) else BOX_FORMATS[:2]:
         starts, ends = np.hsplit(corners_of(numbers, form), 2)
         fits = ((starts <= ends) & (starts >= -0.02 * limits) & (ends <= 1.02 * limits)).all(1)
-        fitting += [form] * bool(fits.sum() >= _LEAST_FIT * len(fits))
+        if fits.sum() >= _LEAST_FIT * len(fits):
+            fitting.append(form)
         if areas is not None:
             agrees = np.isclose((ends - starts).prod(1), areas, rtol=0.01, atol=1)
-            exact += [form] * bool(agrees.sum() >= _LEAST_FIT * len(agrees))
+            if agrees.sum() >= _LEAST_FIT * len(agrees):
+                exact.append(form)
     if len(forms := exact or fitting) == 1 or not len(numbers):
         return (forms or BOX_FORMATS)[0]
     raise SourceError(

@@ -53,7 +53,9 @@ def _recognise(location: Location) -> Iterator[Reading]:
     if not images.wants_objects(location):
         return
     request, labels = location.request, location.find("labels")
-    pictures = location.find("images", *["JPEGImages"] * (not location.find("Annotations")))
+    pictures = location.find("images")
+    if not pictures and not location.find("Annotations"):
+        pictures = location.find("JPEGImages")
     lists = {
         name[:-4]: name for name in location.files if _is_list(name) and is_split_name(name[:-4])
     }
@@ -133,7 +135,8 @@ def _settings(home: Location, path: str) -> dict[str, Any]:
         return {}
     # One that is broken matters only if it seems to be the dataset's.
     is_ours = all(re.search(rf"(?i)\b({keys})\W?\s*:", text) for keys in ("names|nc", "train|val"))
-    with suppress(*[SourceError] * (not is_ours)), described_by(storage.uri(path), "YAML"):
+    passed_over = () if is_ours else (SourceError,)
+    with suppress(*passed_over), described_by(storage.uri(path), "YAML"):
         return found if isinstance(found := parse_yaml(text.rstrip("\x1a")), dict) else {}
     return {}
 
@@ -153,8 +156,12 @@ def _open_undescribed(location: Location, labels: Location, splits: Mapping[str,
                 f"{location.storage.uri(one.path)} cannot be read as YOLO's description, or has no "
                 "names. Mend it, or give the names with classes="
             )
-    outer = [location.above, *[location.above.above] * (location.above.name == "images")]
-    for folder in (labels, location, *outer * bool(is_part and not settings)):
+    folders = [labels, location]
+    if is_part and not settings:
+        folders.append(location.above)
+        if location.above.name == "images":
+            folders.append(location.above.above)
+    for folder in folders:
         if names := [*filter(_NAME_LISTS.fullmatch, visible(folder.files))]:
             name = min(names, key=lambda name: name not in ("classes.txt", "obj.names"))
             settings["names"] = posixpath.relpath(f"/{folder.join(name)}", f"/{location.path}")

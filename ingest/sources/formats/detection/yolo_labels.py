@@ -142,7 +142,7 @@ def _object(
     x, y, width, height, *points = rest
     if each == 2:  # a point is then visible unless it lies at the origin
         pairs = zip(points[::2], points[1::2], strict=True)
-        points = [number for pair in pairs for number in (*pair, 2 * any(pair))]
+        points = [number for pair in pairs for number in (*pair, 2 if any(pair) else 0)]
     corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
     return Object(int(label), corners, points=points if request.keypoints else ())
 

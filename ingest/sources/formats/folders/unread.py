@@ -72,7 +72,9 @@ def refuse_annotations(searched: Sequence[Location], catalog: Catalog) -> None:
                 "alone, pass label=False"
             )
         if is_unread:
-            way_out = "format='class_folders' for the folders as classes, or " * has_classes
+            way_out = (
+                "format='class_folders' for the folders as classes, or " if has_classes else ""
+            )
             if ending_of(file.path) == ".txt" and is_sidecar(file.path):
                 way_out += "caption=True if such files are captions, or "
             raise SourceError(

@@ -84,7 +84,8 @@ class LabelColumns:
             # A test's labels are often a stand-in.
             if are_ids and split_meant(split_of(path)) == "test":
                 continue
-            with suppress(*[SourceError] * are_ids):
+            passed_over = (SourceError,) if are_ids else ()
+            with suppress(*passed_over):
                 other = self.read(path)
                 if match := columns.match([name], other.columns):
                     names = names_in(self._typed(other, match, None), request.tags)

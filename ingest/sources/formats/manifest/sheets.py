@@ -101,7 +101,8 @@ class SheetWriter:
         if len(self._names) > MOST_COLUMNS:
             raise SourceError(f"{self.where}: {TOO_WIDE}")
         cells = [*islice(cells, _LOOKED_AT)]
-        self._flags += [name] * all(str(cell).strip().lower() in FLAGS for cell in cells)
+        if all(str(cell).strip().lower() in FLAGS for cell in cells):
+            self._flags.append(name)
         texts = [cell.strip() for cell in cells if isinstance(cell, str)]
         has_paths, plain = any(map(is_image_name, texts)), columns.plain(name)
         has_splits, has_videos = any(map(is_split_name, texts)), any(map(is_video_name, texts))
@@ -113,8 +114,10 @@ class SheetWriter:
             if len(self._parts) >= 2 * (len(self._asked) + len(_USUAL)):
                 raise SourceError(f"{self.where} has too many columns called like {name!r}")
         self._parts[name] = [pa.nulls(len(self._lines), pa.large_string())]
-        self._paths += [name] * has_paths
-        self._videos += [name] * has_videos
+        if has_paths:
+            self._paths.append(name)
+        if has_videos:
+            self._videos.append(name)
         return True
 
     def add(self, lines: Iterable[int], cells: Mapping[str, list[Any]]) -> None:

@@ -176,7 +176,8 @@ def _header(
             first -= 1
     others = *ID_NAMES, *VIDEO_IDS, *columns.LABEL_NAMES
     # Without paths to show where the rows start, a class called "x" must not make a header.
-    for names in ([image] if image else columns.IMAGE_NAMES + others * (first is None), others):
+    usual = columns.IMAGE_NAMES + others if first is None else columns.IMAGE_NAMES
+    for names in ([image] if image else usual, others):
         if headers := [n for n, row in enumerate(head[:first]) if columns.match(names, row)]:
             # A title may hold such a word too, but has fewer cells.
             start = max(headers, key=lambda n: sum(map(bool, head[n])))

@@ -51,7 +51,7 @@ def _recognise(location: Location) -> Iterator[Reading]:
         return
     location = location.find(*years) or location
     images, maps = location.find("JPEGImages"), location.find("SegmentationClass")
-    lists = location.find(*["ImageSets/Segmentation"] * bool(maps), "ImageSets/Main")
+    lists = (maps and location.find("ImageSets/Segmentation")) or location.find("ImageSets/Main")
     if images and lists and (maps or location.request.label == ()):
         splits = [name for name in _lists(lists) if is_split_name(name)]
         reason, opener = f"{lists.where} lists its splits", partial(_open, location, images, lists)

@@ -47,7 +47,8 @@ def read_group(
     if (in_lists <= _MOST_BATCH_BYTES and not is_slow) or (has_deltas and in_lists <= 1 << 30):
         batches = []
         left = _FREE_BYTES + 2 * size + fixed + 32 * sum(c.num_values for c in used.values())
-        left += _MOST_BATCH_BYTES * has_deltas  # which cannot be read as a dictionary
+        if has_deltas:  # those cannot be read as a dictionary
+            left += _MOST_BATCH_BYTES
         for batch in file.iter_batches(step, [number], names, use_threads=False):
             if (left := left - batch.nbytes - _BATCH_COST) < 0:
                 break

@@ -42,7 +42,7 @@ def open_tables(format: TableFormat, request: Request, files: list[File]) -> Cat
     usual = videos if holds_videos else [], ()
     chosen = columns.choose(request, where, schema.names, pictures, usual)
     if chosen.image is None:
-        hint = ", or if it lists paths, pass format='manifest'" * (format.name == "parquet")
+        hint = ", or if it lists paths, pass format='manifest'" if format.name == "parquet" else ""
         raise SourceError(columns.no_image(where, schema.names) + hint)
     if chosen.image not in pictures:
         kind = schema.field(chosen.image).type

@@ -51,9 +51,9 @@ def _row(term: str, edges: list[int], bound: str | None, unit: str | None, defau
     if abs(value) > limit or (unit != "%" and not value.is_integer()):
         raise ConfigError(f"{term} is out of range: the split ends at {limit}{unit or ''}")
     if unit == "shard":
-        return edges[int(value) + limit * (value < 0)]
+        return edges[int(value) + limit if value < 0 else int(value)]
     row = round(value * total / 100) if unit else int(value)
-    return row + total * (row < 0)
+    return row + total if row < 0 else row
 
 
 def _pieces(split: str, edges: list[int], start: int, stop: int) -> Iterator[Piece]:

@@ -70,7 +70,8 @@ def open_tars(request: Request, files: list[File]) -> Catalog:
         raise SourceError(columns.no_image(where, members))
     alike = set(plain) - {*chosen.labels, *chosen.columns.values()}
     is_open = request.image is None and chosen.image in plain
-    parts = {"image": pc.coalesce(*(members[n] for n in [chosen.image, *sorted(alike) * is_open]))}
+    names = [chosen.image, *sorted(alike)] if is_open else [chosen.image]
+    parts = {"image": pc.coalesce(*(members[name] for name in names))}
     types = {"image": pa.large_binary()}
     has_map = len(chosen.labels) == 1 and _is_picture(chosen.labels[0])
     if has_map:
