@@ -155,7 +155,8 @@ class Meter:
     def _diagnose(self, times: Times) -> tuple[str | None, str]:
         if len(self._recent) < 2:
             return None, "Too few batches have been loaded to name a bottleneck."
-        elapsed, starved = sum(times[:4]), times.staging + times.workers
+        elapsed = sum(times[:4])
+        starved = times.staging + times.workers
         if starved > max(_NOTICEABLE_WAIT * elapsed, times.transfer / 2):
             is_reading = times.staging > times.workers or times.read > times.decode
             name = "storage" if is_reading else "decoding"

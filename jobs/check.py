@@ -56,7 +56,8 @@ def describe(result: dict[str, Any]) -> str:
         lines.append(f"not used: {len(names):,} {kind}")
         lines += _some(names)
     for name, split in result["splits"].items():
-        line, sizes = f"{name or 'all'}: {split['samples']:,} samples", split["classes"].values()
+        line = f"{name or 'all'}: {split['samples']:,} samples"
+        sizes = split["classes"].values()
         line += f", {len(sizes):,} classes of {min(sizes):,} to {max(sizes):,}" if sizes else ""
         lines += [line, *map(_bucket, split.get("buckets", ()))]
     lines += [f"{name}: {counts(result[name])}" for name in ("formats", "modes", "sizes")]

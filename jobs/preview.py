@@ -99,7 +99,8 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     if is_pretrained and not options.batch_size:
         options.batch_size = fitting_batch(batch_size_from(options), source, options.trainers)
     loader = _loader(options, source, recipe)
-    epoch, step = loader.epoch, None if options.step is None else loader.step
+    epoch = loader.epoch
+    step = None if options.step is None else loader.step
     title = f"{options.model if settings else options.recipe}, seed {options.seed}, epoch {epoch}"
     title += "" if step is None else f", step {step}"
     ids = options.index
@@ -143,7 +144,9 @@ def _loader(
     options: argparse.Namespace, source: ingest.Source, recipe: ingest.Recipe
 ) -> ingest.Loader:
     """Returns a loader whose next batch is the one to draw."""
-    epoch, step, rank = options.epoch or 0, options.step, options.rank
+    epoch = options.epoch or 0
+    step = options.step
+    rank = options.rank
     if rank is not None and (step is None or rank >= options.trainers):
         raise ingest.ConfigError("--rank needs --step, and must be below --trainers")
     if (last := max(options.index or [-1])) >= len(source):

@@ -56,12 +56,11 @@ def trial(name: str, device: str) -> dict[str, str]:
             timeout=_TRIAL_SECONDS,
         )
         last_words = done.stderr.decode(errors="replace").strip()[-300:]
-        printed, ending = (
-            done.stdout,
-            f"its trial ended with status {done.returncode}. {last_words}",
-        )
+        printed = done.stdout
+        ending = f"its trial ended with status {done.returncode}. {last_words}"
     except subprocess.TimeoutExpired as expired:
-        printed, ending = expired.stdout or b"", f"its trial took over {_TRIAL_SECONDS} s"
+        printed = expired.stdout or b""
+        ending = f"its trial took over {_TRIAL_SECONDS} s"
     verdicts = dict.fromkeys(("plain", *_WITHOUT), ending)
     for line in printed.splitlines():
         if line.startswith(b'{"'):

@@ -125,7 +125,8 @@ class Cell(NamedTuple):
 
 def cells_of(block: pa.Table, name: str) -> Callable[[int], Cell]:
     """Returns a function that gives a row's cell in this column, without a copy."""
-    column, has_notes = whole(block[name]), NOTES + name in block.column_names
+    column = whole(block[name])
+    has_notes = NOTES + name in block.column_names
     notes = block[NOTES + name].to_pylist() if has_notes else [None] * len(block)
     if column.type == ARRAYS:
         arrays = ArrayReader(column)

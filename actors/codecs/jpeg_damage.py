@@ -76,7 +76,8 @@ def _header(data: Encoded) -> Iterator[tuple[int, int, int]]:
     """Returns each segment's marker, start and end, up to the first scan's header."""
     marker, at = 0, 2
     while marker != _START_OF_SCAN and (segment := _SEGMENT.search(data, at)):
-        marker, at = segment[1][0], segment.start() + 2 + int.from_bytes(segment[2])
+        marker = segment[1][0]
+        at = segment.start() + 2 + int.from_bytes(segment[2])
         yield marker, segment.start(), at
 
 

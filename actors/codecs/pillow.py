@@ -52,7 +52,8 @@ class Raster:
                 stated = read_orientation(lambda: png.exif_in(data, chunks)) if chunks else 1
             else:
                 stated = read_orientation(image.getexif)
-            self.is_deep, self.is_lossy = headers.is_deep(image), headers.is_lossy(image, data)
+            self.is_deep = headers.is_deep(image)
+            self.is_lossy = headers.is_lossy(image, data)
             self._depth = headers.stated_depth(image, data)
             self._has_transparency = image.has_transparency_data
             self._colour_key = image.info.get("transparency")
@@ -142,7 +143,8 @@ class Raster:
         with _strictly(self.data):
             image = self._unread.pop() if self._unread else _open(self.data)
             # As for the whole image, so that the refusal does not depend on the crop.
-            own, result = _own_bytes(image), image.width * image.height * pixel_bytes
+            own = _own_bytes(image)
+            result = image.width * image.height * pixel_bytes
             is_copied = self._is_turned and self.format == "TIFF"
             pages = None if is_copied else _lend_pages(image)
             copy = 0 if pages else max(result, own if is_copied else 0)
@@ -150,7 +152,8 @@ class Raster:
             to_turn = 2 * result if self._is_turned else 0
             memory.need(len(self.data) + max(own + beside, to_turn))
             _load(image, self.data)
-            rows, pixels = max(1, _BAND_PIXELS // crop.width), np.empty(0)
+            rows = max(1, _BAND_PIXELS // crop.width)
+            pixels = np.empty(0)
             for top in range(0, crop.height, rows):
                 bottom = crop.top + min(top + rows, crop.height)
                 box = crop.left, crop.top + top, crop.left + crop.width, bottom

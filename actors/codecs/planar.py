@@ -26,12 +26,14 @@ def interleaved(data: Encoded) -> Encoded:
         BadSample: It has several bands, and does not say that they are colours.
     """
     tags = _tags(data)
-    samples, is_grey = tags.get(tiff.SAMPLES_PER_PIXEL, 1), tags.get(tiff.PHOTOMETRIC) in _GREY
+    samples = tags.get(tiff.SAMPLES_PER_PIXEL, 1)
+    is_grey = tags.get(tiff.PHOTOMETRIC) in _GREY
     if not isinstance(samples, int) or samples == 1:
         return data
     if is_grey and samples > 2:
         raise BadSample(f"the TIFF has {samples} bands, with no conversion to RGB; {rgb.REMEDY}")
-    extra, bits = tags.get(_EXTRA_SAMPLES), tags.get(tiff.BITS_PER_SAMPLE, ())[:1]
+    extra = tags.get(_EXTRA_SAMPLES)
+    bits = tags.get(tiff.BITS_PER_SAMPLE, ())[:1]
     is_easy = bits == (8,) and not is_grey and not (extra and tags.get(_COMPRESSION, 1) == 1)
     if tags.get(tiff.PLANAR) != 2 or is_easy:
         return data

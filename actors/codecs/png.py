@@ -56,13 +56,16 @@ def plain_values(data: Encoded) -> np.ndarray | None:
     if not (header := _PLAIN_START.match(data)) or not library.load():
         return None
     width, height = map(int.from_bytes, header.groups())
-    whole, kinds, packed = memoryview(data), [], []
+    whole = memoryview(data)
+    kinds = []
+    packed = []
     try:
         chunks = [*_chunks(data)]
     except BadSample:
         return None
     for kind, start, end in chunks:
-        content, checksum = whole[start + 8 : end - 4], int.from_bytes(whole[end - 4 : end])
+        content = whole[start + 8 : end - 4]
+        checksum = int.from_bytes(whole[end - 4 : end])
         if zlib.crc32(whole[start + 4 : end - 4]) != checksum:
             return None
         if kind == b"tEXt" and _ORIENTING_TEXT.search(content):
@@ -122,7 +125,9 @@ def check_rows(data: Encoded, image: Image.Image) -> None:
     width, height, depth, colour, interlaced = struct.unpack_from(">IIBBxxB", data, 16)
     if not interlaced and any(image.crop((0, height - 1, width, height)).tobytes()):
         return
-    wanted, found, stream = 0, 0, zlib.decompressobj()
+    wanted = 0
+    found = 0
+    stream = zlib.decompressobj()
     for left, top, across, down in _PASSES if interlaced else [(0, 0, 1, 1)]:
         if bits := len(range(left, width, across)) * depth * _CHANNELS[colour]:
             wanted += len(range(top, height, down)) * (1 + (bits + 7) // 8)

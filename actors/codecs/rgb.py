@@ -21,7 +21,8 @@ def over_white(image: Image.Image) -> np.ndarray:
     """Returns an 8-bit image as H,W,3, with any transparency laid over white."""
     if not image.has_transparency_data:
         return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
-    ground, rgba = Image.new("RGB", image.size, (255, 255, 255)), image.convert("RGBA")
+    ground = Image.new("RGB", image.size, (255, 255, 255))
+    rgba = image.convert("RGBA")
     ground.paste(rgba, mask=rgba)
     return np.asarray(ground)
 
@@ -30,7 +31,8 @@ def may_have_few_bits(high_bytes: np.ndarray) -> bool:
     """Whether `white_level` needs to see the low bytes of this H,W,C picture."""
     colours = high_bytes[..., :3]
     unsaturated = colours < 255
-    least, most = colours.min(), colours.max(initial=0, where=unsaturated)
+    least = colours.min()
+    most = colours.max(initial=0, where=unsaturated)
     return _is_narrow(256 * int(least) + 255, 256 * int(most))
 
 

@@ -54,7 +54,8 @@ def _whole(file: Any, series: Any, data: Encoded) -> np.ndarray:
         spans = zip(page.dataoffsets, page.databytecounts, strict=True)
         return bool(page.dataoffsets) and all(at + size <= len(data) for at, size in spans)
 
-    link, pages = file.pages.next_page_offset, [series] if series is file.pages.first else series
+    link = file.pages.next_page_offset
+    pages = [series] if series is file.pages.first else series
     leads_on = any(data[link : link + file.tiff.offsetsize])
     if leads_on or not all(page is not None and is_there(page) for page in pages):
         raise BadSample("the TIFF is cut short")

@@ -67,7 +67,9 @@ def _inflates(strip: memoryview, most: int) -> bool:
 
 def _unpacked_size(strip: memoryview) -> int:
     """Returns the size of a PackBits strip once it is unpacked."""
-    at, size, last = 0, 0, len(strip) - 1
+    at = 0
+    size = 0
+    last = len(strip) - 1
     while at < last:
         if (head := strip[at]) < 128:
             at, size = at + head + 2, size + head + 1

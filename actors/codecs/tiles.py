@@ -68,7 +68,8 @@ def cut(jpeg: JpegHeader, crop: Crop, margin: int) -> Part | None:
     across, width = blocks // jpeg.restart_interval, width * jpeg.restart_interval
     scan = np.frombuffer(jpeg.data, np.uint8)[jpeg.scan_at :]
     (escapes,) = (scan[:-1] == 0xFF).nonzero()
-    codes, count = scan[1:].take(escapes), across * -(-jpeg.height // height)
+    codes = scan[1:].take(escapes)
+    count = across * -(-jpeg.height // height)
     markers = (codes != 0).nonzero()[0][:count]
     if codes.take(markers).tobytes() != _markers(count):
         return None

@@ -35,7 +35,8 @@ def counts(values: np.ndarray, taps: list[Taps], fill: int) -> np.ndarray | None
     """Counts each value in what `chosen` would give."""
     if not (core := _core_for(values, fill)):
         return None
-    (rows, columns), found = map(_whole_numbers, taps), np.zeros(256, np.int64)
+    rows, columns = map(_whole_numbers, taps)
+    found = np.zeros(256, np.int64)
     core.labels_count.restype, choice = ctypes.c_bool, _choice(values, rows, columns, fill)
     return found if core.labels_count(choice, values.shape[1], pointer(found)) else None
 

@@ -14,7 +14,8 @@ _HEAD_WORDS = 3  # a step's kernel, sides and count of arguments
 
 def jpeg_sizes(files: np.ndarray, offsets: np.ndarray, *, exif: bool) -> np.ndarray:
     """Returns the rows of heights, widths and `tiled_at` that core/jpeg/sizes.c defines."""
-    core, sizes = library.load(), np.empty((len(offsets) - 1, 3), np.int64)
+    core = library.load()
+    sizes = np.empty((len(offsets) - 1, 3), np.int64)
     assert core and offsets.dtype == np.int64 and offsets.flags.c_contiguous
     core.jpeg_sizes(pointer(files), pointer(offsets), len(sizes), exif, pointer(sizes))
     return sizes.T
@@ -72,7 +73,8 @@ def make_images(
     """
     core = library.load()
     assert core and out.dtype == np.uint8 and out.flags.c_contiguous
-    inputs, sizes = files.ctypes.data + offsets[rows], np.diff(offsets)[rows]
+    inputs = files.ctypes.data + offsets[rows]
+    sizes = np.diff(offsets)[rows]
     origins = np.where(is_checked[rows], tasks.FROM_CHECKED_JPEG, tasks.FROM_JPEG)
     columns = inputs, sizes, out.ctypes.data + rows * out.strides[0], origins, *areas[:, rows]
     fields = *(column.tolist() for column in columns), repeat(1), steps.counts[rows].tolist()

@@ -88,7 +88,8 @@ def check_jpeg(file: bytes) -> tuple[int, int, int]:
         Declined: The core does not decode such a file, or it is damaged. The argument says which.
     """
     core, shape = _core(), (ctypes.c_int * 3)()
-    decoder, length = regions.decoder(core).handle, ctypes.c_size_t(len(file))
+    decoder = regions.decoder(core).handle
+    length = ctypes.c_size_t(len(file))
     if status := core.jpeg_check_markers(decoder, file, length, shape):
         is_rare = status == regions.Status.UNSUPPORTED
         raise Declined("a rare kind of JPEG" if is_rare else "a damaged or irregular JPEG")
@@ -98,7 +99,8 @@ def check_jpeg(file: bytes) -> tuple[int, int, int]:
 def decode(file: bytes, left: int, top: int, result: Surface) -> bool:
     """Fills `result` with a part of a checked JPEG. Returns False if its data is damaged."""
     core, (address, stride, height, width, _) = _core(), result
-    decoder, area = regions.decoder(core).handle, (top, left, height, width)
+    decoder = regions.decoder(core).handle
+    area = top, left, height, width
     return not core.jpeg_decode_crop(decoder, file, len(file), True, 1, *area, address, stride)
 
 

@@ -128,7 +128,8 @@ def start_brightness(self: Any, image: Any) -> None:
 def start_contrast(self: Any, image: Any) -> None:
     if "transparency" in image.info:
         raise Declined
-    grey, total = kernels.run("pillow_grey", any_pixels(image).whole()), ctypes.c_uint64()
+    grey = kernels.run("pillow_grey", any_pixels(image).whole())
+    total = ctypes.c_uint64()
     kernels.write("sum", grey, ctypes.addressof(total))
     _start_from_level(self, image, int(total.value // 3 / (grey.width * grey.height) + 0.5))
 

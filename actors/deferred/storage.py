@@ -108,7 +108,9 @@ def _load_file(image: Any) -> _PixelAccess:
 
 def _defer(image: Any) -> None:
     """Reads the file as `load` does, and declines it if Pillow could raise an error for it."""
-    mode, size, kind = image.mode, image.size, type(image)
+    mode = image.mode
+    size = image.size
+    kind = type(image)
     if kind is not JpegImagePlugin.JpegImageFile:
         raise Declined(f"in {image.format} format")
     if "progressive" in image.info:

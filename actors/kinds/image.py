@@ -24,7 +24,8 @@ class Image(Media):
 def _picture(value: memoryview | np.ndarray, settings: Settings) -> Picture:
     if isinstance(value, np.ndarray) and value.ndim > 1:
         return stored.from_array(value)
-    data, exif = value.data if isinstance(value, np.ndarray) else value, settings.exif
+    data = value.data if isinstance(value, np.ndarray) else value
+    exif = settings.exif
     if settings.as_stored:
         tiff = stored.open_tiff(data, exif=exif)
         return tiff or stored.as_stored(open_picture(data, exif=exif), exif=exif)

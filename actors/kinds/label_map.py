@@ -34,7 +34,8 @@ class LabelMap(Attached):
     name = "label map"
 
     def open(self, cell: Cell, canvas: Canvas, settings: Settings) -> "Indices":
-        pixels, name = cell.value, f"its label map {cell.notes or ''}".strip()
+        pixels = cell.value
+        name = f"its label map {cell.notes or ''}".strip()
         is_in_doubt = False
         try:
             if not isinstance(pixels, np.ndarray):
@@ -131,7 +132,8 @@ class Indices:
         return pixels
 
     def assign(self, value: Any, sides: Sides) -> None:
-        pixels, shape = np.array(value), (*sides, *self._pixels.shape[len(sides) :])
+        pixels = np.array(value)
+        shape = *sides, *self._pixels.shape[len(sides) :]
         if pixels.shape != shape or pixels.dtype.kind not in "biu":
             raise BadRecipe(
                 f"Map must keep the label map as integers of the image's size {shape}, "

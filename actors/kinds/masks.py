@@ -46,7 +46,8 @@ class Masks(PerObject):
         return [shapes.cut_out((mask != 0).astype(np.uint8, order="C")) for mask in masks]
 
     def packed(self, follower: Any) -> np.ndarray:
-        count, (height, width) = int(follower.keep_mask.kept.sum()), follower.sides
+        count = int(follower.keep_mask.kept.sum())
+        height, width = follower.sides
         try:
             memory.need(count * height * width)  # once they are unpacked
         except BadSample as failure:

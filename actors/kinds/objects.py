@@ -62,7 +62,8 @@ class PerObject(Attached):
         return Objects(self, self.checked(cell.value, len(keep_mask.kept), BadSample), keep_mask)
 
     def checked(self, value: Any, count: int | None, failure: type[RowFailure]) -> np.ndarray:
-        values, wanted = np.asarray(value), ("n" if count is None else count, *self.each)
+        values = np.asarray(value)
+        wanted = "n" if count is None else count, *self.each
         if values.shape == (0,):
             values = values.reshape(0, *(0 if isinstance(n, str) else n for n in self.each))
         fits = values.ndim == len(wanted) and all(

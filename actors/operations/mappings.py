@@ -88,7 +88,8 @@ class Filter(NamedTuple):
 
     def along(self, axis: int, values: np.ndarray) -> np.ndarray:
         """Applies the filter in float32, tap by tap, so that every processor rounds alike."""
-        shape, total = (-1,) + (1,) * (values.ndim - 1 - axis), np.float32(0)
+        shape = (-1,) + (1,) * (values.ndim - 1 - axis)
+        total = np.float32(0)
         for sources, weights in zip(self.sources.T, self.weights.T.astype(np.float32), strict=True):
             total = total + values.take(sources, axis) * weights.reshape(shape)
         return np.asarray(total)

@@ -120,7 +120,8 @@ class _RecordedHeartbeat(Heartbeat):
     def aside(self, wait: Callable[[], object]) -> None:
         if not (at := self._latest):
             return super().aside(wait)
-        (sample, since, stage), began = _RECORD.unpack_from(self.memory, at), time.monotonic()
+        sample, since, stage = _RECORD.unpack_from(self.memory, at)
+        began = time.monotonic()
         _RECORD.pack_into(self.memory, at, *_NOWHERE)
         user, self._users_thread = self._users_thread, None
         wait()
@@ -140,7 +141,8 @@ class _RecordedHeartbeat(Heartbeat):
         if user and time.monotonic() - user[1] > _STUCK_SECONDS:
             self._is_interrupted = True
             # A thread cannot be killed, but this ends any loop in Python, and any call's caller.
-            thread, error = ctypes.c_ulong(user[0]), ctypes.py_object(_Abandoned)
+            thread = ctypes.c_ulong(user[0])
+            error = ctypes.py_object(_Abandoned)
             ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, error)
         return self._is_interrupted
 

@@ -168,7 +168,8 @@ def _wait_for_turn(folder: Path) -> filelock.BaseFileLock | None:
 
     The kernel frees a dead holder's turn.
     """
-    count, since = max(1, (os.cpu_count() or 1) // _CORES_PER_TURN), time.time()
+    count = max(1, (os.cpu_count() or 1) // _CORES_PER_TURN)
+    since = time.time()
     turns = [filelock.FileLock(folder / str(number), blocking=False) for number in range(count)]
     os.close(os.open(progress := folder / _PROGRESS, os.O_CREAT))
     while time.time() < max(since, progress.stat().st_mtime) + _STUCK_SECONDS:

@@ -13,7 +13,9 @@ class ProcessSetting:
 
     def __init__(self, setting: Callable[[], Iterator[None]]) -> None:
         self._setting = contextmanager(setting)
-        self._lock, self._users, self._undo = threading.Lock(), 0, ExitStack()
+        self._lock = threading.Lock()
+        self._users = 0
+        self._undo = ExitStack()
         os.register_at_fork(after_in_child=self._forget_other_threads)
 
     def _forget_other_threads(self) -> None:

@@ -18,7 +18,8 @@ _MOST_COLOUR_CHANNELS = 4
 def failure(name: str, error: BaseException) -> BadSample:
     """Describes an exception just caught from the user's code: one line, and then the traceback."""
     own = error.__traceback__ and (error.__traceback__.tb_next or error.__traceback__)
-    where, message = traceback.extract_tb(own)[-1], " ".join(str(error).split())
+    where = traceback.extract_tb(own)[-1]
+    message = " ".join(str(error).split())
     return BadSample(
         f"{name} raised {type(error).__name__}: {message} ({where.filename}, line {where.lineno})\n"
         + "".join(traceback.format_exception(type(error), error, own)).rstrip()

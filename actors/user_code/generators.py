@@ -34,7 +34,8 @@ def reachable(user_code: object, without: object = None) -> Iterator[Any]:
     """
     seen = {id(user_code): user_code, id(without): without}
     # Each value waits with the number of its like. Those among many are mostly data, and come last.
-    waiting, crowded = deque([(user_code, 1)]), deque[tuple[Any, int]]()
+    waiting = deque([(user_code, 1)])
+    crowded = deque[tuple[Any, int]]()
     for _ in range(_MOST_OBJECTS):
         if not (waiting or crowded):
             return

@@ -29,7 +29,8 @@ def _torchs() -> Any:
 def borrowed() -> Iterator[None]:
     """Restores the global generators on leaving. Enter it around many samples to do that once."""
     torchs, numpys = _torchs(), get_bit_generator()
-    python_state, numpy_state = random.getstate(), np.random.get_state(legacy=False)
+    python_state = random.getstate()
+    numpy_state = np.random.get_state(legacy=False)
     torch_state = torchs and torchs.get_state()
     set_bit_generator(_numpys_stand_in)
     yield

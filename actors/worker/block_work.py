@@ -81,7 +81,8 @@ class FieldWork:
         self._canvases: dict[int, Canvas] = {}
         self._arrays = {name: blocks.ArrayWriter(len(encoded))}
         self._written = 0
-        self._beat, self._budget = heartbeat.current(), memory.block_budget()
+        self._beat = heartbeat.current()
+        self._budget = memory.block_budget()
 
     def open(self, row: int) -> OpenSample | None:
         """Reads the row's header and draws its operations. A row that has failed gives None."""
@@ -151,6 +152,7 @@ class FieldWork:
 
     def _drawn(self, row: int, fields: Callable[[], dict[str, Any]]) -> OpenSample:
         content, canvas = self._opener(row)
-        kind, drawn = self._schema.media[self.name], self._draw(self._keys[row], canvas)
+        kind = self._schema.media[self.name]
+        drawn = self._draw(self._keys[row], canvas)
         reopen = partial(self._drawn, row)
         return OpenSample(kind, content, canvas, drawn, fields, self._derived, reopen)

@@ -21,7 +21,8 @@ class Opener:
 
     def __init__(self, encoded: pa.Table, schema: Schema, media: str, settings: Settings) -> None:
         self._encoded, self._settings = encoded, settings
-        self._kind, self._followers = schema.media[media], schema.followers_of(media)
+        self._kind = schema.media[media]
+        self._followers = schema.followers_of(media)
         self._cell = blocks.cells_of(encoded, media)
         stored = (name for name, kind in self._followers.items() if kind.is_stored)
         self._cells = {name: blocks.cells_of(encoded, name) for name in stored}

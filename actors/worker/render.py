@@ -30,13 +30,16 @@ def render(sample: OpenSample, reduced: bool = False) -> Images:
 
 def _clip(sample: OpenSample) -> Images:
     """Runs the same operations on each frame. Without a choice of frames, it takes them all."""
-    timeline, first = sample.canvas.timeline, next(iter(sample.operations), None)
+    timeline = sample.canvas.timeline
+    first = next(iter(sample.operations), None)
     assert timeline and isinstance(sample.content, Clip | RawArray)
     numbers = first.numbers if isinstance(first, op.PickFrames) else timeline.frames
     is_picked = isinstance(first, op.PickFrames)
     memory.need(video.peak_bytes(sample.content, len(numbers), sample.canvas.sides))
-    samples, clips = sample.for_frames(len(numbers)), dict[str, np.ndarray]()
-    frames, sides = video.frames_of(sample.content, numbers), video.sides_of(sample.content)
+    samples = sample.for_frames(len(numbers))
+    clips = dict[str, np.ndarray]()
+    frames = video.frames_of(sample.content, numbers)
+    sides = video.sides_of(sample.content)
     # This makes pixels square, and gives all frames the size of the first.
     to_sides = op.ResizeTo(sides[0], sides[1], "bilinear", antialias=True)
     for at, (own, frame) in enumerate(zip(samples, frames, strict=True)):

@@ -28,7 +28,8 @@ def _file(number: int) -> bytes:
     rows, columns = np.indices((200 + 13 * number, 500 - 11 * number))
     waves = [np.sin(rows / 23), np.cos(columns / 31), np.sin((rows + columns) / 41)]
     image = Image.fromarray((128 + 90 * np.dstack(waves)).astype(np.uint8))
-    image, file = image.convert("L" if number % 7 == 6 else "RGB"), io.BytesIO()
+    image = image.convert("L" if number % 7 == 6 else "RGB")
+    file = io.BytesIO()
     image.save(file, "JPEG", quality=90, subsampling=number % 3, progressive=number % 5 == 4)
     return file.getvalue()
 

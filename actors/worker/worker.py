@@ -59,14 +59,17 @@ class Worker:
                 if not (self.draw_block and whole_block.fill(encoded, work, self.draw_block)):
                     on_host.fill(work)
                 return work.block(), {}
-            planned, started, results = self.plan(block), time.perf_counter(), Results()
+            planned = self.plan(block)
+            started = time.perf_counter()
+            results = Results()
             for name in self.schema.media:
                 own = backend.run(device_plan.DevicePlan(planned, name))
                 own.failures = {r: self.schema.failure_of(name, f) for r, f in own.failures.items()}
                 results.add(own)
         # Rows that the host has made are not worth a second way into a batch.
         keeps = keep_on_device and planned[blocks.ON_HOST].null_count == len(planned)
-        seconds, fetch = time.perf_counter() - started, None if keeps else backend.fetch
+        seconds = time.perf_counter() - started
+        fetch = None if keeps else backend.fetch
         decoded = results.complete(device_plan.host_part(planned), seconds, fetch)
         return decoded, results.pieces if keeps else {}
 

@@ -68,7 +68,8 @@ def for_keras(batch: Batch) -> tuple[Any, ...]:
         label = label[..., 0]
     if label.dtype.is_integer:  # Keras refuses a negative class even at weight 0
         weight = tf.reshape(weight, [-1] + [1] * (label.shape.rank - 1))
-        weight, label = weight * tf.cast(label >= 0, tf.float32), tf.maximum(label, 0)
+        weight = weight * tf.cast(label >= 0, tf.float32)
+        label = tf.maximum(label, 0)
     return inputs, label, weight
 
 
@@ -98,7 +99,8 @@ class _Start(NamedTuple):
 
 class _Bridge:
     def __init__(self, stepper: "Stepper") -> None:
-        self._stepper, self._finish = stepper, stepper.pipeline.finisher()
+        self._stepper = stepper
+        self._finish = stepper.pipeline.finisher()
         self._batcher = stepper.cursor.batcher
         if stepper.recipe.schema.has_objects and not stepper.recipe.settings.max_boxes:
             raise ConfigError("TensorFlow takes no lists of boxes; give the loader max_boxes=")

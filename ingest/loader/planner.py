@@ -43,13 +43,15 @@ class LoaderPlanner:
         placement = self._placement = self._placement or choose_for(
             pool, recipe, capacity, in_trainer=True, destination=self._destination
         )
-        pipeline, limits = placement.applied_to(self._pipeline), pool.worker_range
+        pipeline = placement.applied_to(self._pipeline)
+        limits = pool.worker_range
         if capacity is NO_CLUSTER and placement.backend == "cpu":
             return Plan((), 1, receive=pipeline.run)
         if capacity is NO_CLUSTER:
             return Plan((Stage("Read", pipeline.read),), 1, receive=_trainer_decoder(pipeline))
         # Under a launcher, each process without a cluster has its share of the machine already.
-        home, sharing = capacity.own_node, self._ranks if capacity.own_node else 1
+        home = capacity.own_node
+        sharing = self._ranks if capacity.own_node else 1
         memory = capacity.sum("object_store_memory") * _OBJECT_STORE_SHARE / sharing
         if placement.backend == "cpu" and placement.placement == "cluster":
             cpus, slots, tasks = size_tasks(capacity, sharing, waits=waits)
@@ -72,7 +74,8 @@ class LoaderPlanner:
             readers = decoders + 1
             if placement.device != "cpu":
                 readers = max(readers, min(slots // sharing, _READERS_PER_GPU_THREAD * decoders))
-            avoid, tickets = _gpu_nodes(capacity, cpus), 2 * decoders + readers
+            avoid = _gpu_nodes(capacity, cpus)
+            tickets = 2 * decoders + readers
             return Stage("Read", prepare, cpus, min(tasks, tickets), avoid, home=home), tickets
 
         if placement.placement == "trainer":

@@ -121,14 +121,16 @@ class Predictor:
             SourceError: The storage fails.
             ClusterError: The cluster cannot run the work.
         """
-        size, catalog = arguments.integer("batch_size", batch_size, least=1), source.catalog
+        size = arguments.integer("batch_size", batch_size, least=1)
+        catalog = source.catalog
         starts = range(0, len(source), size) if only is None else [n * size for n in only]
         if not starts:
             return
         recipe = self.recipe.bind(source.schema, len(source.classes or ()))
         if recipe.settings.clips > 1:
             raise ConfigError("a predictor takes one clip of each video; for several, use a Loader")
-        write, load = TicketWriter(catalog, recipe.partners), lru_cache(_KEPT_CHUNKS)(load_now)
+        write = TicketWriter(catalog, recipe.partners)
+        load = lru_cache(_KEPT_CHUNKS)(load_now)
         stream = Stream(len(source), 0, shuffle=False)
         batches = (np.arange(start, min(start + size, len(source))) for start in starts)
         planner = partial(self._plan, Pipeline.of(catalog, recipe))
@@ -155,10 +157,8 @@ class Predictor:
             threads = 0 if pipeline.recipe.calls_user_code else most
             return Plan((), 2 * most, receive=runner.from_ticket, threads=threads)
         cpus, _, tasks = size_tasks(capacity, 1, waits=False)
-        actors, tickets = (
-            (max(1, min(most, self._room(capacity))), most),
-            2 * CALLS_PER_ACTOR * most,
-        )
+        actors = max(1, min(most, self._room(capacity))), most
+        tickets = 2 * CALLS_PER_ACTOR * most
         if not on_gpu:
             return Plan((Stage("Model", runner.from_ticket, cpus, actors=actors),), tickets)
         read = Stage("Read", pipeline.make if runner.is_decoded else pipeline.plan, cpus, tasks)

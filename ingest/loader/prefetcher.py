@@ -76,7 +76,8 @@ class Prefetcher:
         task, steps = next(iter(self.tasks.items()))
         staging = workers = 0.0
         if (block := self._block) is None:
-            started, fetching = time.perf_counter(), self.executor.fetch_seconds
+            started = time.perf_counter()
+            fetching = self.executor.fetch_seconds
             self._supervisor.wait_for_ticket(task)
             staging = time.perf_counter() - started
             block = self._block = self._take(task)
@@ -191,8 +192,10 @@ class Prefetcher:
             batcher.samples(steps) if rows else batcher.stream.at(np.array([first.position]))
         )
         shards, write, checked = self._shards, self._write, self._checked
-        places, counts = [*steps], [*map(len, steps.values())] if rows else [1]
-        required, buckets = max(1, counts[0]), [*map(batcher.bucket, places[: len(counts)])]
+        places = [*steps]
+        counts = [*map(len, steps.values())] if rows else [1]
+        required = max(1, counts[0])
+        buckets = [*map(batcher.bucket, places[: len(counts)])]
 
         def ticket() -> pa.Table:
             written = shards.ticket_for(places, ids, keys) if shards else write(ids, keys)

@@ -52,7 +52,8 @@ def stream_dataset(
     max_errors: int,
 ) -> Dataset:
     """Returns the samples at these positions of the stream, less up to `max_errors` bad ones."""
-    placement, write = _choose(pool, recipe), TicketWriter(catalog, recipe.partners)
+    placement = _choose(pool, recipe)
+    write = TicketWriter(catalog, recipe.partners)
     pipeline = placement.applied_to(Pipeline.of(catalog, recipe))
     skipped = max_errors and ray.remote(num_cpus=0, max_restarts=-1)(_Skipped).remote(max_errors)
     finish = partial(_finished, pipeline, catalog.name, skipped)
@@ -253,7 +254,8 @@ def _finished(
 
     `skipped` is the handle of a `_Skipped`, if any bad sample may be left out.
     """
-    block, finish = pipeline.open(pipeline.decode(encoded)), pipeline.finisher()
+    block = pipeline.open(pipeline.decode(encoded))
+    finish = pipeline.finisher()
     for row, failure in block.failures.items():
         error = error_for(failure, name_of(sample := int(block.ids[row])))
         if not (skipped and isinstance(error, SampleError)):

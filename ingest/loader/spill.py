@@ -20,7 +20,8 @@ class LoadedChunk(NamedTuple):
     def release_pages(self) -> None:
         """Gives the pages that were read back to the kernel, which frees this process of them."""
         if self.mapping:
-            start, size = ctypes.c_void_p(self.mapping.address), ctypes.c_size_t(self.mapping.size)
+            start = ctypes.c_void_p(self.mapping.address)
+            size = ctypes.c_size_t(self.mapping.size)
             _libc.madvise(start, size, mmap.MADV_DONTNEED)
 
 

@@ -37,7 +37,8 @@ class VoxelGrid(NamedTuple):
         """
         shape, header = (*image.shape, 1, 1, 1), image.header
         forms = {n: getattr(header, f"get_{n}")() for n in FORMS if header[f"{n}_code"]}
-        affine, spacing = forms.get(form or "", image.affine), header["pixdim"][1:4].tolist()[::-1]
+        affine = forms.get(form or "", image.affine)
+        spacing = header["pixdim"][1:4].tolist()[::-1]
         if form == "sform":
             spacing = spacing_of(affine)
         if not all(0 < step < math.inf for step in spacing):
@@ -77,7 +78,8 @@ def opened(storage: Storage, file: File) -> Iterator[Any]:
 @contextmanager
 def _quietly() -> Iterator[None]:
     """Silences nibabel's log lines about odd headers, in this thread alone."""
-    log, thread = logging.getLogger("nibabel.global"), threading.get_ident()
+    log = logging.getLogger("nibabel.global")
+    thread = threading.get_ident()
 
     def is_from_elsewhere(record: logging.LogRecord) -> bool:
         return record.thread != thread

@@ -72,7 +72,8 @@ class Mixture(Order):
         keys = hashing.keys(hashing.keys(hashing.key(hashing.BLEND, seed), lanes), starts)
         lots = hashing.keys(keys[:, None], slots)
         lots[slots >= (stops - starts)[:, None]] = hashing.MASK
-        parts, draws = np.take_along_axis(in_turn, np.argsort(lots), 1), np.empty(lots.shape, int)
+        parts = np.take_along_axis(in_turn, np.argsort(lots), 1)
+        draws = np.empty(lots.shape, int)
         draws_in_turn = np.repeat(offsets.ravel(), counts.ravel()).reshape(-1, _RUN) + slots
         np.put_along_axis(draws, np.argsort(parts, kind="stable"), draws_in_turn, 1)
         return parts, draws
@@ -82,7 +83,9 @@ class Mixture(Order):
 
         The arithmetic is exact. No count ever falls, and each lane rounds in its own way.
         """
-        counts, left, halves = [], Fraction(1), 2 * self.period
+        counts = []
+        left = Fraction(1)
+        halves = 2 * self.period
         draws, rounding = draws.astype(object), (2 * lanes + 1).astype(object)
         for share in self.shares:
             above, below = (share and share / left).as_integer_ratio()

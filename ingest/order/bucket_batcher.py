@@ -65,7 +65,8 @@ class BucketBatcher(Batcher):
     def ahead(self, place: Place, steps: int) -> Place:
         target = place.step + steps
         while steps >= (left := int(self._steps_left(place).sum())):
-            place, steps = self._start(self._pass(place) + 1, place.epoch), steps - left
+            place = self._start(self._pass(place) + 1, place.epoch)
+            steps = steps - left
         counts = np.bincount(self._coming(place, steps), minlength=len(self.queues.shapes))
         lengths = self.queues.lengths(number := self._pass(place))
         taken = np.minimum(self._taken(place) + counts * self.global_batch, lengths)
@@ -80,7 +81,8 @@ class BucketBatcher(Batcher):
 
     def restore(self, saved: Mapping[str, Any], source: str) -> Place:
         place, steps = state.load(saved, self._identity(source), self.steps_per_epoch)
-        lengths, taken = self.queues.lengths(self._pass(place)), self._taken(place)
+        lengths = self.queues.lengths(self._pass(place))
+        taken = self._taken(place)
         if len(taken) != len(lengths) or (taken > lengths).any():
             raise ConfigError("the loader state is damaged: `taken` does not fit the buckets")
         return self.adopt(place, steps or 1)
@@ -120,7 +122,8 @@ class BucketBatcher(Batcher):
 
     def _coming(self, place: Place, steps: int) -> np.ndarray:
         """Returns the buckets of the next steps of this pass."""
-        number, counts = self._pass(place), np.minimum(self._steps_left(place), steps)
+        number = self._pass(place)
+        counts = np.minimum(self._steps_left(place), steps)
         buckets = np.repeat(np.arange(len(counts)), counts)
         turns = np.arange(len(buckets)) - np.repeat(np.cumsum(counts) - counts, counts)
         starts = self._taken(place)[buckets] + turns * self.global_batch

@@ -27,7 +27,8 @@ def permute_each(positions: np.ndarray, sizes: np.ndarray, keys: np.ndarray) -> 
     """Applies many permutations at once, since each position has its own n and key."""
     sides = np.ceil(np.sqrt(sizes)).astype(np.uint64)
     turns = hashing.keys(keys, np.arange(_ROUNDS_FOR_ANY_SIZE)[:, None])
-    values, rows = positions.astype(np.uint64), np.arange(len(positions))
+    values = positions.astype(np.uint64)
+    rows = np.arange(len(positions))
     while rows.size:
         side = sides[rows]
         left, right = np.divmod(values[rows], side)

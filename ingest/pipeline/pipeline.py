@@ -53,7 +53,8 @@ class Pipeline:
     @property
     def worker(self) -> Worker:
         library.check_same_as_trainer(self.why_trainer_has_no_core)
-        recipe, backend = self.recipe, "cpu" if self.recipe.needs_host else self.backend
+        recipe = self.recipe
+        backend = "cpu" if self.recipe.needs_host else self.backend
         where = backend, self.device, self.optional
         return Worker(
             recipe.schema,

@@ -78,7 +78,9 @@ def choose_for(
 def _situation(
     pool: Pool, capacity: Capacity, in_trainer: bool, destination: str | None
 ) -> Hardware:
-    usable, own_gpu, is_taken = installed(on_gpu=True), None, False
+    usable = installed(on_gpu=True)
+    own_gpu = None
+    is_taken = False
     wants_gpu = pool.device == "cuda" or pool.placement == "trainer" or pool.gpus_per_worker
     if destination and destination.startswith("cuda"):
         own_gpu = destination
@@ -126,7 +128,8 @@ def choose(pool: Pool, situation: Hardware) -> Placement:
             "no GPU; use device='cpu' or 'auto'"
         )
     else:
-        device, placement = "cpu", "trainer" if pool.placement == "trainer" else "cluster"
+        device = "cpu"
+        placement = "trainer" if pool.placement == "trainer" else "cluster"
     backend = pool.backend
     if backend == "auto":
         backend = "cpu" if device == "cpu" else situation.installed[0]

@@ -156,7 +156,8 @@ class ColourDistortion(SampleTransform):
     is_random = True
 
     def __init__(self, brightness: float, contrast: float, saturation: float, hue: float) -> None:
-        self.spreads, self.hue = (brightness, contrast, saturation), hue
+        self.spreads = brightness, contrast, saturation
+        self.hue = hue
 
     def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
         kinds = op.Brightness, op.ChannelContrast, op.HsvSaturation

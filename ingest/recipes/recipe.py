@@ -150,7 +150,8 @@ class Recipe:
 
         It raises a `ConfigError` that says why they do not fit.
         """
-        held, axis = schema.lead.samples, -1 if self.layout == "channels_last" else 1
+        held = schema.lead.samples
+        axis = -1 if self.layout == "channels_last" else 1
         steps: Sequence[Transform] = self.steps
         as_stored = self.pixels == "stored"
         if schema.followers and not schema.has_objects and any_foreign(self._written):
@@ -178,7 +179,8 @@ class Recipe:
             )
         settings = Settings(self.train, self.exif, self.reduced_decode, axis, as_stored=as_stored)
         for step in steps:
-            schema, settings = step.extended(schema), step.configure(settings)
+            schema = step.extended(schema)
+            settings = step.configure(settings)
         early = cast(list[SampleTransform], [*takewhile(lambda s: not _runs_in_trainer(s), steps)])
         late = [step for step in steps[len(early) :] if step.erases or step.mixes]
         if max_boxes is not None:
@@ -209,7 +211,8 @@ def _runs_in_trainer(step: Transform) -> bool:
 
 def _check_order(steps: Sequence[Transform]) -> None:
     for at, step in enumerate(steps):
-        name, last = type(step).__name__, next(filter(_runs_in_trainer, steps[:at]), None)
+        name = type(step).__name__
+        last = next(filter(_runs_in_trainer, steps[:at]), None)
         is_early = any(isinstance(later, Normalize) for later in steps[at:])
         if last and not _runs_in_trainer(step) and (is_early or not step.erases):
             raise ConfigError(

@@ -146,7 +146,8 @@ class BiasedPatch(_Patch):
 
     def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
         canvas.planar = self.dim == 2
-        region, labels = [0, 0, 0, *canvas.sides], canvas.followers.get(LABEL)
+        region = [0, 0, 0, *canvas.sides]
+        labels = canvas.followers.get(LABEL)
         boxes = labels.boxes if isinstance(labels, VoxelIndices) else np.empty((0, 7))
         if rng.happens(self.oversampling) and len(boxes):
             present = np.unique(boxes[:, 0])

@@ -105,7 +105,8 @@ class _Task:
     function: Callable[[Any], Any]
 
     def __call__(self, ticket: pa.Table) -> pa.Table:
-        beat, keys = heartbeat.current(), ticket[blocks.KEY].to_pylist()
+        beat = heartbeat.current()
+        keys = ticket[blocks.KEY].to_pylist()
 
         def work(row: int) -> object:
             try:

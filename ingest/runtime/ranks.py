@@ -167,7 +167,8 @@ def _variables() -> tuple[int, int] | None:
 
 def _slurm() -> tuple[int, int] | None:
     """Returns the rank of a task of `srun`. A batch script has SLURM_NTASKS too, but runs once."""
-    rank, size = _variable("SLURM_PROCID"), _variable("SLURM_STEP_NUM_TASKS") or 1
+    rank = _variable("SLURM_PROCID")
+    size = _variable("SLURM_STEP_NUM_TASKS") or 1
     # The processes that a task starts all inherit its number.
     is_started_by_task = (
         multiprocessing.parent_process()
@@ -185,7 +186,8 @@ def _tf_config() -> tuple[int, int] | None:
             return None
         chiefs = len(cluster.get("chief", ()))
         size = chiefs + len(cluster.get("worker", ()))
-        role, index = config["task"]["type"], int(config["task"]["index"])
+        role = config["task"]["type"]
+        index = int(config["task"]["index"])
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise ConfigError(
             f"TF_CONFIG gives no rank ({error!r}); pass rank= and world_size="
@@ -203,7 +205,8 @@ def _local_ranks() -> tuple[int, psutil.Process]:
     # Lightning and `torch.multiprocessing.spawn` give no count, so their processes are counted.
     own = psutil.Process()
     if parent := multiprocessing.parent_process():
-        size, count = (_torch_distributed() or _variables() or ALONE)[1], 0
+        size = (_torch_distributed() or _variables() or ALONE)[1]
+        count = 0
         for sibling in psutil.Process(parent.pid).children() if size > 1 else ():
             with suppress(psutil.Error):
                 count += sibling.cmdline()[-1:] == own.cmdline()[-1:]

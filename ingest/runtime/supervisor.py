@@ -297,7 +297,8 @@ class Supervisor:
         for (sample, stage), deaths in dead.most_common(1):
             tickets = (task.ticket.result() for task in self._written())
             rows = (ticket.filter(ticket["index"].to_numpy() == sample) for ticket in tickets)
-            row, tries = next(filter(len, rows), None), 1 if deaths > 1 else _STRIKES
+            row = next(filter(len, rows), None)
+            tries = 1 if deaths > 1 else _STRIKES
             if row and all(self._kills(row[:1]) for _ in range(tries)):
                 self.culprits[sample] = blocks.describe(BadSample(_KILLS.format(f", in {stage}")))
 

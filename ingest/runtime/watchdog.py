@@ -49,7 +49,8 @@ class Watchdog:
         self._executor, self._owner, self._name_of = executor, owner, name_of
         self._timeout = timeout or math.inf
         self._wait: Wait | None = None
-        self._deciding, self._closed = threading.Lock(), threading.Event()
+        self._deciding = threading.Lock()
+        self._closed = threading.Event()
         self._report = report
         threading.Thread(target=self._watch, name="ingest-watch", daemon=True).start()
 

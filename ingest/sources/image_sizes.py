@@ -61,11 +61,13 @@ def _agree(listed: np.ndarray, found: np.ndarray) -> bool:
 
 
 def _from_headers(catalog: Catalog, settings: Settings) -> np.ndarray:
-    schema, opening = catalog.schema, Settings(exif=settings.exif, as_stored=settings.as_stored)
+    schema = catalog.schema
+    opening = Settings(exif=settings.exif, as_stored=settings.as_stored)
     cache, ids = catalog.setup.index_cache, np.arange(len(catalog))
 
     def read() -> pa.Table:
-        sizes, heads = np.zeros((len(ids), 2), np.int32), partial(_jpeg_sizes, catalog, opening)
+        sizes = np.zeros((len(ids), 2), np.int32)
+        heads = partial(_jpeg_sizes, catalog, opening)
         if _array(heads(ids[:_PROBED_FILES])).any():
             pieces = np.split(ids, range(_FILES_AT_ONCE, len(ids), _FILES_AT_ONCE))
             found = cache.parallel_map(heads, pieces, title=_TITLE, large=len(ids) > _MANY_FILES)
@@ -101,7 +103,8 @@ def _jpeg_sizes(catalog: Catalog, settings: Settings, ids: np.ndarray) -> pa.Tab
 
 
 def _sizes_in(schema: Schema, settings: Settings, block: pa.Table) -> pa.Table:
-    cell, sizes = blocks.cells_of(block, schema.lead_name), np.zeros((len(block), 2), np.int32)
+    cell = blocks.cells_of(block, schema.lead_name)
+    sizes = np.zeros((len(block), 2), np.int32)
     for row in np.flatnonzero(block[blocks.FAILURE].is_null()).tolist():
         with suppress(BadSample):  # it is reported at its own step
             sizes[row] = schema.lead.open(cell(row), settings)[1].sides[-2:]

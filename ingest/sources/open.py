@@ -155,7 +155,8 @@ def open_source(
     location = given.with_paths_as_list(asked.location)
     asked.location = os.curdir if given.is_dataset(location) else location
     request, paths = request_from(asked)
-    where, split = request.storage.uri(paths[0]), request.split or os.path.basename(paths[0])
+    where = request.storage.uri(paths[0])
+    split = request.split or os.path.basename(paths[0])
     request = replace(request, on_unpaired=on_unpaired)
     if excluded := names and exclusion.Excluded(names, where, split):
         request = replace(request, on_unpaired=lambda name, _: excluded.covers(name))

@@ -40,7 +40,9 @@ def request_from(given: Arguments) -> tuple[Request, list[str]]:
     retry_seconds = RETRY_SECONDS if given.retry_seconds is None else given.retry_seconds
     retry_seconds = arguments.number("retry_seconds", retry_seconds, 0)
     storage = storage_at(locations[0], given.filesystem, data_cache, retry_seconds)
-    split, columns, local = given.split, given.columns, given.local or given.cache_dir
+    split = given.split
+    columns = given.columns
+    local = given.local or given.cache_dir
 
     def path_of(folder: PathOrUri | None) -> str | None:
         return None if folder is None else path_in(storage, os.fspath(folder))

@@ -24,7 +24,8 @@ _LARGE_SURVEY = 4096
 
 
 def scan(catalog: Catalog, title: str, ask: Ask, *, large: bool) -> pa.Table:
-    ids, step = np.arange(len(catalog)), 1 if catalog.schema.lead.is_large else _ROWS
+    ids = np.arange(len(catalog))
+    step = 1 if catalog.schema.lead.is_large else _ROWS
     chunk_of = catalog.chunk_of(ids)
     groups = np.where(chunk_of < 0, -1 - ids // step, chunk_of)
     ids = np.argsort(groups, kind="stable")

@@ -124,7 +124,8 @@ class Storage:
         fetched = self._fetch_all([cover for cover, _ in covers])
         for (cover, members), data in zip(covers, fetched, strict=True):
             for span in (wanted[number] for number in members if data is not None):
-                start, failed = span.offset - cover.offset, isinstance(data, BaseException)
+                start = span.offset - cover.offset
+                failed = isinstance(data, BaseException)
                 ready[span] = data if failed else data[start : start + span.length]
         return replace(self, _ready=ready)
 
@@ -307,7 +308,8 @@ class Storage:
         known: bool = True,
         request: PendingRead | None = None,
     ) -> T:
-        traffic, sent = None if self.is_local else traffic_to(self.origin), time.monotonic()
+        traffic = None if self.is_local else traffic_to(self.origin)
+        sent = time.monotonic()
         try:
             result = attempt()  # tenacity costs more than reading a small file
         except Exception as error:

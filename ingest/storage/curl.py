@@ -39,7 +39,8 @@ class Transfers:
 
     def start(self, get: Get, owner: Any) -> None:
         handle = self._idle.pop() if self._idle else _new_handle()
-        head, body = list[bytes](), pa.FixedSizeBufferWriter(pa.py_buffer(get.room))
+        head = list[bytes]()
+        body = pa.FixedSizeBufferWriter(pa.py_buffer(get.room))
         service, login = get.signing or ("", None)
         handle.setopt(pycurl.URL, get.url)
         handle.setopt(pycurl.HTTPHEADER, get.headers)

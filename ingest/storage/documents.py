@@ -103,7 +103,9 @@ def parse_yaml(text: str) -> Any:
     """Parses YAML, or raises `ValueError`. Every value stays text, so a class may be "no"."""
     if len(text) > _MOST_YAML:
         raise ValueError(f"it is longer than the limit of {_MOST_YAML:,} characters")
-    values, sizes, unclosed = 0, dict[str | None, int](), []
+    values = 0
+    sizes = dict[str | None, int]()
+    unclosed = []
     try:
         for event in yaml.parse(text, yaml.BaseLoader):
             values += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
@@ -155,7 +157,8 @@ def read_record(storage: Storage, path: str, version: int, last_key: str, comman
         last_key: The key that the command writes when it has finished.
         command: The command's name.
     """
-    found, folder = read_json(storage, path), storage.uri(posixpath.dirname(path))
+    found = read_json(storage, path)
+    folder = storage.uri(posixpath.dirname(path))
     with described_by(storage.uri(path), f"the record of `ingest {command}`"):
         if found["version"] > version:
             raise SourceError(f"{folder} is of version {found['version']}; upgrade ray-ingest")

@@ -37,7 +37,8 @@ def digest_of(data: Any) -> str:
 
 def digest_of_file(storage: Storage, path: str) -> str:
     with reading(storage.uri(path)):
-        stream, digest = storage.stream(storage.file(path)), xxhash.xxh3_128()
+        stream = storage.stream(storage.file(path))
+        digest = xxhash.xxh3_128()
         while piece := stream.read(PART_BYTES):
             digest.update(piece)
     return digest.hexdigest()

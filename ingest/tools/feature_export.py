@@ -49,11 +49,9 @@ def export_features(
         ConfigError: The output holds another export, or other files.
         SampleError: An image is bad.
     """
-    identity, count, labelled = (
-        probe(source, location).identity,
-        len(source),
-        "label" in source.schema,
-    )
+    identity = probe(source, location).identity
+    count = len(source)
+    labelled = "label" in source.schema
     settings = {**model, "source": identity, "batch_size": batch_size, "format": format}
     output.continued(features.INDEX, features.VERSION, settings)  # refuses before the long work
     names = [features.file_names(n, format, labelled) for n in range(-(-count // batch_size))]
@@ -96,7 +94,8 @@ def _earlier(output: Output, settings: dict[str, Any], content: str) -> dict[str
 def _start_afresh(output: Output, record: dict[str, Any], names: list[list[str]]) -> None:
     """Removes an earlier export's files, and any others that this one would replace."""
     earlier = output.record(features.INDEX, features.VERSION) or {}
-    is_an_export, coming = earlier.keys() >= {"weights", "width"}, {*chain(*names)}
+    is_an_export = earlier.keys() >= {"weights", "width"}
+    coming = {*chain(*names)}
     for name in filter(_OWN_FILE.fullmatch, output.listing().files):
         if is_an_export or name in coming:
             output.remove(name)
@@ -107,7 +106,8 @@ def _files(source: ingest.Source, batch: ingest.Prediction, format: str) -> list
     """Returns the content of a batch's files."""
     for error in batch.errors:
         raise ingest.SampleError(error.name, error.reason, REMEDY)
-    vectors, labels = batch.outputs["feature"], batch.outputs.get("label")
+    vectors = batch.outputs["feature"]
+    labels = batch.outputs.get("label")
     if format == "npy":
         return [npy_of(values) for values in (vectors, labels) if values is not None]
     from pyarrow import parquet

@@ -54,7 +54,8 @@ def class_occurrences(source: ingest.Source) -> tuple[np.ndarray, ...]:
 
 
 def _map_values(block: pa.Table) -> pa.Table:
-    maps, values = blocks.cells_of(block, LABEL), [np.empty(0, int)] * len(block)
+    maps = blocks.cells_of(block, LABEL)
+    values = [np.empty(0, int)] * len(block)
     for row in np.flatnonzero(block[blocks.FAILURE].is_null()).tolist():
         with suppress(BadSample):  # the loader will name it
             pixels = maps(row).value

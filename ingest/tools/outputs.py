@@ -220,7 +220,8 @@ class Output:
         try:
             (self._rename_in if self.storage.is_local else self._upload)(name, data)
         except (OSError, Unreadable) as error:
-            where, reason = self.storage.uri(self.path(name)), getattr(error, "strerror", None)
+            where = self.storage.uri(self.path(name))
+            reason = getattr(error, "strerror", None)
             remedy = _REMEDIES.get(getattr(error, "errno", None), "")
             raise IngestError(
                 f"cannot write {where} from {os.uname().nodename}: {reason or error}{remedy}"

@@ -24,7 +24,9 @@ def video_columns(source: ingest.Source, block: pa.Table, record: dict[str, Any]
     if not record["reencoded"]:
         segments = blocks.whole(block[blocks.NOTES + VIDEO]).field("segment")
         return {VIDEO: block[VIDEO]} | ({} if segments.null_count else {packs.SEGMENT: segments})
-    cell_of, files, qualities = blocks.cells_of(block, VIDEO), [], []
+    cell_of = blocks.cells_of(block, VIDEO)
+    files = []
+    qualities = []
     for row, sample in enumerate(block["index"].to_pylist()):
         try:
             video, canvas = Video().open(cell_of(row), Settings())

@@ -163,10 +163,8 @@ def _record(
     }
     if has_videos := source.catalog.holds_videos:
         settings |= {"media": "videos", "reencoded": reencode}
-    origin, earlier = (
-        key_of(str(Output.at(location))),
-        output.record(packs.DESCRIPTION, packs.VERSION),
-    )
+    origin = key_of(str(Output.at(location)))
+    earlier = output.record(packs.DESCRIPTION, packs.VERSION)
     afresh = (
         is_unfinished
         and earlier
@@ -216,7 +214,8 @@ class _Packer:
         there, count = self.output.listing().files, len(self.source)
         numbers = range(math.ceil(count / self.record["shard_samples"]))
         todo = [(number, packs.shard_name(number) in there) for number in numbers]
-        is_finished, files = "shards" in self.record, self.source.catalog.version()
+        is_finished = "shards" in self.record
+        files = self.source.catalog.version()
         is_known = self.record.get("files") == files and not is_finished
         if not (is_finished or any(there for _, there in todo)):
             self.record["files"] = files  # all shards will come from these
@@ -319,7 +318,8 @@ class _Packer:
 
     def _pictures(self, block: pa.Table) -> dict[str, pa.Array]:
         """Returns the block's images and any label maps, as the pack holds them."""
-        ids, jpegtran = block["index"].to_numpy(), shutil.which("jpegtran")
+        ids = block["index"].to_numpy()
+        jpegtran = shutil.which("jpegtran")
         has_maps, rows = self.source.schema.has_label_maps, []
         images = blocks.BytesReader(blocks.whole(block["image"]))
         for row, sample in enumerate(ids.tolist()):

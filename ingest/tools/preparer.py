@@ -70,7 +70,8 @@ def prepare(
     arguments.choice("dim", dim, (2, 3))
     arguments.choice("mode", mode, ("train", *_SUBFOLDERS))
     arguments.choice("affine", affine, (None, *nifti.FORMS))
-    root, patch = Output.apart_from(destination, location, overwrite), list(patch_size or ())
+    root = Output.apart_from(destination, location, overwrite)
+    patch = list(patch_size or ())
     return _run(_Options(location, dim, mode, patch or None, nan_to_zero, affine, root))
 
 
@@ -101,7 +102,8 @@ def _run(options: _Options) -> dict[str, Any]:
         stamps = {case.name: _stamp(task, [case]) for case in cases}
         record = _start(output, {**settings, "cases": stamps}, earlier)
         chosen = Config(**settings["config"])
-        there, kinds = output.listing().files, ("x", "y" if options.mode == "train" else "meta")
+        there = output.listing().files
+        kinds = "x", "y" if options.mode == "train" else "meta"
         missing = [c for c in cases if any(f"{c.name}_{kind}.npy" not in there for kind in kinds)]
         ct = settings["ct"] and CtRange(*settings["ct"])
         work = partial(_prepare, task, output, {*there}, chosen, ct, options.nan_to_zero)
@@ -252,7 +254,8 @@ def _prepare(
     case: Case,
 ) -> dict[str, str]:
     """Writes those of the case's files that are not `there`, and returns their digests."""
-    image, labels = task.image(case, nan_to_zero), case.label and task.labels(case.label)
+    image = task.image(case, nan_to_zero)
+    labels = case.label and task.labels(case.label)
     ranges = [ct if is_ct else None for is_ct in task.are_ct]
     arrays = preparation.prepare(image, labels, task.geometry(case).spacing, chosen, ranges)
     digests = {}

@@ -36,7 +36,9 @@ class _ClipChoice(SampleTransform):
     def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
         timeline = canvas.timeline
         assert timeline
-        first, last, steps = timeline.frames[0], timeline.frames[-1], range(self.frames)
+        first = timeline.frames[0]
+        last = timeline.frames[-1]
+        steps = range(self.frames)
         if self.fps is None:
             room = max(0, last - first - steps[-1] * self.stride)
             start = first + self._skipped(room, timeline, rng)

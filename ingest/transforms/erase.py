@@ -75,7 +75,8 @@ class RandomErasing(SampleTransform):
         if self.value != "random":
             values = np.array(self.value, np.float32)
             return values.clip(0, 255).astype(np.uint8) if as_bytes else values
-        shape, generator = (area.height, area.width, channels), rng.generator()
+        shape = area.height, area.width, channels
+        generator = rng.generator()
         if as_bytes:
             return generator.integers(256, size=shape, dtype=np.uint8)
         return generator.standard_normal(shape, np.float32)

@@ -80,7 +80,8 @@ class CutMix(_Mixing):
         rows, *_, height, width, _ = batch.images.shape
         spans = []
         for side in (height, width):
-            centre, reach = rng.integer(0, side - 1), int(math.sqrt(1 - share) / 2 * side)
+            centre = rng.integer(0, side - 1)
+            reach = int(math.sqrt(1 - share) / 2 * side)
             spans.append(slice(max(0, centre - reach), centre + reach))
         box = batch.images[..., spans[0], spans[1], :]
         box[...] = box[[rows - 1, *range(rows - 1)]]

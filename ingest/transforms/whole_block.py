@@ -34,7 +34,8 @@ class RowRngs:
 
     def up_to(self, high: np.ndarray | int, rows: Any = slice(None)) -> np.ndarray:
         """Returns integers from 0 to `high`. The product of 128 bits is taken in two halves."""
-        key, count = self.key(rows), np.asarray(high + 1).astype(np.uint64)
+        key = self.key(rows)
+        count = np.asarray(high + 1).astype(np.uint64)
         product = (key >> _HALF) * count + ((key & _LOW_HALF) * count >> _HALF)
         return (product >> _HALF).astype(np.int64)
 
@@ -43,10 +44,8 @@ def _resized_crop(
     step: basic.RandomResizedCrop, sides: np.ndarray, rngs: RowRngs
 ) -> Iterator[Drawn]:
     (rows, columns), (narrowest, widest) = sides, step.ratio
-    height, width = (
-        np.rint(columns / narrowest).clip(1, rows),
-        np.rint(rows * widest).clip(1, columns),
-    )
+    height = np.rint(columns / narrowest).clip(1, rows)
+    width = np.rint(rows * widest).clip(1, columns)
     trying = np.arange(len(rows))
     for _ in range(10):
         area = (rows * columns)[trying] * rngs.uniform(*step.scale, trying)
@@ -59,7 +58,8 @@ def _resized_crop(
         if not len(trying := trying[~fits]):
             break
     size = np.array([height, width], np.int64)
-    corner, found = (sides - size) // 2, np.delete(np.arange(len(rows)), trying)
+    corner = (sides - size) // 2
+    found = np.delete(np.arange(len(rows)), trying)
     for start, room in zip(corner, sides - size, strict=True):
         start[found] = rngs.up_to(room[found], found)
     yield Drawn(op.Crop(*corner, *size))

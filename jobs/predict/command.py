@@ -88,7 +88,8 @@ def _output(options: argparse.Namespace) -> tools.Output:
     replaces a file of the user's, which may be part of the data.
     """
     output, data = tools.Output.at(options.output), tools.Output.at(options.data)
-    path, is_local = Path(output.folder), output.storage.is_local and data.storage.is_local
+    path = Path(output.folder)
+    is_local = output.storage.is_local and data.storage.is_local
     if is_local and path.suffix.lower() == ".csv" and path.parent == Path(data.folder):
         with suppress(ingest.ConfigError):
             data.require_replaceable(path.name)

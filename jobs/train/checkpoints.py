@@ -101,7 +101,8 @@ def require_same(run: dict[str, Any], job: Job) -> None:
     ]
     for name, theirs in run["inputs"].items():
         if theirs != (ours := job.inputs.get(name)):
-            title, is_number = name.replace("_", " "), isinstance(theirs, int | float)
+            title = name.replace("_", " ")
+            is_number = isinstance(theirs, int | float)
             differences.append(f"{title} {theirs}, not {ours}" if is_number else f"another {title}")
     if "loader" in run and run["loader"]["source"] != job.train.fingerprint:
         differences.append("another training set")

@@ -175,7 +175,8 @@ def _job(options: argparse.Namespace, framework: str, output: Output) -> Job:
     start = options.weights  # the name of what training starts from, or its file's digest
     if options.init:
         weights = read_file("--init", options.init, engine_of(framework).WEIGHTS)
-        job, start = replace(job, initial_weights=weights), xxhash.xxh3_128_hexdigest(weights)
+        job = replace(job, initial_weights=weights)
+        start = xxhash.xxh3_128_hexdigest(weights)
     elif start not in (None, "none"):
         start = xxhash.xxh3_128_hexdigest(read_file("--weights", start))
     job = _pretrained(job, options) if _is_timm(options) else job

@@ -67,12 +67,14 @@ def open_splits(
     record of the run that the output folder holds.
     """
     split = main_split(options)
-    whole, seen = _open_training(options, split), trained_on.inherited(options)
+    whole = _open_training(options, split)
+    seen = trained_on.inherited(options)
     if options.mode == "pretrain":
         train = holding_out.hold_out(whole, held_out, options.seed)[0]
         own = {"training_set": _digest(whole, train)}
         return Data(train, None, None, labels.Targets([]), own, seen)
-    given, test = _open_validation(options, split, whole), _open_test(options, split, whole)
+    given = _open_validation(options, split, whole)
+    test = _open_test(options, split, whole)
     splits = [*filter(None, (whole, given, test))]
     if options.recipe == "nnunet":
         targets = labels.Targets(whole.classes or [])

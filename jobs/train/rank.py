@@ -70,7 +70,8 @@ class Trainer:
     def __init__(self, job: Job, board: Any, loaders: ExitStack) -> None:
         self._job, self._board = job, board
         context = ray.train.get_context()
-        self._rank, self._ranks = context.get_world_rank(), context.get_world_size()
+        self._rank = context.get_world_rank()
+        self._ranks = context.get_world_size()
         self._place = place = {"rank": self._rank, "world_size": self._ranks}
         self._loader = loaders.enter_context(job.loader(job.train, train=True, **place))
         self._validation = None

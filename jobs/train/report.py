@@ -112,7 +112,8 @@ def _chart(history: list[dict[str, Any]], names: dict[str, str], style: str) -> 
 def _matrix(confusion: list[list[int]]) -> dict[str, Any]:
     """Returns the confusion matrix. Of many classes, it keeps those with the most mistakes."""
     true, predicted, counts = np.array(confusion).T
-    present, wrong = np.union1d(true, predicted), counts * (true != predicted)
+    present = np.union1d(true, predicted)
+    wrong = counts * (true != predicted)
     length = present[-1] + 1
     mistakes = np.bincount(true, wrong, length) + np.bincount(predicted, wrong, length)
     shown = np.sort(present[np.argsort(-mistakes[present], kind="stable")[:_MOST_CLASSES]])

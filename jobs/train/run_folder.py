@@ -64,7 +64,8 @@ def prepare(job: Job, output: Output) -> None:
     """
     names = [checkpoints.BEST, checkpoints.best_weights(job.framework), report.PAGE]
     names += [checkpoints.last_weights(job.framework), trained_on.FILE]
-    saved, earlier = [*checkpoints.saved_in(output)], earlier_run(output)
+    saved = [*checkpoints.saved_in(output)]
+    earlier = earlier_run(output)
     if earlier:
         _adopt(output, earlier["framework"], [folder for folder, _ in saved])
     try:
@@ -109,7 +110,8 @@ def _own_best(output: Output) -> dict[str, Any] | None:
 def _adopt(output: Output, framework: str, saved: list[Output]) -> None:
     """Gives receipts to the files that are evidently this run's, though they have none."""
     there = output.listing().files
-    last, best = checkpoints.last_weights(framework), checkpoints.best_weights(framework)
+    last = checkpoints.last_weights(framework)
+    best = checkpoints.best_weights(framework)
     if last in there and any(output.read(last) == folder.read(last) for folder in saved):
         output.adopt(last)
     if _own_best(output):

@@ -50,7 +50,8 @@ def _unchanged(sides: Sides) -> bytes:
 
 
 def _resize(resize: op.ResizeTo, sides: Sides) -> bytes | None:
-    method, after = geometry.resize_method(resize, sides), (resize.height, resize.width)
+    method = geometry.resize_method(resize, sides)
+    after = resize.height, resize.width
     if method == "none":
         return _unchanged(sides)
     if method == "antialiased":

@@ -23,7 +23,8 @@ def bytes_of(image: np.ndarray) -> np.ndarray:
 
 
 def remap(warp: op.Perspective | op.Displace, image: np.ndarray) -> np.ndarray:
-    places, fill = warp.mapping(image.shape[:2]).sources, fill_for(warp.fill, image)
+    places = warp.mapping(image.shape[:2]).sources
+    fill = fill_for(warp.fill, image)
     kernel = cv2.INTER_LINEAR if warp.bilinear else cv2.INTER_NEAREST
     return cv2.remap(image, places, None, kernel, None, cv2.BORDER_CONSTANT, fill)
 

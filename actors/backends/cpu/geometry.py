@@ -77,7 +77,8 @@ def resize_method(
 
 
 def _antialiased(resize: op.ResizeTo, image: np.ndarray) -> np.ndarray:
-    kernel, size = _PILLOW_KERNELS[resize.kernel], (resize.width, resize.height)
+    kernel = _PILLOW_KERNELS[resize.kernel]
+    size = resize.width, resize.height
     if image.dtype == np.uint8 and image.shape[2] == 3:
         return np.array(Image.fromarray(np.ascontiguousarray(image)).resize(size, kernel))
     planes = [Image.fromarray(plane).resize(size, kernel) for plane in np.moveaxis(image, 2, 0)]
@@ -110,7 +111,8 @@ def affine(affine: op.Affine, image: np.ndarray) -> np.ndarray:
         places = mapping.sources
         return cv2.remap(image, places, None, cv2.INTER_NEAREST, None, cv2.BORDER_CONSTANT, fill)
     kernel = cv2.INTER_CUBIC if type(affine) is op.BicubicAffine else cv2.INTER_LINEAR
-    size, flags = (affine.width, affine.height), kernel | cv2.WARP_INVERSE_MAP
+    size = affine.width, affine.height
+    flags = kernel | cv2.WARP_INVERSE_MAP
     with opencv_without_threads:
         return cv2.warpAffine(image, affine.matrix, size, None, flags, cv2.BORDER_CONSTANT, fill)
 

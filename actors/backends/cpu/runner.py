@@ -35,7 +35,8 @@ def _is_rgb(image: np.ndarray) -> bool:
 def _paste(paste: op.Paste, image: np.ndarray) -> np.ndarray:
     if (paste.pixels.dtype, paste.pixels.shape[2]) != (image.dtype, image.shape[2]):
         raise BadRecipe("the images of a mosaic must have the same channels and number type")
-    image, resized = np.require(image, requirements="W"), run([paste.resize], paste.pixels)
+    image = np.require(image, requirements="W")
+    resized = run([paste.resize], paste.pixels)
     image[paste.top :, paste.left :][: len(resized), : resized.shape[1]] = resized
     return image
 

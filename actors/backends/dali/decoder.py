@@ -109,7 +109,8 @@ class DaliDecoder:
         return DaliImages(self._graphs, decoded, sides, regions, np.arange(len(files)))
 
     def _run(self, files: Sequence[np.ndarray], regions: np.ndarray) -> Any:
-        device, more = self._graphs.device, {"regions": regions.astype(np.int32)}
+        device = self._graphs.device
+        more = {"regions": regions.astype(np.int32)}
         return self._graphs.run(
             decoding,
             device.stream is not None,

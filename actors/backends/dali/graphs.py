@@ -62,7 +62,8 @@ class Graphs:
 
     def copied(self, images: Any, size: int | np.integer) -> torch.Tensor:
         """Copies the images end to end into a flat torch tensor, since DALI reuses its memory."""
-        data, stream = self.device.empty(int(size)), self.device.stream
+        data = self.device.empty(int(size))
+        stream = self.device.stream
         on_stream = [ctypes.c_void_p(stream.cuda_stream)] if stream else []
         images.copy_to_external(ctypes.c_void_p(data.data_ptr()), *on_stream)
         return data

@@ -87,7 +87,8 @@ def blurring(images: Any, sigma: Any, sides: Any) -> Any:
 def affine(graphs: Graphs, affine: Batched, images: Stack) -> Stack | None:
     if not affine.bilinear:  # DALI's nearest neighbours are others at ties
         return None
-    matrix, sides = np.array(affine.matrix, float), np.column_stack([affine.height, affine.width])
+    matrix = np.array(affine.matrix, float)
+    sides = np.column_stack([affine.height, affine.width])
     matrix[..., 2] += 0.5 - matrix[..., :2].sum(2) / 2  # its pixel centres lie at halves
     fill = check_fill(affine.fill, images).astype(float)[:, None, None]
     return _run(

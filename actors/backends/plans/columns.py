@@ -41,7 +41,8 @@ def _fields(kind: Any) -> list[tuple[str, str]] | None:
     hints, found = typing.get_type_hints(kind), []
     for field in dataclasses.fields(kind):
         hint = hints[field.name]
-        origin, items = typing.get_origin(hint), {*typing.get_args(hint)} - {...}
+        origin = typing.get_origin(hint)
+        items = {*typing.get_args(hint)} - {...}
         if hint in (bool, str) or origin is Literal:
             form = "setting"
         elif hint in (int, float):
@@ -132,7 +133,8 @@ class PlannedViews:
         self.rows = np.repeat(np.arange(len(column)), self.counts)
         self.names, self.name_ids = _dictionary(views.field("name"))
         self.largest = np.column_stack([views.field("rows"), views.field("columns")])
-        bounds, steps = _offsets(views.field("steps")), views.field("steps").flatten()
+        bounds = _offsets(views.field("steps"))
+        steps = views.field("steps").flatten()
         self.starts, self.ends = bounds[:-1], bounds[1:]
         texts, self.kind_ids = _dictionary(steps.field("kind"))
         self._kinds = [json.loads(text) for text in texts]
@@ -147,7 +149,8 @@ class PlannedViews:
         """Returns the fields of these steps as arrays. The steps must be of one kind."""
         first, after = self._first_numbers[steps[0] : steps[0] + 2]
         numbers = self._numbers[self._first_numbers[steps] + np.arange(after - first)[:, None]]
-        kind, used = self._kinds[self.kind_ids[steps[0]]], np.zeros(len(steps), np.int64)
+        kind = self._kinds[self.kind_ids[steps[0]]]
+        used = np.zeros(len(steps), np.int64)
         return self._put_together(kind, iter(numbers), steps, used)
 
     def _put_together(

@@ -98,7 +98,9 @@ def _flip(flip: op.Flip, shape: Sides) -> Resample:
 
 
 def _resize(resize: op.ResizeTo, shape: Sides) -> Resample | Pick:
-    before, after, kernel = shape[:2], (resize.height, resize.width), resize.kernel
+    before = shape[:2]
+    after = resize.height, resize.width
+    kernel = resize.kernel
     if kernel.startswith("nearest"):
         return Pick.of([nearest_taps(*sides, kernel) for sides in zip(before, after, strict=True)])
     settings = kernel, resize.antialias, resize.half_pixel

@@ -45,7 +45,8 @@ class BatchDecoder(Protocol):
 
 class TorchBackend:
     def __init__(self, device: str, *, regions: bool = True, fuses: bool = False) -> None:
-        self.device, self.regions = Device(device, fuses=fuses), regions
+        self.device = Device(device, fuses=fuses)
+        self.regions = regions
         self.most_bytes = memory.budget(self.device.place)
         self.kernels: Table = KERNELS
         _backends.add(self)
@@ -100,7 +101,8 @@ class TorchBackend:
         outputs.gather(self._finished(plan, rows, results), plan.chains, results, self.device)
 
     def _finished(self, plan: DevicePlan, rows: np.ndarray, results: Results) -> Iterator[Finished]:
-        chains, scheduler = plan.chains, KernelScheduler(self.kernels, plan.chains, results)
+        chains = plan.chains
+        scheduler = KernelScheduler(self.kernels, plan.chains, results)
         for some, images in self._images(plan, rows, results):
             ids = np.flatnonzero(np.isin(chains.rows, some))
             yield from scheduler.from_images(ids, images, some.searchsorted(chains.rows[ids]))

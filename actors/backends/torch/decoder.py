@@ -76,11 +76,13 @@ class NvImageCodecDecoder:
         self, files: Sequence[np.ndarray], regions: np.ndarray, sides: np.ndarray
     ) -> tuple[PackedImages, np.ndarray]:
         """Returns the regions of the files that it took, and which those are."""
-        device, made = self._device, regions[:, 2:] if self._regions else sides
+        device = self._device
+        made = regions[:, 2:] if self._regions else sides
         sizes, pitches = 3 * made.prod(1), 3 * made[:, 1]
         # Aligned as an allocation of its own would be.
         rooms = -(-sizes // _ALIGNMENT) * _ALIGNMENT
-        starts, data = rooms.cumsum() - rooms, device.empty(rooms.sum() + pitches.max())
+        starts = rooms.cumsum() - rooms
+        data = device.empty(rooms.sum() + pitches.max())
         corners = np.column_stack([regions[:, :2], regions[:, :2] + regions[:, 2:]]).tolist()
         is_part = (made != sides).any(1).tolist()
         wholes = [*map(self._opened, files)]  # they must outlive their parts
@@ -95,7 +97,8 @@ class NvImageCodecDecoder:
             images = native.decode(some, images=into, params=self._settings, cuda_stream=stream)
             return np.array([image is not None for image in images])
 
-        taken, is_open = np.zeros(len(files), bool), np.array([s is not None for s in streams])
+        taken = np.zeros(len(files), bool)
+        is_open = np.array([s is not None for s in streams])
         for native in self.natives:
             if len(rows := np.flatnonzero(is_open & ~taken)):
                 taken[sifted(rows, partial(attempt, native))] = True
@@ -104,7 +107,8 @@ class NvImageCodecDecoder:
         return PackedImages(data, starts, pitches, regions[:, 2:], 3, device).take(taken), taken
 
     def _native(self, number: int, *kinds: Any) -> Any:
-        backends, threads = [*map(self._codec.Backend, kinds)], host_threads(self._device)
+        backends = [*map(self._codec.Backend, kinds)]
+        threads = host_threads(self._device)
         return self._codec.Decoder(number, threads, backends, ":fancy_upsampling=1")
 
     def _opened(self, file: np.ndarray) -> Any:

@@ -102,7 +102,8 @@ def weigh_kernel(
 @triton.jit
 def _colours(pixels, area, block: tl.constexpr):
     at = tl.program_id(0).to(tl.int64) * block + tl.arange(0, block)
-    first, wanted = pixels + 3 * (tl.program_id(1).to(tl.int64) * area + at), at < area
+    first = pixels + 3 * (tl.program_id(1).to(tl.int64) * area + at)
+    wanted = at < area
     red = tl.load(first, wanted, 0).to(tl.float32)
     green = tl.load(first + 1, wanted, 0).to(tl.float32)
     blue = tl.load(first + 2, wanted, 0).to(tl.float32)

@@ -63,7 +63,8 @@ def _in_order(group: _Alike, device: Device) -> tuple[np.ndarray, torch.Tensor]:
     """Merges parts into one tensor, ordered by their numbers. Each part is in order already."""
     if len(group) == 1:
         return group[0]
-    numbers, example = np.sort(np.concatenate([some for some, _ in group])), group[0][1]
+    numbers = np.sort(np.concatenate([some for some, _ in group]))
+    example = group[0][1]
     joined = example.new_empty(len(numbers), *example.shape[1:])
     for some, arrays in group:
         joined.index_copy_(0, device.send(numbers.searchsorted(some)), arrays)

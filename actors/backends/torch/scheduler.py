@@ -54,11 +54,14 @@ class KernelScheduler:
                     yield from self.from_stack(ids[rows], part, steps[rows])
                 if is_all:
                     return
-                ids, stack, steps = ids[~ready], stack.take(np.flatnonzero(~ready)), steps[~ready]
+                ids = ids[~ready]
+                stack = stack.take(np.flatnonzero(~ready))
+                steps = steps[~ready]
         yield ids, stack
 
     def _step(self, ids: np.ndarray, steps: np.ndarray, samples: Any) -> Stack | None:
-        name, operations = self._chains.name_of(steps[0]), self._chains.batched(steps)
+        name = self._chains.name_of(steps[0])
+        operations = self._chains.batched(steps)
         try:
             if name in self._kernels:
                 return self._kernels[name](operations, samples)

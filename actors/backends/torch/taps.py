@@ -108,7 +108,8 @@ def _by_axis(
 
 
 def down(images: PackedImages, taps: Taps) -> torch.Tensor:
-    device, span = images.device, int(images.sides[:, 1].max() * images.channels)
+    device = images.device
+    span = int(images.sides[:, 1].max() * images.channels)
     if device.fused:
         spans = images.sides[:, 1] * images.channels
         total = device.fused.weigh(device, images.data, images.starts, images.pitches, spans, taps)
@@ -123,7 +124,9 @@ def down(images: PackedImages, taps: Taps) -> torch.Tensor:
 def along(
     values: torch.Tensor, axis: int, taps: Taps, device: Device, *, to_bytes: bool = False
 ) -> torch.Tensor:
-    count, before, after = len(values), values.shape[1:axis], values.shape[axis + 1 :]
+    count = len(values)
+    before = values.shape[1:axis]
+    after = values.shape[axis + 1 :]
     lines = values.reshape(count, before.numel(), values.shape[axis], after.numel())
     if device.fused:
         spans = np.full(count, after.numel())

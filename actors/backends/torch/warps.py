@@ -58,7 +58,8 @@ def _sampled(
 
 
 def deform(deform: Batched, images: Stack) -> Stack:
-    device, grids = images.device, np.array([grid.shape[:2] for grid in deform.shifts])
+    device = images.device
+    grids = np.array([grid.shape[:2] for grid in deform.shifts])
     coarse, sides = padded(deform.shifts, grids.max(0)), images.sides
     down, across = taps.for_resizing(
         device, "bicubic", start=0 * grids, before=grids, after=sides, lengths=sides
@@ -83,7 +84,10 @@ def _at(images: Stack, rows: torch.Tensor, columns: torch.Tensor) -> torch.Tenso
 
 def _between(read: _Read, y: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
     top, left = y.floor(), x.floor()
-    down, across, top, left = y - top, x - left, top.long(), left.long()
+    down = y - top
+    across = x - left
+    top = top.long()
+    left = left.long()
     upper, lower = (_mix(read(row, left), read(row, left + 1), across) for row in (top, top + 1))
     return as_bytes(_mix(upper, lower, down))
 

@@ -58,7 +58,8 @@ class Clip(NamedTuple):
         Their pixels are as stored, and so may not be square. With `sides`, they are resized to
         those before they are turned.
         """
-        stream, reformatter = self.video.stream, ffmpeg.pyav().video.reformatter.VideoReformatter()
+        stream = self.video.stream
+        reformatter = ffmpeg.pyav().video.reformatter.VideoReformatter()
         height, width = sides or (None, None)
         is_transposed, down, across = stream.turn
         for frame in self.stored_frames(numbers):
@@ -71,7 +72,8 @@ class Clip(NamedTuple):
         """Yields these frames as FFmpeg decodes them. The numbers must rise."""
         found = self.video.frames.between(numbers[0], numbers[-1] + 1)
         packets, starts, _ = found[:, np.subtract(numbers, numbers[0])]
-        wanted, done = {packet: at for at, packet in enumerate(packets.tolist())}, 0
+        wanted = {packet: at for at, packet in enumerate(packets.tolist())}
+        done = 0
         with ffmpeg.failing_as("it is damaged"):
             for frame in self._decoded(packets, starts):
                 if frame.is_corrupt:

@@ -100,7 +100,8 @@ class VideoIndex(msgspec.Struct, array_like=True):
     @property
     def sides(self) -> tuple[int, int]:
         """The height and width of an upright frame."""
-        height, width = self.stream.stored_sides[0], self.stream.square_width
+        height = self.stream.stored_sides[0]
+        width = self.stream.square_width
         return (width, height) if self.stream.turn[0] else (height, width)
 
 

@@ -39,15 +39,18 @@ def make_index(file: BinaryIO, size: int) -> VideoIndex:
         memory.need(ffmpeg.decoder_bytes(source.codec_context.height, source.codec_context.width))
         survey = _Survey(file, size, source)
         packets = np.fromiter(survey.packets(), _PACKET)
-        stream, container = survey.stream(), source.container.format.name
-        tick, rate = 1e6 * source.time_base, source.guessed_rate or 25
+        stream = survey.stream()
+        container = source.container.format.name
+        tick = 1e6 * source.time_base
+        rate = source.guessed_rate or 25
         # After damage, FFmpeg passes over packets until it finds its way again.
         if len(packets) < (listed := sum(entry.size > 0 for entry in source.index_entries)):
             raise BadSample(f"it is cut short or damaged: {len(packets):,} of {listed:,} frames")
     shown = np.flatnonzero(~packets["is_hidden"])
     shown = shown[np.argsort(packets["pts"][shown], kind="stable")]
     ranks, has_true_times = packets["pts"], container != "avi"
-    is_key, is_reference = packets["is_key"], packets["is_reference"] > 0
+    is_key = packets["is_key"]
+    is_reference = packets["is_reference"] > 0
     if not (has_true_times and _is_plain(packets, shown, stream, survey.first)):
         shown, stream.reorder_depth, is_intra = _decode_all(file, len(packets))
         ranks, is_key = np.full(len(packets), -1), is_key & is_intra
@@ -177,7 +180,8 @@ def _turn(frame: Any) -> tuple[bool, bool, bool]:
 
 def _is_plain(packets: np.ndarray, shown: np.ndarray, stream: VideoStream, first: Any) -> bool:
     """Whether each packet gives one frame, and the timestamps give their order."""
-    times, moves = packets["pts"][shown], np.abs(shown - np.sort(shown))
+    times = packets["pts"][shown]
+    moves = np.abs(shown - np.sort(shown))
     return bool(
         stream.format in _ONE_FRAME_A_PACKET
         and packets["is_plain"].all()

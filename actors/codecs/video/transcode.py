@@ -33,7 +33,8 @@ def reencoded(video: Clip, frames: range, max_side: int | None) -> tuple[bytes, 
         square_width = width
     layout = "yuv444p" if height % 2 or width % 2 else "yuv420p"
     av, file = ffmpeg.pyav(), io.BytesIO()
-    reformatter, rate = av.video.reformatter.VideoReformatter(), _rate(times, frames)
+    reformatter = av.video.reformatter.VideoReformatter()
+    rate = _rate(times, frames)
     with ffmpeg.failing_as("it cannot be re-encoded"), av.open(file, "w", "mp4") as container:
         target = container.add_stream("libx264", rate, _OPTIONS, width=width, height=height)
         target.pix_fmt, target.thread_count = layout, 1

@@ -46,7 +46,8 @@ def facts_of(codec: str, extradata: bytes, data: bytes) -> Facts:
         pictures += data[start + 1 + is_hevc] >> 7  # the bit that marks a picture's first slice
         if is_hevc:
             is_reference |= kind > 14 or kind % 2 == 1
-            is_fresh_start, layer = 16 <= kind <= 21, data[start + 1] & 7
+            is_fresh_start = 16 <= kind <= 21
+            layer = data[start + 1] & 7
         else:
             is_reference |= data[start] >> 5 > 0
             is_fresh_start = kind == 5

@@ -167,7 +167,8 @@ class Borrower:
         """Returns the next number and value. Raises `EOFError` if the worker has ended."""
         size, files, *_ = socket.recv_fds(self.channel, NUMBER.size, _MOST_FILES)
         segments = [*map(mapped, files)]
-        message, missing = bytearray(), NUMBER.unpack(size)[0] if size else 1
+        message = bytearray()
+        missing = NUMBER.unpack(size)[0] if size else 1
         while len(message) < missing:
             if not (part := self.channel.recv(missing - len(message))):
                 raise EOFError

@@ -145,7 +145,8 @@ def actors() -> list[Actor]:
     found = []
     for record in accessor.get_actor_table(None, "ALIVE"):
         if not (actor := ActorTableData.FromString(record)).placement_group_id:
-            node, resources = actor.address.node_id.hex(), Counter(dict(actor.required_resources))
+            node = actor.address.node_id.hex()
+            resources = Counter(dict(actor.required_resources))
             marks = actor.name, *getattr(actor, "labels", {}).values()
             found.append(Actor(node, resources, actor.class_name, marks))
     return found
@@ -212,7 +213,8 @@ def hide_retried_calls(actor_class: str) -> None:
     """Hides Ray's reports of retried calls, which come even when a pool is closed."""
     from ray._private import worker
 
-    show, marks = worker.print_to_stdstream, (actor_class, "will be retried")
+    show = worker.print_to_stdstream
+    marks = actor_class, "will be retried"
 
     def show_others(data: dict[str, Any], ignore_prefix: bool) -> None:
         if data.get("pid") != "raylet" or not all(mark in data["lines"][0] for mark in marks):

@@ -59,7 +59,9 @@ class _Lane:
     """One stage: the jobs that wait for it, and the tasks or actors that do them."""
 
     def __init__(self, stage: Stage, after: Callable[[ray.ObjectRef, Event], None]) -> None:
-        self._stage, self._after, self._function = stage, after, ray.put(stage.function)
+        self._stage = stage
+        self._after = after
+        self._function = ray.put(stage.function)
         self.waiting: deque[Job] = deque()
         self.running: set[ray.ObjectRef] = set()
         self.actors: list[_Actor] = []

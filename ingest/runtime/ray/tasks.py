@@ -21,7 +21,8 @@ def on_other_nodes(function: Callable[[], T], seconds: float) -> Iterator[tuple[
     A node that leaves, or does not answer within `seconds`, is passed over.
     """
     here = ray.get_runtime_context().get_node_id()
-    task, asked = ray.remote(num_cpus=0, max_retries=0)(lambda: function()), {}
+    task = ray.remote(num_cpus=0, max_retries=0)(lambda: function())
+    asked = {}
     for node in ray.nodes():
         if node["Alive"] and node["NodeID"] != here and node["Resources"].keys() & {"CPU", "GPU"}:
             answer = task.options(label_selector={"ray.io/node-id": node["NodeID"]}).remote()

@@ -33,7 +33,8 @@ class Location:
         self, request: Request, path: str, given: Sequence[File] = (), is_split: bool = False
     ) -> None:
         self.request, self.storage, self.path, self.given = request, request.storage, path, given
-        self.name, self.where = posixpath.basename(path), request.storage.uri(path)
+        self.name = posixpath.basename(path)
+        self.where = request.storage.uri(path)
         self.is_split = is_split
         """Whether `split=` chose this folder. Its own request then names no split."""
         self.is_wrapped = False

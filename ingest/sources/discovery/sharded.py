@@ -62,7 +62,8 @@ class Sharded:
     def _in_folder(self, location: Location) -> list[Reading]:
         if not (names := self._shards_in(location)):
             return []
-        split, splits_in = location.request.split, partial(self._splits_in, location)
+        split = location.request.split
+        splits_in = partial(self._splits_in, location)
         chosen = names if split is None else shard_lists.of_split(names, split, location.where)
         if not chosen and location.of_split:
             return []
@@ -104,7 +105,8 @@ class Sharded:
         if not paths or (shard_lists.split_of(paths[0]) and not self.splits_of_rows):
             return []
         with suppress(IngestError):  # opening will say why
-            request, files = location.request, location.storage.files(paths)
+            request = location.request
+            files = location.storage.files(paths)
             if self.splits_of_rows:
                 return split_columns.shown(self.splits_of_rows(request, files))
             found = split_fields.splits_of_records(request, paths[0], self._opener(files))
@@ -121,7 +123,8 @@ class Sharded:
         request, chosen = split_columns.chosen_files(
             location.request, names, location.where, partial(self._splits_in, location)
         )
-        storage, paths = request.storage, [*map(location.join, chosen)]
+        storage = request.storage
+        paths = [*map(location.join, chosen)]
         shard_lists.check_complete(request, paths)
         return self._open_files(request, storage.files(paths))
 

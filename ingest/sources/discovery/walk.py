@@ -132,7 +132,11 @@ def entries_of(storage: Storage, folder: str, media: str = "images") -> Entries:
 
 def _entries_on_disk(folder: str, media: str) -> Entries:
     endings = _ENDINGS[media]
-    folders, others, left_out, pieces, broken = [], [], [], [], ""
+    folders = []
+    others = []
+    left_out = []
+    pieces = []
+    broken = ""
     try:
         with os.scandir(os.fsencode(folder)) as found:
             while entries := [*islice(found, _AT_ONCE)]:

@@ -56,7 +56,8 @@ def _from_table(scope: Location, samples: Catalog) -> Catalog | None:
 
 
 def _from_files(scope: Location, samples: Catalog) -> Catalog | None:
-    request, ignored = scope.request, samples.ignored.get("not an image", 0)
+    request = scope.request
+    ignored = samples.ignored.get("not an image", 0)
     is_asked = isinstance(request.caption, str)
     endings = (f".{str(request.caption).lstrip('.').lower()}",) if is_asked else _ENDINGS
     is_deep = ignored > len(visible(scope.files))

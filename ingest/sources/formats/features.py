@@ -60,7 +60,8 @@ def open_features(request: Request, folder: str) -> Catalog:
 class _Features(Catalog):
     def __init__(self, request: Request, folder: str, found: dict[str, Any]) -> None:
         self._storage, self.setup = request.storage, request.setup
-        self._names, self._rows = [*map(str, found["names"])], max(1, int(found["batch_size"]))
+        self._names = [*map(str, found["names"])]
+        self._rows = max(1, int(found["batch_size"]))
         self._identity = ascii([found["source"], found["weights"], request.classes])
         self._labelled = bool(found["labelled"]) and request.label != ()
         self.classes = request.classes or found["classes"]

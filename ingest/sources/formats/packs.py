@@ -85,7 +85,9 @@ FORMAT = Format(("pack",), _recognise)
 
 
 def open_pack(request: Request, folder: str) -> Catalog:
-    storage, split, where = request.storage, request.split, request.storage.uri(folder)
+    storage = request.storage
+    split = request.split
+    where = request.storage.uri(folder)
     found = read_record(storage, posixpath.join(folder, DESCRIPTION), VERSION, "shards", "pack")
     with described_by(f"{where}/{DESCRIPTION}", "a pack"):
         if split is not None and not match_split(split, [found["split"] or ""]):
@@ -138,10 +140,8 @@ class _DiskReader:
         return self.general(ticket)
 
     def _read(self, ticket: pa.Table) -> pa.Table:
-        started, images = (
-            time.perf_counter(),
-            blocks.BytesWriter(len(ticket), bytes_per_row=1 << 17),
-        )
+        started = time.perf_counter()
+        images = blocks.BytesWriter(len(ticket), bytes_per_row=1 << 17)
         spans = blocks.whole(ticket["__spans"]).flatten().to_numpy().reshape(-1, 2).tolist()
         checksums = ticket["__checksums"].to_pylist()
         files = [*map(File, *(ticket[n].to_pylist() for n in ("__path", "__size", "__stamp")))]
@@ -182,7 +182,8 @@ class _Pack(RecordCatalog):
             raise ConfigError("a pack's image and label were chosen when it was made")
         self._columns = {name: columns[name] for name in others if name in request.columns}
         if request.caption is not False and CAPTION in columns:
-            kind, is_whole = columns[CAPTION].type, not columns[CAPTION].null_count
+            kind = columns[CAPTION].type
+            is_whole = not columns[CAPTION].null_count
             if is_whole and kind in (pa.large_string(), choices.CHOICES):
                 self._columns[CAPTION] = columns[CAPTION]
         spans = columns[_SPANS].flatten().to_numpy().reshape(len(table), -1, 2)

@@ -38,7 +38,8 @@ def _recognise(location: Location) -> Iterator[Reading]:
     names = [location.name] if location.given else home.files
     if lists := {(m[1].lower(), int(m[2])): m[0] for m in map(_LIST.fullmatch, names) if m}:
         splits = {split for split, _ in lists if not location.given}
-        opener, reason = partial(_open, location, home, lists), f"it has UCF101's {_CLASSES}"
+        opener = partial(_open, location, home, lists)
+        reason = f"it has UCF101's {_CLASSES}"
         yield Reading("ucf101", Evidence.DESCRIPTION, reason, opener, splits.copy)
 
 
@@ -46,8 +47,10 @@ FORMAT = Format(("ucf101",), _recognise, ("fold",))
 
 
 def _open(location: Location, home: Location, lists: dict[tuple[str, int], str]) -> Catalog:
-    request, name = replace(location.request, media="videos"), _chosen(location, lists)
-    where, rows = request.storage.uri(home.join(name)), _lines(home, name, _VIDEO)
+    request = replace(location.request, media="videos")
+    name = _chosen(location, lists)
+    where = request.storage.uri(home.join(name))
+    rows = _lines(home, name, _VIDEO)
     id_of = {line["name"]: int(line["id"]) for line in _lines(home, _CLASSES, _CLASS)}
     stored = sorted(id_of, key=id_of.__getitem__)
     for row in rows:  # test lists have no ids, so a video's folder gives its class
@@ -75,7 +78,8 @@ def _chosen(location: Location, lists: dict[tuple[str, int], str]) -> str:
 
 
 def _lines(home: Location, name: str, form: re.Pattern[str]) -> list[re.Match[str]]:
-    text, found = read_text(home.storage, home.join(name), home.request.encoding), []
+    text = read_text(home.storage, home.join(name), home.request.encoding)
+    found = []
     for number, line in enumerate(map(str.strip, text.rstrip("\x1a").splitlines()), 1):
         if match := form.fullmatch(line):
             found.append(match)

@@ -233,8 +233,11 @@ class _VolumeReader:
         writers = {kind: blocks.ArrayWriter(len(rows)) for kind in kinds}
         notes, failures = [], []
         for row in rows:
-            sides, boxes = row["__image"]["shape"][:3], row.get("__label", {}).get("numbers", [])
-            window, arrays, failure = None, {}, None
+            sides = row["__image"]["shape"][:3]
+            boxes = row.get("__label", {}).get("numbers", [])
+            window = None
+            arrays = {}
+            failure = None
             try:
                 window = self._first_window(row, sides, boxes)
                 part = window or Window((0, 0, 0), tuple(sides))

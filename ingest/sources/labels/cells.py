@@ -53,7 +53,8 @@ def typed(
     name: str, texts: pa.Array, request: Request, name_row: NameRow, separator: str = ""
 ) -> pa.Array:
     """Converts a column that holds only integers, numbers or lists. Any other holds names."""
-    names, classes = pc.if_else(pc.equal(texts, ""), None, texts), request.classes
+    names = pc.if_else(pc.equal(texts, ""), None, texts)
+    classes = request.classes
     names = names.cast(pa.large_string())
     if not (classes or request.tags or separator == ";") and (usual := _plain_numbers(names)):
         return usual

@@ -41,7 +41,8 @@ class Labels:
 
     def identify(self) -> Iterator[memoryview]:
         if self.values is not None:
-            flat, kind = self.values.ravel(), "<i4" if self.values.dtype.kind == "i" else "<f4"
+            flat = self.values.ravel()
+            kind = "<i4" if self.values.dtype.kind == "i" else "<f4"
             for start in range(0, len(flat), _CELLS_AT_ONCE):
                 yield flat[start : start + _CELLS_AT_ONCE].astype(kind).data
 
@@ -151,7 +152,8 @@ def shared_names(
 
 def joined_lists(where: str, lists: Sequence[list[str]]) -> list[str]:
     """Returns one class map for splits that each list their own. The first list keeps its ids."""
-    first, names = lists[0], [*dict.fromkeys(name for own in lists[1:] for name in own)]
+    first = lists[0]
+    names = [*dict.fromkeys(name for own in lists[1:] for name in own)]
     more = [name for name, label in zip(names, ids_among(names, first), strict=True) if label < 0]
     if more:
         _check_spellings(where, [*first, *more], more)
@@ -292,7 +294,8 @@ def _numbers(name: str, column: pa.Array, name_row: NameRow) -> np.ndarray:
                     f"first sample has {lengths[0]}; a label of several numbers needs one length. "
                     "If they are several classes, pass tags=' '"
                 )
-            shape, column = (len(column), int(lengths[0])), column.flatten()
+            shape = len(column), int(lengths[0])
+            column = column.flatten()
         return np.asarray(column.cast(pa.float32(), safe=False), np.float32).reshape(shape)
     except (pa.ArrowException, ValueError) as error:
         raise SourceError(

@@ -45,7 +45,8 @@ class FileCatalog(Catalog):
     ) -> None:
         self._storage, self.setup = request.storage, request.setup
         self.waits = not request.storage.is_local
-        self._root, self.holds_videos = root, request.media == "videos"
+        self._root = root
+        self.holds_videos = request.media == "videos"
         self._files = {"image": blocks.whole(images.to_struct_array())}
         if maps is not None:
             self._files["label"] = blocks.whole(maps.to_struct_array())
@@ -120,7 +121,9 @@ def join(root: str, path: str | bytes) -> str:
 
 
 def _listed(root: str, entry: Mapping[str, bytes | int]) -> File:
-    path, size, stamp = entry[PATH], entry.get(SIZE, -1), entry.get(STAMP, 0)
+    path = entry[PATH]
+    size = entry.get(SIZE, -1)
+    stamp = entry.get(STAMP, 0)
     assert isinstance(path, bytes)
     # In a store's own key, two slashes are not one.
     if STAMP in entry and b"//" in b"/" + path:

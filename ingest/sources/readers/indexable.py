@@ -50,7 +50,8 @@ class _Layout:
 class Indexable(Catalog):
     def __init__(self, request: Request, dataset: Any, more_images: Iterable[str] = ()) -> None:
         self.setup, self._title = request.setup, type(dataset).__name__
-        self._dataset, self._length = known_datasets.undecoded(dataset), len(dataset)
+        self._dataset = known_datasets.undecoded(dataset)
+        self._length = len(dataset)
         self._version = uuid.uuid4().hex  # nothing tells whether an object has changed
         later = self._first_items()
         first = next(later)

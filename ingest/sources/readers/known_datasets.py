@@ -31,7 +31,8 @@ def without_subsets(dataset: Any) -> tuple[Any, np.ndarray | None]:
     ids = None
     while is_exactly(dataset, "torch.utils.data", "Subset"):
         kept = np.asarray(dataset.indices, np.int64) % max(1, len(dataset.dataset))
-        dataset, ids = dataset.dataset, kept if ids is None else kept[ids]
+        dataset = dataset.dataset
+        ids = kept if ids is None else kept[ids]
     return dataset, ids
 
 
@@ -42,7 +43,8 @@ def files_of(dataset: Any) -> Files | None:
     folder = sys.modules["torchvision.datasets.folder"]
     if dataset.loader not in (folder.default_loader, folder.pil_loader) or dataset.target_transform:
         return None
-    here, (paths, labels) = os.getcwd(), zip(*dataset.samples, strict=True)
+    here = os.getcwd()
+    paths, labels = zip(*dataset.samples, strict=True)
     if not all(type(label) is int and 0 <= label < len(dataset.classes) for label in labels):
         return None
     return Files([os.path.join(here, path) for path in paths], [*labels], [*dataset.classes])

@@ -37,7 +37,8 @@ def parse_header(head: memoryview, size: int) -> NpyHeader:
         raise BadSample(f"it is not a NumPy file: it starts with {bytes(head[:8])!r}")
     start = 10 if head[6] == 1 else 12
     offset = start + int.from_bytes(head[8:start], "little")
-    text, values = str(head[start : min(offset, _MOST_HEADER_BYTES)], "latin-1"), []
+    text = str(head[start : min(offset, _MOST_HEADER_BYTES)], "latin-1")
+    values = []
     for key, pattern in _ENTRIES.items():
         if not (match := re.search(rf"['\"]{key}['\"]\s*:\s*{pattern}", text)):
             raise BadSample(f"it is not a NumPy file of plain values: its header is {text!r:.80}")
@@ -79,7 +80,9 @@ def read_part(
     """Reads a part of the array. `part` has a start and a stop for each axis."""
     shape = header.shape
     if header.fortran:
-        shape, part, out = shape[::-1], part[::-1], out.T
+        shape = shape[::-1]
+        part = part[::-1]
+        out = out.T
     if isinstance(storage.driver, DiskDriver) and not storage.cache:
         with _mapped(storage.driver, file) as memory:
             out[...] = np.ndarray(shape, header.dtype, memory, header.offset)[part]

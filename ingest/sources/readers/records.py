@@ -99,7 +99,8 @@ class RecordCatalog(Catalog):
             for file, packing in zip(files, packings, strict=False)
         ]
         self.classes, self.has_gathered_classes = labels.classes, labels.are_gathered
-        self.ignored, self.field_names = dict(ignored or {}), field_names
+        self.ignored = dict(ignored or {})
+        self.field_names = field_names
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -137,7 +138,8 @@ class RecordCatalog(Catalog):
             spans, columns = self._gather(ids, shards, cache(load))
         else:
             assert index.spans is not None
-            spans, files = index.spans[ids], [self._files[shard] for shard in shards]
+            spans = index.spans[ids]
+            files = [self._files[shard] for shard in shards]
             columns = {
                 "__path": pa.array([os.fsencode(file.path) for file in files], pa.binary()),
                 "__size": pa.array([file.size for file in files], pa.int64()),

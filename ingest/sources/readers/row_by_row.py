@@ -77,7 +77,8 @@ def _in_place(values: list[Any]) -> pa.Array | None:
 
 def _with_images_apart(results: Iterable[Row], count: int) -> tuple[list[Row], pa.Array]:
     """Copies each image while it is in the cache, so that its memory can serve the next one."""
-    images, rest = blocks.BytesWriter(count, bytes_per_row=1 << 17), list[Row]()
+    images = blocks.BytesWriter(count, bytes_per_row=1 << 17)
+    rest = list[Row]()
     for result in results:
         image = None
         if not isinstance(result, RowFailure):

@@ -38,7 +38,9 @@ def of_spans(catalog: Catalog, media: MediaSpans) -> tuple[pa.Table, np.ndarray]
     """Returns a row for each distinct video, and each sample's row. Videos are read in parts."""
     numbers: dict[Span, int] = {}
     rows = np.array([numbers.setdefault(span, len(numbers)) for span in media.spans], np.int64)
-    storage, spans, cache = media.storage, [*numbers], catalog.setup.index_cache
+    storage = media.storage
+    spans = [*numbers]
+    cache = catalog.setup.index_cache
 
     def make() -> pa.Table:
         sums = (
@@ -74,7 +76,8 @@ def _of_block(block: pa.Table) -> pa.Table:
 
 
 def _of_span(storage: Storage, item: tuple[Span, int | None]) -> pa.Table:
-    (span, checksum), size = item, _BUFFER_BYTES if storage.is_local else PART_BYTES
+    span, checksum = item
+    size = _BUFFER_BYTES if storage.is_local else PART_BYTES
 
     @lru_cache(3)
     def part(start: int) -> memoryview:

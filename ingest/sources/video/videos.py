@@ -48,7 +48,8 @@ class Videos(Selection):
         if media := files.media_spans(self._ids):
             indexed, self._rows = indexes.of_spans(files, media)
             places = ((os.fsencode(f.path), f.size, f.stamp, *part) for f, *part in media.spans)
-            self._storage, self._places = media.storage, pa.array(places, _PLACES)
+            self._storage = media.storage
+            self._places = pa.array(places, _PLACES)
         else:
             indexed, self._rows = indexes.of_whole_files(files)
         self._indexed = blocks.whole(indexed.to_struct_array())
@@ -112,7 +113,8 @@ class _VideoReader:
         started, block = time.perf_counter(), self.others(ticket)
         own = {_INDEXED, _PLACE, _SEGMENT, CLIP, blocks.KEY} & {*ticket.column_names}
         rows, failures = ticket.select([*own]).to_pylist(), block[blocks.FAILURE].to_pylist()
-        notes, ranges = [*map(_notes_of, rows)], dict[int, tuple[int, int]]()
+        notes = [*map(_notes_of, rows)]
+        ranges = dict[int, tuple[int, int]]()
         for at, row in enumerate(rows):
             failures[at] = failures[at] or row[_INDEXED][blocks.FAILURE]
             try:

@@ -29,7 +29,8 @@ class Annotated(Selection):
         """Adds the objects in `table`, which is that of `Annotations`, to these images."""
         super().__init__(images, np.arange(len(images)))
         about, classes = annotations.about(table), request.classes
-        self.classes, ids = classes or about["classes"], about["category_ids"]
+        self.classes = classes or about["classes"]
+        ids = about["category_ids"]
         if classes and about["classes"]:
             used = np.unique(annotations.flat(table[BOX_LABELS], np.int32)[0])
             renumbering([about["classes"][label] for label in used], classes)  # only these must fit

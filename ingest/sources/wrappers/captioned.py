@@ -108,7 +108,8 @@ class _CaptionReader:
     def __call__(self, ticket: pa.Table) -> pa.Table:
         block = self.read_samples(ticket.drop_columns(_FILE))
         located = pa.table(pa.RecordBatch.from_struct_array(blocks.whole(ticket[_FILE])))
-        files, failures = self.read_files(located), block[blocks.FAILURE].to_pylist()
+        files = self.read_files(located)
+        failures = block[blocks.FAILURE].to_pylist()
         texts = [""] * len(ticket)
         rows = zip(files[IMAGE].to_pylist(), files[blocks.FAILURE].to_pylist(), strict=True)
         for row, (data, failure) in enumerate(rows):

@@ -65,12 +65,14 @@ class Excluded:
         for folder in self._folders if self._moved else ():
             for earlier in self._moved.get(end := name.removeprefix(folder), ()):
                 above = reversed(earlier.removesuffix(end).split("/"))
-                then, now = next(filter(split_meant, above), None), folder.split("/")[-2]
+                then = next(filter(split_meant, above), None)
+                now = folder.split("/")[-2]
                 if name != end and not _are_other_splits(then, now):
                     yield earlier, len(end)
 
     def removed_from(self, source: Catalog) -> Catalog:
-        is_kept, best = np.ones(len(source), bool), dict[str, tuple[int, int]]()
+        is_kept = np.ones(len(source), bool)
+        best = dict[str, tuple[int, int]]()
         for sample in range(len(source)):
             is_kept[sample] = not self._is_named(name := source.name(sample))
             for earlier, length in self._earlier_names(name):

@@ -51,7 +51,8 @@ class _Question:
 
     def __call__(self, block: pa.Table) -> pa.Table:
         labels = blocks.values_of(blocks.whole(block["label"]))
-        failures, kept = block[blocks.FAILURE].to_pylist(), [True] * len(block)
+        failures = block[blocks.FAILURE].to_pylist()
+        kept = [True] * len(block)
         for row in (row for row, failure in enumerate(failures) if failure is None):
             try:
                 kept[row] = self._test(labels[row], block["index"][row].as_py())

@@ -20,7 +20,8 @@ from ingest.sources.wrappers.selection import Selection
 class Joined(Selection):
     def __init__(self, first: Catalog, further: Mapping[str, Catalog]) -> None:
         super().__init__(first, np.arange(len(first)))
-        self._further, self._parts = dict(further), [first, *further.values()]
+        self._further = dict(further)
+        self._parts = [first, *further.values()]
         for name, part in further.items():
             if name in first.schema or name in ("index", "mask"):
                 raise ConfigError(f"batches use the name {name!r}; in image=, it must come first")

@@ -120,10 +120,8 @@ class Store(ABC):
     def list(self, folder: str, recursive: bool) -> Listing:
         with self.client_for(folder) as (client, key):
             if recursive:
-                folders, objects = (
-                    [],
-                    (m for page in client.list(key, chunk_size=1000) for m in page),
-                )
+                folders = []
+                objects = (m for page in client.list(key, chunk_size=1000) for m in page)
             else:
                 found = client.list_with_delimiter(key)
                 folders, objects = found["common_prefixes"], found["objects"]

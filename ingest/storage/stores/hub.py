@@ -130,7 +130,9 @@ def _content(answer: requests.Response, span: tuple[int, int] | None) -> bytes:
 
 @lru_cache(maxsize=64)
 def _tree(store: Hub, folder: str, recursive: bool) -> Listing:
-    hub, folders, files = _library(), [], []
+    hub = _library()
+    folders = []
+    files = []
     options: dict[str, Any] = {"revision": store.commit, "repo_type": "dataset"}
     with store.client_for(folder) as (_, key):
         api = hub.HfApi(store.endpoint)

@@ -181,14 +181,13 @@ class S3(Store):
         )
         token = [f"x-amz-security-token: {keys['token']}"] if keys and keys["token"] else []
         url = self._url or f"https://s3.{self.region}.amazonaws.com"
-        memory, used = buffer_pool.empty((sum(span.length for span in spans),), np.uint8), 0
+        memory = buffer_pool.empty((sum(span.length for span in spans),), np.uint8)
+        used = 0
         for file, offset, length in spans:
             where = f"{offset}-{offset + length - 1}"
             room, used = memory[used : used + length], used + length
-            headers, accepts = (
-                [f"Range: bytes={where}", *token],
-                partial(self._accepts, file, where),
-            )
+            headers = [f"Range: bytes={where}", *token]
+            accepts = partial(self._accepts, file, where)
             route = _route(file.path)
             yield Get(url + route, headers, signing, room, accepts) if route else None
 

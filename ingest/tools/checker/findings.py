@@ -165,7 +165,8 @@ class _ObjectChecker:
 
     def __call__(self, row: int, canvas: Canvas) -> dict[str, Any]:
         self._opener.add_followers(row, canvas)
-        (corners, notes), size = self._boxes(row), np.array(canvas.sides[::-1])
+        corners, notes = self._boxes(row)
+        size = np.array(canvas.sides[::-1])
         limits = np.ones(2) if notes and notes["relative"] else size
         found = box_flaws(np.reshape(corners, (-1, 4)), limits).items()
         flaws = [f"boxes {flaw}" for flaw, has in found for _ in range(has.sum())]

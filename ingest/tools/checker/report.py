@@ -69,7 +69,8 @@ def check(
     splits: dict[str, Any] = {}
     is_whole, shapes = split is None, checked_shapes(buckets)
     with _warnings_kept() as warnings:
-        chosen, documents = chosen_splits(location, split, **options), set[str]()
+        chosen = chosen_splits(location, split, **options)
+        documents = set[str]()
         for split in chosen:
 
             def note(name: str, lack: str, split: str | None = split) -> bool:
@@ -145,7 +146,9 @@ def check(
 @contextmanager
 def _warnings_kept() -> Iterator[list[str]]:
     """Holds warnings back for the report. They are printed at once only if opening fails."""
-    kept, before, warnings = BufferingHandler(_MOST_WARNINGS), _log.handlers, list[str]()
+    kept = BufferingHandler(_MOST_WARNINGS)
+    before = _log.handlers
+    warnings = list[str]()
     _log.handlers = [kept]
     try:
         yield warnings
@@ -172,7 +175,8 @@ def _scan(
     bound = recipe and recipe.bind(source.schema, classes, buckets=shapes)
     if is_large := len(source) > WORTH_A_CLUSTER or source.schema.lead.is_large:
         connect_for_tasks(location)
-    catalog, ask = source.catalog, partial(examine, source.schema, classes, Shipment(bound))
+    catalog = source.catalog
+    ask = partial(examine, source.schema, classes, Shipment(bound))
     if isinstance(source.schema.lead, Video):
         catalog = Stretches(catalog)
         ask = partial(examine_videos, catalog, classes, Shipment(bound))
@@ -187,7 +191,8 @@ def _doubts(source: ingest.Source, found: pa.Table, pads: bool) -> Iterator[str]
             "make them alike, or pass ragged= to the loader"
         )
     if source.schema.has_label_maps:
-        values, classes = {*_counts(pc.list_flatten(found["labels"]))}, len(source.classes or ())
+        values = {*_counts(pc.list_flatten(found["labels"]))}
+        classes = len(source.classes or ())
         if doubt := doubt_about([], values, classes):
             yield doubt
         elif classes and (unnamed := {v for v in values if not 0 <= v < classes} - {255}):
@@ -203,7 +208,8 @@ def _counts(column: pa.ChunkedArray) -> dict[Any, int]:
 
 def _class_counts(source: ingest.Source, found: pa.Table) -> dict[str, int]:
     """Counts the good samples of each class. A label map counts for each class that it holds."""
-    counts, names = Counter(_counts(pc.list_flatten(found["labels"]))), source.classes or []
+    counts = Counter(_counts(pc.list_flatten(found["labels"])))
+    names = source.classes or []
     result = Counter[str]()
     for label in sorted({*counts, *range(len(names))}):
         name = names[label] if 0 <= label < len(names) else "unlabelled" if label < 0 else label

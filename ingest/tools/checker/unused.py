@@ -22,7 +22,8 @@ def unused_files(
     root, found = path_in(storage, location), dict[str, list[str]]()
     with suppress(Unreadable):  # it is a pattern
         if storage.stat(root) is None:
-            tree, used = tree_of(storage, root), {*map(storage.uri, documents)}
+            tree = tree_of(storage, root)
+            used = {*map(storage.uri, documents)}
             for source in sources:
                 used.update(source.catalog.files())
             for name in (*tree.images, *tree.others):

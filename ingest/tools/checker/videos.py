@@ -40,7 +40,8 @@ class Stretches(Selection):
 
     def again(self, row: pa.Table, draw: Draw, key: int = 0) -> pa.Table:
         """Returns the row with the bytes that this draw needs, and without a key."""
-        cell, ids = blocks.cells_of(row, VIDEO)(0), row["index"].to_numpy()
+        cell = blocks.cells_of(row, VIDEO)(0)
+        ids = row["index"].to_numpy()
         content, _ = Video().open(cell, Settings())
         if not isinstance(content, Clip) or len(content.data) == content.video.size:
             return row.drop_columns(blocks.KEY)
@@ -56,7 +57,8 @@ class Stretches(Selection):
         content, canvas = Video().open(blocks.cells_of(row, VIDEO)(0), Settings())
         assert canvas.timeline and canvas.timeline.times and isinstance(content, Clip)
         frames, times = canvas.timeline.frames, canvas.timeline.times
-        digest, stream = xxhash.xxh3_128(str(canvas.sides).encode()), content.video.stream
+        digest = xxhash.xxh3_128(str(canvas.sides).encode())
+        stream = content.video.stream
         for start in range(0, len(frames), _STRETCH):
             part = self.again(row, partial(_stretch, start)) if start else row
             content, _ = Video().open(blocks.cells_of(part, VIDEO)(0), Settings())

@@ -54,7 +54,9 @@ def contact_sheet(
         raise ingest.ConfigError(
             f"a sheet holds {_MOST_SAMPLES} samples, not {len(chosen)}; choose one rank with rank="
         )
-    pipeline, tiles, errors = Pipeline.of(source.catalog, recipe), [], []
+    pipeline = Pipeline.of(source.catalog, recipe)
+    tiles = []
+    errors = []
     ticket = TicketWriter(source.catalog, recipe.partners)(chosen, keys)
     if ids is None:
         ticket = in_buckets([batcher.bucket(place)], [len(chosen)], ticket)
@@ -65,7 +67,8 @@ def contact_sheet(
             if not isinstance(error, ingest.SampleError):
                 raise error
             errors.append(error)
-        tile, texts = _tile(source, recipe.settings, block), block.columns.get(CAPTION)
+        tile = _tile(source, recipe.settings, block)
+        texts = block.columns.get(CAPTION)
         has_text = isinstance(texts, list) and isinstance(texts[0], str) and not block.failures
         tiles.append(tile._replace(caption=texts[0]) if has_text else tile)  # type: ignore[index]
     shown = (chosen // recipe.settings.clips).tolist()
@@ -74,7 +77,8 @@ def contact_sheet(
 
 def _tile(source: ingest.Source, settings: Settings, block: Block) -> sheets.Tile:
     sample = int(block.ids[0])
-    title, name = str(sample // settings.clips), posixpath.basename(source.name(sample))
+    title = str(sample // settings.clips)
+    name = posixpath.basename(source.name(sample))
     if block.failures:
         return sheets.Tile([], [f"{title}: bad sample", name])
     values: dict[str, Any] = {key: column[0] for key, column in block.columns.items()}  # type: ignore[index]
@@ -89,7 +93,8 @@ def _tile(source: ingest.Source, settings: Settings, block: Block) -> sheets.Til
         panels = [sheets.pictures(values[VIDEO][at], False)[0] for at in spread]
         shown = ", ".join(map(str, numbers[spread]))
         return sheets.Tile(panels, [title, f"{name}, frames {shown}"])
-    image, labels = values["image"], values["label"] if source.schema.followers else None
+    image = values["image"]
+    labels = values["label"] if source.schema.followers else None
     if image.ndim == 4:
         return sheets.Tile(sheets.slices(image, labels), [title, name])
     views = (values[key] for key, kind in block.kinds.items() if isinstance(kind, Media))

@@ -21,7 +21,8 @@ def drawn(values: Mapping[str, Any], classes: Sequence[str] | None) -> np.ndarra
             numbers[mask] = at + 1
         pixels = sheets.overlaid(pixels, numbers)
     panel = sheets.fitted(pixels)
-    draw, scale = ImageDraw.Draw(panel), np.divide(panel.size, pixels.shape[1::-1])
+    draw = ImageDraw.Draw(panel)
+    scale = np.divide(panel.size, pixels.shape[1::-1])
     for at, (box, label, colour) in enumerate(zip(values[BOXES], labels, colours, strict=True)):
         corners = (box.reshape(2, 2) * scale).clip(0, np.array(panel.size) - 1).ravel().tolist()
         draw.rectangle(corners, outline=colour)

@@ -94,7 +94,8 @@ def compose(title: str, tiles: list[Tile], format: str) -> bytes:
 
 def _wrapped(text: str, width: int) -> list[str]:
     """Breaks at spaces where there are any. The last line takes the rest, and is cut later."""
-    rest, lines = "".join(map(_drawable, " ".join(text[:2000].split()))), list[str]()
+    rest = "".join(map(_drawable, " ".join(text[:2000].split())))
+    lines = list[str]()
     while rest and len(lines) < _TEXT_LINES - 1:
         line = rest[:200]
         while _font(line.isascii()).getlength(line) > width:

@@ -109,7 +109,8 @@ class ForeignCall(UserStep):
         yield UserFunction(partial(self._call, rng.key()), name, is_foreign=True)
 
     def _call(self, key: int, sample: dict[str, Any]) -> dict[str, Any]:
-        image, fields = self._given(sample[IMAGE]), {name: sample[name] for name in self._followers}
+        image = self._given(sample[IMAGE])
+        fields = {name: sample[name] for name in self._followers}
         with self._seeded(key):
             for piece in self.pieces:
                 try:

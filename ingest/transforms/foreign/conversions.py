@@ -39,7 +39,8 @@ def dtype_for_images(piece: Any) -> str:
 
 def _as_type(dtype: str, scales: bool, held: ImageForm) -> ImageForm:
     if dtype in FLOAT_DTYPES:
-        is_float, held = held.floats or held.is_normalised, replace(held, float_dtype=dtype)
+        is_float = held.floats or held.is_normalised
+        held = replace(held, float_dtype=dtype)
         return held if is_float else replace(held, floats="scaled" if scales else "unscaled")
     is_byte = held.is_8_bit and not held.floats and not held.is_normalised
     require(dtype == "uint8" and is_byte, f"ours makes floats, not {dtype}")

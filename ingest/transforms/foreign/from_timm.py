@@ -52,7 +52,8 @@ def _erasing(piece: Any, held: ImageForm, nested: Nested) -> list[Transform]:
     require(piece.min_count == piece.max_count == 1, "ours erases one rectangle")
     require(not piece.rand_color, "ours does not draw one colour for the rectangle")
     require(held.is_normalised or not piece.per_pixel, "before Normalize, ours draws other values")
-    scale, ratio = (piece.min_area, piece.max_area), [*map(math.exp, piece.log_aspect_ratio)]
+    scale = piece.min_area, piece.max_area
+    ratio = [*map(math.exp, piece.log_aspect_ratio)]
     return [ours.RandomErasing(piece.probability, scale, ratio, "random" if piece.per_pixel else 0)]
 
 

@@ -33,7 +33,8 @@ _DETECTION = "RandomIoUCrop", "RandomShortestSize", "RandomZoomOut", "ScaleJitte
 
 def _same(piece: Any, held: ImageForm, nested: Nested) -> list[Transform]:
     """Translates a transform of which we have the namesake, from its attributes."""
-    name, is_v2 = type(piece).__name__, library_of(type(piece)) == "v2"
+    name = type(piece).__name__
+    is_v2 = library_of(type(piece)) == "v2"
     kind = getattr(ours, name)
     given = {n: getattr(piece, n) for n in inspect.signature(kind).parameters if hasattr(piece, n)}
     if name == "RandomIoUCrop":
@@ -68,7 +69,8 @@ def resampling(interpolation: Any, antialias: bool | None, held: ImageForm) -> d
 
     Pillow always antialiases, and takes nearest neighbours at pixel centres.
     """
-    kernel, is_pillow = _kernel(interpolation, held), held.form == "pil"
+    kernel = _kernel(interpolation, held)
+    is_pillow = held.form == "pil"
     return {
         "interpolation": "nearest-exact" if is_pillow and kernel == "nearest" else kernel,
         "antialias": is_pillow or bool(antialias),

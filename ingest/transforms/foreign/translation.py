@@ -164,7 +164,8 @@ class _Walk:
             return [], conversions.converted(piece, held)
         if name == "Normalize":
             require(not held.is_normalised, "it follows another")
-            step, after = conversions.normalize(piece, held), replace(held, is_normalised=True)
+            step = conversions.normalize(piece, held)
+            after = replace(held, is_normalised=True)
             rest = _Walk(after, self._usual).over(
                 [p for p in later if not isinstance(p, Transform)]
             )

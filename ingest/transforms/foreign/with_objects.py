@@ -36,7 +36,8 @@ def call(compose: Any, image: np.ndarray, fields: dict[str, Any]) -> tuple[Any, 
     forms = {name: processor.params.format for name, processor in compose.processors.items()}
     for name, processor in compose.processors.items():
         if name == "bboxes":
-            numbers, values = np.arange(len(boxes)), _their_boxes(boxes, forms[name], image.shape)
+            numbers = np.arange(len(boxes))
+            values = _their_boxes(boxes, forms[name], image.shape)
         else:
             numbers = np.flatnonzero(points[:, 2])
             # A point on the far edge is inside for us, but not for them.
@@ -55,7 +56,8 @@ def call(compose: Any, image: np.ndarray, fields: dict[str, Any]) -> tuple[Any, 
         found[MASKS] = masks.astype(bool)
     if KEYPOINTS in fields and "keypoints" in forms:
         # Backwards, so that a point prevails over its copies in a mirrored border.
-        rows, moved = _rows(made["keypoints"], len(forms["keypoints"]))[::-1], np.zeros_like(points)
+        rows = _rows(made["keypoints"], len(forms["keypoints"]))[::-1]
+        moved = np.zeros_like(points)
         numbers = rows[:, -1].astype(int)
         places = rows[:, [forms["keypoints"].index(axis) for axis in "xy"]]
         is_inside = ((places >= 0) & (places <= shape[1::-1])).all(1)

@@ -47,7 +47,8 @@ class Warping(GeometryTransform):
         expand: bool = False,
     ) -> op.Affine:
         """Shears, scales and turns about `center`, which counts from the corner, then shifts."""
-        cos, sin = math.cos(math.radians(clockwise)), math.sin(math.radians(clockwise))
+        cos = math.cos(math.radians(clockwise))
+        sin = math.sin(math.radians(clockwise))
         along_x, along_y = (math.tan(math.radians(angle)) for angle in shear)
         unshear = np.array([[1 + along_x * along_y, along_x], [along_y, 1]])
         back = unshear @ np.array([[cos, sin], [-sin, cos]]) / scale

@@ -50,7 +50,8 @@ class RandomPerspective(_Distortion):
     def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
         if not rng.happens(self.p):
             return
-        size, far = (canvas.width, canvas.height), np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
+        size = canvas.width, canvas.height
+        far = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
         reach = [int(self.distortion_scale * (side // 2)) for side in size]
         inwards = np.array([[rng.integer(0, most) for most in reach] for _ in far])
         corners = far * np.subtract(size, 1) - 0.5

@@ -50,7 +50,8 @@ class Mosaic(Scaling, NeedsBoxes):
         interpolation: Any = "bilinear",
         antialias: bool | None = True,
     ) -> None:
-        self.size, self.fill = arguments.size("size", size), colour_of(fill)
+        self.size = arguments.size("size", size)
+        self.fill = colour_of(fill)
         arguments.integer("size", min(self.size), least=4)
         self.scale_range = arguments.interval("scale_range", scale_range, 1e-6)
         self.p = arguments.number("p", p, 0, 1)

@@ -144,7 +144,8 @@ class LargeScaleJitter(Scaling):
         interpolation: Any = "bilinear",
         antialias: bool | None = True,
     ) -> None:
-        self.size, self.fill = arguments.size("size", size), colour_of(fill)
+        self.size = arguments.size("size", size)
+        self.fill = colour_of(fill)
         self.scale_range = arguments.interval("scale_range", scale_range, 1e-6)
         super().__init__(interpolation, antialias)
 
@@ -179,7 +180,8 @@ class Letterbox(Scaling):
         interpolation: Any = "bilinear",
         antialias: bool | None = True,
     ) -> None:
-        self.size, self.fill = arguments.size("size", size), colour_of(fill)
+        self.size = arguments.size("size", size)
+        self.fill = colour_of(fill)
         self.center = arguments.flag("center", center)
         super().__init__(interpolation, antialias)
 

@@ -53,7 +53,8 @@ class _Policy(Warping):
         return self._make(name, canvas, rng, magnitude)
 
     def _make(self, name: str, canvas: Canvas, rng: Rng, magnitude: int) -> Iterator[Operation]:
-        share, most = magnitude / (self.num_magnitude_bins - 1), self._limits(canvas)
+        share = magnitude / (self.num_magnitude_bins - 1)
+        most = self._limits(canvas)
         signed = -share if rng.happens(0.5) else share
         is_x = name.endswith(" x")
         if name.startswith("shear"):

@@ -56,7 +56,8 @@ class AugmentOp(SampleTransform):
         fill: Fill,
     ) -> None:
         self.name, self.p, self.magnitude, self._reach = name, p, magnitude, reach
-        self._kernels, self._fill = [*map(kernel_of, interpolations)], colour_of(fill)
+        self._kernels = [*map(kernel_of, interpolations)]
+        self._fill = colour_of(fill)
 
     @property
     def moves_pixels(self) -> bool:

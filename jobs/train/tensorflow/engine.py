@@ -88,7 +88,8 @@ class TensorFlowEngine:
                     _dice_and_entropy(self._volume_logits(batch["image"]), batch["label"]) * mask
                 )
             else:
-                labels, logits = self._labels(batch), self._model(batch["image"], training=True)
+                labels = self._labels(batch)
+                logits = self._model(batch["image"], training=True)
                 loss_of = _binary_cross_entropy if self._job.multi_label else _cross_entropy
                 losses = loss_of(labels, logits) * mask
             loss = tf.reduce_sum(losses) / self._job.global_batch
@@ -188,7 +189,8 @@ def _binary_cross_entropy(tags: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
 
 def _cross_entropy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
     """Returns each sample's loss. For a label map, that is the mean over its labelled pixels."""
-    known, rows = tf.cast(labels >= 0, tf.float32), (tf.shape(labels)[0], -1)
+    known = tf.cast(labels >= 0, tf.float32)
+    rows = tf.shape(labels)[0], -1
     valid = tf.clip_by_value(labels, 0, logits.shape[-1] - 1)
     losses = tf.nn.sparse_softmax_cross_entropy_with_logits(valid, logits) * known
     total, count = (tf.reduce_sum(tf.reshape(values, rows), axis=1) for values in (losses, known))
@@ -197,7 +199,8 @@ def _cross_entropy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
 
 def _dice_and_entropy(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
     logs, voxels = tf.nn.log_softmax(logits), (1, 2, 3)
-    true, found = tf.one_hot(labels[..., 0], logits.shape[-1]), tf.exp(logs)
+    true = tf.one_hot(labels[..., 0], logits.shape[-1])
+    found = tf.exp(logs)
     dice = (2 * tf.reduce_sum(found * true, voxels) + 1) / (tf.reduce_sum(found + true, voxels) + 1)
     entropy = -tf.reduce_mean(tf.reduce_sum(logs * true, 4), voxels)
     return 1 - tf.reduce_mean(dice[:, 1:], 1) + entropy
@@ -205,7 +208,8 @@ def _dice_and_entropy(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
 
 def _contrastive(projections: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
     """Returns NT-Xent among this rank's samples, whose first views come before their second."""
-    unit, count = tf.math.l2_normalize(projections, axis=1), tf.shape(projections)[0]
+    unit = tf.math.l2_normalize(projections, axis=1)
+    count = tf.shape(projections)[0]
     left_out = tf.maximum(tf.eye(count), 1 - tf.tile(mask, [2]))
     logits = tf.matmul(unit, unit, transpose_b=True) / TEMPERATURE - 1e9 * left_out
     partners = tf.roll(tf.range(count), count // 2, axis=0)

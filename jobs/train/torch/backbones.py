@@ -110,7 +110,8 @@ def _load_weights(network: torch.nn.Module, location: str | None) -> None:
     """Loads a file of weights, whose last layer may be for other classes, or missing."""
     if location in (None, UNTRAINED):
         return
-    content, own = read_file("--weights", str(location)), network.state_dict()
+    content = read_file("--weights", str(location))
+    own = network.state_dict()
     try:
         if str(location).endswith(".safetensors"):
             from safetensors.torch import load as load_safetensors

@@ -90,7 +90,8 @@ class TorchEngine:
             )
         if self._job.task == "volume":
             return _dice_and_entropy(self._run(self._parallel, batch["image"]), batch["label"])
-        labels, logits = self._labels(batch), self._run(self._parallel, batch["image"])
+        labels = self._labels(batch)
+        logits = self._run(self._parallel, batch["image"])
         if self._job.multi_label:
             return binary_cross_entropy_with_logits(logits, labels, reduction="none").mean(1)
         losses = cross_entropy(logits, labels, reduction="none")
@@ -230,7 +231,8 @@ def _dice_and_entropy(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tenso
 
 def _contrastive(projections: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
     """Returns NT-Xent among this rank's samples, whose first views come before their second."""
-    unit, rows = normalize(projections), torch.arange(len(projections), device=mask.device)
+    unit = normalize(projections)
+    rows = torch.arange(len(projections), device=mask.device)
     left_out = (rows == rows[:, None]) | ~mask.repeat(2)
     logits = (unit @ unit.T / TEMPERATURE).masked_fill(left_out, -1e9)
     return cross_entropy(logits, rows.roll(len(mask)), reduction="none").view(2, -1).mean(0)

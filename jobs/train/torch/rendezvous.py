@@ -19,7 +19,8 @@ class _Backend(TorchConfig().backend_cls):  # type: ignore[misc]
             super().on_start(worker_group, backend_config)
             return
         file = os.path.join(worker_group.execute_single(0, _scratch), uuid.uuid4().hex)
-        count, start = len(worker_group), worker_group.execute_single_async
+        count = len(worker_group)
+        start = worker_group.execute_single_async
         ray.get([start(n, _join, backend_config.backend, file, n, count) for n in range(count)])
 
 

@@ -33,7 +33,8 @@ def has_state(value: Any) -> bool:
 
 def nested(root: Any, without: Any = None) -> Iterator[tuple[str, Any]]:
     """Yields the object and the samplers or streams that it wraps, each with its path."""
-    waiting, seen = deque([(type(root).__name__, root)]), {id(without)}
+    waiting = deque([(type(root).__name__, root)])
+    seen = {id(without)}
     while waiting:
         path, value = waiting.popleft()
         if id(value) in seen or path.count(".") > _MOST_NESTED or not _is_holder(value):

@@ -147,7 +147,8 @@ class Cluster:
     ) -> "ClusterIterator":
         """Starts an epoch. It sends the dataset if that has changed, and always compares it."""
         data = _packed(fetcher)
-        digest, workers = xxhash.xxh3_128_hexdigest(data.data), epoch.workers.count
+        digest = xxhash.xxh3_128_hexdigest(data.data)
+        workers = epoch.workers.count
         if digest != self._shipped[0]:
             self._shipped = digest, ray.put(data)
         job = _Job(self._shipped[1], fetcher, workers)

@@ -304,7 +304,8 @@ class DataLoader(torchs.DataLoader[T]):
             _warn_of_no_sharding(launchers_rank().world_size)
         if not (self.persistent_workers and self.num_workers):
             return self._get_iterator()
-        start, count = progress.next_start(sampling), self._worker_count()
+        start = progress.next_start(sampling)
+        count = self._worker_count()
         kept = self._iterator
         if not isinstance(kept, EpochIterator) or start.begun or kept.workers != count:
             self._iterator = self._get_iterator()
@@ -318,7 +319,8 @@ class DataLoader(torchs.DataLoader[T]):
         if self._is_data_pipe:
             return super()._get_iterator()
         sampling, count = self._sampling(), self._worker_count()
-        start, persists = self._progress.next_start(sampling), self.persistent_workers and count > 0
+        start = self._progress.next_start(sampling)
+        persists = self.persistent_workers and count > 0
         workers = _workers_for(start, count, persists, sampling.is_stream)
         epoch = self._progress.begin(start, sampling, self.generator, workers, persists)
         return self._iterate(epoch).start(start)

@@ -166,7 +166,8 @@ class FastPath(ABC):
                 return None
             if file.startswith(b"\xff\xd8\xff"):
                 jpeg = read_jpeg_header(file, exif=False)
-                pixels, mode = jpeg.height * jpeg.width, {1: "L", 3: "RGB"}.get(jpeg.components)
+                pixels = jpeg.height * jpeg.width
+                mode = {1: "L", 3: "RGB"}.get(jpeg.components)
             else:
                 image = Image.open(io.BytesIO(file), formats=_OTHER_FORMATS)
                 is_deep = image.format == "PNG" and file[_PNG_DEPTH_AT] > 8
@@ -250,7 +251,8 @@ class _HuggingFace(FastPath):
 
     def _inspect(self) -> None:
         dataset = self._dataset
-        format, pictures = dataset.format, known_datasets.image_columns(dataset)
+        format = dataset.format
+        pictures = known_datasets.image_columns(dataset)
         if format["type"] != "custom" or format["output_all_columns"]:
             raise Obstacle("the dataset has no transform over its columns")
         self._function = format["format_kwargs"]["transform"]

@@ -155,7 +155,8 @@ class EpochIterator(torchs._BaseDataLoaderIter):
         epoch.note_worker(fetched)
         self._progress.latest = self._run
         times = Times(workers=time.perf_counter() - started, decode=fetched.seconds)
-        samples, is_first = fetched.samples - len(fetched.failures), epoch.handed == 1
+        samples = fetched.samples - len(fetched.failures)
+        is_first = epoch.handed == 1
         self._tally.meter.record(started, times, samples, is_cold=is_first, follows=not is_first)
         return fetched.batch
 

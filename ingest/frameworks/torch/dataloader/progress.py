@@ -180,7 +180,8 @@ class Progress:
         if base_seed is None and workers.count and sampling.seed is None:
             self._draw(lambda: sampling.entries(start.epoch))  # torch starts it twice for workers
             base_seed = self._draw(lambda: _base_seed(generator))
-        generators, states = self.generators(sampling, generator), self.states
+        generators = self.generators(sampling, generator)
+        states = self.states
         if sampling.seed is not None:
             key = hashing.key(hashing.ORDER, sampling.seed, start.epoch)
             states = random_states.seeded_states(generators, key)

@@ -46,7 +46,8 @@ def describe(dataset: Any) -> str:
 
 def save(progress: Progress, sampling: Sampling, generator: Any, dataset: str) -> dict[str, Any]:
     """Returns the loader's state. `dataset` is what `describe` gives."""
-    start, generators = progress.standing(), progress.generators(sampling, generator)
+    start = progress.standing()
+    generators = progress.generators(sampling, generator)
     now = [progress.states.get(at) or random_states.get(g) for at, g in enumerate(generators)]
     workers = start.workers or WorkerStates(0)
     return {
@@ -110,7 +111,8 @@ def _load(
     if not is_own:
         state |= _for_this_rank(state, progress, sampling, places)
     saved = {place: random_states.decode(state["generators"][place]) for place in places}
-    begun, rewinds = state["begun"], bool(progress.latest or state["begun"])
+    begun = state["begun"]
+    rewinds = bool(progress.latest or state["begun"])
     if begun:
         begun = begun | {"log": [entry for entry in begun["log"] if entry[1] in places]}
     states = {worker: one | {"rewinds": rewinds} for worker, one in state["worker_states"]}
@@ -122,7 +124,8 @@ def _load(
     if state["step_size"] != sampling.step_size and position and not sampling.is_stream:
         step = sampling.steps_before(position)
     progress.repeat(state["passes"], sampling)
-    baseline, attributes = progress.sampler_baseline, state["attributes"]
+    baseline = progress.sampler_baseline
+    attributes = state["attributes"]
     if begun:
         begun["attributes"] = baseline.before(sampling.sampler, attributes) | begun["attributes"]
     baseline.restore(sampling.sampler, attributes, rewinds=rewinds or bool(state["passes"]))

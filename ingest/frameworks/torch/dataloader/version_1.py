@@ -64,7 +64,8 @@ def load(state: Mapping[str, Any], sampling: Sampling) -> tuple[int, int, dict[s
     is_plain = sampling.is_plain_shuffle or type(sampler) is data.SequentialSampler
     shuffle = None
     if is_sized and (is_plain or sampling.is_distributed) and source == _source(sampling, None):
-        shuffle, fits = bool(state.get("shuffle")), samples == len(sampling.dataset)
+        shuffle = bool(state.get("shuffle"))
+        fits = samples == len(sampling.dataset)
     else:
         fits = is_sized and source == _source(sampling, sampler)
         fits = fits and (sampling.is_distributed or samples == len(sampler))

@@ -48,7 +48,8 @@ class _RowPlan:
             segment, _ = column or self._columns.setdefault(
                 place.column, pool.take(size * place.rows)
             )
-            image, is_placed = segment.floats(size * place.row, shape), True
+            image = segment.floats(size * place.row, shape)
+            is_placed = True
         if number < _MOST_TRACKED:
             self._numbers[image.data_ptr()] = number
         return image, is_placed
@@ -58,7 +59,8 @@ class _RowPlan:
             return torchs.default_collate_fn_map[torch.Tensor](
                 tensors, collate_fn_map=collate_fn_map
             )
-        first, addresses = tensors[0], [tensor.data_ptr() for tensor in tensors]
+        first = tensors[0]
+        addresses = [tensor.data_ptr() for tensor in tensors]
         numbers = [self._numbers.get(address, -1) for address in addresses]
         if min(numbers) >= 0 and len({*numbers}) == len(numbers):
             places = (_Place(numbers[0], row, len(numbers), (*first.shape,)) for row in count())

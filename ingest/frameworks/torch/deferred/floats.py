@@ -129,7 +129,8 @@ def _look_up(image: Any, settings: Hashable, steps: Callable[[Any], Any]) -> tor
     if table.is_planar:
         result, is_placed = batches.new_image(shape)
     else:
-        result, is_placed = torch.empty_permuted(shape, (1, 2, 0), **_FLOATS), False
+        result = torch.empty_permuted(shape, (1, 2, 0), **_FLOATS)
+        is_placed = False
     arguments = kernels.doubles(table.is_planar, is_placed) + table.floats
     kernels.write("floats", source, result.data_ptr(), arguments)
     return result if table.kind is torch.Tensor else result.as_subclass(table.kind)
@@ -154,11 +155,13 @@ def _bytes_of(image: Any) -> Surface:
 
 def _learn(kind: type, steps: Callable[[Any], Any]) -> _Table | None:
     """Learns the steps' table, or returns None unless each float depends on one level alone."""
-    levels, noise = np.arange(256, dtype=np.uint8).repeat(3).reshape(16, 16, 3), examples.array()
+    levels = np.arange(256, dtype=np.uint8).repeat(3).reshape(16, 16, 3)
+    noise = examples.array()
     try:
         with patches.paused():
             result, other = (steps(_as(kind, array.copy())) for array in (levels, noise // 2))
-        table, found = result.numpy().reshape(3, 256), other.numpy().transpose(1, 2, 0)
+        table = result.numpy().reshape(3, 256)
+        found = other.numpy().transpose(1, 2, 0)
     except Exception:  # the steps will raise it again, if it is theirs
         return None
     if result.dtype != torch.float32 or result.stride() not in ((256, 16, 1), (1, 48, 3)):

@@ -25,7 +25,8 @@ _MOST_SEGMENTS = 128  # a script that keeps its batches must not use up our file
 
 class Segment:
     def __init__(self, size: int) -> None:
-        self.size, self._descriptor = size, os.memfd_create("ingest-batch")
+        self.size = size
+        self._descriptor = os.memfd_create("ingest-batch")
         weakref.finalize(self, os.close, self._descriptor)
         os.ftruncate(self._descriptor, size)
         self._map = mmap.mmap(self._descriptor, size)

@@ -43,7 +43,8 @@ def _recognise(location: Location) -> Iterator[Reading]:
     is_asked = request.format or request.masks or request.keypoints
     if not files and is_asked and not location.is_split and location.images:  # such as coco/val2017
         above = location.above.find("annotations") or location.above.above.find("annotations")
-        files, split = json_files(above) if above else [], location.name
+        files = json_files(above) if above else []
+        split = location.name
     files = [
         file for file in files if (location.given and request.format) or _is_coco(location, file)
     ]
@@ -80,7 +81,8 @@ def _is_coco(location: Location, file: File) -> bool:
     Captions come in the same form, and do not count. The classes of whole images count, unless the
     images lie in class folders.
     """
-    name, scope = posixpath.basename(file.path), location.of_split or location
+    name = posixpath.basename(file.path)
+    scope = location.of_split or location
     if not name.lower().endswith(".json"):
         return False
     ends = ends_of(location, file, _PEEKED_BYTES)
@@ -115,13 +117,15 @@ def chosen_file(request: Request, location: Location, files: list[File], split: 
 
 
 def _open(request: Request, location: Location, files: list[File], split: str | None) -> Catalog:
-    file, storage = chosen_file(request, location, files, split), request.storage
+    file = chosen_file(request, location, files, split)
+    storage = request.storage
     where, split = storage.uri(file.path), split_of(file)
     asked = request.masks, request.keypoints, request.encoding
     key = key_of("coco-2", *asked, version_of(storage, [file]))
     table = request.index_cache.remembered(key, lambda: coco_json.read(request, file.path).table())
     mark_used([file.path])
-    about, folders = annotations.about(table), images.usual_folders(request, file.path, split)
+    about = annotations.about(table)
+    folders = images.usual_folders(request, file.path, split)
     found = images.locate(request, where, folders, about["names"])
     # Where splits share a folder, the other splits' images are no news. And a user who names the
     # JSON file wants the images that it lists.

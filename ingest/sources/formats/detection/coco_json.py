@@ -95,7 +95,8 @@ def read_captions(request: Request, path: str) -> tuple[list[str], list[list[str
         data = read_utf8(request.storage, path, request.encoding)
         file = msgspec.json.decode(data, type=_Captions)
         images = sorted(file.images, key=_name_of)
-        row_of, texts = _places("image", images), [list[str]() for _ in images]
+        row_of = _places("image", images)
+        texts = [list[str]() for _ in images]
         for entry in file.annotations:
             if entry.image_id not in row_of:
                 raise ValueError(f"a caption has the unknown image id {entry.image_id!r}")
@@ -128,12 +129,11 @@ def _class_names(categories: list[_Category]) -> list[str]:
 
 
 def _read(request: Request, where: str, data: memoryview, file: _File) -> Annotations:
-    images, categories = sorted(file.images, key=_name_of), file.categories
+    images = sorted(file.images, key=_name_of)
+    categories = file.categories
     row_of, label_of = _places("image", images), _places("category", categories)
-    count, points = (
-        len(file.annotations),
-        max((len(c.keypoints or ()) for c in categories), default=0),
-    )
+    count = len(file.annotations)
+    points = max((len(c.keypoints or ()) for c in categories), default=0)
     rows, labels = np.empty((2, count), np.int32)
     crowd, boxes = np.empty(count, bool), np.empty((count, 4), np.float32)
     masks, poses = (
@@ -153,7 +153,8 @@ def _read(request: Request, where: str, data: memoryview, file: _File) -> Annota
         if request.keypoints:
             poses[part] = _spans(data, [one.keypoints for one in objects])
     del row_of, file
-    order, counts = np.argsort(rows, kind="stable"), np.bincount(rows, minlength=len(images))
+    order = np.argsort(rows, kind="stable")
+    counts = np.bincount(rows, minlength=len(images))
     ids: list[Any] = [image.id for image in images]
     found = Annotations(
         where,

@@ -38,10 +38,8 @@ def _recognise(location: Location) -> Iterator[Reading]:
             for file in files
             if _START.search(folder.head([file]).replace(b"\0", b""))
         }:
-            reason, opener = (
-                f"{min(found)!r} holds CVAT's annotations",
-                partial(_open, location, found),
-            )
+            reason = f"{min(found)!r} holds CVAT's annotations"
+            opener = partial(_open, location, found)
             splits = partial(_splits, location.request, found)
             if not location.of_split or match_split(location.request.split or "", splits([*found])):
                 yield Reading(
@@ -123,7 +121,8 @@ def _objects(image: Element) -> ImageObjects:
 
 
 def _object(shape: Element) -> Object | None:
-    label, degrees = shape.attrib["label"], float(shape.get("rotation", 0))
+    label = shape.attrib["label"]
+    degrees = float(shape.get("rotation", 0))
 
     def numbers(*names: str) -> list[float]:
         return [float(n) for name in names for n in re.split("[,;]", shape.attrib[name])]

@@ -109,7 +109,9 @@ def accounted(
 
     With `others=True`, it also refuses unlisted images in their folders. With False it counts them.
     """
-    storage, root, walker = request.storage, images.root, Walker(request.storage)
+    storage = request.storage
+    root = images.root
+    walker = Walker(request.storage)
 
     def listed(folder: str) -> list[str]:
         with suppress(SourceError):
@@ -124,7 +126,8 @@ def accounted(
     unseen = [*names - present]  # which may only lack an image's ending
     are_there = storage.map(lambda name: request.storage.is_file(join(root, name)), unseen)
     lost = {name for name, is_there in zip(unseen, are_there, strict=True) if not is_there}
-    reason, lack = "entries whose image is missing", f"no such file, though {where} lists it"
+    reason = "entries whose image is missing"
+    lack = f"no such file, though {where} lists it"
     ignored = {**images.ignored, **request.leave_out(where, reason, uris(lost), lack)}
     if others and not any(are_there):
         ignored |= {kind: count for kind, count in walker.ignored.items() if is_unreadable(kind)}
@@ -158,7 +161,9 @@ def paired(
 
     It also returns the path of each such file, by its stem. `listed` are the stems of one split.
     """
-    request, storage, tree = images.request, images.storage, tree_of(images.storage, images.path)
+    request = images.request
+    storage = images.storage
+    tree = tree_of(images.storage, images.path)
     others = tree.others if notes.path == images.path else tree_of(storage, notes.path).others
     documents = {stem_of(n): notes.join(n) for n in others if ending_of(n) == ending}
     mark_used(documents.values())
@@ -200,7 +205,8 @@ def beside_images(
     location: Location, format: str, sidecar: str, opener: Callable[[], Catalog]
 ) -> Iterator[Reading]:
     """Yields the reading of a folder in which a file of objects lies beside each image."""
-    request, inner = location.request, location.find("images") or location.wrapped
+    request = location.request
+    inner = location.find("images") or location.wrapped
     if not sidecar or location.split_folders or (inner and inner.split_folders):
         return
     if location.has_image_folders and not (request.format or request.masks or request.keypoints):

@@ -27,12 +27,11 @@ _IGNORE = "__ignore__"
 def _recognise(location: Location) -> Iterator[Reading]:
     if not images.wants_objects(location) or location.given:
         return
-    pictures, notes = (
-        location.find("images"),
-        location.find("annotations", "labels", "json", "jsons"),
-    )
+    pictures = location.find("images")
+    notes = location.find("annotations", "labels", "json", "jsons")
     if pictures and notes and (sidecar := images.first_sidecar(pictures, notes, ".json", _SHAPES)):
-        reason, opener = f"{sidecar} holds labelme's shapes", partial(_open, pictures, notes)
+        reason = f"{sidecar} holds labelme's shapes"
+        opener = partial(_open, pictures, notes)
         yield Reading("labelme", Evidence.LAYOUT, reason, opener, pictures.split_folders.copy)
     elif location.request.split is None:
         sidecar = images.first_sidecar(location, location, ".json", _SHAPES)
@@ -55,7 +54,8 @@ def _open(pictures: Location, notes: Location) -> Catalog:
 def _parse(request: Request, path: str | None) -> ImageObjects:
     if path is None:
         return ImageObjects()
-    where, file = request.storage.uri(path), read_json(request.storage, path, request.encoding)
+    where = request.storage.uri(path)
+    file = read_json(request.storage, path, request.encoding)
     with reading(where), described_by(where, "labelme's JSON"):
         found = [(shape.get("shape_type"), _object(shape)) for shape in file["shapes"]]
         shapes = objects.with_parts_joined(one for _, one in found if one)
@@ -66,7 +66,9 @@ def _parse(request: Request, path: str | None) -> ImageObjects:
 
 
 def _object(shape: dict[str, Any]) -> Object | None:
-    label, points, group = (shape["label"] or "").strip(), shape["points"], shape.get("group_id")
+    label = (shape["label"] or "").strip()
+    points = shape["points"]
+    group = shape.get("group_id")
     if not label:
         raise ValueError("a shape has no label")
     match shape.get("shape_type") or "polygon":

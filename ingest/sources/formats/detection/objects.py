@@ -57,7 +57,8 @@ def around(points: Any) -> tuple[float, ...]:
 
 def outline(corners: Sequence[float], degrees: float = 0, *, is_round: bool = False) -> np.ndarray:
     """Returns the points of a box, or of the ellipse in it, turned clockwise about its centre."""
-    (start, end), angle = np.reshape(corners, (2, 2)), np.radians(degrees)
+    start, end = np.reshape(corners, (2, 2))
+    angle = np.radians(degrees)
     turn = np.array([(np.cos(angle), np.sin(angle)), (-np.sin(angle), np.cos(angle))])
     points = (_CIRCLE if is_round else _SQUARE) * (end - start) / 2 @ turn + (start + end) / 2
     return np.asarray(points.round(6))
@@ -149,7 +150,9 @@ def annotated(request: Request, where: str, images: ImageFiles, table: pa.Table)
     """
     if request.names_columns:
         raise ConfigError(f"{where} has objects, and no columns for image=, label= or columns=")
-    root, labels, ignored = join(images.root, ""), Labels(), {**images.ignored}
+    root = join(images.root, "")
+    labels = Labels()
+    ignored = {**images.ignored}
     is_kept = np.array([name not in images.lost for name in images.names], bool)
     boxes, counts = annotations.flat(table[BOXES], np.float32)
     is_tag = np.isnan(boxes.reshape(-1, 4)).any(1) & (request.label != ())
@@ -175,7 +178,8 @@ def annotated(request: Request, where: str, images: ImageFiles, table: pa.Table)
 def _image_labels(request: Request, where: str, table: pa.Table) -> tuple[Labels, np.ndarray]:
     """Returns a class for each image, or tags if one has several; and which have a label."""
     ids, counts = annotations.flat(table[BOX_LABELS], np.int32)
-    ends, stored = counts.cumsum(), annotations.about(table)["classes"]
+    ends = counts.cumsum()
+    stored = annotations.about(table)["classes"]
     has_tags = bool(counts.max() > 1 or request.tags)
     column = (
         pa.ListArray.from_arrays(np.append(0, ends), ids) if has_tags else pa.array(ids[ends - 1])

@@ -109,7 +109,8 @@ def _read(request: Request, where: str, table: pa.Table, feature: Any) -> Annota
         is_relative,
     )
     if request.masks:
-        masks, ends = values("segmentation", "segmentations"), counts.cumsum().tolist()
+        masks = values("segmentation", "segmentations")
+        ends = counts.cumsum().tolist()
         found.masks = []
         for count, end in zip(counts.tolist(), ends, strict=True):
             own = masks.slice(end - count, count).to_pylist()

@@ -49,10 +49,8 @@ def _recognise(location: Location) -> Iterator[Reading]:
     first = root if notes is root else next(filter(_documents, notes.tree()), root)
     if not _documents(first):
         if request.split is None:
-            sidecar, opener = (
-                images.first_sidecar(root, root, ".xml", _START),
-                partial(_open, root, root, root),
-            )
+            sidecar = images.first_sidecar(root, root, ".xml", _START)
+            opener = partial(_open, root, root, root)
             yield from images.beside_images(root, NAME, sidecar, opener)
         return
     heads = (first.head([file]) for file in root.storage.files(spread(_documents(first))))
@@ -135,7 +133,8 @@ def _object(element: Element) -> Object:
 
     if element.find("robndbox") is not None:  # as roLabelImg writes it
         *box, angle = (float(text(f"robndbox/{key}")) for key in ("cx", "cy", "w", "h", "angle"))
-        corners, degrees = [*corners_of(np.array(box), "cxcywh")[0]], math.degrees(angle)
+        corners = [*corners_of(np.array(box), "cxcywh")[0]]
+        degrees = math.degrees(angle)
     else:
         x, y, *ends = (float(text(f"bndbox/{key}")) for key in ("xmin", "ymin", "xmax", "ymax"))
         # The first pixel is 1, and a box includes its last. Some tools start from 0.
@@ -151,7 +150,8 @@ def _masked(folder: Location, name: str, image: ImageObjects) -> ImageObjects:
     """Adds masks from an instance map, in which the n-th object has the value n."""
     from pycocotools import mask
 
-    storage, path = folder.storage, folder.join(f"{stem_of(name)}.png")
+    storage = folder.storage
+    path = folder.join(f"{stem_of(name)}.png")
     with reading(storage.uri(path)):
         data = storage.load_whole(storage.file(path), bytes)
     try:

@@ -60,7 +60,8 @@ def _recognise(location: Location) -> Iterator[Reading]:
         name[:-4]: name for name in location.files if _is_list(name) and is_split_name(name[:-4])
     }
     if described := [one for one in _descriptions(location) if one.is_sure]:
-        splits, where = described[0].splits, location.storage.uri(described[0].path)
+        splits = described[0].splits
+        where = location.storage.uri(described[0].path)
         reason = f"{where} describes it"
         yield Reading(
             "yolo", Evidence.DESCRIPTION, reason, partial(_open, request, described), splits.keys
@@ -143,7 +144,9 @@ def _settings(home: Location, path: str) -> dict[str, Any]:
 
 def _open_undescribed(location: Location, labels: Location, splits: Mapping[str, str]) -> Catalog:
     """Takes the names from a list or a YAML file, which may lie above a split's folder."""
-    request, path, settings = location.request, labels.path, dict[str, Any]()
+    request = location.request
+    path = labels.path
+    settings = dict[str, Any]()
     is_part = split_meant(location.name) or location.is_wrapped or not location.folders
     above = [one for one in _descriptions(location.above) if one.is_sure or is_part]
     for one in (*_descriptions(location), *above):
@@ -211,7 +214,9 @@ def _found(layout: _Layout, entry: str) -> tuple[str, bool]:
 
     It often starts on its author's machine, or with Roboflow's "../" or Darknet's "data/".
     """
-    request, home, entry = layout.home.request, layout.home.path, entry.replace("\\", "/")
+    request = layout.home.request
+    home = layout.home.path
+    entry = entry.replace("\\", "/")
     bases = [request.root or join(home, layout.settings.get("path") or ""), home]
     own = [*filter(split_meant, entry.split("/"))][-1:]  # Other splits' folders must not fit.
     shorter = [tail for tail in images.tails(entry) if {*own} <= {*tail.split("/")}]
@@ -233,18 +238,22 @@ def _files(
     """Returns the images in these folders and lists, and their label files."""
     storage, where = request.storage, request.storage.uri(layout.path)
     labels = yolo_labels.LabelFiles(request)
-    paths, expected, ignored = set[str](), set[str](), dict[str, int]()
+    paths = set[str]()
+    expected = set[str]()
+    ignored = dict[str, int]()
     names: Sequence[str]
     for place, is_list in places:
         if is_image_name(place) and is_list:
-            home, names = posixpath.dirname(place), [posixpath.basename(place)]
+            home = posixpath.dirname(place)
+            names = [posixpath.basename(place)]
         elif is_list:
             folders = [posixpath.dirname(place), request.root or layout.home.path]
             home, names, *_ = images.locate(
                 request, storage.uri(place), folders, _lines(request, place)
             )
         else:
-            home, (names, _, unreadable) = place, tree_of(storage, place)
+            home = place
+            names, _, unreadable = tree_of(storage, place)
             expected, ignored = expected | {*labels.all_for(place)}, ignored | unreadable
         paths |= {join(home, name) for name in names}
     files = [*map(labels.of, ordered := sorted(paths))]

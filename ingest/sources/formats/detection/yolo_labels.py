@@ -104,7 +104,8 @@ def read(
 
 
 def _rows(request: Request, path: str) -> Iterator[tuple[str, tuple[float, ...]]]:
-    where, text = request.storage.uri(path), read_text(request.storage, path, request.encoding)
+    where = request.storage.uri(path)
+    text = read_text(request.storage, path, request.encoding)
     for number, line in enumerate(text.rstrip("\x1a").splitlines(), 1):
         if words := line.partition("#")[0].split():
             try:

@@ -62,7 +62,8 @@ def _recognise(location: Location) -> Iterator[Reading]:
     reason = f"its {media} lie in folders: {summarise(location.folders, 3)}"
     labelled = None
     if request.format or request.label == ():
-        format, reason = request.format or "images", "the arguments say so"
+        format = request.format or "images"
+        reason = "the arguments say so"
         labelled = format == "class_folders" if request.format else None
     elif location.images:
         format, reason = "images", f"its {media} lie in no folders"

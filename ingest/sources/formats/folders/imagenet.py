@@ -63,8 +63,11 @@ def _answers_for(val: Location) -> tuple[str, Callable[[Location, str], Answers]
 
 
 def _open(val: Location, path: str, read: Callable[[Location, str], Answers]) -> Catalog:
-    request, storage, walker = val.request, val.storage, Walker(val.storage)
-    images, answers = walker.images_below(val.path, ""), read(val, path)
+    request = val.request
+    storage = val.storage
+    walker = Walker(val.storage)
+    images = walker.images_below(val.path, "")
+    answers = read(val, path)
     names = [os.fsdecode(name) for name in images[PATH].to_pylist()]
     stems = [stem_of(os.path.basename(name)) for name in names]
     if unknown := set(stems) - answers.keys():

@@ -90,7 +90,8 @@ def as_text(head: bytes) -> str:
 
 def _candidates(searched: Sequence[Location], catalog: Catalog, has_classes: bool) -> Iterator[str]:
     at = max(n for n, one in enumerate(searched) if not n or one.is_split)
-    scope, split = searched[at], split_meant(searched[at].name) if at else None
+    scope = searched[at]
+    split = split_meant(searched[at].name) if at else None
     found = [*map(scope.join, scope.files)]
     if catalog.ignored.get("not an image", 0) > len(visible(scope.files)):
         found = [*map(scope.join, tree_of(scope.storage, scope.path).others)]

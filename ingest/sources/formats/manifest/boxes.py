@@ -104,7 +104,8 @@ def _boxes(table: Manifest, names: list[str]) -> np.ndarray:
     if len(names) == 4:
         return np.column_stack([_numbers(table, name) for name in names])
     cells = pc.split_pattern_regex(pc.utf8_trim(table.texts(names[0]), "[]() "), r"[\s,;]+")
-    lengths, is_blank = cells.value_lengths().to_numpy(), pc.equal(pc.list_element(cells, 0), "")
+    lengths = cells.value_lengths().to_numpy()
+    is_blank = pc.equal(pc.list_element(cells, 0), "")
     for row in np.flatnonzero((lengths != 4) & ~np.asarray(is_blank))[:1]:
         raise SourceError(
             f"{table.name_row(row)}: {names[0]!r} must hold the four numbers of one box. For the "

@@ -23,7 +23,8 @@ def open_class_columns(manifest: Manifest, is_whole: bool, is_guess: bool) -> Ca
         return Manifest(replace(request, split=None), path, _HEAD_ROWS).class_columns
 
     classes = with_shared_classes(request, manifest.path, names, classes_of).classes or names
-    table, values = manifest.with_columns(names), np.zeros((len(manifest), len(classes)), bool)
+    table = manifest.with_columns(names)
+    values = np.zeros((len(manifest), len(classes)), bool)
     for name, label in zip(names, renumbering(names, classes), strict=True):
         cells, rows = distinct(table.texts(name))
         flags = np.array([FLAGS.get(cell.lower(), -1) for cell in cells])[rows]

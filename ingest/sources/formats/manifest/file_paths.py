@@ -72,7 +72,8 @@ def resolved(
     for lead in ("", "../"):  # lists often lie in a folder of their own
         if all(is_file(root, moved(lead, path)) for path in (probed[lost], *probed)):
             return path_column(moved(lead, path) for path in Paths(paths))
-    images, is_anchored = _Images(root, {*map(stem_key, probed)}), any(found)
+    images = _Images(root, {*map(stem_key, probed)})
+    is_anchored = any(found)
 
     def find(row: int, path: str) -> str:
         wanted = _plain(path)

@@ -37,7 +37,10 @@ def _objects(where: str, stream: io.TextIOWrapper) -> Iterator[Objects]:
     decode, text = json.JSONDecoder().raw_decode, stream.read(_STEP)
     first = START.match(text)
     assert first is not None
-    line, counted, at, is_open = 1, 0, first.end(), bool(first[1])
+    line = 1
+    counted = 0
+    at = first.end()
+    is_open = bool(first[1])
     while True:
         found: Objects = []
         problem = ""
@@ -60,7 +63,10 @@ def _objects(where: str, stream: io.TextIOWrapper) -> Iterator[Objects]:
             at = end
         if found:
             yield found
-        line, counted, text, at = line + text.count("\n", counted, at), 0, text[at:], 0
+        line = line + text.count("\n", counted, at)
+        counted = 0
+        text = text[at:]
+        at = 0
         if len(text) >= MOST_CHARACTERS:
             raise SourceError(f"{where}, line {line}: {problem}, or {TOO_LONG}")
         if more := stream.read(max(_STEP, len(text))):

@@ -79,7 +79,8 @@ class LabelColumns:
         siblings = sibling_splits(request.storage, self.path)
         if not (names or siblings):
             return None
-        by_split, has_names = {split_of(self.path): names or _spellings(sheet, name)}, bool(names)
+        by_split = {split_of(self.path): names or _spellings(sheet, name)}
+        has_names = bool(names)
         for path in siblings:
             # A test's labels are often a stand-in.
             if are_ids and split_meant(split_of(path)) == "test":
@@ -95,7 +96,8 @@ class LabelColumns:
         return shared_names(sheet.where, by_split, bool(request.tags)) if has_names else None
 
     def _typed(self, sheet: Sheet, name: str, classes: list[str] | None) -> pa.Array:
-        values, request = sheet.columns[name], replace(self.request, classes=classes)
+        values = sheet.columns[name]
+        request = replace(self.request, classes=classes)
         if sheet.separator:
             return typed(name, sheet.texts(name), request, sheet.name_row, sheet.separator)
         if not isinstance(values, list):

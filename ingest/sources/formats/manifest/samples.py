@@ -51,7 +51,9 @@ _NO_SPLITS = *ID_NAMES, *columns.CAPTION_NAMES
 
 class Manifest:
     def __init__(self, request: Request, path: str, most_rows: int | None = None) -> None:
-        self.request, self.path, self.where = request, path, request.storage.uri(path)
+        self.request = request
+        self.path = path
+        self.where = request.storage.uri(path)
         self.root = Location(request, request.root or posixpath.dirname(path))
         self._sheet = self._read(path, most_rows)
         if not len(self):
@@ -200,7 +202,8 @@ class Manifest:
 
     def with_columns(self, names: Sequence[str], label: str | None = None) -> "Manifest":
         """Returns the manifest with these columns read too, and with this column as its label."""
-        other, chosen = copy.copy(self), self.chosen._replace(labels=(label,) if label else ())
+        other = copy.copy(self)
+        chosen = self.chosen._replace(labels=(label,) if label else ())
         other.request = replace(self.request, label=(*chosen.labels, *names))
         other._sheet, other.chosen = other._read(self.path), chosen
         other.request = replace(self.request, label=chosen.labels)
@@ -286,15 +289,15 @@ class Manifest:
         `is_guess` says that the user named only a folder, so that training may come from class
         folders. `labels` stand in for a column of labels.
         """
-        request, rows, labels = (
-            self.request,
-            self.rows,
-            labels or Labels(None, self.request.classes),
-        )
+        request = self.request
+        rows = self.rows
+        labels = labels or Labels(None, self.request.classes)
         names, part, images = self.chosen.labels, self, self.images
         if len(rows) < len(self) and any(self._blanks(name) for name in names):
             # Another split, or this one, has no labels.
-            part, images, rows = self._only(rows), images.take(rows), np.arange(len(rows))
+            part = self._only(rows)
+            images = images.take(rows)
+            rows = np.arange(len(rows))
         self._refuse_unread_columns()
         maps = None
         if self.has_maps and part._blanks(names[0]) < len(part):

@@ -69,7 +69,8 @@ class Segments:
         (paths, are_there), where = self._files, self.sheet.where
         lost = Paths(paths.take(rows[~are_there[rows]]))
         names = [self.root.storage.uri(join(self.root.path, path)) for path in lost]
-        reason, lack = "rows whose video is missing", f"no such file, though {where} lists it"
+        reason = "rows whose video is missing"
+        lack = f"no such file, though {where} lists it"
         return rows[are_there[rows]], self.root.request.leave_out(where, reason, names, lack)
 
     def within(self, videos: Catalog, rows: np.ndarray) -> np.ndarray | None:
@@ -129,7 +130,8 @@ def _files_of_ids(
 ) -> tuple[pa.Array, np.ndarray]:
     """Finds YouTube's ids at any depth. It returns their paths, and which of them are there."""
     lead = "../" if root.name.lower() in TABLE_FOLDERS and not root.request.root else ""
-    folder, by_stem = root.above if lead else root, dict[str, list[str]]()
+    folder = root.above if lead else root
+    by_stem = dict[str, list[str]]()
     for path in Paths(Walker(root.storage, "videos").images_below(folder.path, "")[PATH]):
         by_stem.setdefault(_stem(path), []).append(path)
     paths, are_there = [], np.zeros(len(ids), bool)

@@ -104,7 +104,8 @@ class SheetWriter:
         if all(str(cell).strip().lower() in FLAGS for cell in cells):
             self._flags.append(name)
         texts = [cell.strip() for cell in cells if isinstance(cell, str)]
-        has_paths, plain = any(map(is_image_name, texts)), columns.plain(name)
+        has_paths = any(map(is_image_name, texts))
+        plain = columns.plain(name)
         has_splits, has_videos = any(map(is_split_name, texts)), any(map(is_video_name, texts))
         if not (has_paths or has_videos or has_splits or plain in _USUAL or plain in self._asked):
             return False

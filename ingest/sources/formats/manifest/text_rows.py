@@ -70,7 +70,9 @@ def _sheet(writer: SheetWriter, header: list[str], rows: Rows) -> Sheet:
         if name and writer.keeps(name, (row[at] for _, row in head if at < len(row)))
     ]
     # With two more, itemgetter gives a tuple however few are kept.
-    pick, rows, step = itemgetter(*kept, 0, 0), chain(head, rows), len(kept) + 2
+    pick = itemgetter(*kept, 0, 0)
+    rows = chain(head, rows)
+    step = len(kept) + 2
     while True:
         lines: list[int] = []
         cells: list[str] = []
@@ -132,7 +134,8 @@ def _spaced_rows(lines: Iterator[str], separator: str) -> Rows:
 
 
 def _csv_rows(lines: Iterator[str], separator: str) -> Rows:
-    reader, before = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True), 0
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    before = 0
     try:
         for row in reader:
             line = reader.line_num

@@ -90,7 +90,8 @@ def picture(encoding: str, data: memoryview) -> memoryview:
             raise ValueError("its image has no header")
         width, height, letters = struct.unpack_from("<3I", data)
         check_size(height, width)
-        mode, pixels = str(data[12 : 12 + letters], "ascii"), data[12 + letters :]
+        mode = str(data[12 : 12 + letters], "ascii")
+        pixels = data[12 + letters :]
         if len(pixels) * 8 < width * height:
             raise ValueError(f"{len(pixels)} bytes are no image of {width}×{height}")
         image = Image.frombytes(mode, (width, height), bytes(pixels))

@@ -202,7 +202,8 @@ def _shard(folder: str, entry: dict[str, Any], verify: bool) -> _Shard:
     samples, raw_bytes = _count(entry["samples"]), _count(entry["raw_data"]["bytes"])
     if 4 * (samples + 2) > raw_bytes:
         raise ValueError(f"{name} cannot hold {samples} samples in {raw_bytes} bytes")
-    path, digest = posixpath.join(folder, name), fastest if verify else None
+    path = posixpath.join(folder, name)
+    digest = fastest if verify else None
     return _Shard(path, samples, _count(stored["bytes"]), raw_bytes, codec, digest)
 
 

@@ -46,9 +46,11 @@ class Pairing:
         suffix: str | None = None,
         listed: Collection[str] | None = None,
     ) -> None:
-        self._request, self._classes = request, request.classes or classes
+        self._request = request
+        self._classes = request.classes or classes
         self._roots = [images] if maps is None else [images, maps]
-        self._suffix, self._listed = request.label[0] if request.label else suffix, listed
+        self._suffix = request.label[0] if request.label else suffix
+        self._listed = listed
 
     @cached_property
     def _listings(self) -> tuple[list[pa.Table], Counter[str]]:
@@ -90,7 +92,8 @@ class Pairing:
             maps = maps.set_column(0, PATH, pa.array(paths, pa.large_binary()))
         if not rows:
             raise SourceError(f"{request.storage.uri(root)} holds no images")
-        images, labels = tables[0].take(rows), Labels(None, self._classes)
+        images = tables[0].take(rows)
+        labels = Labels(None, self._classes)
         return FileCatalog(request, root, images, labels, maps=maps, ignored=ignored)
 
     def _keys(self) -> list[Keys]:
@@ -100,7 +103,8 @@ class Pairing:
             stems, suffix = set(images), self._suffix or ""
             marked = {s for s in images if any(s.removesuffix(t) in stems for t in _tails(s)[1:])}
             marked |= {stem for stem in images if suffix and stem.endswith(suffix)}
-            images, maps = [s for s in images if s not in marked], sorted(marked)
+            images = [s for s in images if s not in marked]
+            maps = sorted(marked)
         if not self._suffix and not set(images).isdisjoint(maps):
             return [[*images], [*maps]]
         own, found = _fits(images, maps)

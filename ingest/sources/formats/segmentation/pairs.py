@@ -97,7 +97,8 @@ def _refuse_splits(where: str, folders: list[str], split: str | None) -> NoRetur
 
 
 def _named_after_splits(location: Location, maps: dict[str, Location]) -> Iterator[Reading]:
-    request, splits = location.request, [name for name in location.folders if split_meant(name)]
+    request = location.request
+    splits = [name for name in location.folders if split_meant(name)]
     if request.split is None and splits:
         opener = partial(refuse_splits, splits, location.where)
         yield Reading("pairs", Evidence.LAYOUT, "its splits have label maps", opener, splits.copy)

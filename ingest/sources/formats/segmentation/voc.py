@@ -54,7 +54,8 @@ def _recognise(location: Location) -> Iterator[Reading]:
     lists = (maps and location.find("ImageSets/Segmentation")) or location.find("ImageSets/Main")
     if images and lists and (maps or location.request.label == ()):
         splits = [name for name in _lists(lists) if is_split_name(name)]
-        reason, opener = f"{lists.where} lists its splits", partial(_open, location, images, lists)
+        reason = f"{lists.where} lists its splits"
+        opener = partial(_open, location, images, lists)
         yield Reading("voc", Evidence.DESCRIPTION, reason, opener, splits.copy)
 
 

@@ -62,7 +62,9 @@ class ParquetFormat:
     def scan(
         self, storage: Storage, file: File, names: Sequence[str], labels: Sequence[str]
     ) -> tuple[list[Group], pa.Table]:
-        footer, groups, values = _footer(storage, file), [], 0
+        footer = _footer(storage, file)
+        groups = []
+        values = 0
         for number in range(footer.num_row_groups):
             group = footer.row_group(number)
             stored = [group.column(column) for column in range(group.num_columns)]
@@ -158,7 +160,8 @@ class ArrowFormat:
     def load(
         self, storage: Storage, file: File, group: Mapping[str, int], names: Sequence[str]
     ) -> list[pa.RecordBatch]:
-        span, schema = (group["offset"], group["length"]), _arrow_schema(storage, file)
+        span = group["offset"], group["length"]
+        schema = _arrow_schema(storage, file)
 
         def read(fetch: Fetch) -> list[pa.RecordBatch]:
             with parsing(_place(*span)):

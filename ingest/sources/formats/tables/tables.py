@@ -33,7 +33,8 @@ from ingest.storage.documents import described_by
 
 
 def open_tables(format: TableFormat, request: Request, files: list[File]) -> Catalog:
-    storage, where = request.storage, request.storage.uri(files[0].path)
+    storage = request.storage
+    where = request.storage.uri(files[0].path)
     schema = _first_schema(format, storage, files)
     pictures = [f.name for f in schema if _may_be_picture(table_files.plain_field(f).type)]
     videos = [name for name in pictures if _is_video(where, schema, name)]
@@ -78,7 +79,8 @@ def open_tables(format: TableFormat, request: Request, files: list[File]) -> Cat
         catalog.read_sizes = partial(_sizes, format, storage, request.index_cache, files, sides)
     whole = _with_any_objects(catalog, format, request, files, schema)
     if rows is not None:
-        whole, has = Selection(whole, rows), None if has is None else has[rows]
+        whole = Selection(whole, rows)
+        has = None if has is None else has[rows]
     return whole if has is None else without_gaps(request, where, whole, has)
 
 
@@ -121,7 +123,8 @@ def _have_captions(
         return pa.table({"has": captions.present(_values(groups, field.name))})
 
     index = request.index_cache.index(request.storage, files, scan, "captions", str(field))
-    has, where = index["has"].to_numpy(), request.storage.uri(files[0].path)
+    has = index["has"].to_numpy()
+    where = request.storage.uri(files[0].path)
     return has if captions.are_read(request, where, has, is_labelled) else None
 
 
@@ -130,14 +133,16 @@ def _with_any_objects(
 ) -> Catalog:
     if not (names := objects_column.needed_columns(request, schema)) or not len(images):
         return images
-    storage, where = request.storage, request.storage.uri(files[0].path)
+    storage = request.storage
+    where = request.storage.uri(files[0].path)
     table = pa.table(_whole_columns(format, storage, request.index_cache, files, names), names)
     return objects_column.with_objects(images, request, where, table, _features(where, schema))
 
 
 def _splits_of_rows(format: TableFormat, request: Request, files: list[File]) -> list[str]:
     """Returns each row's split; empty unless a column gives them."""
-    storage, where = request.storage, request.storage.uri(files[0].path)
+    storage = request.storage
+    where = request.storage.uri(files[0].path)
     schema = _first_schema(format, storage, files)
     for name in split_columns.columns_among({*schema.names} - {*(request.label or ())}):
         if pa.types.is_nested(schema.field(name).type):
@@ -212,7 +217,9 @@ class _Tables(Catalog):
         read = {**read, columns.CAPTION: caption} if caption else read
         self._has_captions = bool(caption)
         self._storage, self.setup = request.storage, request.setup
-        self._files, self._read, self.labels = files, read, Labels()
+        self._files = files
+        self._read = read
+        self.labels = Labels()
         plain = pa.schema(table_files.plain_field(schema.field(name)) for name in {*read.values()})
         self._empty = _shape(read, pa.RecordBatch.from_pylist([], plain))
         self._shards = index[SHARD].to_numpy()
@@ -235,7 +242,9 @@ class _Tables(Catalog):
         return f"{self._storage.uri(self._files[shard].path)}#{i - first}"
 
     def locate(self, ids: np.ndarray, load: Load = load_now) -> pa.Table:
-        load, rows, shared = cache(load), [self._empty], 0
+        load = cache(load)
+        rows = [self._empty]
+        shared = 0
         for sample, chunk in zip(ids.tolist(), self.chunk_of(ids).tolist(), strict=True):
             starts, batches = load(self.chunks[chunk])
             row = sample - self._starts[chunk]

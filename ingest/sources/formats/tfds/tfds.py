@@ -42,10 +42,8 @@ def _recognise(location: Location) -> Iterator[Reading]:
         return
     shards = [name for name in location.files if re.search(r"\.(tfrecord|array_record)", name)]
     if shards or _FEATURES in location.files:
-        opener, splits = (
-            partial(open_tfds, location.request, location.path),
-            partial(splits_named, shards),
-        )
+        opener = partial(open_tfds, location.request, location.path)
+        splits = partial(splits_named, shards)
         yield Reading("tfds", Evidence.DESCRIPTION, f"it has TFDS's {INFO}", opener, splits)
 
 

@@ -23,7 +23,8 @@ def _recognise(location: Location) -> Iterator[Reading]:
             found = read_json(location.storage, location.join(name))["splits"]
             splits = {split: own for split, own in found.items() if own["filenames"]}
         if splits:
-            opener, reason = partial(_open, location, name, splits), f"its {name} lists the shards"
+            opener = partial(_open, location, name, splits)
+            reason = f"its {name} lists the shards"
             yield Reading("webdataset", Evidence.DESCRIPTION, reason, opener, splits.keys)
 
 
@@ -31,7 +32,8 @@ FORMAT = Format(("webdataset",), _recognise)
 
 
 def _open(location: Location, name: str, splits: dict[str, Any]) -> Catalog:
-    request, where = location.request, location.storage.uri(location.join(name))
+    request = location.request
+    where = location.storage.uri(location.join(name))
     if request.split is None:
         # Often only some splits were downloaded.
         present = {s: own for s, own in splits.items() if own["filenames"][0] in location.files}

@@ -48,7 +48,8 @@ _PICKLES = ("pyd", "pickle", "pkl", "pth", "pt")
 
 
 def open_tars(request: Request, files: list[File]) -> Catalog:
-    storage, where = request.storage, request.storage.uri(files[0].path)
+    storage = request.storage
+    where = request.storage.uri(files[0].path)
     wanted = columns.LABEL_NAMES if request.label is None else request.label
     # Whoever names a field such as "0.jpg" says that a key ends at the first dot.
     at_first_dot = any("." in name for name in (request.image or "", *request.columns))
@@ -86,7 +87,8 @@ def open_tars(request: Request, files: list[File]) -> Catalog:
     for name in chosen.labels:
         is_sample = is_sample | np.asarray({**members, **texts}[name].is_valid())
     rows = np.flatnonzero(is_sample)
-    shards, keys = table[SHARD].to_numpy()[rows], blocks.whole(table["key"]).take(rows)
+    shards = table[SHARD].to_numpy()[rows]
+    keys = blocks.whole(table["key"]).take(rows)
 
     def name_row(row: int) -> str:
         return f"{storage.uri(files[shards[row]].path)}#{os.fsdecode(keys[row].as_py())}"
@@ -155,7 +157,8 @@ def _json_keys(
     if spans is None or split_of(files[0].path):  # they are needed only to find splits
         return []
     row = pc.index(spans.is_valid(), True).as_py()
-    file, (offset, length) = files[table[SHARD][row].as_py()], spans[row].as_py()
+    file = files[table[SHARD][row].as_py()]
+    offset, length = spans[row].as_py()
     with (
         reading(storage.uri(file.path)),
         suppress(ValueError),
