@@ -47,7 +47,7 @@ buffer_pool = BufferPool(spares=4, most_bytes=192 << 20)
 """The memory in which this process builds columns."""
 
 Failure = dict[str, str]
-Layout = tuple[list[int], str]
+ShapeAndType = tuple[list[int], str]
 """A shape and a dtype."""
 
 
@@ -261,7 +261,7 @@ class ArrayReader:
     def __init__(self, column: pa.Array) -> None:
         self._bytes = BytesReader(column.field("data"))
         shapes, dtypes = column.field("shape").to_pylist(), column.field("dtype").to_pylist()
-        self.layouts: list[Layout] = list(zip(shapes, dtypes, strict=True))
+        self.layouts: list[ShapeAndType] = list(zip(shapes, dtypes, strict=True))
 
     def take(self, rows: Sequence[int]) -> np.ndarray:
         """Stacks rows that share one layout. A range gives a read-only view."""

@@ -35,10 +35,10 @@ class Runs(msgspec.Struct):
     """If this top and left are set, the runs go along each row of a rectangle of `size`."""
 
 
-Shape = Runs | list[list[float] | float] | None
+Segmentation = Runs | list[list[float] | float] | None
 """Runs, polygons, or the coordinates of one polygon."""
 NOTHING = Patch(0, 0, np.zeros((0, 0), np.uint8))
-_decode = msgspec.json.Decoder(list[Shape]).decode
+_decode = msgspec.json.Decoder(list[Segmentation]).decode
 
 
 def stored(segmentations: Sequence[Any]) -> bytes:

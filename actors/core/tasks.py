@@ -15,7 +15,7 @@ FROM_JPEG, FROM_CHECKED_JPEG, FROM_SAME, FROM_PIXELS = range(4)
 
 Area = tuple[int, int, int, int, int]
 """The EXIF orientation, and the top, left, height and width in the upright image."""
-Output = tuple[np.ndarray, Sequence[Sequence[bytes]]]
+TaskOutput = tuple[np.ndarray, Sequence[Sequence[bytes]]]
 """A contiguous H,W,C array, and the steps of each view that fills three of its channels."""
 
 
@@ -70,16 +70,16 @@ class CoreTasks:
         self._firsts: list[int] = []
 
     def add_jpeg(
-        self, file: np.ndarray, area: Area, outputs: Sequence[Output], is_checked: bool = False
+        self, file: np.ndarray, area: Area, outputs: Sequence[TaskOutput], is_checked: bool = False
     ) -> None:
         self._add(file, len(file), FROM_CHECKED_JPEG if is_checked else FROM_JPEG, area, outputs)
 
-    def add_pixels(self, image: np.ndarray, outputs: Sequence[Output]) -> None:
+    def add_pixels(self, image: np.ndarray, outputs: Sequence[TaskOutput]) -> None:
         area = 1, 0, 0, image.shape[0], image.shape[1]
         self._add(image, image.strides[0], FROM_PIXELS, area, outputs)
 
     def _add(
-        self, source: np.ndarray, size: int, origin: int, area: Area, outputs: Sequence[Output]
+        self, source: np.ndarray, size: int, origin: int, area: Area, outputs: Sequence[TaskOutput]
     ) -> None:
         self._firsts.append(len(self._tasks))
         address = source.ctypes.data

@@ -10,7 +10,7 @@ import numpy as np
 
 from actors.core import library, regions
 
-Size = tuple[int, int]
+PillowSize = tuple[int, int]
 """Width and height."""
 Box = tuple[int, int, int, int]
 """Left, top, right and bottom."""
@@ -58,7 +58,9 @@ class Surface(NamedTuple):
         return _pack_image(self[0], self[1], self[2], self[3])
 
 
-def run(kernel: str, image: Surface, arguments: bytes = b"", size: Size | None = None) -> Surface:
+def run(
+    kernel: str, image: Surface, arguments: bytes = b"", size: PillowSize | None = None
+) -> Surface:
     """Runs a kernel into a new image, by default of the same size, or raises `Declined`."""
     result = Surface.empty(*size) if size else Surface.empty(image.width, image.height)
     if not _core().kernel_call(_address(kernel) + image.pack() + result.pack() + arguments):

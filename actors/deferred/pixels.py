@@ -12,7 +12,7 @@ import PIL
 from PIL import Image
 
 from actors.deferred import kernels
-from actors.deferred.kernels import Box, Declined, Size, Surface
+from actors.deferred.kernels import Box, Declined, PillowSize, Surface
 
 Render = Callable[[Box], Surface]
 
@@ -26,7 +26,7 @@ class Pixels:
 
     readonly = 0
 
-    def __init__(self, mode: str, size: Size, render: Render, steps: int = 0) -> None:
+    def __init__(self, mode: str, size: PillowSize, render: Render, steps: int = 0) -> None:
         self.mode, self.size, self._render, self._steps = mode, size, render, steps
         if steps > _MOST_STEPS:
             self._render, self._steps = self.whole().part, 0
@@ -63,7 +63,7 @@ class Pixels:
 
         return Pixels(self.mode, self.size, _Once(render, self.size), self._steps + 1)
 
-    def resized(self, size: Size, reach: int) -> "Pixels":
+    def resized(self, size: PillowSize, reach: int) -> "Pixels":
         (width, height), (new_width, new_height) = self.size, size
         if not _MAY_START_DOWN and height > 100 * width:  # the order depends on the release
             raise Declined
@@ -88,14 +88,16 @@ def of_rgb(mode: str, image: Surface) -> Pixels:
     return Pixels(mode, (image.width, image.height), image.part)
 
 
-def of_level(mode: str, size: Size, level: int) -> Pixels:
+def of_level(mode: str, size: PillowSize, level: int) -> Pixels:
     """Returns an even grey, which takes the memory of one row."""
     row = Surface.empty(size[0], 1)
     row.owner.fill(level)
     return of_rgb(mode, Surface(row.address, 0, size[1], size[0], row))
 
 
-def of_jpeg(file: bytes, mode: str, size: Size, decode: Callable[[bytes], np.ndarray]) -> Pixels:
+def of_jpeg(
+    file: bytes, mode: str, size: PillowSize, decode: Callable[[bytes], np.ndarray]
+) -> Pixels:
     """Defers a JPEG whose markers are sound. If its scan proves irregular, `decode` is used."""
 
     def render(box: Box) -> Surface:
@@ -114,7 +116,7 @@ class _Once:
 
     starts_whole = False
 
-    def __init__(self, render: Render, size: Size) -> None:
+    def __init__(self, render: Render, size: PillowSize) -> None:
         self._whole = 0, 0, *size
         self._state: tuple[Render | None, tuple[Box, Surface] | None] = render, None
         """The function and what it has made, in one attribute so that threads see both change."""
@@ -158,5 +160,5 @@ def _contains(outer: Box, box: Box) -> bool:
     return outer[0] <= box[0] and outer[1] <= box[1] and box[2] <= outer[2] and box[3] <= outer[3]
 
 
-def _size_of(box: Box) -> Size:
+def _size_of(box: Box) -> PillowSize:
     return box[2] - box[0], box[3] - box[1]

@@ -22,8 +22,8 @@ from ingest.pipeline.collate import RawBatch
 if TYPE_CHECKING:
     from ingest.loader.stepper import Stepper
 
-Batch = dict[str, Any]
-Reshape = Callable[[Batch], Any] | None
+Tensors = dict[str, Any]
+Reshape = Callable[[Tensors], Any] | None
 _PREFETCHED = 2
 
 
@@ -59,7 +59,7 @@ def distribute(stepper: "Stepper", strategy: Any, map: Reshape) -> Any:
     return strategy.distribute_datasets_from_function(make, options)
 
 
-def for_keras(batch: Batch) -> tuple[Any, ...]:
+def for_keras(batch: Tensors) -> tuple[Any, ...]:
     inputs = batch[VIDEO if VIDEO in batch and "image" not in batch else "image"]
     if "label" not in batch:
         return (inputs,)
@@ -73,7 +73,7 @@ def for_keras(batch: Batch) -> tuple[Any, ...]:
     return inputs, label, weight
 
 
-def _dealt(batch: Batch, replicas: int) -> tf.data.Dataset:
+def _dealt(batch: Tensors, replicas: int) -> tf.data.Dataset:
     return tf.data.Dataset.range(replicas).map(
         lambda replica: {name: values[replica::replicas] for name, values in batch.items()}
     )
@@ -115,7 +115,7 @@ class _Bridge:
             remaining = tf.data.Dataset.range(tf.reshape(first, []), tf.reshape(end, []))
             return remaining.map(lambda step: (start, step, self._batch(start, step)))
 
-        def hand_out(start: tf.Tensor, step: tf.Tensor, batch: Batch) -> Batch:
+        def hand_out(start: tf.Tensor, step: tf.Tensor, batch: Tensors) -> Tensors:
             with tf.control_dependencies([tf.numpy_function(self._end, [start, step], tf.bool)]):
                 return {name: tf.identity(values) for name, values in batch.items()}
 
@@ -176,7 +176,7 @@ class _Bridge:
         batch = self._finish(raw)
         return {name: v if isinstance(v, np.ndarray) else _texts(v) for name, v in batch.items()}
 
-    def _batch(self, start: tf.Tensor, step: tf.Tensor) -> Batch:
+    def _batch(self, start: tf.Tensor, step: tf.Tensor) -> Tensors:
         types = [tf.as_dtype(array.dtype) for array in self._example.values()]
         tensors = tf.numpy_function(self._fetch, [start, step], types)
         batch = dict(zip(self._example, tensors, strict=True))

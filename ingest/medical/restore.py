@@ -11,10 +11,10 @@ from ingest.medical import config, nifti, preparation
 from ingest.storage.documents import read_json
 from ingest.storage.locations import path_in, storage_at
 
-Location = str | os.PathLike[str]
+PathOrUri = str | os.PathLike[str]
 
 
-def to_nifti(prediction: Any, original: Location, *, prepared: Location) -> Any:
+def to_nifti(prediction: Any, original: PathOrUri, *, prepared: PathOrUri) -> Any:
     """Returns a nibabel image of class ids, on the grid of the scan that they were predicted for.
 
     Args:
@@ -79,7 +79,7 @@ def _checked(prediction: Any) -> np.ndarray:
 
 
 def _unpadded(
-    values: np.ndarray, sides: tuple[int, ...], patch: list[int], original: Location
+    values: np.ndarray, sides: tuple[int, ...], patch: list[int], original: PathOrUri
 ) -> np.ndarray:
     if values.shape[:3] == sides:
         return values

@@ -15,7 +15,7 @@ from ingest import arguments
 from ingest.errors import ConfigError
 from ingest.order.stream import Permutations, Stream
 
-Shape = tuple[int, int]
+BucketShape = tuple[int, int]
 
 _MOST_BUCKETS = 256  # so that a sample's bucket takes one byte
 _ROWS_AT_ONCE = 1 << 15  # so that the arithmetic stays in the processor's cache
@@ -47,7 +47,7 @@ def buckets(side: int, multiple: int = 64) -> list[tuple[int, int]]:
     return sorted(shapes, key=lambda shape: Fraction(*shape))
 
 
-def checked_shapes(shapes: Any) -> tuple[Shape, ...]:
+def checked_shapes(shapes: Any) -> tuple[BucketShape, ...]:
     """Checks the argument `buckets`. None gives no shapes."""
     if shapes is None:
         return ()
@@ -60,7 +60,7 @@ def checked_shapes(shapes: Any) -> tuple[Shape, ...]:
         )
     if len(listed) > _MOST_BUCKETS:
         raise ConfigError(f"there can be {_MOST_BUCKETS} buckets, not {len(listed):,}")
-    found: dict[Fraction, Shape] = {}
+    found: dict[Fraction, BucketShape] = {}
     for shape in (arguments.size("a bucket's side", one) for one in listed):
         if shape[0] * shape[1] > MAX_PIXELS:
             raise ConfigError(f"the bucket {shape} has more than {MAX_PIXELS:,} pixels")
@@ -72,7 +72,7 @@ def checked_shapes(shapes: Any) -> tuple[Shape, ...]:
     return tuple(found.values())
 
 
-def nearest(shapes: Sequence[Shape], sizes: np.ndarray) -> np.ndarray:
+def nearest(shapes: Sequence[BucketShape], sizes: np.ndarray) -> np.ndarray:
     """Returns the bucket of each row of height and width. Of two as near, the first is taken.
 
     Squared ratios are compared, since a logarithm may round differently on another machine.
@@ -95,7 +95,7 @@ class Queues:
     """The queues of the buckets. Each holds its samples of one pass, in the stream's order."""
 
     stream: Stream
-    shapes: Sequence[Shape]
+    shapes: Sequence[BucketShape]
     bucket_of: np.ndarray
     """The bucket of each sample."""
     is_read_in_turn: bool

@@ -15,7 +15,7 @@ from actors.kinds.schema import plain_kind
 class Arrays(Protocol):
     """A column of arrays, on the host or on a device."""
 
-    layouts: list[blocks.Layout]
+    layouts: list[blocks.ShapeAndType]
 
     def take(self, rows: Sequence[int]) -> Any: ...
 

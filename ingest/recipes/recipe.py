@@ -13,7 +13,7 @@ from actors.kinds.schema import Schema
 from ingest import arguments
 from ingest.errors import ConfigError
 from ingest.order import hashing
-from ingest.order.buckets import Shape, checked_shapes
+from ingest.order.buckets import BucketShape, checked_shapes
 from ingest.pipeline import partners
 from ingest.pipeline.bound import BoundRecipe
 from ingest.pipeline.pipeline import Pipeline
@@ -107,7 +107,7 @@ class Recipe:
         *,
         seed: int = 0,
         epoch: int = 0,
-        buckets: Sequence[Shape] | None = None,
+        buckets: Sequence[BucketShape] | None = None,
     ) -> dict[str, Any]:
         """Returns the row that a loader gives for a sample, bit for bit, but mixed with no other.
 
@@ -144,7 +144,7 @@ class Recipe:
         schema: Schema,
         classes: int = 0,
         max_boxes: int | None = None,
-        buckets: Sequence[Shape] = (),
+        buckets: Sequence[BucketShape] = (),
     ) -> BoundRecipe:
         """Fits the steps to a source with this schema and so many named classes.
 

@@ -111,7 +111,7 @@ def _as_begun(
     held_out: float,
     seed: int,
     earlier: dict[str, Any],
-) -> holding_out.Pair | None:
+) -> holding_out.TrainAndValidation | None:
     """Returns the samples of a run that began before copies were kept apart, or None."""
     if not (earlier.get("keeps_its_samples") and "loader" in earlier):
         return None

@@ -9,11 +9,13 @@ import ingest
 from ingest.tools import class_occurrences, find_copies, label_values, stratified
 from jobs.train import trained_on
 
-Pair = tuple[ingest.Source, ingest.Source | None]
+TrainAndValidation = tuple[ingest.Source, ingest.Source | None]
 _log = logging.getLogger("ingest")
 
 
-def hold_out(source: ingest.Source, share: float, seed: int, seen: bytes = b"") -> Pair:
+def hold_out(
+    source: ingest.Source, share: float, seed: int, seen: bytes = b""
+) -> TrainAndValidation:
     """Splits this share of each class off, and returns the training and validation parts.
 
     Copies stay together, and no class leaves training. Images with the digests in `seen` stay in
@@ -44,7 +46,7 @@ def hold_out(source: ingest.Source, share: float, seed: int, seen: bytes = b"") 
     return _part(source, ~is_held), _part(source, is_held)
 
 
-def separate(train: ingest.Source, validation: ingest.Source) -> Pair:
+def separate(train: ingest.Source, validation: ingest.Source) -> TrainAndValidation:
     """Returns the two splits without shared images.
 
     Validation gives them up, unless nothing would be left of it. Then training does.
@@ -85,7 +87,7 @@ def _without(
     return None if is_seen.all() else _part(source, ~is_seen)
 
 
-def as_begun(source: ingest.Source, share: float, seed: int) -> Pair:
+def as_begun(source: ingest.Source, share: float, seed: int) -> TrainAndValidation:
     """Returns the hold-out of a run that recorded no `inputs`.
 
     Only its validation can still be mended.

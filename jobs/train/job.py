@@ -10,7 +10,7 @@ from ingest.tools import Output
 from jobs.flags.loading import make_recipe
 from jobs.train.labels import UNLABELLED
 
-Task = Literal["classify", "contrast", "segment", "volume"]
+Objective = Literal["classify", "contrast", "segment", "volume"]
 PEAK_LEARNING_RATE, FINE_TUNING_RATE, WEIGHT_DECAY = 2e-3, 2e-4, 0.05
 FEATURES, PROJECTION, TEMPERATURE = 256, 128, 0.2
 UNET_WIDTHS, UNET_GROUPS = (24, 48, 96), 8
@@ -61,7 +61,7 @@ class Job:
         )
 
     @property
-    def task(self) -> Task:
+    def task(self) -> Objective:
         if self.recipe == "ade20k":
             return "segment"
         if self.recipe == "nnunet":

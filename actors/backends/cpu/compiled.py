@@ -16,7 +16,7 @@ from actors.core.tasks import step, step_with
 from actors.operations import Sides
 from actors.operations.mappings import check_warpable
 
-Plan = Callable[[Any, Sides], bytes | None]
+MakeStep = Callable[[Any, Sides], bytes | None]
 """Makes the step from an operation and its input's sides. None leaves it to the library."""
 
 REMAPS = op.Deform, op.Displace, op.Perspective
@@ -35,11 +35,11 @@ _PILLOW_MAY_START_DOWN = int(PIL.__version__.split(".")[0]) >= 13
 _NEAREST, _BILINEAR, _BICUBIC = 1, 2, 4
 
 
-def _plain(kernel: str) -> Plan:
+def _plain(kernel: str) -> MakeStep:
     return lambda _, sides: step(kernel, sides, ())
 
 
-def _by_factor(kernel: str) -> Plan:
+def _by_factor(kernel: str) -> MakeStep:
     return lambda one, sides: (
         step(kernel, sides, (one.factor,)) if 0 <= one.factor <= MOST_FACTOR else None
     )
@@ -110,7 +110,7 @@ def _blur(blur: op.Blur, sides: Sides) -> bytes:
     return step("blur", sides, (blur.mirrored, len(across) - 1, len(down) - 1, *across, *down))
 
 
-COMPILED: dict[type[op.Operation], Plan] = {
+COMPILED: dict[type[op.Operation], MakeStep] = {
     op.Crop: lambda crop, _: step(None, (crop.height, crop.width), (crop.top, crop.left)),
     op.Flip: lambda flip, sides: step("flip", sides, (flip.horizontal,)),
     op.PadBy: _pad,

@@ -17,7 +17,7 @@ from actors.backends.dali.graphs import Graph, Graphs
 from actors.backends.plans import fusion
 from actors.backends.plans.columns import Batched
 from actors.backends.torch.geometry import check_fill
-from actors.backends.torch.kernels import Kernel, Table
+from actors.backends.torch.kernels import BatchKernel, KernelTable
 from actors.backends.torch.stacks import PackedImages, Stack
 
 _FILTERS = {"bilinear": types.INTERP_LINEAR, "bicubic": types.INTERP_CUBIC}
@@ -111,11 +111,11 @@ KERNELS: dict[type[op.Operation], Callable[[Graphs, Batched, Any], Stack | None]
 }
 
 
-def table(graphs: Graphs, others: Table) -> Table:
+def table(graphs: Graphs, others: KernelTable) -> KernelTable:
     def kernel(kind: type[op.Operation], operations: Batched, images: Any) -> Stack:
         return KERNELS[kind](graphs, operations, images) or others[kind](operations, images)
 
-    own: dict[type[op.Operation], Kernel] = {kind: partial(kernel, kind) for kind in KERNELS}
+    own: dict[type[op.Operation], BatchKernel] = {kind: partial(kernel, kind) for kind in KERNELS}
     return others | own
 
 

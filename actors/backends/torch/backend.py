@@ -18,7 +18,7 @@ from actors.backends.plans.results import DeviceRows, Results
 from actors.backends.torch import memory, outputs
 from actors.backends.torch.decoder import NvImageCodecDecoder
 from actors.backends.torch.device import Device
-from actors.backends.torch.kernels import KERNELS, Table
+from actors.backends.torch.kernels import KERNELS, KernelTable
 from actors.backends.torch.scheduler import Finished, KernelScheduler
 from actors.backends.torch.stacks import DecodedImages, PackedImages, Stack
 from actors.blocks.failures import BackendBroken, RowFailure
@@ -48,7 +48,7 @@ class TorchBackend:
         self.device = Device(device, fuses=fuses)
         self.regions = regions
         self.most_bytes = memory.budget(self.device.place)
-        self.kernels: Table = KERNELS
+        self.kernels: KernelTable = KERNELS
         _backends.add(self)
 
     @cached_property

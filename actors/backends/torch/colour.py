@@ -10,10 +10,10 @@ from actors.backends.plans.columns import Batched
 from actors.backends.torch.stacks import Stack, as_bytes, padded
 from actors.operations import GREY_WEIGHTS
 
-Kernel = Callable[[Batched, Stack], Stack]
+StackKernel = Callable[[Batched, Stack], Stack]
 
 
-def on_rgb(kernel: Kernel) -> Kernel:
+def on_rgb(kernel: StackKernel) -> StackKernel:
 
     @wraps(kernel)
     def run(operations: Batched, images: Stack) -> Stack:

@@ -10,10 +10,10 @@ from actors.backends.plans.columns import Batched
 from actors.backends.torch import colour, geometry, histograms, volumes, warps
 from actors.backends.torch.stacks import Stack
 
-Kernel = Callable[[Batched, Any], Stack]
-Table = dict[type[op.Operation], Kernel]
+BatchKernel = Callable[[Batched, Any], Stack]
+KernelTable = dict[type[op.Operation], BatchKernel]
 
-KERNELS: Table = {
+KERNELS: KernelTable = {
     fusion.Resample: geometry.resample,
     fusion.Pick: geometry.pick,
     op.Blur: geometry.blur,

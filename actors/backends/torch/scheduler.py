@@ -9,7 +9,7 @@ from actors import blocks
 from actors.backends import cpu
 from actors.backends.plans.columns import Batched, PlannedViews, one_of
 from actors.backends.plans.results import Results
-from actors.backends.torch.kernels import Table
+from actors.backends.torch.kernels import KernelTable
 from actors.backends.torch.stacks import DecodedImages, Stack
 from actors.blocks.failures import BadRecipe
 
@@ -19,7 +19,7 @@ Finished = tuple[np.ndarray, Stack]
 class KernelScheduler:
     """Groups operations so that the number of kernel launches does not grow with the batch."""
 
-    def __init__(self, table: Table, chains: PlannedViews, results: Results) -> None:
+    def __init__(self, table: KernelTable, chains: PlannedViews, results: Results) -> None:
         self._kernels = {kind.__name__: kernel for kind, kernel in table.items()}
         self._chains, self._results = chains, results
 

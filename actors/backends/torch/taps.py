@@ -18,7 +18,7 @@ _REACH = {"bilinear": 1, "bicubic": 2}
 _WEIGHT_STEPS = 2.0**30
 
 
-class Taps(NamedTuple):
+class WeightedTaps(NamedTuple):
     """For each sample, output place and tap, the input place that it reads and its weight."""
 
     places: torch.Tensor
@@ -39,7 +39,7 @@ def for_resizing(
     lengths: np.ndarray,
     antialias: bool = False,
     half_pixel: bool = True,
-) -> list[Taps]:
+) -> list[WeightedTaps]:
     """Returns the taps of a resize for each axis. The arrays have the shape (N, axes).
 
     The `before` pixels from `start` on become `after`. Of those, `lengths` are kept, going in
@@ -74,7 +74,7 @@ def _cubic(distances: torch.Tensor, a: float) -> torch.Tensor:
 
 def for_blurring(
     device: Device, sigmas: np.ndarray, reaches: np.ndarray, sides: np.ndarray, *, mirrored: bool
-) -> list[Taps]:
+) -> list[WeightedTaps]:
     """Returns the taps of a Gaussian blur for each axis.
 
     `reaches` and `sides` have the shape (N, axes). Unless `mirrored`, the outside is zero.
@@ -98,16 +98,18 @@ def mirror(places: torch.Tensor, sides: torch.Tensor) -> torch.Tensor:
 
 def _by_axis(
     places: torch.Tensor, weights: torch.Tensor, counts: np.ndarray, lengths: np.ndarray
-) -> list[Taps]:
+) -> list[WeightedTaps]:
     places, weights = places.long(), weights.float()
     most = zip(lengths.max(0).tolist(), counts.max(0).tolist(), strict=True)
     return [
-        Taps(places[:, axis, :length, :count], weights[:, axis, :length, :count], counts[:, axis])
+        WeightedTaps(
+            places[:, axis, :length, :count], weights[:, axis, :length, :count], counts[:, axis]
+        )
         for axis, (length, count) in enumerate(most)
     ]
 
 
-def down(images: PackedImages, taps: Taps) -> torch.Tensor:
+def down(images: PackedImages, taps: WeightedTaps) -> torch.Tensor:
     device = images.device
     span = int(images.sides[:, 1].max() * images.channels)
     if device.fused:
@@ -122,7 +124,7 @@ def down(images: PackedImages, taps: Taps) -> torch.Tensor:
 
 
 def along(
-    values: torch.Tensor, axis: int, taps: Taps, device: Device, *, to_bytes: bool = False
+    values: torch.Tensor, axis: int, taps: WeightedTaps, device: Device, *, to_bytes: bool = False
 ) -> torch.Tensor:
     count = len(values)
     before = values.shape[1:axis]

@@ -38,7 +38,7 @@ def intensity(intensity: Batched, volumes: Stack) -> Stack:
     return volumes.having(volumes.pixels.float().mul_(scale).add_(offset))
 
 
-def _along_each(volumes: Stack, by_axis: list[taps.Taps]) -> Stack:
+def _along_each(volumes: Stack, by_axis: list[taps.WeightedTaps]) -> Stack:
     voxels = volumes.pixels.float()
     for axis, its_taps in enumerate(by_axis, 1):
         voxels = taps.along(voxels, axis, its_taps, volumes.device)

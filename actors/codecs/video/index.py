@@ -12,7 +12,7 @@ _PAGE_ROWS = 2048
 _CODEC = pa.Codec("zstd", 3)
 
 
-class Table(msgspec.Struct, array_like=True):
+class PagedColumns(msgspec.Struct, array_like=True):
     """Three columns of integers, compressed in pages, so that a clip unpacks only a few."""
 
     rows: int
@@ -43,7 +43,7 @@ class Table(msgspec.Struct, array_like=True):
 class FrameTimes:
     """When each frame is shown, in microseconds from the first. Pages are unpacked as needed."""
 
-    def __init__(self, frames: Table) -> None:
+    def __init__(self, frames: PagedColumns) -> None:
         self._frames, self._pages = frames, dict[int, np.ndarray]()
 
     def __len__(self) -> int:
@@ -83,9 +83,9 @@ class VideoStream(msgspec.Struct, array_like=True):
 class VideoIndex(msgspec.Struct, array_like=True):
     version: int
     stream: VideoStream
-    packets: Table
+    packets: PagedColumns
     """In decoding order: the offset, the size, and whether no other packet depends on it."""
-    frames: Table
+    frames: PagedColumns
     """In the order shown: the packet, the packet at which decoding must start, and the time."""
     size: int
     """The size of the file in bytes."""

@@ -9,7 +9,7 @@ import numpy as np
 from actors.blocks.failures import BadSample
 from actors.codecs.video import containers, ffmpeg
 from actors.codecs.video.decoder import new_decoder, packet_of
-from actors.codecs.video.index import VERSION, Table, VideoIndex, VideoStream
+from actors.codecs.video.index import VERSION, PagedColumns, VideoIndex, VideoStream
 from actors.codecs.video.units import Facts, facts_of
 from actors.process import memory
 
@@ -59,8 +59,8 @@ def make_index(file: BinaryIO, size: int) -> VideoIndex:
         is_reference |= (ranks < 0).any()
     is_spare = ~is_reference & (packets["layer"] == packets["layer"].max())
     stamps = packets["pts" if has_true_times else "dts"][shown]
-    frames = Table.of(shown, _starts(shown, ranks, is_key), _times(stamps, tick, rate))
-    places = Table.of(packets["offset"], packets["size"], is_spare)
+    frames = PagedColumns.of(shown, _starts(shown, ranks, is_key), _times(stamps, tick, rate))
+    places = PagedColumns.of(packets["offset"], packets["size"], is_spare)
     return VideoIndex(VERSION, stream, places, frames, size)
 
 

@@ -29,7 +29,9 @@ class DeviceArrays:
             self._pieces[piece.rows], self._places[piece.rows] = number, range(len(piece.rows))
         types = (np.dtype(str(tensor.dtype).removeprefix("torch.")) for tensor in self._tensors)
         layouts = [([*t.shape[1:]], kind.str) for t, kind in zip(self._tensors, types, strict=True)]
-        self.layouts: list[blocks.Layout] = [layouts[number] for number in self._pieces.tolist()]
+        self.layouts: list[blocks.ShapeAndType] = [
+            layouts[number] for number in self._pieces.tolist()
+        ]
 
     def take(self, rows: Sequence[int]) -> torch.Tensor:
         """Returns a new tensor, made on the caller's stream."""

@@ -25,7 +25,7 @@ from ingest.runtime.local.worker import STARTED
 from ingest.runtime.receiver import Receiver
 from ingest.runtime.shipment import pickled_stages
 
-Sent = Future[pa.Table]
+FutureBlock = Future[pa.Table]
 _BLOCK_BYTES = 20 << 20  # a task costs far less than on Ray
 
 
@@ -44,7 +44,7 @@ class LocalExecutor:
         self.plan = replace(plan, open_tickets=tickets, block_bytes=_BLOCK_BYTES)
         functions = pickled_stages(self.plan.stages, cloudpickle.dumps)
         self._numbers = itertools.count()
-        self._open: dict[int, Sent] = {}
+        self._open: dict[int, FutureBlock] = {}
         self._has_cancelled = False
         self._lock = threading.RLock()
         self._ended: Future[Any] = Future()
@@ -59,8 +59,8 @@ class LocalExecutor:
         self._workers = {ours.fileno(): Borrower(ours) for ours, _ in pairs}
         threading.Thread(target=self._collect, name="ingest-collect", daemon=True).start()
 
-    def submit(self, ticket: pa.Table) -> Sent:
-        sent: Sent = Future()
+    def submit(self, ticket: pa.Table) -> FutureBlock:
+        sent: FutureBlock = Future()
         with self._lock:
             if not self._ended.done():
                 self._open[number := next(self._numbers)] = sent
@@ -70,7 +70,7 @@ class LocalExecutor:
             self._receiver.expect(sent)
         return sent
 
-    def take(self, handle: Sent) -> Any:
+    def take(self, handle: FutureBlock) -> Any:
         received = self._receiver.take(handle)
         wait([received or handle, self._ended], return_when=FIRST_COMPLETED)
         if not (received or handle).done():
@@ -80,7 +80,7 @@ class LocalExecutor:
         except BackendBroken as error:
             raise stopped_by(error) from None
 
-    def cancel(self, handle: Sent) -> None:
+    def cancel(self, handle: FutureBlock) -> None:
         self._has_cancelled |= handle.cancel()
         self._receiver.forget(handle)
 

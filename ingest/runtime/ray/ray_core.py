@@ -24,7 +24,7 @@ from ingest.runtime.ray.tasks import end_later
 _IDLE_ACTOR_SECONDS = 2.0
 _CALLS_IN_FLIGHT = 2 * CALLS_PER_ACTOR
 
-Job = tuple[pa.Table | ray.ObjectRef, Future[ray.ObjectRef]]
+PendingBlock = tuple[pa.Table | ray.ObjectRef, Future[ray.ObjectRef]]
 Event = Callable[[], None]
 
 
@@ -62,7 +62,7 @@ class _Lane:
         self._stage = stage
         self._after = after
         self._function = ray.put(stage.function)
-        self.waiting: deque[Job] = deque()
+        self.waiting: deque[PendingBlock] = deque()
         self.running: set[ray.ObjectRef] = set()
         self.actors: list[_Actor] = []
         self.most_tasks = stage.tasks or math.inf
@@ -115,7 +115,7 @@ class _Lane:
 
         self._after(actor.handle.start.remote(), started)
 
-    def _next(self) -> Job | None:
+    def _next(self) -> PendingBlock | None:
         while self.waiting:
             _, future = job = self.waiting.popleft()
             if future.running() or future.set_running_or_notify_cancel():

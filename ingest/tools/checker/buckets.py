@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ingest.order.buckets import Shape, nearest
+from ingest.order.buckets import BucketShape, nearest
 
 
-def fill_of(shapes: Sequence[Shape], sizes: np.ndarray) -> list[dict[str, Any]]:
+def fill_of(shapes: Sequence[BucketShape], sizes: np.ndarray) -> list[dict[str, Any]]:
     """Describes each bucket that holds any of these rows of height and width.
 
     `cropped` is the mean share of an image that is cut away, and `most_cropped` the largest.

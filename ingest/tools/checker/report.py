@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 import ingest
 from actors import blocks
 from actors.kinds import Settings, Video
-from ingest.order.buckets import Shape, checked_shapes
+from ingest.order.buckets import BucketShape, checked_shapes
 from ingest.runtime.shipment import Shipment
 from ingest.sources.image_sizes import image_sizes
 from ingest.sources.open import arguments_of, chosen_splits, open_source
@@ -47,7 +47,7 @@ def check(
     *,
     split: str | None = None,
     recipe: ingest.Recipe | None = None,
-    buckets: Sequence[Shape] | None = None,
+    buckets: Sequence[BucketShape] | None = None,
     on_opened: Callable[[dict[str, Any], list[str], list[str]], object] | None = None,
     **options: Any,
 ) -> dict[str, Any]:
@@ -167,7 +167,7 @@ def _scan(
     split: str | None,
     location: str,
     recipe: ingest.Recipe | None,
-    shapes: Sequence[Shape],
+    shapes: Sequence[BucketShape],
 ) -> pa.Table:
     if not len(source):
         return FINDINGS.empty_table()

@@ -12,7 +12,7 @@ from actors.kinds.schema import Schema
 from actors.operations import Canvas, Operation
 from ingest import arguments
 from ingest.errors import ConfigError
-from ingest.order.buckets import Shape, nearest
+from ingest.order.buckets import BucketShape, nearest
 from ingest.transforms.base import Transform, all_steps
 from ingest.transforms.geometry.basic import Resizing, random_window
 from ingest.transforms.rng import Rng
@@ -38,7 +38,7 @@ class FitBucket(Resizing):
     """
 
     is_random = is_single = True
-    _shapes: Sequence[Shape] = ()
+    _shapes: Sequence[BucketShape] = ()
     _train = True
 
     def __init__(
@@ -69,7 +69,7 @@ class FitBucket(Resizing):
 
 
 def with_buckets(
-    steps: Sequence[Transform], shapes: Sequence[Shape], train: bool
+    steps: Sequence[Transform], shapes: Sequence[BucketShape], train: bool
 ) -> list[Transform]:
     """Returns the steps with a `FitBucket` that knows the shapes, or raises which one lacks."""
     fits = [step for step in all_steps(steps) if isinstance(step, FitBucket)]

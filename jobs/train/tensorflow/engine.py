@@ -17,7 +17,7 @@ from jobs.train.job import TEMPERATURE, WEIGHT_DECAY, Job
 from jobs.train.tensorflow import models, rendezvous
 from jobs.train.validation import overlap_counts
 
-Batch = dict[str, Any]
+Tensors = dict[str, Any]
 _OPTIMIZER = "optimizer.npz"
 # The projection after the encoder, and a classifier's last layer, are a kernel and a bias.
 _LAYER_ARRAYS = 2
@@ -56,13 +56,13 @@ class TensorFlowEngine:
 
         return TensorflowTrainer(*arguments, **options)
 
-    def batches(self, loader: ingest.Loader) -> Iterator[Batch]:
+    def batches(self, loader: ingest.Loader) -> Iterator[Tensors]:
         try:
             yield from self._distributed(loader)
         except tf.errors.OpError as error:
             raise loader.last_error or error from None
 
-    def step(self, batch: Batch, learning_rate: float, seed: int) -> np.ndarray:
+    def step(self, batch: Tensors, learning_rate: float, seed: int) -> np.ndarray:
         """Trains one step.
 
         Dropout needs no seed here, since its state is saved with the optimiser's.
@@ -70,14 +70,14 @@ class TensorFlowEngine:
         self._optimizer.learning_rate = learning_rate
         return np.array(self._train(batch).numpy(), np.float64)
 
-    def _on_replica(self, function: Any, batch: Batch) -> Any:
+    def _on_replica(self, function: Any, batch: Tensors) -> Any:
         """Runs a function on this worker's one device."""
         (result,) = self._strategy.experimental_local_results(
             self._strategy.run(function, (batch,))
         )
         return result
 
-    def _train_replica(self, batch: Batch) -> tf.Tensor:
+    def _train_replica(self, batch: Tensors) -> tf.Tensor:
         mask = tf.cast(batch["mask"], tf.float32)
         with tf.GradientTape() as tape:
             if self._job.task == "contrast":
@@ -97,7 +97,7 @@ class TensorFlowEngine:
         self._optimizer.apply(tape.gradient(loss, variables), variables)
         return tf.stack([tf.reduce_sum(losses), tf.reduce_sum(mask)])
 
-    def _labels(self, batch: Batch) -> tf.Tensor:
+    def _labels(self, batch: Tensors) -> tf.Tensor:
         """Returns rows of tags, or class ids, of which negative ones are to be ignored."""
         labels = batch["label"]
         if self._job.multi_label:
@@ -116,17 +116,17 @@ class TensorFlowEngine:
     def start_validation(self) -> None:
         """Does nothing, since mirrored variables are equal already."""
 
-    def _classify_replica(self, batch: Batch) -> tuple[tf.Tensor, ...]:
+    def _classify_replica(self, batch: Tensors) -> tuple[tf.Tensor, ...]:
         return batch["index"], self._labels(batch), self._model(batch["image"], training=False)
 
-    def classify(self, batch: Batch) -> tuple[np.ndarray, ...]:
+    def classify(self, batch: Tensors) -> tuple[np.ndarray, ...]:
         return tuple(values.numpy() for values in self._classify(batch))
 
-    def _count_replica(self, batch: Batch) -> tuple[tf.Tensor, ...]:
+    def _count_replica(self, batch: Tensors) -> tuple[tf.Tensor, ...]:
         predicted = tf.argmax(self._model(batch["image"], training=False), axis=-1)
         return self._labels(batch), predicted, batch["mask"]
 
-    def counts(self, batches: Iterable[Batch]) -> tuple[np.ndarray, int]:
+    def counts(self, batches: Iterable[Tensors]) -> tuple[np.ndarray, int]:
         classes, samples = len(self._job.classes), 0
         counts = np.zeros((3, classes), np.int64)
         for batch in batches:

@@ -18,7 +18,7 @@ from ingest.tools import derive_seed
 from jobs.train.job import TEMPERATURE, WEIGHT_DECAY, Job
 from jobs.train.torch import models, rendezvous, timm_models
 
-Batch = dict[str, torch.Tensor]
+Tensors = dict[str, torch.Tensor]
 _OPTIMIZER = "optimizer.pt"
 _HEAD_FACTOR = 10  # a new last layer learns this much faster than pretrained ones
 
@@ -64,10 +64,10 @@ class TorchEngine:
         config = rendezvous.RendezvousConfig(backend="nccl" if use_gpu else "gloo")
         return ray.train.torch.TorchTrainer(*arguments, torch_config=config, **options)
 
-    def batches(self, loader: ingest.Loader) -> Iterable[Batch]:
+    def batches(self, loader: ingest.Loader) -> Iterable[Tensors]:
         return loader.torch(self._device)
 
-    def step(self, batch: Batch, learning_rate: float, seed: int) -> torch.Tensor:
+    def step(self, batch: Tensors, learning_rate: float, seed: int) -> torch.Tensor:
         torch.manual_seed(seed)
         self._model.train()
         for group in self._optimizer.param_groups:
@@ -83,7 +83,7 @@ class TorchEngine:
             outputs: torch.Tensor = model(images)
         return outputs.float()
 
-    def _losses(self, batch: Batch) -> torch.Tensor:
+    def _losses(self, batch: Tensors) -> torch.Tensor:
         if self._job.task == "contrast":
             return _contrastive(
                 self._run(self._parallel, torch.cat(batch["image"].chunk(2, 1))), batch["mask"]
@@ -99,7 +99,7 @@ class TorchEngine:
             return losses
         return losses.sum((1, 2)) / (labels >= 0).sum((1, 2)).clamp(min=1)
 
-    def _labels(self, batch: Batch) -> torch.Tensor:
+    def _labels(self, batch: Tensors) -> torch.Tensor:
         """Returns rows of tags, or class ids with -100 for those that the loss ignores."""
         labels = batch["label"]
         if self._job.multi_label:
@@ -135,12 +135,12 @@ class TorchEngine:
             dist.broadcast(buffer, 0)
 
     @torch.no_grad()
-    def classify(self, batch: Batch) -> tuple[np.ndarray, ...]:
+    def classify(self, batch: Tensors) -> tuple[np.ndarray, ...]:
         found = batch["index"], self._labels(batch), self._run(self._model, batch["image"])
         return tuple(values.cpu().numpy() for values in found)
 
     @torch.no_grad()
-    def counts(self, batches: Iterable[Batch]) -> tuple[np.ndarray, int]:
+    def counts(self, batches: Iterable[Tensors]) -> tuple[np.ndarray, int]:
         classes, samples = len(self._job.classes), 0
         counts = torch.zeros(3, classes, dtype=torch.int64, device=self._device)
         for batch in batches:

@@ -11,7 +11,7 @@ av = pytest.importorskip("av")
 import ingest  # noqa: E402
 from actors.blocks.failures import BadSample  # noqa: E402
 from actors.codecs.video import Clip, VideoIndex, byte_range, indexing, make_index  # noqa: E402
-from actors.codecs.video.index import FrameTimes, Table  # noqa: E402
+from actors.codecs.video.index import FrameTimes, PagedColumns  # noqa: E402
 from tests.support.videos import KINDS, decoded, remux, scene, write_video  # noqa: E402
 
 
@@ -91,7 +91,7 @@ def test_times_follow_a_variable_rate(tmp_path):
 def test_a_table_gives_any_rows_across_its_pages():
     rng = np.random.default_rng(0)
     columns = rng.integers(-(1 << 40), 1 << 40, (3, 7000))
-    table = Table.of(*columns)
+    table = PagedColumns.of(*columns)
     for start, stop in [(0, 7000), (2047, 2049), (2048, 4096), (6999, 7000)]:
         assert np.array_equal(table.between(start, stop), columns[:, start:stop])
 

@@ -17,7 +17,7 @@ Shape = tuple[int, ...]
 _MOST_TRACKED = 1 << 16
 
 
-class _Place(NamedTuple):
+class _Slot(NamedTuple):
     column: int
     row: int
     rows: int
@@ -30,9 +30,9 @@ class _RowPlan:
     Where each number ended up in the batch before is where it is placed in this one.
     """
 
-    def __init__(self, places: dict[int, _Place]) -> None:
+    def __init__(self, places: dict[int, _Slot]) -> None:
         self.places, self._count = places, count()
-        self.next_places: dict[int, _Place] = {}
+        self.next_places: dict[int, _Slot] = {}
         self.finished: list[tuple[Segment, torch.Tensor]] = []
         self._numbers: dict[int, int] = {}
         """Each image's number, by the image's address."""
@@ -63,7 +63,7 @@ class _RowPlan:
         addresses = [tensor.data_ptr() for tensor in tensors]
         numbers = [self._numbers.get(address, -1) for address in addresses]
         if min(numbers) >= 0 and len({*numbers}) == len(numbers):
-            places = (_Place(numbers[0], row, len(numbers), (*first.shape,)) for row in count())
+            places = (_Slot(numbers[0], row, len(numbers), (*first.shape,)) for row in count())
             self.next_places.update(zip(numbers, places, strict=False))
         for column, (segment, storage) in [*self._columns.items()]:
             if addresses == [

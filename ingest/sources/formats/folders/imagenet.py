@@ -27,7 +27,7 @@ _DEVKIT, _TRUTH = "ILSVRC2012_devkit_t12", "ILSVRC2012_validation_ground_truth.t
 _ROW = re.compile(r"^\W*([\w-]+)(?:\.\w+)?\W+(n\d+)", re.MULTILINE)
 _MOST_DEVKIT_BYTES = 64 << 20
 
-Answers = dict[str, str]
+ClassOfImage = dict[str, str]
 """A map from an image's stem to its WordNet id."""
 
 
@@ -50,7 +50,7 @@ def _recognise(location: Location) -> Iterator[Reading]:
 FORMAT = Format(("imagenet",), _recognise)
 
 
-def _answers_for(val: Location) -> tuple[str, Callable[[Location, str], Answers]] | None:
+def _answers_for(val: Location) -> tuple[str, Callable[[Location, str], ClassOfImage]] | None:
     root = val.above
     tops = [root.above.above.above] if root.name == "CLS-LOC" else []
     for location in (val, root, *tops):
@@ -62,7 +62,7 @@ def _answers_for(val: Location) -> tuple[str, Callable[[Location, str], Answers]
     return None
 
 
-def _open(val: Location, path: str, read: Callable[[Location, str], Answers]) -> Catalog:
+def _open(val: Location, path: str, read: Callable[[Location, str], ClassOfImage]) -> Catalog:
     request = val.request
     storage = val.storage
     walker = Walker(val.storage)
@@ -81,19 +81,19 @@ def _open(val: Location, path: str, read: Callable[[Location, str], Answers]) ->
     return FileCatalog(request, val.path, images, labels, ignored=walker.ignored)
 
 
-def _from_rows(val: Location, path: str) -> Answers:
+def _from_rows(val: Location, path: str) -> ClassOfImage:
     return dict(_ROW.findall(read_text(val.storage, path)))
 
 
-def _from_lines(val: Location, path: str) -> Answers:
+def _from_lines(val: Location, path: str) -> ClassOfImage:
     return _in_order(read_text(val.storage, path).split())
 
 
-def _in_order(names: list[str]) -> Answers:
+def _in_order(names: list[str]) -> ClassOfImage:
     return {f"ILSVRC2012_val_{number:08}": name for number, name in enumerate(names, 1)}
 
 
-def _from_devkit(val: Location, path: str) -> Answers:
+def _from_devkit(val: Location, path: str) -> ClassOfImage:
     """Reads the devkit's answers, whose class numbers follow the order of its `meta.mat`."""
     try:
         from scipy.io import loadmat

@@ -14,7 +14,7 @@ START = re.compile(r"\s*(\[\s*)?(?=\{)")
 _GAP = re.compile(r"[\s,\x1a]*")
 _STEP = 1 << 19
 
-Objects = list[tuple[int, dict[str, Any]]]
+NumberedObjects = list[tuple[int, dict[str, Any]]]
 
 
 def read_objects(text: io.TextIOWrapper, writer: SheetWriter) -> Sheet:
@@ -32,7 +32,7 @@ def read_objects(text: io.TextIOWrapper, writer: SheetWriter) -> Sheet:
     return writer.finish()
 
 
-def _objects(where: str, stream: io.TextIOWrapper) -> Iterator[Objects]:
+def _objects(where: str, stream: io.TextIOWrapper) -> Iterator[NumberedObjects]:
     """Yields the objects of each piece of the file, each with its first line."""
     decode, text = json.JSONDecoder().raw_decode, stream.read(_STEP)
     first = START.match(text)
@@ -42,7 +42,7 @@ def _objects(where: str, stream: io.TextIOWrapper) -> Iterator[Objects]:
     at = first.end()
     is_open = bool(first[1])
     while True:
-        found: Objects = []
+        found: NumberedObjects = []
         problem = ""
         while (gap := _GAP.match(text, at)) and (at := gap.end()) < len(text):
             line, counted = line + text.count("\n", counted, at), at

@@ -30,7 +30,7 @@ _LOOKED_AT = 50
 _CELLS_AT_ONCE = 1 << 15
 _SPACED = re.compile(rf"(.+?(?:{'|'.join(map(re.escape, ENDINGS))})) +(\S.*)", re.I)
 
-Rows = Iterator[tuple[int, list[str]]]
+NumberedRows = Iterator[tuple[int, list[str]]]
 """The rows that are not blank, each with the number of its last line."""
 
 
@@ -41,7 +41,7 @@ def read_cells(
     head, where = text.read(1 << 16), new().where
     separator = _separator(head)
 
-    def read(rows_in: Callable[[Iterator[str], str], Rows]) -> Sheet:
+    def read(rows_in: Callable[[Iterator[str], str], NumberedRows]) -> Sheet:
         text.seek(0)
         rows = rows_in(_lines(where, text), separator)
         first = [*islice(rows, _LOOKED_AT)]
@@ -58,7 +58,7 @@ def read_cells(
         raise SourceError(f"{where}, {error}") from None
 
 
-def _sheet(writer: SheetWriter, header: list[str], rows: Rows) -> Sheet:
+def _sheet(writer: SheetWriter, header: list[str], rows: NumberedRows) -> Sheet:
     if twice := [name for name, count in Counter(filter(None, header)).items() if count > 1]:
         raise SourceError(f"{writer.where} has two columns called {twice[0]!r}")
     # Files that were joined repeat their header.
@@ -122,7 +122,7 @@ def _separator(head: str) -> str:
     return " " if not merit(best)[0] and 2 * spaced >= len(lines) > 0 else best
 
 
-def _spaced_rows(lines: Iterator[str], separator: str) -> Rows:
+def _spaced_rows(lines: Iterator[str], separator: str) -> NumberedRows:
     """Splits lines as Caffe writes them. A path may hold spaces, and so may a class name."""
     for number, line in enumerate(map(str.strip, lines), 1):
         if match := _SPACED.match(line):
@@ -133,7 +133,7 @@ def _spaced_rows(lines: Iterator[str], separator: str) -> Rows:
             yield number, [line] if is_image_or_video_name(line) else line.rsplit(None, 1)
 
 
-def _csv_rows(lines: Iterator[str], separator: str) -> Rows:
+def _csv_rows(lines: Iterator[str], separator: str) -> NumberedRows:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     before = 0
     try:
@@ -150,7 +150,7 @@ def _csv_rows(lines: Iterator[str], separator: str) -> Rows:
         raise csv.Error(f"line {reader.line_num}: {error}") from None
 
 
-def _unquoted_rows(lines: Iterator[str], separator: str) -> Rows:
+def _unquoted_rows(lines: Iterator[str], separator: str) -> NumberedRows:
     width = None
     for number, line in enumerate(lines, 1):
         if line.strip():

@@ -172,11 +172,11 @@ def open_mds(request: Request, folder: str) -> Catalog:
     return catalog.with_class_names(request.tags)
 
 
-Layout = Mapping[str, tuple[str, int | None]]
+Encodings = Mapping[str, tuple[str, int | None]]
 """Each column's encoding, and its size if that is fixed."""
 
 
-def _layout(where: str, entries: list[dict[str, Any]]) -> Layout:
+def _layout(where: str, entries: list[dict[str, Any]]) -> Encodings:
     if other := {entry["format"] for entry in entries} - {"mds"}:
         raise SourceError(f"{where} has shards in the format {other.pop()!r}; only mds can be read")
     keys = ("column_names", "column_encodings", "column_sizes")
@@ -224,7 +224,7 @@ def _scan(shards: Mapping[str, _Shard], hashed: bool, storage: Storage, file: Fi
     return span_table(spans, [crc32c(data[at : at + length]) for at, length in spans.tolist()])
 
 
-def _fields(request: Request, where: str, layout: Layout) -> RecordFields:
+def _fields(request: Request, where: str, layout: Encodings) -> RecordFields:
     encodings = {name: encoding for name, (encoding, _) in layout.items()}
     pictures = [name for name in layout if encodings[name] in column_encodings.PICTURES]
     raw = [name for name in layout if column_encodings.may_be_picture(encodings[name])]
@@ -250,7 +250,7 @@ def _fields(request: Request, where: str, layout: Layout) -> RecordFields:
 
 @dataclass(frozen=True)
 class _Parser:
-    layout: Layout
+    layout: Encodings
     fields: RecordFields
 
     @property
@@ -268,7 +268,7 @@ class _Parser:
             raise BadSample(f"the sample at byte {offset:,} is damaged: {error}") from None
 
 
-def split_record(layout: Layout, record: memoryview) -> dict[str, memoryview]:
+def split_record(layout: Encodings, record: memoryview) -> dict[str, memoryview]:
     variable = sum(size is None for _, size in layout.values())
     sizes = iter(np.frombuffer(record, "<u4", variable).tolist())
     at, data = 4 * variable, {}

@@ -10,14 +10,16 @@ from ingest.sources.split_names import find_split, refuse_splits
 _BOUND = r"(-?\d[\d_]*(?:\.\d+)?)(%|shard)?"
 _TERM = re.compile(rf"([\w-]+)(?:\[(?:(-?\d+)shard|(?:{_BOUND})?:(?:{_BOUND})?)\])?")
 
-Piece = tuple[str, int, range]
+ShardRows = tuple[str, int, range]
 """A split, one of its shards, and rows of that shard."""
 
 
-def parse_slices(text: str | None, lengths: Mapping[str, Sequence[int]], where: str) -> list[Piece]:
+def parse_slices(
+    text: str | None, lengths: Mapping[str, Sequence[int]], where: str
+) -> list[ShardRows]:
     if text is None and len(lengths) != 1:
         refuse_splits(lengths, where)
-    pieces: list[Piece] = []
+    pieces: list[ShardRows] = []
     for term in (text or "all").replace(" ", "").split("+"):
         if (match := _TERM.fullmatch(term)) is None:
             raise ConfigError(f"{term!r} is no split; write train, train[:100] or train[10%:20%]")
@@ -56,7 +58,7 @@ def _row(term: str, edges: list[int], bound: str | None, unit: str | None, defau
     return row + total if row < 0 else row
 
 
-def _pieces(split: str, edges: list[int], start: int, stop: int) -> Iterator[Piece]:
+def _pieces(split: str, edges: list[int], start: int, stop: int) -> Iterator[ShardRows]:
     for shard, (first, end) in enumerate(pairwise(edges)):
         if rows := range(max(start, first) - first, min(stop, end) - first):
             yield split, shard, rows
