@@ -76,24 +76,15 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     folder, name = posixpath.split(target.folder)
     if not (format := _FORMATS.get(posixpath.splitext(name)[1].lower())):
         raise ingest.ConfigError(f"--output must end in .png or .jpg, not be {options.output}")
-    if options.mode and options.recipe != "simclr":
-        raise ingest.ConfigError("--mode goes with --recipe simclr")
-    if options.recipe not in RECIPES and (options.size or options.eval):
-        raise ingest.ConfigError("--size and --eval do not change a recipe of your own")
-    if options.style and options.recipe != "detection":
-        raise ingest.ConfigError("--style goes with --recipe detection")
+    _check_flags(options)
     source = open_data(options, main_split(options))
     if options.recipe == "imagenet" and source.schema.lead.samples == "videos":
         options.recipe = "video"
     for sample in map(source.name, range(len(source))) if options.overwrite else ():
         if sample.endswith(f"/{name}"):  # a manifest's images may lie anywhere
             target.require_outside(sample)
-    if settings := _settings_of_model(options):
-        recipe = classifier_recipe(settings, train=not options.eval, layout="channels_first")
-    else:
-        mode = {name: value for name in ("mode", "style") if (value := getattr(options, name))}
-        size = size_from(options)
-        recipe = make_recipe(options.recipe, size, source, train=not options.eval, **mode)
+    settings = _settings_of_model(options)
+    recipe = _recipe(options, source, settings)
     is_pretrained = bool(settings.get("preprocessing"))
     source = trained_part(options, source, is_pretrained=is_pretrained)
     if is_pretrained and not options.batch_size:
@@ -119,6 +110,25 @@ def describe(result: dict[str, Any]) -> str:
     lines = [f"{len(result['index'])} samples in {result['output']}"]
     lines += [f"{entry['name']}: {entry['reason']}" for entry in result["bad"]]
     return "\n".join(map(printable, lines))
+
+
+def _check_flags(options: argparse.Namespace) -> None:
+    if options.mode and options.recipe != "simclr":
+        raise ingest.ConfigError("--mode goes with --recipe simclr")
+    if options.recipe not in RECIPES and (options.size or options.eval):
+        raise ingest.ConfigError("--size and --eval do not change a recipe of your own")
+    if options.style and options.recipe != "detection":
+        raise ingest.ConfigError("--style goes with --recipe detection")
+
+
+def _recipe(
+    options: argparse.Namespace, source: ingest.Source, settings: dict[str, Any]
+) -> ingest.Recipe:
+    """Returns the recipe that a model's `settings` decide, or else the one of `--recipe`."""
+    if settings:
+        return classifier_recipe(settings, train=not options.eval, layout="channels_first")
+    mode = {name: value for name in ("mode", "style") if (value := getattr(options, name))}
+    return make_recipe(options.recipe, size_from(options), source, train=not options.eval, **mode)
 
 
 def _settings_of_model(options: argparse.Namespace) -> dict[str, Any]:

@@ -107,6 +107,34 @@ class Jpeg:
 
 def read_jpeg_header(data: tiles.Encoded, *, exif: bool) -> Jpeg:
     """Reads the header, and finds the damage that shows without decoding, such as a missing end."""
+    frame_at, at, orientation, restarts = _walk_segments(data, exif)
+    precision, components = data[frame_at + 4], data[frame_at + 9]
+    height = data[frame_at + 5] << 8 | data[frame_at + 6]
+    width = data[frame_at + 7] << 8 | data[frame_at + 8]
+    check_size(height, width)
+    # Searched from the scan on: a thumbnail in the header has an end marker of its own.
+    if data[-2:] != _END_OF_IMAGE and not _find_end(data, at):
+        raise BadSample("the JPEG is cut short: it has no end marker")
+    if precision != 8:
+        raise BadSample(f"it is a {precision}-bit JPEG, and only 8-bit ones can be decoded")
+    one_scan = data[frame_at + 1] in _SEQUENTIAL_FRAMES and data[at + 4] == components
+    if height * width > _SURELY_SMALL:
+        beside = 3.0 if orientation != 1 else 0
+        beside = beside if one_scan else max(beside, _coefficient_bytes(data, frame_at))
+        memory.need(len(data) + int(height * width * (3 + beside)))
+    if swaps_axes(orientation):
+        height, width = width, height
+    scan_at = at + 2 + (data[at + 2] << 8 | data[at + 3])
+    jpeg = Jpeg(data, height, width, orientation, components, frame_at, at, scan_at)
+    if restarts and one_scan and orientation == 1:
+        jpeg.restart_interval, jpeg.is_checked = restarts, tiles.has_checksum(data, at)
+    if not jpeg.is_checked:
+        jpeg_damage.check_for_lost_sector(data, scan_at)
+    return jpeg
+
+
+def _walk_segments(data: tiles.Encoded, exif: bool) -> tuple[int, int, int, int]:
+    """Returns where the frame's and the scan's headers lie, the orientation and the interval."""
     frame_at, orientation, restarts = 0, 0, 0
     at, last = 2, len(data) - 10
     while True:
@@ -130,30 +158,7 @@ def read_jpeg_header(data: tiles.Encoded, *, exif: bool) -> Jpeg:
         at = end
     if not frame_at:
         raise BadSample("the JPEG has no frame header")
-    precision, components = data[frame_at + 4], data[frame_at + 9]
-    height = data[frame_at + 5] << 8 | data[frame_at + 6]
-    width = data[frame_at + 7] << 8 | data[frame_at + 8]
-    check_size(height, width)
-    # Searched from the scan on: a thumbnail in the header has an end marker of its own.
-    if data[-2:] != _END_OF_IMAGE and not _find_end(data, at):
-        raise BadSample("the JPEG is cut short: it has no end marker")
-    if precision != 8:
-        raise BadSample(f"it is a {precision}-bit JPEG, and only 8-bit ones can be decoded")
-    orientation = orientation or 1
-    one_scan = data[frame_at + 1] in _SEQUENTIAL_FRAMES and data[at + 4] == components
-    if height * width > _SURELY_SMALL:
-        beside = 3.0 if orientation != 1 else 0
-        beside = beside if one_scan else max(beside, _coefficient_bytes(data, frame_at))
-        memory.need(len(data) + int(height * width * (3 + beside)))
-    if swaps_axes(orientation):
-        height, width = width, height
-    scan_at = at + 2 + (data[at + 2] << 8 | data[at + 3])
-    jpeg = Jpeg(data, height, width, orientation, components, frame_at, at, scan_at)
-    if restarts and one_scan and orientation == 1:
-        jpeg.restart_interval, jpeg.is_checked = restarts, tiles.has_checksum(data, at)
-    if not jpeg.is_checked:
-        jpeg_damage.check_for_lost_sector(data, scan_at)
-    return jpeg
+    return frame_at, at, orientation or 1, restarts
 
 
 def _coefficient_bytes(data: tiles.Encoded, frame_at: int) -> float:

@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import Any
@@ -70,13 +71,8 @@ def _beside(location: str, options: dict[str, Any], splits: _Parts) -> _Parts:
     if all(part.format in _FOLDERS_OF_IMAGES for part in splits.values()):
         if names:
             add("the rest", open_without_videos(location, **_as("images", options)))
-        for reading in readings(location, **options):
-            if reading.evidence == Evidence.SERIES:
-                for split in sorted(reading.splits()) or (None,):
-                    shards = open_without_videos(
-                        location, split=split, **_as(reading.format, options)
-                    )
-                    add(f"the shards of {split or 'no split'}", shards)
+        for split, shards in _shards(location, options):
+            add(f"the shards of {split or 'no split'}", shards)
     for place in _down_to_the_splits(location, names, first) if names else ():
         folders, files = place.listing()
         used = {n.removeprefix(f"{place}/").partition("/")[0].partition("#")[0] for n in taken}
@@ -84,16 +80,31 @@ def _beside(location: str, options: dict[str, Any], splits: _Parts) -> _Parts:
             if not (is_hidden(folder) or _MAPS.fullmatch(folder) or match_split(folder, names)):
                 for source in _in_folder(location, place, folder, options):
                     add(folder, source)
-        # Images that lie among the samples are their label maps, or were left out on purpose.
-        endings = {PurePosixPath(name).suffix for name in used & files.keys()}
-        loose = [
-            str(place.below(name))
-            for name in visible(files.keys() - used)
-            if (not endings if is_image_name(name) else PurePosixPath(name).suffix in endings)
-        ]
-        if loose:
+        if loose := [str(place.below(name)) for name in _loose_files({*files}, used)]:
             add(f"the files in {place}", open_without_videos(loose, **_as(None, options)))
     return found
+
+
+def _shards(location: str, options: dict[str, Any]) -> Iterator[tuple[str | None, ingest.Source]]:
+    """Yields each split of the numbered shards that lie in a folder of images."""
+    for reading in readings(location, **options):
+        if reading.evidence == Evidence.SERIES:
+            own = _as(reading.format, options)
+            for split in sorted(reading.splits()) or (None,):
+                yield split, open_without_videos(location, split=split, **own)
+
+
+def _loose_files(files: set[str], used: set[str]) -> list[str]:
+    """Returns the unused files that are like the used ones, or the images if none is used.
+
+    Images that lie among the samples are their label maps, or were left out on purpose.
+    """
+    endings = {PurePosixPath(name).suffix for name in used & files}
+    return [
+        name
+        for name in visible(files - used)
+        if (not endings if is_image_name(name) else PurePosixPath(name).suffix in endings)
+    ]
 
 
 def _as(format: str | None, options: dict[str, Any]) -> dict[str, Any]:

@@ -70,20 +70,7 @@ def pack(
         raise ingest.ConfigError(f"{location} has boxes, which a pack cannot hold")
     sources = {s: _to_read(source, location, max_side, reencode) for s, source in sources.items()}
     has_videos = any(source.catalog.holds_videos for source in sources.values())
-    is_nested = split is None and splits != [None]
-    outputs = {split: root.below(split or "") if is_nested else root for split in splits}
-    for output in outputs.values():
-        output.require_outside(location)
-        if Output.at(location).lies_within(output) and not os.path.isdir(location):
-            raise ingest.ConfigError(f"{output} holds the data, which is only read; choose another")
-    if is_nested:
-        if strange := [split for split in splits if split and ("/" in split or split[0] == ".")]:
-            raise ingest.ConfigError(
-                f"the split {strange[0]!r} cannot be a folder's name; pack it alone with split="
-            )
-        if packs.DESCRIPTION in root.listing().files:
-            raise ingest.ConfigError(f"{root} is a pack without splits; choose another output")
-        root.require_empty(*filter(None, splits))
+    outputs = _outputs(location, root, splits, is_nested=split is None and splits != [None])
     earlier = [output.record(packs.DESCRIPTION, packs.VERSION) for output in outputs.values()]
     is_unfinished = any(record and "shards" not in record for record in earlier)
     records = {
@@ -117,6 +104,26 @@ def pack(
     if reencode:
         result["psnr"] = overall_quality([(sources[s], records[s]["psnr"]) for s in splits])
     return result
+
+
+def _outputs(
+    location: str, root: Output, splits: list[str | None], is_nested: bool
+) -> dict[str | None, Output]:
+    """Returns each split's folder, or refuses a destination that cannot hold the pack."""
+    outputs = {split: root.below(split or "") if is_nested else root for split in splits}
+    for output in outputs.values():
+        output.require_outside(location)
+        if Output.at(location).lies_within(output) and not os.path.isdir(location):
+            raise ingest.ConfigError(f"{output} holds the data, which is only read; choose another")
+    if is_nested:
+        if strange := [split for split in splits if split and ("/" in split or split[0] == ".")]:
+            raise ingest.ConfigError(
+                f"the split {strange[0]!r} cannot be a folder's name; pack it alone with split="
+            )
+        if packs.DESCRIPTION in root.listing().files:
+            raise ingest.ConfigError(f"{root} is a pack without splits; choose another output")
+        root.require_empty(*filter(None, splits))
+    return outputs
 
 
 def _to_read(

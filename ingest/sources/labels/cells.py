@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -53,58 +54,84 @@ def typed(
     name: str, texts: pa.Array, request: Request, name_row: NameRow, separator: str = ""
 ) -> pa.Array:
     """Converts a column that holds only integers, numbers or lists. Any other holds names."""
-    names = pc.if_else(pc.equal(texts, ""), None, texts)
+    names = pc.if_else(pc.equal(texts, ""), None, texts).cast(pa.large_string())
     classes = request.classes
-    names = names.cast(pa.large_string())
     if not (classes or request.tags or separator == ";") and (usual := _plain_numbers(names)):
         return usual
     cells, rows = distinct(names)
     found = {*filter(None, cells)}
     if not found or (classes is not None and found <= set(classes)):
         return names
-    bare = {text for text in found if text[0] + text[-1] != "[]"}
-    if bare != found and are_numbers(bare):  # a number among lists is a list of one
-        with suppress(ValueError, TypeError, OverflowError):
-            lists = [text and _list_in(f"[{text}]" if text in bare else text) for text in cells]
-            return pa.array(lists).take(rows)
+    if (lists := _lists(cells)) is not None:
+        return lists.take(rows)
     if request.tags:
         return names
-
-    def refuse(odd: Collection[str], problem: str) -> SourceError:
-        row = int(np.array([text in odd for text in cells])[rows].argmax())
-        return SourceError(
-            f"{name_row(row)}: {name!r} is {cells[rows[row]]!r} here, {problem}. "
+    try:
+        values = _numbers(name, found, separator, has_classes=bool(classes))
+    except _OddCells as odd:
+        row = int(np.array([text in odd.cells for text in cells])[rows].argmax())
+        raise SourceError(
+            f"{name_row(row)}: {name!r} is {cells[rows[row]]!r} here, {odd.problem}. "
             "Mend it, or if these are names, list them in classes="
-        )
+        ) from None
+    return pa.array([values.get(text) for text in cells]).take(rows) if values else names
 
+
+@dataclass
+class _OddCells(Exception):
+    """Some cells keep a column of numbers from being read."""
+
+    cells: set[str]
+    problem: str
+
+
+def _lists(cells: list[str | None]) -> pa.Array | None:
+    """Parses cells that are lists, or else returns None. A number among lists is a list of one."""
+    found = {*filter(None, cells)}
+    bare = {text for text in found if text[0] + text[-1] != "[]"}
+    if bare != found and are_numbers(bare):
+        with suppress(ValueError, TypeError, OverflowError):
+            return pa.array([t and _list_in(f"[{t}]" if t in bare else t) for t in cells])
+    return None
+
+
+def _numbers(name: str, found: set[str], separator: str, has_classes: bool) -> dict[str, float]:
+    """Returns the number that each text stands for, or nothing if the texts are names."""
     plain = {text: _ungrouped(text) for text in found}
     others = {text for text in found if not _INTEGER.fullmatch(plain[text])}
     commas = {text for text in others if separator and _DECIMAL_COMMA.fullmatch(plain[text])}
     decimals = commas | {text for text in others if _DECIMAL.fullmatch(plain[text])}
     # Where semicolons part the cells, a point is as likely to group thousands.
-    marked = commas or (decimals if separator == ";" and others != found else set())
-    if commas and (points := {*filter(_THOUSANDS.fullmatch, decimals - commas)}):
-        marked = points
-    if marked and all(_THOUSANDS.fullmatch(text) for text in marked):
-        raise refuse(marked, "whose mark could be for thousands or decimals")
+    _check_marks(decimals, commas, may_group=separator == ";" and others != found)
     if words := others - decimals:
         numbers = decimals or found - others
         are_gaps = numbers and all(map(_NO_VALUE.fullmatch, words))
         if decimals or are_gaps or len(numbers) > 2 * len(words):
-            raise refuse(words, f"but a number like {min(numbers)} elsewhere")
-        return names
-    values = {t: (float if decimals else int)(plain[t].replace(",", ".")) for t in found}
-    if decimals and all(float(value).is_integer() for value in values.values()):
-        if classes:
-            values = {text: int(value) for text, value in values.items()}
-        else:
-            _log.warning(
-                "%r holds whole numbers written like %s, so the labels are float32. "
-                "If they are class ids, pass classes=",
-                name,
-                min(decimals),
-            )
-    return pa.array([values.get(text) for text in cells]).take(rows)
+            raise _OddCells(words, f"but a number like {min(numbers)} elsewhere")
+        return {}
+    if not decimals:
+        return {text: int(plain[text]) for text in found}
+    values = {text: float(plain[text].replace(",", ".")) for text in found}
+    if all(value.is_integer() for value in values.values()):
+        if has_classes:
+            return {text: int(value) for text, value in values.items()}
+        _log.warning(
+            "%r holds whole numbers written like %s, so the labels are float32. "
+            "If they are class ids, pass classes=",
+            name,
+            min(decimals),
+        )
+    return values
+
+
+def _check_marks(decimals: set[str], commas: set[str], may_group: bool) -> None:
+    """Refuses numbers such as 1,234, whose mark could be for thousands or for decimals."""
+    if commas:
+        marked = {*filter(_THOUSANDS.fullmatch, decimals - commas)} or commas
+    else:
+        marked = decimals if may_group else set()
+    if marked and all(map(_THOUSANDS.fullmatch, marked)):
+        raise _OddCells(marked, "whose mark could be for thousands or decimals")
 
 
 def _plain_numbers(texts: pa.Array) -> pa.Array | None:

@@ -64,66 +64,29 @@ def check(
     Raises:
         SourceError: The dataset cannot be opened.
     """
-    bad: list[dict[str, Any]] = []
-    opened: dict[str | None, ingest.Source] = {}
-    splits: dict[str, Any] = {}
-    is_whole, shapes = split is None, checked_shapes(buckets)
+    shapes = checked_shapes(buckets)
     with _warnings_kept() as warnings:
-        chosen = chosen_splits(location, split, **options)
-        documents = set[str]()
-        for split in chosen:
-
-            def note(name: str, lack: str, split: str | None = split) -> bool:
-                bad.append({"name": name, "reason": f"there is {lack}", "split": split})
-                return True
-
-            asked = arguments_of(location, split=split, **options)
-            with recording() as read:
-                source = opened[split] = open_source(
-                    asked, on_unpaired=None if asked.exclude else note
-                )
-            documents |= read
-            splits[split or ""] = {
-                "format": source.format,
-                "reason": source.reason,
-                "samples": len(source),
-                "ignored": source.ignored,
-            }
+        opened, bad, documents = _open_splits(location, split, options)
+    splits = {name or "": _summary(source) for name, source in opened.items()}
     unpaired = [entry["name"] for entry in bad]
+    unused = {}
     # The files of one split say nothing about those of the others.
-    is_whole = is_whole and all(s.schema.lead.name in ("image", "video") for s in opened.values())
-    unused = (
-        unused_files(location, opened.values(), documents, options.get("filesystem"))
-        if is_whole
-        else {}
-    )
-    is_reported = {*unpaired}.__contains__
+    if split is None and all(s.schema.lead.name in ("image", "video") for s in opened.values()):
+        unused = unused_files(location, opened.values(), documents, options.get("filesystem"))
     if on_opened and sum(map(len, opened.values())) > WORTH_A_CLUSTER:
         on_opened(splits, unpaired, warnings)
-    sources: list[tuple[str | None, ingest.Source, pa.Table]] = []
-    steps = recipe.steps if recipe else ()
-    fits = any(isinstance(step, FitBucket) for step in steps)
-    pads = fits or any(isinstance(step, PadToLargest) for step in steps)
-    for split, source in opened.items():
-        found = _scan(source, split, location, recipe, shapes if fits else ())
+    fits, pads = _has_step(recipe, FitBucket), _has_step(recipe, FitBucket | PadToLargest)
+    findings = {}
+    for name, source in opened.items():
+        found = findings[name] = _scan(source, name, location, recipe, shapes if fits else ())
         if shapes and len(source) and source.schema.lead.dimensions == 2:
             opening = Settings(exif=recipe.exif if recipe else True)
-            splits[split or ""]["buckets"] = fill_of(shapes, image_sizes(source.catalog, opening))
-        for sample in np.flatnonzero(found["reason"].is_valid()).tolist():
-            reason = found["reason"][sample].as_py()
-            if not is_reported(name := source.name(sample)):
-                bad.append({"name": name, "reason": reason, "split": split})
-        splits[split or ""]["classes"] = _class_counts(source, found)
-        doubts = (
-            d for d in _doubts(source, found, pads) if not any(d in said for said in warnings)
-        )
-        warnings += [f"{split}: {doubt}" if split else doubt for doubt in doubts]
-        sources.append((split, source, found))
-    everything = pa.concat_tables(found for _, _, found in sources)
-    copies = [
-        [(sources[number][0], sources[number][1].name(sample)) for number, sample in places]
-        for places in equal_sets([blocks.whole(found["digest"]) for _, _, found in sources])
-    ]
+            splits[name or ""]["buckets"] = fill_of(shapes, image_sizes(source.catalog, opening))
+        splits[name or ""]["classes"] = _class_counts(source, found)
+        bad += _bad_samples(source, found, name, reported={*unpaired})
+        doubts = [d for d in _doubts(source, found, pads) if not any(d in w for w in warnings)]
+        warnings += [f"{name}: {doubt}" if name else doubt for doubt in doubts]
+    everything, copies = pa.concat_tables(findings.values()), _copies(opened, findings)
     classes = Counter[str]()
     for summary in splits.values():
         classes.update(summary["classes"])
@@ -141,6 +104,57 @@ def check(
         "duplicates": _duplicates(copies),
         "leaked": _leaked(copies, [split for split in opened if split]),
     }
+
+
+def _open_splits(
+    location: str, only: str | None, options: dict[str, Any]
+) -> tuple[dict[str | None, ingest.Source], list[dict[str, Any]], set[str]]:
+    """Returns each split's source, the files that lack a partner, and the documents read."""
+    opened, unpaired, documents = {}, [], set[str]()
+
+    def note(split: str | None, name: str, lack: str) -> bool:
+        unpaired.append({"name": name, "reason": f"there is {lack}", "split": split})
+        return True
+
+    for split in chosen_splits(location, only, **options):
+        asked = arguments_of(location, split=split, **options)
+        with recording() as read:
+            on_unpaired = None if asked.exclude else partial(note, split)
+            opened[split] = open_source(asked, on_unpaired=on_unpaired)
+        documents |= read
+    return opened, unpaired, documents
+
+
+def _summary(source: ingest.Source) -> dict[str, Any]:
+    return {
+        "format": source.format,
+        "reason": source.reason,
+        "samples": len(source),
+        "ignored": source.ignored,
+    }
+
+
+def _has_step(recipe: ingest.Recipe | None, kind: Any) -> bool:
+    return recipe is not None and any(isinstance(step, kind) for step in recipe.steps)
+
+
+def _bad_samples(
+    source: ingest.Source, found: pa.Table, split: str | None, reported: set[str]
+) -> Iterator[dict[str, Any]]:
+    for sample in np.flatnonzero(found["reason"].is_valid()).tolist():
+        if (name := source.name(sample)) not in reported:
+            yield {"name": name, "reason": found["reason"][sample].as_py(), "split": split}
+
+
+def _copies(
+    opened: dict[str | None, ingest.Source], findings: dict[str | None, pa.Table]
+) -> list[_Copies]:
+    splits = [*opened]
+    sets = equal_sets([blocks.whole(findings[split]["digest"]) for split in splits])
+    return [
+        [(splits[number], opened[splits[number]].name(sample)) for number, sample in places]
+        for places in sets
+    ]
 
 
 @contextmanager

@@ -32,14 +32,7 @@ def _recognise(location: Location) -> Iterator[Reading]:
     request = location.request
     if not images.wants_objects(location):
         return
-    root = location.find("VOCdevkit") or location
-    years = [name for name in root.folders if re.fullmatch(r"VOC20\d\d", name)]
-    root = root.below(years[0]) if len(years) == 1 else root
-    notes, pictures = root.find("Annotations") or root, root.find("JPEGImages", "images") or root
-    if notes is root and not _documents(root):
-        notes = next(
-            filter(_documents, filter(None, map(root.find, ("labels", "xml", "xmls")))), root
-        )
+    root, pictures, notes = _folders(location)
     splits = [name for name in pictures.split_folders if notes.find(name)]
     lists = root.find("ImageSets/Segmentation" if request.masks else "ImageSets/Main")
     if splits:
@@ -53,10 +46,7 @@ def _recognise(location: Location) -> Iterator[Reading]:
             opener = partial(_open, root, root, root)
             yield from images.beside_images(root, NAME, sidecar, opener)
         return
-    heads = (first.head([file]) for file in root.storage.files(spread(_documents(first))))
-    if not pictures.first_with_images or not any(
-        _START.search(h.replace(b"\0", b"")) for h in heads
-    ):
+    if not pictures.first_with_images or not _holds_voc(first):
         return
     evidence = Evidence.LAYOUT
     if request.masks or (lists and request.format != "voc"):
@@ -68,6 +58,24 @@ def _recognise(location: Location) -> Iterator[Reading]:
 
 
 FORMAT = Format((NAME, "voc"), _recognise)
+
+
+def _folders(location: Location) -> tuple[Location, Location, Location]:
+    """Returns the dataset's root, the folder of its images, and that of their XML files."""
+    root = location.find("VOCdevkit") or location
+    years = [name for name in root.folders if re.fullmatch(r"VOC20\d\d", name)]
+    root = root.below(years[0]) if len(years) == 1 else root
+    notes = root.find("Annotations") or root
+    if notes is root and not _documents(root):
+        others = filter(None, map(root.find, ("labels", "xml", "xmls")))
+        notes = next(filter(_documents, others), root)
+    return root, root.find("JPEGImages", "images") or root, notes
+
+
+def _holds_voc(folder: Location) -> bool:
+    """Whether one of a few of its XML files starts as VOC's do."""
+    files = folder.storage.files(spread(_documents(folder)))
+    return any(_START.search(folder.head([file]).replace(b"\0", b"")) for file in files)
 
 
 def _documents(folder: Location) -> list[str]:

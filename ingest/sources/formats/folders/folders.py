@@ -140,14 +140,7 @@ def _open(location: Location, labelled: bool | None) -> FileCatalog:
             )
         labelled = bool(filled)
     if not filled and (labelled or not loose):
-        unreadable = "".join(
-            f", among them {kind}. {remedy_for(kind)}" for kind in filter(is_unreadable, ignored)
-        )
-        raise SourceError(
-            f"{where} holds no {media}{' in class folders' if labelled else ''} "
-            f"({ignored.total()} other entries were ignored{unreadable}). "
-            f"{media.capitalize()} end in {' '.join(sorted(EXTENSIONS[media]))}"
-        )
+        raise _no_images(where, media, ignored, labelled)
     if not labelled:
         if request.label != () and not request.format:
             ambiguity.refuse_flat_validation(location)
@@ -160,14 +153,29 @@ def _open(location: Location, labelled: bool | None) -> FileCatalog:
         classes = shared_classes(request, root, folders, is_split)
     if is_guess:
         ambiguity.check_classes(location, filled, len(classes) > len(folders))
-    ids = ids_among(filled, classes).astype(np.int32)
-    if unknown := [name for name, label in zip(filled, ids, strict=True) if label < 0]:
+    labels = _class_ids(where, filled, classes).repeat([counts[name] for name in filled])
+    return FileCatalog(request, root, below, Labels(labels, classes), ignored=ignored)
+
+
+def _no_images(where: str, media: str, ignored: Counter[str], labelled: bool) -> SourceError:
+    unreadable = "".join(
+        f", among them {kind}. {remedy_for(kind)}" for kind in filter(is_unreadable, ignored)
+    )
+    return SourceError(
+        f"{where} holds no {media}{' in class folders' if labelled else ''} "
+        f"({ignored.total()} other entries were ignored{unreadable}). "
+        f"{media.capitalize()} end in {' '.join(sorted(EXTENSIONS[media]))}"
+    )
+
+
+def _class_ids(where: str, folders: list[str], classes: list[str]) -> np.ndarray:
+    ids = ids_among(folders, classes).astype(np.int32)
+    if unknown := [name for name, label in zip(folders, ids, strict=True) if label < 0]:
         raise ConfigError(
             f"{where} has class folders that classes= does not name: {summarise(unknown)}. "
             "Name them all, and use .select() to keep only some samples"
         )
-    labels = ids.repeat([counts[n] for n in filled])
-    return FileCatalog(request, root, below, Labels(labels, classes), ignored=ignored)
+    return ids
 
 
 def _list_folders(location: Location) -> tuple[pa.Table, dict[str, int], Counter[str]]:

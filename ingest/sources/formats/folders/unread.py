@@ -44,12 +44,6 @@ def refuse_annotations(searched: Sequence[Location], catalog: Catalog) -> None:
     has_classes = len(catalog.classes or ()) > 1 and catalog.listed_labels() is not None
     if request.format or request.label == () or request.classes or request.caption:
         return
-    kinds: dict[tuple[str, bool], list[str]] = {}
-    for path in sorted({*_candidates(searched, catalog, has_classes)}):
-        if is_predictions(storage, path):
-            continue
-        is_named = bool(_TELLING.search(stem_of(posixpath.basename(path))))
-        kinds.setdefault((ending_of(path), is_named), []).append(path)
 
     @cache
     def images() -> tuple[set[str], set[str]]:
@@ -59,19 +53,23 @@ def refuse_annotations(searched: Sequence[Location], catalog: Catalog) -> None:
         stem = re.sub(r"^gt_|_(gt|labels?)$", "", stem_of(posixpath.basename(path)))
         return any(stem in known for known in images())
 
-    for file in storage.files(p for some in kinds.values() for p in spread(some, _MOST_LOOKED_AT)):
+    def is_unread(path: str, text: str) -> bool:
+        if describes_an_image(path, text, has_classes) and is_sidecar(path):
+            return True
+        if has_classes and not _GEOMETRY.search(text):
+            return False
+        is_named = not has_classes and _LABELS.fullmatch(posixpath.basename(path))
+        is_about = is_named or (_names_an_image(text, *images()) and not is_sidecar(path))
+        return bool(is_about) and not _only_lists(text, images()[1])
+
+    for file in storage.files(_some_of_each_kind(searched, catalog, has_classes)):
         text = as_text(storage.head(file, _PEEKED_BYTES))
-        is_unread = describes_an_image(file.path, text, has_classes) and is_sidecar(file.path)
-        if not is_unread and (not has_classes or _GEOMETRY.search(text)):
-            is_named = not has_classes and bool(_LABELS.fullmatch(posixpath.basename(file.path)))
-            is_about = is_named or (_names_an_image(text, *images()) and not is_sidecar(file.path))
-            is_unread = bool(is_about) and not _only_lists(text, images()[1])
         if not (file.size or has_classes or ending_of(file.path) == ".txt"):
             raise SourceError(
                 f"{storage.uri(file.path)} is empty, as after a failed export. For the images "
                 "alone, pass label=False"
             )
-        if is_unread:
+        if is_unread(file.path, text):
             way_out = (
                 "format='class_folders' for the folders as classes, or " if has_classes else ""
             )
@@ -88,6 +86,18 @@ def as_text(head: bytes) -> str:
     return head.decode(json.detect_encoding(head), "replace")
 
 
+def _some_of_each_kind(
+    searched: Sequence[Location], catalog: Catalog, has_classes: bool
+) -> list[str]:
+    """Returns a few candidates of each ending, both with and without a telling name."""
+    kinds: dict[tuple[str, bool], list[str]] = {}
+    for path in sorted({*_candidates(searched, catalog, has_classes)}):
+        if not is_predictions(searched[0].storage, path):
+            is_named = bool(_TELLING.search(stem_of(posixpath.basename(path))))
+            kinds.setdefault((ending_of(path), is_named), []).append(path)
+    return [path for paths in kinds.values() for path in spread(paths, _MOST_LOOKED_AT)]
+
+
 def _candidates(searched: Sequence[Location], catalog: Catalog, has_classes: bool) -> Iterator[str]:
     at = max(n for n, one in enumerate(searched) if not n or one.is_split)
     scope = searched[at]
@@ -101,9 +111,8 @@ def _candidates(searched: Sequence[Location], catalog: Catalog, has_classes: boo
             for name in folder.files:
                 named = {*map(split_meant, splits_named([folder.join(name)[len(outer.path) :]]))}
                 # A file of no split may list the images that are to be predicted.
-                found += [folder.join(name)] * (
-                    split in named if named or split == "test" else True
-                )
+                if split in named or not (named or split == "test"):
+                    found.append(folder.join(name))
     for path in found:
         name = posixpath.basename(path)
         is_possible = ending_of(name) in (*_TEXT, *_ONLY_ANNOTATIONS) or _LABELS.fullmatch(name)

@@ -76,28 +76,8 @@ def _with_labels(location: Location, names: list[str]) -> Reading | None:
     is_asked_for = bool(request.format or request.names_columns)
     if len(scope.split_folders) > 1 and not is_asked_for:
         return None
-    if request.split is not None and (
-        own := shard_lists.of_split(names, request.split, location.where)
-    ):
-        request, candidates = replace(request, split=None), own
-    else:
-        candidates = [
-            name
-            for name in names
-            if request.split is None
-            or not splits_named([name])
-            or match_split(request.split, _splits_in(location, [name]))
-        ]
-    heads = {}
-    for name in candidates[:_MOST_LOOKED_AT]:
-        with suppress(IngestError):  # it is about something else
-            head = Manifest(replace(request, split=None), location.join(name), _HEAD_ROWS)
-            if (
-                _says_more(head, scope)
-                and len(head.images)
-                and (not request.split or head.may_have_splits or location.of_split)
-            ):
-                heads[name] = head
+    request, candidates = _candidates(location, names)
+    heads = _heads(location, request, candidates)
     if not heads:
         return None
     name, head = next(iter(heads.items()))
@@ -119,6 +99,35 @@ def _with_labels(location: Location, names: list[str]) -> Reading | None:
     told = "labels" if head.has_labels else "captions" if head.has_captions else "times"
     reason = f"{name} lists its {head.request.media or 'images'} with {told}"
     return _reading(location, [*heads, *siblings], Evidence.LISTED, reason)
+
+
+def _candidates(location: Location, names: list[str]) -> tuple[Request, list[str]]:
+    """Returns the manifests that may list the split. The request keeps it if it chooses rows."""
+    request, split = location.request, location.request.split
+    if split is None:
+        return request, names
+    if own := shard_lists.of_split(names, split, location.where):
+        return replace(request, split=None), own
+    return request, [
+        name
+        for name in names
+        if not splits_named([name]) or match_split(split, _splits_in(location, [name]))
+    ]
+
+
+def _heads(location: Location, request: Request, names: list[str]) -> dict[str, Manifest]:
+    """Returns the first rows of each manifest that finds its images and says more about them."""
+    scope, heads = location.of_split or location, {}
+    for name in names[:_MOST_LOOKED_AT]:
+        with suppress(IngestError):  # it is about something else
+            head = Manifest(replace(request, split=None), location.join(name), _HEAD_ROWS)
+            if (
+                _says_more(head, scope)
+                and len(head.images)
+                and (not request.split or head.may_have_splits or location.of_split)
+            ):
+                heads[name] = head
+    return heads
 
 
 def _says_more(head: Manifest, scope: Location) -> bool:

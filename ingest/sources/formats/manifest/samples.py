@@ -61,10 +61,8 @@ class Manifest:
         self.ignored = {"lines above the header": n} if (n := self._sheet.title_lines) else {}
         if videos := self._video_columns():
             self.request = request = replace(request, media="videos")
-            self.root, self._sheet = (
-                Location(request, self.root.path),
-                self._sheet._replace(paths=videos),
-            )
+            self.root = Location(request, self.root.path)
+            self._sheet = self._sheet._replace(paths=videos)
 
     def __len__(self) -> int:
         return len(self._sheet.lines)

@@ -37,18 +37,8 @@ def open_tables(format: TableFormat, request: Request, files: list[File]) -> Cat
     where = request.storage.uri(files[0].path)
     schema = _first_schema(format, storage, files)
     pictures = [f.name for f in schema if _may_be_picture(table_files.plain_field(f).type)]
-    videos = [name for name in pictures if _is_video(where, schema, name)]
-    images = [n for n in pictures if n not in videos and columns.match(columns.IMAGE_NAMES, [n])]
-    holds_videos = columns.are_videos(request, where, images, videos)
-    usual = videos if holds_videos else [], ()
-    chosen = columns.choose(request, where, schema.names, pictures, usual)
-    if chosen.image is None:
-        hint = ", or if it lists paths, pass format='manifest'" if format.name == "parquet" else ""
-        raise SourceError(columns.no_image(where, schema.names) + hint)
-    if chosen.image not in pictures:
-        kind = schema.field(chosen.image).type
-        raise ConfigError(f"{where}: {chosen.image!r} holds {kind}, not the bytes of images")
-    read = {"image": chosen.image, **chosen.columns}
+    chosen, holds_videos = _choose(format, request, where, schema, pictures)
+    read = {"image": str(chosen.image), **chosen.columns}
     listed = chosen.labels
     if len(listed) == 1 and listed[0] in pictures:
         read["label"], listed = listed[0], ()
@@ -82,6 +72,24 @@ def open_tables(format: TableFormat, request: Request, files: list[File]) -> Cat
         whole = Selection(whole, rows)
         has = None if has is None else has[rows]
     return whole if has is None else without_gaps(request, where, whole, has)
+
+
+def _choose(
+    format: TableFormat, request: Request, where: str, schema: pa.Schema, pictures: list[str]
+) -> tuple[columns.ChosenColumns, bool]:
+    """Returns the columns to read, and whether the samples are videos."""
+    videos = [name for name in pictures if _is_video(where, schema, name)]
+    images = [n for n in pictures if n not in videos and columns.match(columns.IMAGE_NAMES, [n])]
+    holds_videos = columns.are_videos(request, where, images, videos)
+    usual = videos if holds_videos else [], ()
+    chosen = columns.choose(request, where, schema.names, pictures, usual)
+    if chosen.image is None:
+        hint = ", or if it lists paths, pass format='manifest'" if format.name == "parquet" else ""
+        raise SourceError(columns.no_image(where, schema.names) + hint)
+    if chosen.image not in pictures:
+        kind = schema.field(chosen.image).type
+        raise ConfigError(f"{where}: {chosen.image!r} holds {kind}, not the bytes of images")
+    return chosen, holds_videos
 
 
 def _first_schema(format: TableFormat, storage: Storage, files: list[File]) -> pa.Schema:

@@ -48,106 +48,162 @@ _PICKLES = ("pyd", "pickle", "pkl", "pth", "pt")
 
 
 def open_tars(request: Request, files: list[File]) -> Catalog:
-    storage = request.storage
-    where = request.storage.uri(files[0].path)
+    return _Tars(request, files).catalog()
+
+
+def _index(request: Request, files: list[File]) -> pa.Table:
+    """Returns a row for each key, with where its members lie and the text of possible labels."""
     wanted = columns.LABEL_NAMES if request.label is None else request.label
     # Whoever names a field such as "0.jpg" says that a key ends at the first dot.
     at_first_dot = any("." in name for name in (request.image or "", *request.columns))
     scan = partial(tar_members.scan, tuple(name.lower() for name in wanted), at_first_dot)
+    return request.index_cache.index(request.storage, files, scan, "tar", wanted, at_first_dot)
 
-    def index_of(files: list[File]) -> pa.Table:
-        return request.index_cache.index(storage, files, scan, "tar", wanted, at_first_dot)
 
-    table = index_of(files)
-    members, texts = _prefixed(table, "member:"), _prefixed(table, "text:")
-    pictures = [name for name in members if _is_picture(name)]
-    videos = [name for name in members if is_video_name(f".{name}")]
-    if holds_videos := columns.are_videos(request, where, pictures, videos):
-        pictures = videos
-    # A shard may mix .jpg and .png, so all plain image endings count as the one image.
-    plain = [name for name in pictures if "." not in name]
-    chosen = columns.choose(request, where, {**members, **texts}, pictures, (sorted(plain), ()))
-    if chosen.image is None:
-        raise SourceError(columns.no_image(where, members))
-    alike = set(plain) - {*chosen.labels, *chosen.columns.values()}
-    is_open = request.image is None and chosen.image in plain
-    names = [chosen.image, *sorted(alike)] if is_open else [chosen.image]
-    parts = {"image": pc.coalesce(*(members[name] for name in names))}
-    types = {"image": pa.large_binary()}
-    has_map = len(chosen.labels) == 1 and _is_picture(chosen.labels[0])
-    if has_map:
-        parts["label"], types["label"] = members[chosen.labels[0]], pa.large_binary()
-    for key, name in chosen.columns.items():
-        ending = name.rpartition(".")[2]
-        if ending in _PICKLES:
-            raise SourceError(f"{where}: {name!r} holds pickles, which would run code")
-        parts[key], types[key] = members[name], _TYPES.get(ending, pa.large_binary())
-    # What has neither image nor label, such as a README, is no sample.
-    is_sample = np.asarray(parts["image"].is_valid())
-    for name in chosen.labels:
-        is_sample = is_sample | np.asarray({**members, **texts}[name].is_valid())
-    rows = np.flatnonzero(is_sample)
-    shards = table[SHARD].to_numpy()[rows]
-    keys = blocks.whole(table["key"]).take(rows)
+class _Tars:
+    """The members of some tar files, and which of them are a sample's image, label and columns."""
 
-    def name_row(row: int) -> str:
-        return f"{storage.uri(files[shards[row]].path)}#{os.fsdecode(keys[row].as_py())}"
+    def __init__(self, request: Request, files: list[File]) -> None:
+        self._request, self._files = request, files
+        self._where = request.storage.uri(files[0].path)
+        self._table = _index(request, files)
+        self._members = _prefixed(self._table, "member:")
+        self._texts = _prefixed(self._table, "text:")
+        self._choose_members()
+        # What has neither image nor label, such as a README, is no sample.
+        self._is_sample = np.asarray(self._image.is_valid())
+        for name in self._chosen.labels:
+            label = {**self._members, **self._texts}[name]
+            self._is_sample = self._is_sample | np.asarray(label.is_valid())
+        self._rows = np.flatnonzero(self._is_sample)
+        self._shards = self._table[SHARD].to_numpy()[self._rows]
+        self._keys = blocks.whole(self._table["key"]).take(self._rows)
 
-    labels = Labels(None, request.classes)
-    if chosen.labels and not has_map:
-        if unread := [name for name in chosen.labels if name not in texts]:
-            raise SourceError(f"{where}: {unread[0]!r} is no text, so it cannot be the label")
+    def _choose_members(self) -> None:
+        request, where, members = self._request, self._where, self._members
+        images = [name for name in members if _is_picture(name)]
+        videos = [name for name in members if is_video_name(f".{name}")]
+        self._holds_videos = columns.are_videos(request, where, images, videos)
+        self._pictures = videos if self._holds_videos else images
+        # A shard may mix .jpg and .png, so all plain image endings count as the one image.
+        plain = [name for name in self._pictures if "." not in name]
+        fields, usual = {**members, **self._texts}, (sorted(plain), ())
+        self._chosen = chosen = columns.choose(request, where, fields, self._pictures, usual)
+        if chosen.image is None:
+            raise SourceError(columns.no_image(where, members))
+        self._endings: set[str] = set()
+        """The endings that all count as the image, unless the user has chosen one."""
+        if request.image is None and chosen.image in plain:
+            self._endings = set(plain) - {*chosen.labels, *chosen.columns.values()}
+        names = chosen.image, *sorted(self._endings)
+        self._image = pc.coalesce(*(members[name] for name in names))
+        self._has_map = len(chosen.labels) == 1 and _is_picture(chosen.labels[0])
+
+    def catalog(self) -> Catalog:
+        request, files, table = self._request, self._files, self._table
+        parts, types = self._parts()
+        labels = self._labels()
+        parser, has_caption = _Parser(types), None
+        if (caption := self._caption()) is not None:
+            parts[columns.CAPTION] = caption
+            parser = _Parser({**types, columns.CAPTION: pa.large_string()}, True, request.encoding)
+            has_caption = np.asarray(caption.is_valid())[self._rows]
+        has_only_pictures = not self._has_map and self._members.keys() <= {*self._pictures}
+        if has_only_pictures and request.label is None and not request.format:
+            _refuse_class_folders(self._where, files, self._keys)
+        spans = np.stack([_spans(part.take(self._rows)) for part in parts.values()], axis=1)
+        index = Index(np.bincount(self._shards, minlength=len(files)), spans, keys=self._keys)
+        packings = compression.gzip_packings(table, SHARD, files)
+        ignored = self._ignored()
+        in_json = _json_keys(request.storage, files, table, self._members.get("json"))
+        fields = [*self._members, *in_json]
+        catalog = RecordCatalog(request, files, index, parser, labels, packings, ignored, fields)
+        catalog.holds_videos = self._holds_videos
+        catalog.read_sizes = partial(
+            img2dataset.stated_sizes, request.storage, request.index_cache, files, self._keys
+        )
+        if has_caption is None:
+            return catalog
+        return without_gaps(request, self._where, catalog, has_caption)
+
+    def _parts(self) -> tuple[dict[str, pa.Array], dict[str, pa.DataType]]:
+        """Returns where each field that workers read lies, and its type."""
+        parts, types = {"image": self._image}, {"image": pa.large_binary()}
+        if self._has_map:
+            parts["label"] = self._members[self._chosen.labels[0]]
+            types["label"] = pa.large_binary()
+        for key, name in self._chosen.columns.items():
+            ending = name.rpartition(".")[2]
+            if ending in _PICKLES:
+                raise SourceError(f"{self._where}: {name!r} holds pickles, which would run code")
+            parts[key] = self._members[name]
+            types[key] = _TYPES.get(ending, pa.large_binary())
+        return parts, types
+
+    def _name_row(self, row: int) -> str:
+        shard = self._request.storage.uri(self._files[self._shards[row]].path)
+        return f"{shard}#{os.fsdecode(self._keys[row].as_py())}"
+
+    def _labels(self) -> Labels:
+        request, names = self._request, self._chosen.labels
+        if not names or self._has_map:
+            return Labels(None, request.classes)
+        if unread := [name for name in names if name not in self._texts]:
+            raise SourceError(f"{self._where}: {unread[0]!r} is no text, so it cannot be the label")
         values = {
-            name: typed(name, texts[name].take(rows), request, name_row) for name in chosen.labels
+            name: typed(name, self._texts[name].take(self._rows), request, self._name_row)
+            for name in names
         }
         (name, column), *others = values.items()
-        if pa.types.is_integer(column.type) and not (others or request.classes):
-            trained = {}
-            with suppress(SourceError):  # numbers are names here if they are in training
-                first = _training_shard(storage, files[0])
-                trained = _prefixed(index_of(first), "text:") if first else {}
-            if name in trained and not are_numbers(trained[name].unique().to_pylist()):
-                values[name] = column.cast(pa.large_string())
-        labels = make_labels(values, request.classes, name_row, tags=request.tags)
-    has, parser = None, _Parser(types)
-    if caption := columns.caption_among(request, [*filter(_is_text, members)], chosen):
-        has = np.asarray(members[caption].is_valid())[rows]
-        if captions.are_read(request, where, has, bool(chosen.labels)):
-            parts[columns.CAPTION] = members[caption]
-            parser = _Parser({**types, columns.CAPTION: pa.large_string()}, True, request.encoding)
-        else:
-            has = None
-    if request.label is None and not (has_map or request.format or members.keys() - {*pictures}):
-        _refuse_class_folders(where, files, keys)
-    spans = np.stack([_spans(part.take(rows)) for part in parts.values()], axis=1)
-    index = Index(np.bincount(shards, minlength=len(files)), spans, keys=keys)
-    packings = compression.gzip_packings(table, SHARD, files)
-    ignored = {"not a sample": len(table) - len(rows)} if len(table) > len(rows) else {}
-    # Of a .jpg and a .png with one key, the second is more often a label map than a copy.
-    counts = [
-        len(table) - column.null_count
-        for column in (parts["image"], *map(members.__getitem__, alike))
-    ]
-    if is_open and (extra := sum(counts[1:]) - counts[0]) > 0:
-        if request.label != () and not request.allow_incomplete:
+        are_ids = pa.types.is_integer(column.type) and not (others or request.classes)
+        if are_ids and self._training_has_names(name):
+            values[name] = column.cast(pa.large_string())
+        return make_labels(values, request.classes, self._name_row, tags=request.tags)
+
+    def _training_has_names(self, label: str) -> bool:
+        """Whether this label holds words in the training split, so that numbers are names too."""
+        trained = {}
+        with suppress(SourceError):
+            if first := _training_shard(self._request.storage, self._files[0]):
+                trained = _prefixed(_index(self._request, first), "text:")
+        return label in trained and not are_numbers(trained[label].unique().to_pylist())
+
+    def _caption(self) -> pa.Array | None:
+        """Returns where the captions lie, if they are read."""
+        request, chosen = self._request, self._chosen
+        name = columns.caption_among(request, [*filter(_is_text, self._members)], chosen)
+        if not name:
+            return None
+        has = np.asarray(self._members[name].is_valid())[self._rows]
+        is_read = captions.are_read(request, self._where, has, bool(chosen.labels))
+        return self._members[name] if is_read else None
+
+    def _ignored(self) -> dict[str, int]:
+        """Counts what is left out, by reason."""
+        ignored = {}
+        if others := len(self._table) - len(self._rows):
+            ignored["not a sample"] = others
+        if extra := self._second_pictures():
+            ignored["second pictures of a sample"] = extra
+        for ending, member in self._members.items():
+            if is_unreadable(reason := why_left_out(f"image.{ending}")):
+                lost = np.asarray(member.is_valid()) & ~self._is_sample
+                if lost.any():
+                    ignored[reason] = int(lost.sum())
+        return ignored
+
+    def _second_pictures(self) -> int:
+        """Counts or refuses them: a .png beside a .jpg is more often a label map than a copy."""
+        rows = len(self._table)
+        pictures = sum(rows - self._members[ending].null_count for ending in self._endings)
+        extra: int = max(0, pictures - (rows - self._image.null_count))
+        if extra and self._request.label != () and not self._request.allow_incomplete:
             raise SourceError(
-                f"{where}: {extra:,} samples have several pictures, ending in {summarise(alike)}. "
-                "Choose the image with image=, and any label map with label="
+                f"{self._where}: {extra:,} samples have several pictures, ending in "
+                f"{summarise(self._endings)}. Choose the image with image=, and any label map "
+                "with label="
             )
-        ignored["second pictures of a sample"] = extra
-    for ending, member in members.items():
-        reason = why_left_out(f"image.{ending}")
-        if is_unreadable(reason) and (
-            lost := int((np.asarray(member.is_valid()) & ~is_sample).sum())
-        ):
-            ignored[reason] = lost
-    fields = [*members, *_json_keys(storage, files, table, members.get("json"))]
-    catalog = RecordCatalog(request, files, index, parser, labels, packings, ignored, fields)
-    catalog.holds_videos = holds_videos
-    catalog.read_sizes = partial(
-        img2dataset.stated_sizes, storage, request.index_cache, files, keys
-    )
-    return catalog if has is None else without_gaps(request, where, catalog, has)
+        return extra
 
 
 def _json_keys(
