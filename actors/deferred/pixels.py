@@ -8,17 +8,16 @@ from math import ceil, floor
 from typing import ClassVar
 
 import numpy as np
-import PIL
 from PIL import Image
 
 from actors.deferred import kernels
 from actors.deferred.kernels import Box, Declined, PillowSize, Surface
+from actors.operations.mappings import pillow_starts_down
 
 Render = Callable[[Box], Surface]
 
 REACHES = {Image.Resampling.BILINEAR: 1, Image.Resampling.BICUBIC: 2, Image.Resampling.LANCZOS: 3}
 _MOST_STEPS = 12  # that wait, since each will take some frames of the stack
-_MAY_START_DOWN = int(PIL.__version__.split(".")[0]) >= 13
 
 
 class Pixels:
@@ -65,9 +64,9 @@ class Pixels:
 
     def resized(self, size: PillowSize, reach: int) -> "Pixels":
         (width, height), (new_width, new_height) = self.size, size
-        if not _MAY_START_DOWN and height > 100 * width:  # the order depends on the release
+        down_first = pillow_starts_down((height, width), (new_height, new_width))
+        if down_first is None:
             raise Declined
-        down_first = _MAY_START_DOWN and height - new_height > max(0, 2 * (width - new_width))
 
         def render(box: Box) -> Surface:
             left, right = _reached(box[0], box[2], width, new_width, reach)

@@ -10,6 +10,7 @@ from typing import ClassVar, Literal, NamedTuple
 
 import cv2
 import numpy as np
+import PIL
 from PIL import Image
 
 from actors.blocks.failures import BadSample
@@ -24,6 +25,7 @@ Taps = range | np.ndarray
 OUTSIDE = -1
 MOST_WARPED_SIDE = 32766
 _INVERSION_STEPS = 8
+_PILLOW_MAY_START_DOWN = int(PIL.__version__.split(".")[0]) >= 13
 
 
 class Axis(NamedTuple):
@@ -177,6 +179,13 @@ def nearest_taps(before: int, after: int, kernel: Kernel) -> np.ndarray:
     if kernel == "nearest":
         return cv2.resize(line, (after, 1), interpolation=cv2.INTER_NEAREST)[0]
     return np.asarray(Image.fromarray(line).resize((after, 1), Image.Resampling.NEAREST))[0]
+
+
+def pillow_starts_down(before: Sides, after: Sides) -> bool | None:
+    """Whether Pillow resizes the height first, or None if that depends on its release."""
+    if not _PILLOW_MAY_START_DOWN:
+        return None if before[0] > 100 * before[1] else False
+    return before[0] - after[0] > max(0, 2 * (before[1] - after[1]))
 
 
 def check_warpable(*sides: int) -> None:

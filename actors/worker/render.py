@@ -44,7 +44,8 @@ def _clip(sample: OpenSample) -> Images:
     to_sides = op.ResizeTo(sides[0], sides[1], "bilinear", antialias=True)
     for at, (own, frame) in enumerate(zip(samples, frames, strict=True)):
         fitting = [] if frame.shape[:2] == sides else [to_sides]
-        for name, image in finish(own, frame, [*fitting, *own.operations[is_picked:]]).items():
+        operations = own.operations[1:] if is_picked else own.operations
+        for name, image in finish(own, frame, [*fitting, *operations]).items():
             if not at:
                 clips[name] = np.empty((len(numbers), *image.shape), image.dtype)
             if (image.shape, image.dtype) != (clips[name].shape[1:], clips[name].dtype):

@@ -119,7 +119,7 @@ class Prefetcher:
     def _make_example(self, bucket: int | None) -> RawBatch:
         catalog, start = self._write.catalog, 0
         while start < len(catalog):
-            # One sample nearly always does, so the tries start small.
+            # The first sample is nearly always good, so the tries start small.
             count = min(start + 1, self._first_rows, len(catalog) - start)
             ticket = self._write(*self.batcher.stream.at(np.arange(start, start + count)))
             ticket = in_buckets([bucket], [count], ticket)

@@ -188,7 +188,7 @@ class Stepper:
         self.closings += 1
         self._stop()
         if (lock := self.lock).acquire(timeout=_CLOSE_SECONDS):
-            self._stop()  # what another thread was just starting
+            self._stop()  # another thread may just have started workers
             lock.release()
         else:  # a user's function is stuck in that thread
             self.lock = threading.RLock()
@@ -245,7 +245,7 @@ class Stepper:
             planner = LoaderPlanner(
                 pipeline, catalog.waits, self.pool, batcher.world_size, self.destination
             )
-            # Otherwise a dropped loader would live on.
+            # A strong reference would keep a dropped loader alive.
             publish = weakref.WeakMethod(self._publish)
             supervisor = Supervisor(
                 planner,

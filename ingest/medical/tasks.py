@@ -100,7 +100,7 @@ class MedicalTask:
     def _compare(
         self, file: File, image: nifti.VoxelGrid, role: str, partner: File, other: nifti.VoxelGrid
     ) -> None:
-        # Like with like: a tool that writes only a qform has copied the image's qform.
+        # Compare the same forms: a tool that writes only a qform has copied the image's.
         shared = [form for form in nifti.FORMS if form in image.forms and form in other.forms]
         affines = [
             g.forms[shared[0]] if shared and not self.form else g.affine for g in (image, other)

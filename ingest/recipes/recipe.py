@@ -150,25 +150,12 @@ class Recipe:
 
         It raises a `ConfigError` that says why they do not fit.
         """
-        held = schema.lead.samples
         axis = -1 if self.layout == "channels_last" else 1
         steps: Sequence[Transform] = self.steps
         as_stored = self.pixels == "stored"
         if schema.followers and not schema.has_objects and any_foreign(self._written):
             steps = translate(self._written, is_8_bit=not as_stored, has_label_map=True).steps
-        for step in steps:
-            if not step.works_on(held):
-                raise ConfigError(
-                    f"{type(step).__name__} works on {step.takes[0]}, but the source holds "
-                    f"{held}; use {_RECIPE_FOR.get(held, f'a recipe for {held}')}"
-                )
-            if step.mixes and schema.has_objects:
-                raise ConfigError(f"{type(step).__name__} cannot mix boxes; use Mosaic")
-        if held == "videos" and not any(step.picks_frames for step in steps):
-            raise ConfigError(
-                "the source holds videos, so the recipe's first step must be RandomClip or "
-                "UniformClips, as in ingest.recipes.video()"
-            )
+        _check_fit(steps, schema)
         steps = with_buckets([step.bound(schema, classes) for step in steps], buckets, self.train)
         if schema.unmovable and any(step.moves_pixels for step in steps):
             raise ConfigError(
@@ -191,6 +178,24 @@ class Recipe:
             )
             early.append(BoxLimit(max_boxes))
         return BoundRecipe(schema, settings, early, late)
+
+
+def _check_fit(steps: Sequence[Transform], schema: Schema) -> None:
+    """Refuses steps that cannot work on samples of this schema."""
+    held = schema.lead.samples
+    for step in steps:
+        if not step.works_on(held):
+            raise ConfigError(
+                f"{type(step).__name__} works on {step.takes[0]}, but the source holds "
+                f"{held}; use {_RECIPE_FOR.get(held, f'a recipe for {held}')}"
+            )
+        if step.mixes and schema.has_objects:
+            raise ConfigError(f"{type(step).__name__} cannot mix boxes; use Mosaic")
+    if held == "videos" and not any(step.picks_frames for step in steps):
+        raise ConfigError(
+            "the source holds videos, so the recipe's first step must be RandomClip or "
+            "UniformClips, as in ingest.recipes.video()"
+        )
 
 
 def _listed(steps: Any) -> tuple[Any, ...]:

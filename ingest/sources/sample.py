@@ -78,13 +78,8 @@ def encode(sample: Mapping[str, Any], takes: Collection[str]) -> tuple[pa.Table,
         raise ConfigError(
             f"a recipe takes a dict with {field!r} and 'index', like source[i], not {sample!r:.80}"
         )
-    shape, kept = np.shape(sample[field]), {}
-    possible = [origin.schema.lead] if origin else []
-    possible += [kind for kind in _MEDIA if kind.samples in takes]
-    media = next((kind for kind in possible if len(shape) == _axes(kind)), None)
-    if media is None or 0 in shape:
-        axes = (possible or _MEDIA)[0].axes
-        raise ConfigError(f"{field!r} must be {axes}, not of the shape {shape}")
+    media = _kind_of(field, np.shape(sample[field]), origin, takes)
+    kept = {}
     if isinstance(sample, Sample) and media is sample.origin.schema.lead:
         origin, kept = sample.origin, sample.unchanged()
     else:
@@ -100,6 +95,19 @@ def encode(sample: Mapping[str, Any], takes: Collection[str]) -> tuple[pa.Table,
     if label := _LABEL_MAPS.get((type(media), np.ndim(sample.get(LABEL, 0)))):
         stated.setdefault(LABEL, label)
     return table, origin._replace(schema=Schema.usual(table, **stated))
+
+
+def _kind_of(
+    field: str, shape: tuple[int, ...], origin: Origin | None, takes: Collection[str]
+) -> kinds.Media:
+    """Returns the kind of media that has this shape, of the sample's own and the recipe's."""
+    possible = [origin.schema.lead] if origin else []
+    possible += [kind for kind in _MEDIA if kind.samples in takes]
+    media = next((kind for kind in possible if len(shape) == _axes(kind)), None)
+    if media is None or 0 in shape:
+        axes = (possible or _MEDIA)[0].axes
+        raise ConfigError(f"{field!r} must be {axes}, not of the shape {shape}")
+    return media
 
 
 def _axes(kind: kinds.Media) -> int:

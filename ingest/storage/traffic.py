@@ -23,7 +23,7 @@ _FEWEST_REQUESTS = 2
 _MOST_BYTES = 64 << 20
 # A request lags once it has taken this many usual times, or this long if that is more.
 _LAG_FACTOR, _LAG_SECONDS = 4, 0.2
-_LAG_BYTES = 1 << 20  # each of which earns a request that time again
+_LAG_BYTES = 1 << 20  # a request gets that time again for each such amount
 _SECOND_TRIES_SHARE, _MOST_SECOND_TRIES = 0.1, 32
 _TICK_SECONDS = 0.05
 

@@ -295,7 +295,7 @@ class _Packer:
 
         A finished pack may be in use, so it is never changed.
         """
-        # Also as bytes, by which NaN equals itself.
+        # Columns are also compared as bytes, since NaN does not equal itself.
         stale = [
             column
             for column in self.record["columns"]

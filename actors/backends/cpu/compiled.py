@@ -8,13 +8,11 @@ from collections.abc import Callable, Sequence
 from math import ceil
 from typing import Any
 
-import PIL
-
 from actors import operations as op
 from actors.backends.cpu import geometry
 from actors.core.tasks import step, step_with
 from actors.operations import Sides
-from actors.operations.mappings import check_warpable
+from actors.operations.mappings import check_warpable, pillow_starts_down
 
 MakeStep = Callable[[Any, Sides], bytes | None]
 """Makes the step from an operation and its input's sides. None leaves it to the library."""
@@ -31,7 +29,6 @@ BY_FACTOR: dict[type[op.Operation], str] = {
 }
 """The kernels whose only argument is the operation's factor."""
 MOST_FACTOR = 1000  # beyond it, the core's sums could overflow
-_PILLOW_MAY_START_DOWN = int(PIL.__version__.split(".")[0]) >= 13
 _NEAREST, _BILINEAR, _BICUBIC = 1, 2, 4
 
 
@@ -64,10 +61,8 @@ def _resize(resize: op.ResizeTo, sides: Sides) -> bytes | None:
 
 def antialiased(kernel: str, sides: Sides, after: Sides) -> bytes | None:
     """Makes the step that equals the installed Pillow's "bilinear" or "bicubic" `resize`."""
-    if not _PILLOW_MAY_START_DOWN and sides[0] > 100 * sides[1]:  # it depends on the release
+    if (down_first := pillow_starts_down(sides, after)) is None:
         return None
-    lost_rows, lost_columns = sides[0] - after[0], sides[1] - after[1]
-    down_first = _PILLOW_MAY_START_DOWN and lost_rows > max(0, 2 * lost_columns)
     return step("resize_antialiased", after, (1 if kernel == "bilinear" else 2, down_first))
 
 

@@ -156,7 +156,7 @@ class _Execution(ExecutionCallback):
                 if not operator.get_autoscaling_actor_pools():
                     tasks = operator._data_tasks.values()
                     end_later([task.get_waitable().completed() for task in tasks])
-                # Otherwise Ray Data would cancel them at once.
+                # Ray Data would cancel the running tasks at once, which can abort a worker.
                 operator._data_tasks.clear()
             # Ray Data would let actors finish their queues, and hold their GPUs meanwhile.
             for pool in self._actor_pools():

@@ -171,16 +171,7 @@ def _choose(
     for name in more_images:
         images[name] = columns.choose(replace(request, image=name), where, names, ()).image or name
     if not request.columns:
-        taken = {*images.values(), *labels, IMAGE, LABEL, "index"}
-        others = {name: name for name in names if name not in taken and name[:2] != "__"}
-        if request.label == ():  # the images alone
-            unused = [n for n in others if n not in followers and geometry.is_geometry(n, first[n])]
-            others = {name: key for name, key in others.items() if name not in unused}
-        if "mask" in others:
-            raise ConfigError(
-                f"{where}: batches use the name 'mask' for their real rows. Pass label='mask', "
-                "or choose the other fields with columns="
-            )
+        others = _other_fields(request, where, first, taken={*images.values(), *labels})
     further = {name: key for name, key in others.items() if items.is_surely_image(first[key])}
     if mask := next(filter(geometry.names_a_mask, further), None):
         raise ConfigError(
@@ -196,6 +187,23 @@ def _choose(
     if objects and objects.is_relative:
         types[SIZES] = boxes.NOTES
     return _Layout(images, others, types, labels, objects=objects)
+
+
+def _other_fields(
+    request: Request, where: str, first: Mapping[str, Any], taken: set[str]
+) -> dict[str, str]:
+    """Returns the fields that pass into a batch if the user names no columns."""
+    names = [name for name in first if isinstance(name, str)]
+    followers, taken = object_kinds(names), taken | {IMAGE, LABEL, "index"}
+    others = [name for name in names if name not in taken and not name.startswith("__")]
+    if request.label == ():  # the images alone
+        others = [n for n in others if n in followers or not geometry.is_geometry(n, first[n])]
+    if "mask" in others:
+        raise ConfigError(
+            f"{where}: batches use the name 'mask' for their real rows. Pass label='mask', "
+            "or choose the other fields with columns="
+        )
+    return {name: name for name in others}
 
 
 def _fetch(dataset: Any, i: int, key: int, generators: list[Any] | None) -> Mapping[str, Any]:

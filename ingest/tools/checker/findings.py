@@ -150,7 +150,7 @@ def _label_map(cell: blocks.Cell, canvas: Canvas) -> dict[str, Any]:
 def _classes(label: Any, tags: int) -> Any:
     values = np.ravel(label)
     if values.dtype.kind in "iu" and values.size:
-        # Only where the value changes, since sorting a whole map takes long.
+        # Only the start of each run is sorted, since sorting a whole map takes long.
         return np.unique(np.append(values[0], values[1:][values[1:] != values[:-1]]))
     is_multi_hot = values.dtype.kind == "f" and values.size == tags and {*values} <= {0, 1}
     return np.flatnonzero(values) if is_multi_hot else []

@@ -33,11 +33,7 @@ def unused_files(
 
 
 def _kind(name: str) -> str:
+    if is_image_name(name):
+        return "images"
     ending = posixpath.splitext(name)[1].lower()
-    return (
-        "images"
-        if is_image_name(name)
-        else f"{ending} files"
-        if ending
-        else "files without an ending"
-    )
+    return f"{ending} files" if ending else "files without an ending"

@@ -18,7 +18,7 @@ from ingest.tools import derive_seed
 from jobs.train.job import TEMPERATURE, WEIGHT_DECAY, Job
 from jobs.train.torch import models, rendezvous, timm_models
 
-Tensors = dict[str, torch.Tensor]
+Tensors = dict[str, Any]
 _OPTIMIZER = "optimizer.pt"
 _HEAD_FACTOR = 10  # a new last layer learns this much faster than pretrained ones
 

@@ -293,14 +293,12 @@ class _HuggingFace(FastPath):
         return [cell["bytes"] or cell["path"] for cell in cells], others
 
     def _item(self, image: torch.Tensor, others: Any, row: int) -> Any:
-        return {
-            key: self._unused[key]
-            if key in self._unused
-            else others[column][row]
-            if column
-            else image
-            for key, column in self._trace.fields.items()
-        }
+        def value(key: str, column: str | None) -> Any:
+            if key in self._unused:
+                return self._unused[key]
+            return others[column][row] if column else image
+
+        return {key: value(key, column) for key, column in self._trace.fields.items()}
 
     def _batch(self, images: Any, others: Any) -> Any:
         fields = self._trace.fields.items()

@@ -127,7 +127,7 @@ def _open(request: Request, location: Location, files: list[File], split: str | 
     about = annotations.about(table)
     folders = images.usual_folders(request, file.path, split)
     found = images.locate(request, where, folders, about["names"])
-    # Where splits share a folder, the other splits' images are no news. And a user who names the
+    # Where splits share a folder, other splits' images are expected. And a user who names the
     # JSON file wants the images that it lists.
     is_alone = len(files) == 1 or split in found.root
     found = images.accounted(request, where, found, not location.given if is_alone else None)

@@ -136,9 +136,8 @@ def _read(request: Request, where: str, data: memoryview, file: _File) -> Annota
     points = max((len(c.keypoints or ()) for c in categories), default=0)
     rows, labels = np.empty((2, count), np.int32)
     crowd, boxes = np.empty(count, bool), np.empty((count, 4), np.float32)
-    masks, poses = (
-        np.zeros((count * asked, 2), np.int64) for asked in (request.masks, request.keypoints)
-    )
+    masks = np.zeros((count if request.masks else 0, 2), np.int64)
+    poses = np.zeros((count if request.keypoints else 0, 2), np.int64)
     for start in range(0, count, _OBJECTS_AT_ONCE):
         part = slice(start, start + _OBJECTS_AT_ONCE)
         objects = _decoded(file.annotations[part], start)

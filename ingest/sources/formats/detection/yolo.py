@@ -68,23 +68,32 @@ def _recognise(location: Location) -> Iterator[Reading]:
         )
     elif pictures and labels and not labels.first_with_images and _has_text(labels):
         folders = {name: f"{pictures.name}/{name}" for name in pictures.split_folders}
-        opener: Callable[[], Catalog] = partial(
+        opener = partial(
             _open_undescribed, location, labels, folders or {"": pictures.name, **lists}
         )
         reason = f"{labels.where} holds YOLO's text files"
         yield Reading("yolo", Evidence.LAYOUT, reason, opener, (folders or lists).keys)
     elif lists or request.split is None:
-        sidecar = images.first_sidecar(location, location, ".txt", yolo_labels.LINE)
-        opener = partial(_open_undescribed, location, pictures or location, lists or {"": "."})
-        prose = sidecar and images.first_sidecar(location, location, ".txt", _PROSE)
-        if prose and not request.format:
-            opener = partial(
-                refuse,
-                f"{location.where} can be read in two ways. For boxes, as in {sidecar}, pass "
-                f"format='yolo'; for captions, as in {prose}, pass caption=True",
-            )
-        for reading in images.beside_images(location, "yolo", sidecar, opener):
-            yield reading._replace(splits=lists.keys)
+        yield from _beside_images(location, pictures or location, lists)
+
+
+def _beside_images(
+    location: Location, pictures: Location, lists: dict[str, str]
+) -> Iterator[Reading]:
+    """Yields the reading of a folder in which a text file of boxes lies beside each image."""
+    sidecar = images.first_sidecar(location, location, ".txt", yolo_labels.LINE)
+    opener: Callable[[], Catalog] = partial(
+        _open_undescribed, location, pictures, lists or {"": "."}
+    )
+    prose = sidecar and images.first_sidecar(location, location, ".txt", _PROSE)
+    if prose and not location.request.format:
+        opener = partial(
+            refuse,
+            f"{location.where} can be read in two ways. For boxes, as in {sidecar}, pass "
+            f"format='yolo'; for captions, as in {prose}, pass caption=True",
+        )
+    for reading in images.beside_images(location, "yolo", sidecar, opener):
+        yield reading._replace(splits=lists.keys)
 
 
 FORMAT = Format(("yolo",), _recognise)

@@ -188,8 +188,9 @@ class Manifest:
 
     @property
     def _unread_columns(self) -> list[str]:
-        read = {*self.chosen.columns.values(), *self._split_candidates[: bool(self.splits)]}
-        read |= {self._caption_name or "", *self.time_columns}
+        read = {*self.chosen.columns.values(), self._caption_name or "", *self.time_columns}
+        if self.splits:
+            read.update(self._split_candidates[:1])
         return [
             n for n in self.other_columns if n not in read and columns.plain(n) not in _NO_LABELS
         ]

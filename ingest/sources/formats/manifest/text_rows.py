@@ -69,7 +69,7 @@ def _sheet(writer: SheetWriter, header: list[str], rows: NumberedRows) -> Sheet:
         for at, name in enumerate(header)
         if name and writer.keeps(name, (row[at] for _, row in head if at < len(row)))
     ]
-    # With two more, itemgetter gives a tuple however few are kept.
+    # Two spare indices make itemgetter return a tuple, however few columns are kept.
     pick = itemgetter(*kept, 0, 0)
     rows = chain(head, rows)
     step = len(kept) + 2

@@ -19,7 +19,7 @@ LISTS = {
     **dict.fromkeys(("jpeg_array", "jpegarray"), ("jpeg", 0)),
     **{f"list[{name}]": (name, 4) for name in PICTURES},
 }
-# By the code that an array of any type starts with.
+# The dtypes, by the code with which an array starts if its encoding names none.
 _DTYPES = {
     8: "uint8",
     9: "int8",

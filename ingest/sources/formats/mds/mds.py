@@ -141,6 +141,25 @@ def open_mds(request: Request, folder: str) -> Catalog:
     elif request.local:
         storage = replace(storage, local_copy=StreamingCache.of(request.local, folder, document))
         request = replace(request, storage=storage)
+    files = _files_of(storage, where, shards)
+    parser = _Parser(layout, _fields(request, storage.uri(folder), layout))
+    packings = []
+    if any(shard.codec for shard in shards):
+        index = Index(np.array([shard.samples for shard in shards]), None)
+        packings = [
+            Packing(shard.raw_bytes, shard.unpack, partial(unpacked.from_copy, storage))
+            for shard, unpacked in zip(shards, raw, strict=True)
+        ]
+    else:
+        scan = partial(_scan, {s.path: s for s in shards}, any(s.digest for s in shards))
+        index = Index.of(request.index_cache.index(storage, files, scan, "mds", shards), len(files))
+    labels = Labels(None, request.classes)
+    catalog = RecordCatalog(request, files, index, parser, labels, packings, field_names=[*layout])
+    return catalog.with_class_names(request.tags)
+
+
+def _files_of(storage: Storage, where: str, shards: list[_Shard]) -> list[File]:
+    """Finds the shards' files, and checks their sizes against the index and our limits."""
     if sum(shard.samples for shard in shards) > _MOST_SAMPLES:
         raise SourceError(f"{where} lists more than the limit of {_MOST_SAMPLES:,} samples")
     files = storage.files(shard.path for shard in shards)
@@ -156,20 +175,7 @@ def open_mds(request: Request, folder: str) -> Catalog:
         size_limits.check_values(
             sum(s.samples for s in shards), sum(file.size for file in {*files})
         )
-    parser = _Parser(layout, _fields(request, storage.uri(folder), layout))
-    packings = []
-    if any(shard.codec for shard in shards):
-        index = Index(np.array([shard.samples for shard in shards]), None)
-        packings = [
-            Packing(shard.raw_bytes, shard.unpack, partial(unpacked.from_copy, storage))
-            for shard, unpacked in zip(shards, raw, strict=True)
-        ]
-    else:
-        scan = partial(_scan, {s.path: s for s in shards}, any(s.digest for s in shards))
-        index = Index.of(request.index_cache.index(storage, files, scan, "mds", shards), len(files))
-    labels = Labels(None, request.classes)
-    catalog = RecordCatalog(request, files, index, parser, labels, packings, field_names=[*layout])
-    return catalog.with_class_names(request.tags)
+    return files
 
 
 Encodings = Mapping[str, tuple[str, int | None]]

@@ -99,7 +99,7 @@ class Pairing:
     def _keys(self) -> list[Keys]:
         images, maps = self._stems
         is_one_folder = self._roots[0] == self._roots[1]
-        if is_one_folder:  # of which the images are those that no other name begins
+        if is_one_folder:  # then a map's name is an image's name with a suffix
             stems, suffix = set(images), self._suffix or ""
             marked = {s for s in images if any(s.removesuffix(t) in stems for t in _tails(s)[1:])}
             marked |= {stem for stem in images if suffix and stem.endswith(suffix)}
