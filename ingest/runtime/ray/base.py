@@ -187,9 +187,8 @@ class RayExecutor:
     def _poll(self, sent: Sent, received: Future[Any] | None) -> Any:
         awaited = received or sent
         if not awaited.done() and _is_tasks_main_thread() and (task := self._scheduler.running()):
-            ray.wait(
-                [task], timeout=_POLL_SECONDS, fetch_local=False
-            )  # Ray lends our CPU meanwhile
+            # Ray lends this task's CPU to others while it waits.
+            ray.wait([task], timeout=_POLL_SECONDS, fetch_local=False)
         if not wait([awaited], _POLL_SECONDS).done:
             if (failure := self._scheduler.failure()) and not awaited.done():
                 raise _explain(failure)

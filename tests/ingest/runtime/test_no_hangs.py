@@ -195,6 +195,8 @@ def test_nothing_grows_over_30_epochs_or_with_each_new_loader(source):
 
     with ingest.Loader(source, SMALL, batch_size=10) as loader:
         use(loader, 6)
+        for _ in loader:  # the first slow step starts the thread that finishes batches ahead
+            time.sleep(0.02)
         before = counts(loader)
         use(loader, 30)
         for _ in range(5):
