@@ -5,10 +5,11 @@ import re
 
 from jobs.flags.data import DATA_FLAGS
 
+_PYTHON_VALUE = r"'[^']*'|\d+|True|False|\[[\d, ]+]|\{[\d:, ]+}"
 # A word of its own, unlike the folder `split=train/` in a path.
-_ARGUMENT = re.compile(
-    r"(?<![^ (])(\w+)=('[^']*'|\w+|\[[\d, ]+]|\{[\d:, ]+})?(?=[ ,;:)]|\.?$|\. )", re.MULTILINE
-)
+_ARGUMENT = re.compile(rf"(?<![^ (])(\w+)=({_PYTHON_VALUE})?(?=[ ,;:)]|\.?$|\. )", re.MULTILINE)
+_END_OF_CLAUSE = re.compile(r"[,;:.] |\n")
+_SLASH_OR_FILE_ENDING = re.compile(r"/|\.[A-Za-z]")
 _NAME = r"(?:--[a-z-]+|[a-z_]+=)"
 _ALTERNATIVES = re.compile(rf"(?<= ){_NAME}(?:, {_NAME})* (or|and) {_NAME}(?=[ ,;]|\.?$)")
 _PHRASES = {
@@ -36,7 +37,7 @@ def in_flags(message: str, options: argparse.Namespace) -> str:
 
     def flag(found: re.Match[str]) -> str:
         name, value = DATA_FLAGS.get(found[1], found[1]), found[2]
-        if name not in vars(options) or value == "False":
+        if name not in vars(options) or value == "False" or _is_in_file_name(found):
             return found[0]
         if value and value[0] in "[{":
             value = value[1:-1].replace(",", "").replace(": ", "=")
@@ -45,6 +46,14 @@ def in_flags(message: str, options: argparse.Namespace) -> str:
     for phrase, flags in _PHRASES.items():
         message = re.sub(phrase, flags, message)
     return _ALTERNATIVES.sub(_flags_alone, _ARGUMENT.sub(flag, message))
+
+
+def _is_in_file_name(found: re.Match[str]) -> bool:
+    """Tells the `fold=1` of a name with spaces, as in `runs/net fold=1 best.jpg`, from advice."""
+    before = _END_OF_CLAUSE.split(found.string[: found.start()])[-1]
+    after = _END_OF_CLAUSE.split(found.string[found.end() :])[0]
+    is_number = (found[2] or "").isdecimal()
+    return is_number and bool(_SLASH_OR_FILE_ENDING.search(f"{before} {after}"))
 
 
 def _flags_alone(alternatives: re.Match[str]) -> str:

@@ -31,3 +31,19 @@ def test_advice_is_given_in_the_commands_flags(message, shown):
     options = Namespace(split=None, allow_incomplete=False, data_format=None, overwrite=False)
     options.palette = None
     assert in_flags(message, options) == shown
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "/data/my split=val copy/a.jpg",
+        "/data/run fold=1",
+        "/data/photos (fold=1)/a.jpg",
+        "cat fold=1 seed=3.jpg",
+        "cat label=dog 1.jpg",
+    ],
+)
+def test_a_name_that_looks_like_advice_is_shown_as_it_is(name):
+    options = Namespace(split=None, fold=None, label=None)
+    shown = in_flags(f"cannot read {name}: it is empty. Pass fold=2, or split='val'", options)
+    assert shown == f"cannot read {name}: it is empty. Pass --fold 2, or --split 'val'"
