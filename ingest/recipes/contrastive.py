@@ -104,7 +104,9 @@ def simclr(
         steps = [transforms.Views([view, view])] if pretrain else view
     else:
         steps = [CentreSquare()] if size > _LARGEST_UNCROPPED else []
-        steps += [LegacyBicubic(size), *[transforms.Views([[], []])] * pretrain]
+        steps.append(LegacyBicubic(size))
+        if pretrain:
+            steps.append(transforms.Views([[], []]))
     labels = BlankLabels if pretrain else transforms.OneHot
     steps += [transforms.Normalize([0], [1]), labels(num_classes)]
     recipe = Recipe(steps, train=train, exif=exif, layout=layout, cache=cache)

@@ -222,10 +222,9 @@ class Storage:
                 total += size
                 return size <= PART_BYTES and total <= memory.PIECE_BYTES
 
+        expected = _UNKNOWN_SIZE if peeks else 0
         looks = {
-            path: PendingRead(
-                partial(self._look_at, path, keeps if peeks else None), _UNKNOWN_SIZE * peeks
-            )
+            path: PendingRead(partial(self._look_at, path, keeps if peeks else None), expected)
             for path in (span.file.path for span in spans if span.file.size < 0)
         }
         traffic_to(self.origin).gather([*looks.values()])

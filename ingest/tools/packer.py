@@ -339,5 +339,6 @@ class _Packer:
                 rows.append(rewrite(*files, jpegtran, self.record["max_side"]))
             except BadSample as failure:
                 raise bad_sample(self.source, sample, blocks.describe(failure)) from None
-        made = zip(["image", "label"][: 1 + has_maps], zip(*rows, strict=True), strict=False)
+        names = ["image", "label"] if has_maps else ["image"]
+        made = zip(names, zip(*rows, strict=True), strict=False)
         return {name: blocks.column_of(files, pa.large_binary()) for name, files in made}

@@ -34,7 +34,8 @@ def probe(source: ingest.Source, location: str, *, takes_videos: bool = False) -
         SourceError: There are no samples.
     """
     catalog = source.catalog
-    if (held := catalog.schema.lead.samples) not in ("images", *["videos"] * takes_videos):
+    held = catalog.schema.lead.samples
+    if held != "images" and not (held == "videos" and takes_videos):
         raise ingest.ConfigError(f"{location} holds {held}, not images")
     if not len(source):
         raise ingest.SourceError(f"{location} has no samples left")

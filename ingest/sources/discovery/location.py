@@ -13,7 +13,15 @@ from itertools import islice
 import pyarrow as pa
 
 from ingest.errors import SourceError
-from ingest.sources.discovery.walk import PATH, Entries, Paths, entries_of, path_column
+from ingest.sources.discovery.walk import (
+    PATH,
+    Entries,
+    Paths,
+    ending_of,
+    entries_of,
+    path_column,
+    stem_of,
+)
 from ingest.sources.labels import columns
 from ingest.sources.request import Request
 from ingest.sources.split_names import find_split, match_split, split_meant, twin_splits
@@ -61,6 +69,20 @@ class Location:
         """The files that are not images, in byte order, without ingest's own predictions."""
         names = (n for n in self.entries.others if not is_predictions(self.storage, self.join(n)))
         return sorted(names, key=os.fsencode)
+
+    def file(self, name: str) -> str | None:
+        """Returns the path of the file that has this name in any letter case."""
+        found = name if name in self.files else self._files_in_lower_case.get(name.lower())
+        return found and self.join(found)
+
+    @cached_property
+    def _files_in_lower_case(self) -> dict[str, str]:
+        return {name.lower(): name for name in self.files}
+
+    @cached_property
+    def text_files(self) -> dict[str, str]:
+        """The path of each file that ends in .txt, by its stem."""
+        return {stem_of(name): self.join(name) for name in self.files if ending_of(name) == ".txt"}
 
     def join(self, name: str) -> str:
         return posixpath.join(self.path, name)

@@ -37,9 +37,9 @@ def with_captions(searched: Sequence[Location], samples: Catalog) -> Catalog:
 
 def _from_table(scope: Location, samples: Catalog) -> Catalog | None:
     request, table = scope.request, None
-    for name in (name for name in _TABLES if name in scope.files):
+    for path in filter(None, map(scope.file, _TABLES)):
         with suppress(IngestError):  # it is about something else
-            found = Manifest(replace(request, split=None, label=()), scope.join(name))
+            found = Manifest(replace(request, split=None, label=()), path)
             table = found if found.has_captions and len(found.images) else table
     if table is None:
         return None
@@ -69,8 +69,7 @@ def _from_files(scope: Location, samples: Catalog) -> Catalog | None:
     names = [samples.name(i).removeprefix(lead) for i in range(len(samples))]
     found: dict[str, list[str]] = {}
     for ending in endings:
-        by_stem = {stem_of(name): name for name in texts if ending_of(name) == ending}
-        paths = [by_stem.get(name) or by_stem.get(stem_of(name), "") for name in names]
+        paths = _paired(names, [name for name in texts if ending_of(name) == ending])
         if any(paths) and (request.caption or _are_prose(scope, [*filter(None, paths)])):
             found[ending] = paths
     if not found:
@@ -91,6 +90,17 @@ def _from_files(scope: Location, samples: Catalog) -> Catalog | None:
     rest = {**samples.ignored, "not an image": ignored - len({*paths} - {""})}
     whole.ignored = {reason: count for reason, count in rest.items() if count > 0}
     return without_gaps(request, scope.where, whole, has)
+
+
+def _paired(images: list[str], texts: list[str]) -> list[str]:
+    """Returns each image's text file, or "". One that no image claims fits in any letter case."""
+    by_stem = {stem_of(name): name for name in texts}
+    exact = [by_stem.get(name) or by_stem.get(stem_of(name), "") for name in images]
+    spare = {stem_of(name).lower(): name for name in sorted({*texts} - {*exact})}
+    return [
+        text or spare.get(name.lower()) or spare.get(stem_of(name).lower(), "")
+        for name, text in zip(images, exact, strict=True)
+    ]
 
 
 def _has_classes(samples: Catalog) -> bool:

@@ -33,7 +33,7 @@ def _recognise(location: Location) -> Iterator[Reading]:
         return
     home = location.above if location.given else location.find(*_LISTS_AT, "annotations")
     home = home or location
-    if _CLASSES not in home.files:
+    if not home.file(_CLASSES):
         return
     names = [location.name] if location.given else home.files
     if lists := {(m[1].lower(), int(m[2])): m[0] for m in map(_LIST.fullmatch, names) if m}:
@@ -78,12 +78,13 @@ def _chosen(location: Location, lists: dict[tuple[str, int], str]) -> str:
 
 
 def _lines(home: Location, name: str, form: re.Pattern[str]) -> list[re.Match[str]]:
-    text = read_text(home.storage, home.join(name), home.request.encoding)
+    path = home.file(name) or home.join(name)
+    text = read_text(home.storage, path, home.request.encoding)
     found = []
     for number, line in enumerate(map(str.strip, text.rstrip("\x1a").splitlines()), 1):
         if match := form.fullmatch(line):
             found.append(match)
         elif line:
-            where = home.storage.uri(home.join(name))
+            where = home.storage.uri(path)
             raise SourceError(f"{where}, line {number}: {line!r:.60} is no line of UCF101's lists")
     return found

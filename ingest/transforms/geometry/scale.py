@@ -191,7 +191,7 @@ class Letterbox(Scaling):
 
     def draw(self, canvas: Canvas, rng: Rng) -> Iterator[Operation]:
         after = fitted(canvas.sides, self.size)
-        corner = tuple((self.size[i] - after[i]) // 2 * self.center for i in (0, 1))
+        corner = tuple((self.size[i] - after[i]) // 2 if self.center else 0 for i in (0, 1))
         yield from self._placed(canvas.sides, after, corner, self.size, self.fill)
 
 

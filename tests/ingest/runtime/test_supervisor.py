@@ -165,7 +165,8 @@ def test_the_commands_name_it(
     photos, shared_ray, job, death, tmp_path, monkeypatch, capfd, request
 ):
     source = ingest.open(photos, filesystem=Deadly(death, os.getpid())).select(range(20, 36))
-    monkeypatch.setattr(ingest, "open", lambda *arguments, **options: source)
+    for module in ("ingest.sources.open", "ingest.tools.checker.report"):
+        monkeypatch.setattr(f"{module}.open_source", lambda *arguments, **options: source)
     monkeypatch.setattr("ingest.tools.checker.report.WORTH_A_CLUSTER", 0)
     more = [] if job is check else [str(tmp_path / "out")]
     if job is features:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ingest.errors import SourceError
+from ingest.sources.discovery.location import Location
 from ingest.sources.labels.classes import joined_lists
 from ingest.sources.request import Request
 
@@ -45,9 +46,18 @@ def _of_each_split(request: Request, path: str) -> Iterator[tuple[str, str]]:
         with suppress(SourceError):  # a folder above may be closed
             listing = request.storage.list(folder) if folder and _SPLIT.search(name) else None
             for other in (*listing.folders, *listing.files) if listing else ():
-                is_alike = _SPLIT.sub("", other) == _SPLIT.sub("", name)
+                is_alike = _SPLIT.sub("", other).lower() == _SPLIT.sub("", name).lower()
                 if is_alike and (split := _SPLIT.search(other)):
-                    found = posixpath.join(folder, other) + _SPLIT.sub(split[0], rest)
-                    if request.storage.is_file(found):
+                    way = other + _SPLIT.sub(split[0], rest)
+                    if found := _file_at(Location(request, folder), way):
                         yield split[0], found
         rest = f"/{name}{rest}"
+
+
+def _file_at(folder: Location, way: str) -> str | None:
+    """Returns the path of a file such as "a/b.json" below the folder, in any letter case."""
+    if folder.storage.is_file(path := folder.join(way)):  # which spares listing a split's images
+        return path
+    parents, name = posixpath.split(way)
+    home = folder.find(parents) if parents else folder
+    return home.file(name) if home else None

@@ -193,8 +193,8 @@ def first_sidecar(images: Location, notes: Location, ending: str, form: re.Patte
         way = folder.path.removeprefix(images.path).strip("/")
         own = notes.find(way) if way else notes
         if own and (names := [name for name in own.files if ending_of(name) == ending]):
-            stems = {*map(stem_of, folder.images)}
-            names = [own.join(name) for name in names if stem_of(name) in stems]
+            stems = {stem_of(name).lower() for name in folder.images}
+            names = [own.join(name) for name in names if stem_of(name).lower() in stems]
             for file in own.storage.files(spread(names, _FILES_LOOKED_AT)):
                 if file.size and form.search(own.head([file]).replace(b"\0", b"")):
                     return own.storage.uri(file.path)

@@ -17,6 +17,7 @@ from ingest.sources.discovery.readings import Evidence, Format, Reading
 from ingest.sources.discovery.walk import ending_of, file_name, is_hidden, spread, stem_of
 from ingest.sources.formats.detection import images, objects
 from ingest.sources.formats.detection.objects import ImageObjects, Object
+from ingest.sources.formats.segmentation.voc import YEAR_FOLDER
 from ingest.sources.labels.annotations import corners_of
 from ingest.sources.labels.classes import sorted_names
 from ingest.sources.request import Request
@@ -38,7 +39,9 @@ def _recognise(location: Location) -> Iterator[Reading]:
     if splits:
         lists = None
     elif lists:
-        splits = [stem for stem in _stems(lists) if split_meant(stem) or stem == "trainval"]
+        splits = [
+            stem for stem in lists.text_files if split_meant(stem) or stem.lower() == "trainval"
+        ]
     first = root if notes is root else next(filter(_documents, notes.tree()), root)
     if not _documents(first):
         if request.split is None:
@@ -63,7 +66,7 @@ FORMAT = Format((NAME, "voc"), _recognise)
 def _folders(location: Location) -> tuple[Location, Location, Location]:
     """Returns the dataset's root, the folder of its images, and that of their XML files."""
     root = location.find("VOCdevkit") or location
-    years = [name for name in root.folders if re.fullmatch(r"VOC20\d\d", name)]
+    years = [name for name in root.folders if YEAR_FOLDER.fullmatch(name)]
     root = root.below(years[0]) if len(years) == 1 else root
     notes = root.find("Annotations") or root
     if notes is root and not _documents(root):
@@ -82,10 +85,6 @@ def _documents(folder: Location) -> list[str]:
     return [folder.join(n) for n in folder.files if ending_of(n) == ".xml" and not is_hidden(n)]
 
 
-def _stems(lists: Location | None) -> list[str]:
-    return [name.removesuffix(".txt") for name in lists.files] if lists else []
-
-
 def _open(
     root: Location,
     pictures: Location,
@@ -97,8 +96,8 @@ def _open(
     if request.split is None and len(splits) > 1:
         refuse_splits(splits, root.where)
     if lists and (split := request.split or "".join(splits)):
-        split = find_split(split, _stems(lists), root.where)
-        lines = read_lines(request.storage, lists.join(f"{split}.txt"), request.encoding)
+        split = find_split(split, lists.text_files, root.where)
+        lines = read_lines(request.storage, lists.text_files[split], request.encoding)
         # The lists of single classes have a second column.
         listed = {file_name(re.sub(r"\s+(-1|0|1)$", "", line)) for line in lines if line[0] != "#"}
     else:

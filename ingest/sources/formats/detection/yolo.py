@@ -106,7 +106,7 @@ def _is_list(entry: Any) -> bool:
 def _is_called(entry: Any, split: str) -> bool:
     """Whether a description's entry is the list or the folder of this split, as CVAT names it."""
     ways = f"{split}.txt", f"images/{split}", f"{split}/images"
-    return isinstance(entry, str) and entry.endswith(ways)
+    return isinstance(entry, str) and entry.lower().endswith(ways)
 
 
 def _has_text(folder: Location) -> bool:
@@ -118,7 +118,8 @@ def _descriptions(location: Location) -> Iterator[_Layout]:
     home = location.above if location.given else location
     names = [location.name] if location.given else visible(location.files)
     names = [name for name in names if ending_of(name) in (".yaml", ".yml", ".data")]
-    for name in ["data.yaml"] if "data.yaml" in names else names[:_MOST_LOOKED_AT]:
+    usual = [name for name in names if name.lower() == "data.yaml"]
+    for name in usual or names[:_MOST_LOOKED_AT]:
         settings = _settings(home, home.join(name))
         lower = {key.lower(): value for key, value in settings.items()}
         splits = {
@@ -126,7 +127,7 @@ def _descriptions(location: Location) -> Iterator[_Layout]:
             for key, entry in settings.items()
             if entry not in ("", "null", "~", [])
             for split in [re.sub("[-_](path|dir|folder|list|file)$", "", key)]
-            if split_meant(split) or _is_called(entry, key)
+            if split_meant(split) or _is_called(entry, key.lower())
         }
         yield _Layout(home, home.join(name), lower, splits)
 
@@ -163,7 +164,7 @@ def _open_undescribed(location: Location, labels: Location, splits: Mapping[str,
             path, settings = one.path, {**one.settings, "path": ""}
             splits = (one.home is location and one.splits) or splits
             break
-        if one.path == location.join("data.yaml") and not request.classes:
+        if one.path == location.file("data.yaml") and not request.classes:
             raise SourceError(
                 f"{location.storage.uri(one.path)} cannot be read as YOLO's description, or has no "
                 "names. Mend it, or give the names with classes="
@@ -171,11 +172,11 @@ def _open_undescribed(location: Location, labels: Location, splits: Mapping[str,
     folders = [labels, location]
     if is_part and not settings:
         folders.append(location.above)
-        if location.above.name == "images":
+        if location.above.name.lower() == "images":
             folders.append(location.above.above)
     for folder in folders:
         if names := [*filter(_NAME_LISTS.fullmatch, visible(folder.files))]:
-            name = min(names, key=lambda name: name not in ("classes.txt", "obj.names"))
+            name = min(names, key=lambda name: name.lower() not in ("classes.txt", "obj.names"))
             settings["names"] = posixpath.relpath(f"/{folder.join(name)}", f"/{location.path}")
             break
     return _open(request, [_Layout(location, path, settings, splits)])

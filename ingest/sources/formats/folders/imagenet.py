@@ -55,8 +55,8 @@ def _answers_for(val: Location) -> tuple[str, Callable[[Location, str], ClassOfI
     tops = [root.above.above.above] if root.name == "CLS-LOC" else []
     for location in (val, root, *tops):
         for name, read in _FILES.items():
-            if name in location.files:
-                return location.join(name), read
+            if path := location.file(name):
+                return path, read
         if (data := location.find(f"{_DEVKIT}/data")) and _TRUTH in data.files:
             return data.path, _from_devkit
     return None
@@ -103,7 +103,7 @@ def _from_devkit(val: Location, path: str) -> ClassOfImage:
     storage, wanted = val.storage, ("meta.mat", _TRUTH)
     with reading(storage.uri(path)), described_by(storage.uri(path), "ImageNet's devkit"):
         try:
-            if path.endswith(".tar.gz"):
+            if path.lower().endswith(".tar.gz"):
                 stream = storage.stream(storage.file(path))
                 with tarfile.open(fileobj=stream, tarinfo=StrictInfo) as archive:
                     members = (archive.extractfile(f"{_DEVKIT}/data/{name}") for name in wanted)

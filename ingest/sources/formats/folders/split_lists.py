@@ -37,8 +37,9 @@ FORMAT = Format(("class_folders",), _recognise)
 
 
 def _lists_beside(root: Location, images: Location) -> Lists:
-    if {_CUB_NAMES, _CUB_SPLITS} <= {*root.files}:
-        return {"train": partial(_of_cub, root, "1"), "test": partial(_of_cub, root, "0")}
+    if (names := root.file(_CUB_NAMES)) and (flags := root.file(_CUB_SPLITS)):
+        of_cub = partial(_of_cub, root, (names, flags))
+        return {"train": partial(of_cub, "1"), "test": partial(of_cub, "0")}
     for location in filter(None, (root.find("meta"), root.find("labels"), root)):
         paths = {
             m[1].lower(): location.join(m[0]) for m in map(_LIST.fullmatch, location.files) if m
@@ -56,12 +57,9 @@ def _lines(root: Location, path: str) -> list[str]:
     return read_lines(root.storage, path, root.request.encoding)
 
 
-def _of_cub(root: Location, flag: str) -> list[str]:
+def _of_cub(root: Location, paths: tuple[str, str], flag: str) -> list[str]:
     with described_by(root.where, "CUB's lists"):
-        names, flags = (
-            dict(line.split(None, 1) for line in _lines(root, root.join(name)))
-            for name in (_CUB_NAMES, _CUB_SPLITS)
-        )
+        names, flags = (dict(line.split(None, 1) for line in _lines(root, path)) for path in paths)
         return [names[number] for number, own in flags.items() if own == flag]
 
 

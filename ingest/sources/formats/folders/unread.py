@@ -47,10 +47,12 @@ def refuse_annotations(searched: Sequence[Location], catalog: Catalog) -> None:
 
     @cache
     def images() -> tuple[set[str], set[str]]:
-        return (names := {*map(posixpath.basename, catalog.files())}), {*map(stem_of, names)}
+        """Returns their names and their stems, in lower case."""
+        names = {posixpath.basename(path).lower() for path in catalog.files()}
+        return names, {*map(stem_of, names)}
 
     def is_sidecar(path: str) -> bool:  # such as a.txt, a.jpg.json or gt_a.txt
-        stem = re.sub(r"^gt_|_(gt|labels?)$", "", stem_of(posixpath.basename(path)))
+        stem = re.sub(r"^gt_|_(gt|labels?)$", "", stem_of(posixpath.basename(path)).lower())
         return any(stem in known for known in images())
 
     def is_unread(path: str, text: str) -> bool:
@@ -63,7 +65,7 @@ def refuse_annotations(searched: Sequence[Location], catalog: Catalog) -> None:
         return bool(is_about) and not _only_lists(text, images()[1])
 
     for file in storage.files(_some_of_each_kind(searched, catalog, has_classes)):
-        text = as_text(storage.head(file, _PEEKED_BYTES))
+        text = as_text(storage.head(file, _PEEKED_BYTES)).lower()
         if not (file.size or has_classes or ending_of(file.path) == ".txt"):
             raise SourceError(
                 f"{storage.uri(file.path)} is empty, as after a failed export. For the images "
@@ -116,7 +118,10 @@ def _candidates(searched: Sequence[Location], catalog: Catalog, has_classes: boo
     for path in found:
         name = posixpath.basename(path)
         is_possible = ending_of(name) in (*_TEXT, *_ONLY_ANNOTATIONS) or _LABELS.fullmatch(name)
-        is_table_of_tests = split_meant(scope.name) == "test" and name.endswith((".csv", ".tsv"))
+        is_table_of_tests = split_meant(scope.name) == "test" and ending_of(name) in (
+            ".csv",
+            ".tsv",
+        )
         if is_possible and not (name[0] == "." or is_table_of_tests or _OTHER_MATTERS.search(name)):
             yield path
 

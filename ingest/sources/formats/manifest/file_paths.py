@@ -169,10 +169,13 @@ def _fitting(wanted: str, paths: list[str], split: str, is_anchored: bool) -> li
         if is_anchored:
             return 0
         if _ABSOLUTE.match(wanted):  # on the machine that wrote it
-            return len(own) * wanted.endswith(f"/{own}")
+            return len(own) if wanted.endswith(f"/{own}") else 0
+        if not own.endswith(f"/{wanted}"):
+            return 0
         splits = {*map(split_meant, own.split("/")[:-1])} - {None}
-        is_other = bool(split and splits) and split not in splits
-        return own.endswith(f"/{wanted}") * (1 if is_other else 3 if split in splits else 2)
+        if split in splits:
+            return 3
+        return 1 if split and splits else 2  # another split's folder fits worst
 
     fits = [*map(fit, paths)]
     best = max(fits, default=0)

@@ -46,7 +46,9 @@ def _recognise(location: Location) -> Iterator[Reading]:
         return
     visible = shard_lists.visible(location.files)
     tables = [name for name in visible if MANIFEST_NAME.search(name)]
-    lists = [n for n in visible if n == "metadata.parquet" or _is_list_of_a_split(n)]
+    lists = [
+        n for n in visible if n.lower() == "metadata.parquet" or _is_list_of_a_split(n.lower())
+    ]
     names = [name for name in tables if "submission" not in name.lower()] + lists
     for folder in filter(None, map(location.find, () if names else TABLE_FOLDERS)):
         names += [
@@ -85,7 +87,7 @@ def _with_labels(location: Location, names: list[str]) -> Reading | None:
     if not (is_asked_for or head.has_objects or head.time_columns) and _may_be_classes(scope):
         if not (head.class_columns or _differs_from_folders(head, scope)):
             return None
-        if not name.startswith("metadata."):  # which Hugging Face puts before the folders
+        if not name.lower().startswith("metadata."):  # which Hugging Face puts before the folders
             message = (
                 f"{scope.where} can be read in two ways. For the labels in {name}, pass "
                 "format='manifest'; for its folders as classes, pass format='class_folders'"

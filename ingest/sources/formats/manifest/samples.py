@@ -47,6 +47,8 @@ from ingest.storage.locations import is_uri, path_in
 _NO_LABELS = (*ID_NAMES, *split_columns.SPLIT_NAMES, "width", "height", "index", "unnamed:_0")
 _NO_LABELS += ("is_cc",)  # which gives the licence in Kinetics
 _NO_SPLITS = *ID_NAMES, *columns.CAPTION_NAMES
+_ROBOFLOWS_CLASSES = "_classes.csv"
+"""A table whose columns are classes, whatever they are called."""
 
 
 class Manifest:
@@ -70,7 +72,7 @@ class Manifest:
     def _read(self, path: str, most_rows: int | None = None) -> Sheet:
         request, storage = self.request, self.request.storage
         new = partial(SheetWriter, request, storage.uri(path), most_rows)
-        if path.endswith(".parquet"):
+        if path.lower().endswith(".parquet"):
             mark_used([path])
             with reading(storage.uri(path)):
                 return _read_parquet(request, path, new())
@@ -178,7 +180,7 @@ class Manifest:
         """The columns that each mark one class with 0 or 1, if the table has no other label."""
         if self.request.label is not None or self.names[0] == "0":
             return []
-        if posixpath.basename(self.path) == "_classes.csv":  # Roboflow's, whatever they are called
+        if posixpath.basename(self.path).lower() == _ROBOFLOWS_CLASSES:
             names = [name for name in self.other_columns if name not in self.request.columns]
         elif self.chosen.labels in ((), ("mask",)) and len(self._unread_columns) > 1:
             names = self._unread_columns

@@ -1,6 +1,5 @@
 """Images with label maps, in a folder beside theirs or among them. ADE20K is laid out so."""
 
-import posixpath
 import re
 from collections.abc import Iterator
 from functools import partial
@@ -47,8 +46,9 @@ def _recognise(location: Location) -> Iterator[Reading]:
         if (match := MAP_FOLDER.fullmatch(name)) and location.below(name).first_with_images:
             by_split.setdefault(match["split"], []).append(location.below(name))
     maps_found = by_split.pop("", [])
-    if images and (_ADE_NAMES in location.files or location.name == _ADE_ROOT):
-        classes = _ade_names(request, location.path) if _ADE_NAMES in location.files else None
+    class_list = location.file(_ADE_NAMES)
+    if images and (class_list or location.name.lower() == _ADE_ROOT.lower()):
+        classes = _ade_names(request, class_list) if class_list else None
         yield from _beside(images, location.find("annotations"), classes, Evidence.DESCRIPTION)
     elif images and len(maps_found) > 1 and request.label != ():
         names = summarise([maps.name for maps in maps_found])
@@ -122,9 +122,8 @@ def _among_the_images(location: Location) -> Iterator[Reading]:
         yield Reading("pairs", Evidence.LAYOUT, reason, pairing.open)
 
 
-def _ade_names(request: Request, folder: str) -> list[str]:
+def _ade_names(request: Request, path: str) -> list[str]:
     """Reads ADE20K's class names, each of which is the first of its synonyms."""
-    path = posixpath.join(folder, _ADE_NAMES)
     rows = (line.split(None, 4) for line in read_text(request.storage, path).splitlines())
     names = {
         int(r[0]): r[4].split(",")[0].strip() for r in rows if len(r) == 5 and r[0].isdecimal()

@@ -17,7 +17,7 @@ from ingest.sources.split_names import (
 )
 from ingest.storage.documents import read_lines
 
-_YEAR = re.compile(r"VOC20\d\d")
+YEAR_FOLDER = re.compile(r"VOC20\d\d", re.IGNORECASE)
 _CLASSES = [
     "background",
     "aeroplane",
@@ -45,7 +45,7 @@ _CLASSES = [
 
 def _recognise(location: Location) -> Iterator[Reading]:
     location = location.find("VOCdevkit") or location
-    if len(years := [name for name in location.folders if _YEAR.fullmatch(name)]) > 1:
+    if len(years := [name for name in location.folders if YEAR_FOLDER.fullmatch(name)]) > 1:
         message = f"{location.where} holds {summarise(years)}; open one of them"
         yield Reading("voc", Evidence.DESCRIPTION, "of its folders", partial(refuse, message))
         return
@@ -53,7 +53,7 @@ def _recognise(location: Location) -> Iterator[Reading]:
     images, maps = location.find("JPEGImages"), location.find("SegmentationClass")
     lists = (maps and location.find("ImageSets/Segmentation")) or location.find("ImageSets/Main")
     if images and lists and (maps or location.request.label == ()):
-        splits = [name for name in _lists(lists) if is_split_name(name)]
+        splits = [name for name in lists.text_files if is_split_name(name)]
         reason = f"{lists.where} lists its splits"
         opener = partial(_open, location, images, lists)
         yield Reading("voc", Evidence.DESCRIPTION, reason, opener, splits.copy)
@@ -62,22 +62,18 @@ def _recognise(location: Location) -> Iterator[Reading]:
 FORMAT = Format(("voc",), _recognise)
 
 
-def _lists(folder: Location) -> list[str]:
-    return [name.removesuffix(".txt") for name in folder.files if name.endswith(".txt")]
-
-
 def _open(root: Location, images: Location, lists: Location) -> Catalog:
     request, maps = root.request, root.find("SegmentationClass")
-    classes = _CLASSES if maps and _YEAR.fullmatch(root.name) else None
+    classes = _CLASSES if maps and YEAR_FOLDER.fullmatch(root.name) else None
     if request.split is None:
         if maps and len(maps.images) < len(images.images) and request.label != ():
-            refuse_splits(_lists(lists), root.where)
+            refuse_splits(lists.text_files, root.where)
         return Pairing(request, images.path, maps.path if maps else None, classes).open()
-    name = find_split(request.split, _lists(lists), lists.where)
-    lines = read_lines(request.storage, lists.join(f"{name}.txt"), request.encoding)
+    name = find_split(request.split, lists.text_files, lists.where)
+    lines = read_lines(request.storage, lists.text_files[name], request.encoding)
     # SBD's longer lists give both paths on a line, and come with maps of their own.
     stems = {re.sub(r"^/?JPEGImages/(.*?)\.\w+ .*", r"\1", line) for line in lines}
-    if "aug" in name:
+    if "aug" in name.lower():
         maps = root.find("SegmentationClassAug") or maps
     has_maps = maps and not stems.isdisjoint(file.rpartition(".")[0] for file in maps.images)
     if not has_maps and (request.label == () or match_split("test", [name])):

@@ -135,7 +135,8 @@ def _read_headers(
             for member in iter(archive.next, None):
                 archive.members.clear()  # type: ignore[attr-defined]
                 at = member.offset
-                compression.check_unpacked((member.offset_data + member.size) * gzipped, file)
+                if gzipped:
+                    compression.check_unpacked(member.offset_data + member.size, file)
                 name = posixpath.basename(member.name)
                 if member.isdir() or "." not in name or _HIDDEN.search(member.name):
                     continue
@@ -146,7 +147,8 @@ def _read_headers(
         # A header that was wiped, or two archives joined, would end it early without a word.
         at = stream.tell()
         while rest := stream.read(_MOST_LABEL_BYTES):
-            compression.check_unpacked(stream.tell() * gzipped, file)
+            if gzipped:
+                compression.check_unpacked(stream.tell(), file)
             if rest.strip(b"\0"):
                 raise ValueError("data follows its end marker")
     except (tarfile.TarError, ValueError, RecursionError) as error:
@@ -159,7 +161,7 @@ def _label_texts(
 ) -> dict[str, str]:
     """Reads labels. One is a whole member, or with a name like "json.class", a key in a member."""
     name = member.name.lower()
-    keys = [label for label in labels if label.startswith("json.")] * name.endswith(".json")
+    keys = [label for label in labels if label.startswith("json.") and name.endswith(".json")]
     whole = [label for label in labels if name.endswith(f".{label}")]
     if is_image_name(name) or member.size > _MOST_LABEL_BYTES or not (keys or whole):
         return {}
