@@ -27,6 +27,7 @@ from ingest.sources.split_names import (
 )
 from ingest.storage.documents import described_by, mark_used, parse_yaml, read_lines, read_text
 
+_NOTES = re.compile(r"readme|licen[sc]e", re.IGNORECASE)
 _NAME_LISTS = re.compile(r"(classes|labels)\.txt|.*\.(names|labels)", re.IGNORECASE)
 _NAME_KEYS = "names", "class_names", "classes", "labels", "categories"
 _PROSE = re.compile(rb"\A(?![^\n]*#|[\s\S]*\d[ \t]+[\d.]+[ \t]+[\d.]+)[\s\S]*[^\0-@]{2}")
@@ -110,7 +111,8 @@ def _is_called(entry: Any, split: str) -> bool:
 
 
 def _has_text(folder: Location) -> bool:
-    return any(_is_list(name) for part in folder.tree() for name in part.files)
+    names = (name for part in folder.tree() for name in part.files)
+    return any(_is_list(name) and not _NOTES.match(name) for name in names)
 
 
 def _descriptions(location: Location) -> Iterator[_Layout]:

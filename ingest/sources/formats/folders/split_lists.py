@@ -46,7 +46,8 @@ def _lists_beside(root: Location, images: Location) -> Lists:
         }
         if paths:
             with open_text(root.storage, min(paths.values()), root.request.encoding) as text:
-                folder, _, name = text.readline(4096).strip().partition("/")
+                first, *_ = text.read(4096).strip().splitlines() or [""]
+            folder, _, name = first.strip().partition("/")
             # With a label after the path, it is a manifest.
             if folder in images.folders and (is_image_name(name) or len(name.split()) == 1):
                 return {split: partial(_lines, root, path) for split, path in paths.items()}

@@ -413,3 +413,9 @@ def test_published_datasets_leave_no_samples_unused(data, name):
     assert unused == [
         f"annotations/{kind}_{s}2017.json" for kind in kinds for s in ("train", "val")
     ]
+
+
+def test_a_readme_among_labelmes_files_is_no_yolo_label(tmp_path):
+    shapes = json.dumps({"shapes": [{"label": "ant", "points": [[1, 1], [3, 1], [3, 3]]}]})
+    write(tmp_path, "images/a.png", {"labels/a.json": shapes, "labels/README.txt": "By hand."})
+    assert objects_of(ingest.open(tmp_path)) == [("ant", [1, 1, 3, 3])]

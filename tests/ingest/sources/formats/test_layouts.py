@@ -389,3 +389,9 @@ PHOTOS = "a/0.jpg", "a/1.jpg", "b/2.jpg"
 )
 def test_states_of_the_first_release_still_fit(tmp_path, files, options, fingerprint):
     assert ingest.open(write(tmp_path, *files), **options).catalog.fingerprint == fingerprint
+
+
+def test_a_splits_list_may_start_with_blank_lines(tmp_path):
+    lists = {"meta/train.txt": "\r\n\r\npie/1\r\n", "meta/test.txt": "\n \nsoup/2"}
+    write(tmp_path, "images/pie/1.jpg", "images/soup/2.jpg", lists)
+    assert labels_of(ingest.open(tmp_path, split="test")) == ["soup"]
