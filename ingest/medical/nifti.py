@@ -59,7 +59,7 @@ def spacing_of(affine: np.ndarray) -> list[float]:
 @contextmanager
 def opened(storage: Storage, file: File) -> Iterator[Any]:
     """Returns a nibabel image. Only its header is read, until `voxels` asks for more."""
-    extras.require("medical", "reading NIfTI files")
+    extras.require("medical", "reading NIfTI files", only="nibabel")
     import nibabel
 
     where = storage.uri(file.path)

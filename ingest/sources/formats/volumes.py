@@ -167,7 +167,7 @@ def _scan(storage: Storage, file: File) -> pa.Table:
         labels = npy.read_all(storage, file)
         if header.shape[3] != 1 or (labels.astype(np.uint8) != labels).any():
             raise BadSample("it must hold one channel of class ids from 0 to 255")
-        extras.require("medical", "reading volumes")
+        extras.require("medical", "reading volumes", only="scipy")
         numbers = foreground_boxes(labels)
     return pa.Table.from_pylist([{**header._asdict(), "numbers": numbers}], _SCANNED)
 

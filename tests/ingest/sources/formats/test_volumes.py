@@ -1,6 +1,7 @@
 """Opening and loading volumes, from folders as the original writes them."""
 
 import pickle
+import sys
 from collections import Counter
 
 import fsspec
@@ -36,6 +37,15 @@ def test_folds_are_scikit_learns(folder, nfolds):
         for split, part in zip(("train", "val"), parts, strict=True):
             source = ingest.open(folder.parent, split=split, fold=fold, nfolds=nfolds)
             assert [f"{name}_x.npy" for name in names(source)] == list(files[part])
+
+
+def test_prepared_volumes_need_scipy_but_no_nibabel(tmp_path, monkeypatch):
+    first, second = (write_volumes(tmp_path / name) for name in "ab")
+    monkeypatch.setitem(sys.modules, "nibabel", None)
+    assert len(ingest.open(first)) == len([*first.glob("case_*_x.npy")])
+    monkeypatch.setitem(sys.modules, "scipy", None)
+    with pytest.raises(ingest.ConfigError, match=r"ray-ingest\[medical]"):
+        ingest.open(second)
 
 
 def test_a_config_that_names_a_class_is_refused(tmp_path):
